@@ -1,0 +1,163 @@
+use std::{
+    ffi::OsString,
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use barrier_client::{Coordinator, Member, pod};
+use barrier_core::{pod_files, time::parse_duration};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::exit::{Failure, USAGE};
+
+const EXIT_CODES: &str = "Exit codes: 0 released, 2 usage, 65 members disagree, 69 no coordinator by the deadline, \
+70 aborted or superseded, 75 timed out, 77 not authorised, 126 and 127 as in a shell.";
+
+/// Holds a process until its whole gang can start.
+///
+/// In a pod of a JobSet that opted in it needs no flags. Elsewhere it needs --server, --gang, --size
+/// and --member.
+#[derive(Parser)]
+#[command(name = "barrier-agent", version, after_help = EXIT_CODES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub action: Action,
+    #[command(flatten)]
+    pub seat: SeatArgs,
+}
+
+#[derive(Subcommand)]
+pub enum Action {
+    /// Wait for the release, write the BARRIER_* variables, and exit
+    Wait,
+    /// Wait for the release, then become COMMAND, with the BARRIER_* variables set
+    Exec {
+        #[arg(trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
+    /// As wait, but then stay until SIGTERM
+    Sidecar,
+    /// Copy this program into the pod's shared directory
+    #[command(hide = true)]
+    Install,
+    /// Succeed once the container has been released
+    #[command(hide = true)]
+    Probe {
+        /// ...and has run for this many seconds
+        #[arg(long, default_value_t = 0)]
+        after: u32,
+    },
+    /// Do nothing: running this from an image makes the kubelet pull it
+    #[command(hide = true)]
+    Noop,
+}
+
+#[derive(Args)]
+pub struct SeatArgs {
+    /// A standalone coordinator's HOST:PORT
+    #[arg(long, global = true, env = "BARRIER_SERVER", value_name = "ADDR")]
+    server: Option<String>,
+    /// The name that all members share
+    #[arg(long, global = true, env = "BARRIER_GANG", value_name = "NAME")]
+    gang: Option<String>,
+    /// How many members the gang has
+    #[arg(long, global = true, env = "BARRIER_SIZE", value_name = "N")]
+    size: Option<u32>,
+    /// This member's ID. Ranks follow the IDs' order, with numbers compared by value
+    #[arg(long, global = true, env = "BARRIER_MEMBER", value_name = "ID")]
+    member: Option<String>,
+    /// Fail the round for all after this long, such as 90s or 1h30m
+    #[arg(long, global = true, env = "BARRIER_TIMEOUT", value_name = "DURATION", value_parser = parse_duration)]
+    timeout: Option<Duration>,
+    /// The coordinator's shared token. Others can see a flag: prefer the variable, or --token-file
+    #[arg(long, global = true, env = "BARRIER_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// A file that holds the shared token
+    #[arg(long, global = true, env = "BARRIER_TOKEN_FILE", value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Use TLS, trusting the certificates in this PEM file
+    #[arg(long, global = true, env = "BARRIER_CA_FILE", value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+    /// The name in the coordinator's certificate [default: the host of --server]
+    #[arg(long, global = true, env = "BARRIER_SERVER_NAME", value_name = "NAME")]
+    server_name: Option<String>,
+    /// Where wait and sidecar write the variables [default: standard output; in a pod, /run/jobset-barrier/env]
+    #[arg(long, global = true, env = "BARRIER_ENV_FILE", value_name = "FILE")]
+    env_file: Option<PathBuf>,
+    /// Set by injection: the container that waits
+    #[arg(long, global = true, hide = true)]
+    container: Option<String>,
+}
+
+/// The arguments, checked.
+pub struct Seat {
+    pub member: Member,
+    /// Set in a pod.
+    pub container: Option<String>,
+    pub env_file: Option<PathBuf>,
+}
+
+impl Cli {
+    pub fn from_arguments() -> Self {
+        let mut command = Self::command();
+        // The variables of a container that we were injected into are the user's, and may mean anything.
+        if std::env::args_os()
+            .nth(2)
+            .is_some_and(|argument| argument.as_encoded_bytes().starts_with(b"--container="))
+        {
+            command = command.mut_args(|argument| argument.env(None));
+        }
+        Self::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
+    }
+}
+
+impl SeatArgs {
+    pub fn container(&self) -> &str {
+        self.container.as_deref().unwrap_or_default()
+    }
+
+    pub fn resolve(self) -> Result<Seat, Failure> {
+        if self.server.is_none() && pod::is_injected() {
+            let container = self.container().to_owned();
+            let env_file = self.env_file.or(Some(pod_files::ENV_FILE.into()));
+            return Ok(Seat { member: Member::in_pod(&container), container: Some(container), env_file });
+        }
+        let (Some(server), Some(gang), Some(size), Some(id)) =
+            (&self.server, &self.gang, self.size, &self.member)
+        else {
+            let given =
+                [self.server.is_some(), self.gang.is_some(), self.size.is_some(), self.member.is_some()];
+            let flags = ["--server ADDR", "--gang NAME", "--size N", "--member ID"].into_iter().zip(given);
+            let missing: Vec<_> = flags.filter(|(_, given)| !given).map(|(flag, _)| flag).collect();
+            return Err(Failure::new(
+                USAGE,
+                format!("outside a JobSet's pod, also pass {}", missing.join(" ")),
+            ));
+        };
+        let mut member = Member::standalone(self.coordinator(server)?, gang, id, size);
+        if let Some(timeout) = self.timeout {
+            member = member.with_timeout(timeout);
+        }
+        Ok(Seat { member, container: None, env_file: self.env_file })
+    }
+
+    fn coordinator(&self, server: &str) -> Result<Coordinator, Failure> {
+        let mut coordinator = Coordinator::new(server)?;
+        if let Some(path) = &self.ca_file {
+            coordinator = coordinator.with_tls(&read("--ca-file", path)?, self.server_name.as_deref())?;
+        }
+        let from_file = self.token_file.as_ref().map(|path| read("--token-file", path)).transpose()?;
+        match from_file.as_ref().or(self.token.as_ref()) {
+            Some(token) => Ok(coordinator.with_token(token)?),
+            None => Ok(coordinator),
+        }
+    }
+}
+
+fn read(flag: &str, path: &Path) -> Result<String, Failure> {
+    match fs::read_to_string(path) {
+        Ok(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
+        Err(error) => Err(Failure::new(USAGE, format!("cannot read {flag} {path:?}: {error}"))),
+    }
+}

@@ -1,0 +1,143 @@
+//! The three ways of holding a start.
+
+use std::{
+    cell::RefCell,
+    ffi::OsString,
+    fs,
+    io::{self, Write},
+    time::Duration,
+};
+
+use barrier_client::pod;
+use tokio::{
+    signal::unix::{Signal, SignalKind, signal},
+    time::sleep,
+};
+
+use crate::{
+    cli::Seat,
+    command::Pending,
+    exit::{FAILED, Failure, INTERRUPTED, TERMINATED},
+    log::{self, WaitLog},
+    resolver, state,
+    variables::Variables,
+};
+
+const TICK: Duration = Duration::from_secs(1);
+
+pub fn exec(seat: &Seat, words: &[OsString]) -> Result<(), Failure> {
+    let marker = seat.container.as_deref().map(state::marker);
+    if let Some(left_by_an_earlier_start) = &marker {
+        let _ = fs::remove_file(left_by_an_earlier_start);
+    }
+    let command = Pending::new(words)?;
+    run(seat, async |stop| {
+        let variables = stop.or(release(seat)).await?;
+        // The peers are starting, so this command must too, even if its pod then never gets Ready.
+        if let Some(Err(error)) = marker.map(fs::File::create) {
+            log::line(format_args!("cannot tell the startup probe of the release: {error}"));
+        }
+        Err(command.exec(variables))
+    })
+}
+
+pub fn wait(seat: &Seat) -> Result<(), Failure> {
+    run(seat, async |stop| stop.or(release_and_publish(seat)).await)
+}
+
+pub fn sidecar(seat: &Seat) -> Result<(), Failure> {
+    run(seat, async |stop| {
+        // If only the sidecar was restarted, the main containers already run.
+        if !seat.container.as_deref().is_some_and(|container| state::marker(container).exists()) {
+            stop.or(release_and_publish(seat)).await?;
+        }
+        stop.signalled().await;
+        Ok(())
+    })
+}
+
+fn run(seat: &Seat, hold: impl AsyncFnOnce(&mut Stop) -> Result<(), Failure>) -> Result<(), Failure> {
+    if seat.container.is_none() {
+        resolver::keep_to_built_in_modules();
+    }
+    let cannot_start = |error| Failure::new(FAILED, format!("cannot start: {error}"));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
+    let result = runtime.block_on(async { hold(&mut Stop::listen().map_err(cannot_start)?).await });
+    // A name look-up that hangs must not delay the exit.
+    runtime.shutdown_background();
+    result
+}
+
+async fn release_and_publish(seat: &Seat) -> Result<(), Failure> {
+    let lines = release(seat).await?.to_lines();
+    loop {
+        let Err(error) = publish(seat, &lines) else { return Ok(()) };
+        let message = format!(
+            "released, but cannot write the variables to {:?}: {error}",
+            seat.env_file.as_deref().unwrap_or("-".as_ref())
+        );
+        if seat.container.is_none() {
+            return Err(Failure::new(FAILED, message));
+        }
+        log::line(format_args!("{message}; retrying"));
+        sleep(TICK * 5).await;
+    }
+}
+
+fn publish(seat: &Seat, lines: &str) -> io::Result<()> {
+    match &seat.env_file {
+        Some(path) => state::write(path, lines)?,
+        None => io::stdout().write_all(lines.as_bytes())?,
+    }
+    seat.container.as_deref().map_or(Ok(()), |container| fs::File::create(state::marker(container)).map(drop))
+}
+
+async fn release(seat: &Seat) -> Result<Variables, Failure> {
+    let log = RefCell::new(WaitLog::new());
+    let bypassed = async {
+        while !(seat.container.is_some() && pod::is_bypassed()) {
+            sleep(TICK).await;
+            log.borrow_mut().remind();
+        }
+    };
+    tokio::select! {
+        biased;
+        release = seat.member.join(|event| log.borrow_mut().record(event)) => {
+            let release = release?;
+            let waited = log.borrow().waited();
+            log::line(format_args!("released after {waited}: rank {} of {}, round {}", release.rank, release.size, release.round));
+            Ok(Variables::new(&release))
+        }
+        () = bypassed => {
+            log::line(format_args!("an operator has bypassed the barrier: starting with no BARRIER_* variables"));
+            Ok(Variables::default())
+        }
+    }
+}
+
+/// As process 1 of a container, the agent would ignore any signal that it does not listen for.
+struct Stop {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Stop {
+    fn listen() -> io::Result<Self> {
+        Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })
+    }
+
+    async fn or<T>(&mut self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+        tokio::select! {
+            biased;
+            failure = self.signalled() => Err(failure),
+            result = work => result,
+        }
+    }
+
+    async fn signalled(&mut self) -> Failure {
+        tokio::select! {
+            _ = self.terminate.recv() => Failure::new(TERMINATED, "stopped by SIGTERM before the release"),
+            _ = self.interrupt.recv() => Failure::new(INTERRUPTED, "stopped by SIGINT before the release"),
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! The files that a pod's containers share.
+
+use std::{
+    env,
+    fs::{self, Permissions},
+    io,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    thread,
+    time::{Duration, Instant},
+};
+
+use barrier_core::pod_files::{AGENT, STATE_DIR};
+
+use crate::exit::{FAILED, Failure};
+
+/// A probe that is held open passes at once on release, where a polled one would add its period.
+/// This must stay below the injected probe's `timeoutSeconds`.
+const PROBE_HOLD: Duration = Duration::from_secs(600);
+const PROBE_POLL: Duration = Duration::from_millis(25);
+
+pub fn install() -> Result<(), Failure> {
+    let copied = replace(Path::new(AGENT), 0o755, |draft| fs::copy(env::current_exe()?, draft).map(drop));
+    copied.map_err(|error| Failure::new(FAILED, format!("cannot write {AGENT}: {error}")))
+}
+
+pub fn probe(container: &str, after: Duration) -> Result<(), Failure> {
+    let (marker, started) = (marker(container), Instant::now());
+    let running_for = || Some(marker.metadata().ok()?.modified().ok()?.elapsed().unwrap_or_default());
+    while running_for().is_none_or(|running| running < after) {
+        if started.elapsed() > PROBE_HOLD {
+            return Err(Failure::new(
+                FAILED,
+                "still held for the rest of the gang: see `kubectl describe barrier`",
+            ));
+        }
+        thread::sleep(PROBE_POLL);
+    }
+    Ok(())
+}
+
+/// Exists from the container's release until its next start.
+pub fn marker(container: &str) -> PathBuf {
+    Path::new(STATE_DIR).join(format!("released-{container}"))
+}
+
+pub fn write(path: &Path, text: &str) -> io::Result<()> {
+    // Renaming over a device or a link, such as /dev/stdout, would destroy it.
+    if path.symlink_metadata().is_ok_and(|existing| !existing.is_file()) {
+        return fs::write(path, text);
+    }
+    replace(path, 0o644, |draft| fs::write(draft, text))
+}
+
+/// Readers, which may be other users, see all of the file or none.
+fn replace(path: &Path, mode: u32, fill: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+    let draft = path.with_added_extension(format!("{}.tmp", std::process::id()));
+    fill(&draft)?;
+    fs::set_permissions(&draft, Permissions::from_mode(mode))?;
+    fs::rename(draft, path)
+}

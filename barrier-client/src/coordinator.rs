@@ -1,0 +1,105 @@
+use std::time::Duration;
+
+use barrier_core::text::quoted;
+use tonic::{
+    Request,
+    metadata::{Ascii, MetadataValue},
+    transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Uri},
+};
+
+use crate::{Error, ErrorKind};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const KEEPALIVE: Duration = Duration::from_secs(15);
+
+/// How to reach a coordinator.
+#[derive(Clone)]
+pub struct Coordinator {
+    address: String,
+    wants_tls: bool,
+    tls: Option<ClientTlsConfig>,
+    authorization: Option<MetadataValue<Ascii>>,
+}
+
+impl Coordinator {
+    /// `address` is `HOST:PORT`, with or without `http://` or `https://` before it.
+    pub fn new(address: &str) -> Result<Self, Error> {
+        let (scheme, authority) = address.trim().split_once("://").unwrap_or(("http", address.trim()));
+        let authority = authority.trim_end_matches('/');
+        let has_port = |uri: Uri| {
+            uri.port().is_some() && uri.path() == "/" && uri.host().is_some_and(|host| !host.is_empty())
+        };
+        if !matches!(scheme, "http" | "https") || !format!("http://{authority}").parse().is_ok_and(has_port) {
+            let message =
+                format!("{} is not an address: write HOST:PORT, like 127.0.0.1:7600", quoted(address));
+            return Err(Error::new(ErrorKind::Invalid, message));
+        }
+        Ok(Self {
+            address: authority.to_owned(),
+            wants_tls: scheme == "https",
+            tls: None,
+            authorization: None,
+        })
+    }
+
+    /// Uses TLS, trusting only `ca_pem`. The certificate must be for `server_name`, or else the host.
+    pub fn with_tls(mut self, ca_pem: &str, server_name: Option<&str>) -> Result<Self, Error> {
+        if !ca_pem.contains("-----BEGIN CERTIFICATE-----") {
+            return Err(Error::new(ErrorKind::Invalid, "the CA file holds no PEM certificate"));
+        }
+        let tls =
+            ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca_pem)).timeout(CONNECT_TIMEOUT);
+        self.tls = Some(match server_name {
+            Some(name) => tls.domain_name(name),
+            None => tls,
+        });
+        Ok(self)
+    }
+
+    pub fn with_token(mut self, token: &str) -> Result<Self, Error> {
+        let header = format!("Bearer {}", token.trim()).parse::<MetadataValue<Ascii>>();
+        let mut header =
+            header.map_err(|_| Error::new(ErrorKind::Invalid, "the token must be one line of text"))?;
+        header.set_sensitive(true);
+        self.authorization = Some(header);
+        Ok(self)
+    }
+
+    /// Opens a connection of its own, so that a retry can reach another replica.
+    pub async fn connect(&self) -> Result<Channel, Error> {
+        let channel = self.endpoint()?.connect().await;
+        channel.map_err(|error| {
+            Error::unreachable(&format!("cannot reach the coordinator at {}", self.address), &error)
+        })
+    }
+
+    /// Wraps `message` with the token.
+    pub fn request<T>(&self, message: T) -> Request<T> {
+        let mut request = Request::new(message);
+        if let Some(header) = &self.authorization {
+            request.metadata_mut().insert("authorization", header.clone());
+        }
+        request
+    }
+
+    fn endpoint(&self) -> Result<Endpoint, Error> {
+        let endpoint = match &self.tls {
+            Some(tls) => Endpoint::from_shared(format!("https://{}", self.address))
+                .and_then(|plain| plain.tls_config(tls.clone())),
+            None if self.wants_tls => {
+                return Err(Error::new(
+                    ErrorKind::Invalid,
+                    "an https address needs the coordinator's CA: pass --ca-file",
+                ));
+            }
+            None => Endpoint::from_shared(format!("http://{}", self.address)),
+        };
+        let endpoint = endpoint.map_err(|error| {
+            Error::new(ErrorKind::Invalid, Error::unreachable("bad TLS settings", &error).to_string())
+        })?;
+        Ok(endpoint
+            .connect_timeout(CONNECT_TIMEOUT)
+            .http2_keep_alive_interval(KEEPALIVE)
+            .keep_alive_timeout(KEEPALIVE))
+    }
+}

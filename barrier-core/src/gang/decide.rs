@@ -1,0 +1,200 @@
+//! How a round ends.
+
+use std::time::Duration;
+
+use super::{
+    Gang, JobId, MemberId, OpenRound, Presence, Rejoin,
+    ranks::Ranks,
+    slice::{Counts, Member, Place, Slice},
+};
+use crate::{Time, time::Brief};
+
+/// How long members get to reconnect to a new owner before an overdue round times out.
+const RECONNECT_GRACE: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Decision {
+    Released {
+        round: u64,
+        seats: usize,
+        waited: Duration,
+    },
+    /// Members that the rule does not hold go, with no round of their own.
+    Passed,
+    Failed(Failure),
+}
+
+/// An attempt that must fail. It stands until its Job has been replaced.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    pub reason: FailureReason,
+    pub message: String,
+    /// The Job to fail. One is enough: the JobSet's failure policy does the rest.
+    pub slice: usize,
+    pub job: JobId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FailureReason {
+    TimedOut,
+    OutOfStep,
+}
+
+impl Gang {
+    /// Ends the round if it is due. After `Some`, store the record and call [`Gang::stored`].
+    pub fn decide(&mut self, now: Time) -> Option<Decision> {
+        if self.untold.is_some() {
+            return None;
+        }
+        let slices = &self.slices;
+        self.failure.take_if(|failure| {
+            slices[failure.slice].spec.job.is_none_or(|current| current.job != failure.job)
+        });
+        self.keep_clock(now);
+        if self.suspended || self.failure.is_some() {
+            return None;
+        }
+
+        let counts = self.counts;
+        let beside_peers = counts.running > 0;
+        if counts.passing > 0 || (counts.free > 0 && beside_peers) {
+            self.release(|slice, pod| {
+                slice.is_later_wave(pod) || (slice.spec.rejoin == Rejoin::Free && beside_peers)
+            });
+            self.open.take_if(|_| self.counts.waiting == 0);
+            return Some(Decision::Passed);
+        }
+        if (counts.in_step > 0 && beside_peers) || (counts.out_of_step > 0 && counts.expected > 1) {
+            return self.fail_out_of_step();
+        }
+        if counts.waiting > 0 && counts.unfilled_slices == 0 {
+            return Some(self.release_round(now));
+        }
+        if self.deadline().is_some_and(|deadline| deadline <= now) {
+            return self.time_out();
+        }
+        None
+    }
+
+    /// When to call [`Gang::decide`] even if nothing changes.
+    pub fn deadline(&self) -> Option<Time> {
+        let open = self.open?;
+        Some((open.since + self.timeout?).max(open.grace))
+    }
+
+    /// Carries on the clock of a round that an earlier owner opened at `since`.
+    pub fn resume_clock(&mut self, since: Time, now: Time) {
+        self.open = self.open_round(since, |slice| slice.spec.job.is_some());
+        if let Some(open) = &mut self.open {
+            open.grace = now + RECONNECT_GRACE;
+        }
+    }
+
+    fn keep_clock(&mut self, now: Time) {
+        let nobody_to_wait_for = self.counts.waiting == 0 && self.counts.unfilled_slices == 0;
+        let stopped = self.suspended || self.failure.is_some() || nobody_to_wait_for;
+        let slices = &self.slices;
+        self.open.take_if(|open| stopped || slices[open.opener].run() != open.run);
+        if self.open.is_none() && !stopped && self.counts.waiting > 0 {
+            self.open = self.open_round(now, |slice| slice.counts().waiting > 0);
+        }
+    }
+
+    fn open_round(&self, since: Time, is_opener: impl Fn(&Slice) -> bool) -> Option<OpenRound> {
+        let opener = self.slices.iter().position(is_opener)?;
+        Some(OpenRound { since, grace: since, opener, run: self.slices[opener].run() })
+    }
+
+    fn release_round(&mut self, now: Time) -> Decision {
+        self.rounds += 1;
+        let waited = self.open.take().map(|open| now.since(open.since)).unwrap_or_default();
+        let seats = self.release(|_, _| true);
+        for slice in 0..self.slices.len() {
+            self.change_slice(slice, |slice| slice.revise(|slice| slice.released_run = slice.run()));
+        }
+        Decision::Released { round: self.rounds, seats, waited }
+    }
+
+    /// Releases the waiting members of the pods that `goes` picks, and counts those pods.
+    fn release(&mut self, goes: impl Fn(&Slice, &Presence) -> bool) -> usize {
+        let round = self.rounds;
+        let mut untold = Vec::new();
+        let mut seats = 0;
+        for number in 0..self.slices.len() {
+            self.change_slice(number, |slice| {
+                slice.released_width = slice.spec.width;
+                let waiting =
+                    slice.occupants.iter().filter(|(_, occupant)| occupant.waiting().next().is_some());
+                let going = waiting
+                    .filter(|(_, occupant)| occupant.presence.as_ref().is_some_and(|pod| goes(slice, pod)));
+                let pods: Vec<_> = going.map(|(pod, _)| *pod).collect();
+                if pods.is_empty() {
+                    return;
+                }
+                seats += pods.len();
+                for (pod, rank_in_slice) in slice.choose_ranks(&pods) {
+                    slice.update(pod, |occupant| {
+                        occupant.place = Some(Place { round, rank_in_slice });
+                        for (container, member) in occupant.members.iter_mut().enumerate() {
+                            if let Member::Waiting(nonce) = *member {
+                                *member = Member::Released(nonce);
+                                untold.push(MemberId { slice: number, pod, container });
+                            }
+                        }
+                    });
+                }
+                slice.revise(|slice| slice.released_run = slice.run());
+            });
+        }
+        self.ranks = Ranks::new(&self.slices, |_, slice| slice.first_address());
+        self.untold = Some(untold.into_iter().collect());
+        seats
+    }
+
+    fn fail_out_of_step(&mut self) -> Option<Decision> {
+        let has_newcomer = |counts: Counts| counts.in_step > 0 || counts.out_of_step > 0;
+        let culprit = self.slices.iter().find(|slice| has_newcomer(slice.counts()))?;
+        let message = format!(
+            "a pod of {} started again while its peers ran on, and rejoin is gang: failing the attempt so that all restart in step",
+            culprit.spec.name
+        );
+        // Failing a Job in which nothing runs would change nothing where only that Job is restarted.
+        let must_restart = |counts: Counts| counts.running > 0 || counts.out_of_step > 0;
+        let victim = self
+            .find_job(|counts| has_newcomer(counts) && must_restart(counts))
+            .or_else(|| self.find_job(must_restart))?;
+        Some(self.fail(victim, FailureReason::OutOfStep, message))
+    }
+
+    fn time_out(&mut self) -> Option<Decision> {
+        let progress = self.progress();
+        let message = format!(
+            "timed out after {} with {} of {} arrived; missing: {}",
+            Brief(self.timeout?),
+            progress.arrived,
+            progress.expected,
+            self.describe_shortfalls()
+        );
+        // A Job that was late, so that a failure policy's targets apply to the one at fault.
+        let victim = self.find_job(|counts| counts.unfilled_slices > 0).or_else(|| self.find_job(|_| true));
+        let Some(victim) = victim else {
+            self.open = None;
+            return None;
+        };
+        Some(self.fail(victim, FailureReason::TimedOut, message))
+    }
+
+    fn find_job(&self, wanted: impl Fn(Counts) -> bool) -> Option<(usize, JobId)> {
+        let slices = self.slices.iter().enumerate().filter(|(_, slice)| wanted(slice.counts()));
+        slices.filter_map(|(number, slice)| Some((number, slice.spec.job?.job))).next()
+    }
+
+    fn fail(&mut self, (slice, job): (usize, JobId), reason: FailureReason, message: String) -> Decision {
+        let failure = Failure { reason, message, slice, job };
+        self.rounds += 1;
+        self.open = None;
+        self.untold = Some(Default::default());
+        self.failure = Some(failure.clone());
+        Decision::Failed(failure)
+    }
+}

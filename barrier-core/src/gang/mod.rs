@@ -1,0 +1,172 @@
+//! The rule: a round releases when every seat that the Job controller will still fill is held by a
+//! member that is waiting now, or by one that was released earlier and still runs.
+//!
+//! The owner of a [`Gang`] reports what it sees, and calls [`Gang::decide`] after each change and at
+//! [`Gang::deadline`]. It stores the [`record`] after each decision. Only [`Gang::stored`] then says
+//! whom to release, so nobody hears of a round that a successor would not know.
+
+mod decide;
+mod facts;
+mod progress;
+mod ranks;
+pub mod record;
+mod slice;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeSet, time::Duration};
+
+pub use decide::{Decision, Failure, FailureReason};
+pub use facts::{JobId, JobRun, Life, MemberId, Nonce, PodId, Presence, Rejoin, SliceSpec};
+pub use progress::{Phase, Progress, Shortfall};
+pub use ranks::Assignment;
+use ranks::Ranks;
+use slice::{Counts, Member, Occupant, Slice};
+
+use crate::Time;
+
+/// The pods that start together.
+#[derive(Clone, Debug, Default)]
+pub struct Gang {
+    slices: Vec<Slice>,
+    counts: Counts,
+    ranks: Ranks,
+    timeout: Option<Duration>,
+    suspended: bool,
+    /// How many rounds have ended.
+    rounds: u64,
+    open: Option<OpenRound>,
+    failure: Option<Failure>,
+    /// Present from a decision until it is stored: the members to tell then.
+    untold: Option<BTreeSet<MemberId>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct OpenRound {
+    since: Time,
+    /// No timeout before this.
+    grace: Time,
+    /// The first arrival's slice and run. The clock is void once that run is over.
+    opener: usize,
+    run: Option<JobId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Arrival {
+    Waiting,
+    /// This very process was released before, and missed it.
+    Released(Assignment),
+    /// Its pod is not one that [`Gang::observe`] has shown to be present.
+    NoSeat,
+}
+
+impl Gang {
+    pub fn new(specs: impl IntoIterator<Item = SliceSpec>) -> Self {
+        let mut gang = Self::default();
+        for (number, spec) in specs.into_iter().enumerate() {
+            gang.slices.push(Slice::default());
+            gang.set_slice(number, spec);
+        }
+        gang
+    }
+
+    pub fn set_slice(&mut self, slice: usize, spec: SliceSpec) {
+        if self.slices.get(slice).is_some_and(|current| current.spec != spec) {
+            self.change_slice(slice, |slice| slice.revise(|slice| slice.spec = spec));
+        }
+    }
+
+    /// The longest wait from a round's first arrival.
+    pub fn set_timeout(&mut self, timeout: Option<Duration>) {
+        self.timeout = timeout;
+    }
+
+    /// While suspended no round ends and no clock runs.
+    pub fn set_suspended(&mut self, suspended: bool) {
+        self.suspended = suspended;
+    }
+
+    /// Reports a pod. With `None` it holds no seat for now, but its release is remembered.
+    pub fn observe(&mut self, slice: usize, pod: PodId, presence: Option<Presence>) {
+        self.change_occupant(slice, pod, |occupant| occupant.presence = presence);
+    }
+
+    /// Drops a pod that will never hold a seat again.
+    pub fn forget(&mut self, slice: usize, pod: PodId) {
+        self.change_occupant(slice, pod, |occupant| *occupant = Occupant::default());
+    }
+
+    /// Drops the pods of a restored record that no longer exist.
+    pub fn retain_pods(&mut self, exists: impl Fn(PodId) -> bool) {
+        for slice in 0..self.slices.len() {
+            self.change_slice(slice, |slice| {
+                slice.revise(|slice| slice.occupants.retain(|pod, _| exists(*pod)))
+            });
+        }
+    }
+
+    /// Seats a member, displacing any other process in its place.
+    pub fn arrive(&mut self, member: MemberId, nonce: Nonce) -> Arrival {
+        let occupant = self.slices.get(member.slice).and_then(|slice| slice.occupants.get(&member.pod));
+        let Some(occupant) = occupant else { return Arrival::NoSeat };
+        let Some(&held) = occupant.members.get(member.container) else { return Arrival::NoSeat };
+        if held == Member::Released(nonce) {
+            if let Some(untold) = &mut self.untold {
+                untold.insert(member);
+                return Arrival::Waiting;
+            }
+            if let Some(assignment) = self.assignment(member) {
+                return Arrival::Released(assignment);
+            }
+        }
+        if occupant.presence.is_none() {
+            return Arrival::NoSeat;
+        }
+        self.set_member(member, |_| Member::Waiting(nonce));
+        Arrival::Waiting
+    }
+
+    /// A waiting member's stream closed. One that was released stays so.
+    pub fn leave(&mut self, member: MemberId) {
+        self.set_member(
+            member,
+            |held| if matches!(held, Member::Waiting(_)) { Member::Absent } else { held },
+        );
+    }
+
+    /// The record is safe: returns the members to release now.
+    pub fn stored(&mut self) -> Vec<(MemberId, Assignment)> {
+        let untold = self.untold.take().unwrap_or_default();
+        untold.into_iter().filter_map(|member| Some((member, self.assignment(member)?))).collect()
+    }
+
+    /// The stored failure that still stands. The owner fails its Job.
+    pub fn failure(&self) -> Option<&Failure> {
+        self.failure.as_ref().filter(|_| self.untold.is_none())
+    }
+
+    fn assignment(&self, member: MemberId) -> Option<Assignment> {
+        let occupant = self.slices.get(member.slice)?.occupants.get(&member.pod)?;
+        let Member::Released(_) = occupant.members.get(member.container)? else { return None };
+        self.ranks.assignment(member.slice, occupant.place?)
+    }
+
+    fn set_member(&mut self, member: MemberId, change: impl FnOnce(Member) -> Member) {
+        self.change_occupant(member.slice, member.pod, |occupant| {
+            if let Some(held) = occupant.members.get_mut(member.container) {
+                *held = change(*held);
+            }
+        });
+    }
+
+    fn change_occupant(&mut self, slice: usize, pod: PodId, change: impl FnOnce(&mut Occupant)) {
+        self.change_slice(slice, |slice| slice.update(pod, change));
+    }
+
+    fn change_slice(&mut self, slice: usize, change: impl FnOnce(&mut Slice)) {
+        let Some(slice) = self.slices.get_mut(slice) else { return };
+        self.counts -= slice.counts();
+        change(slice);
+        self.counts += slice.counts();
+    }
+}

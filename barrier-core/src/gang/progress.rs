@@ -1,0 +1,91 @@
+//! What a gang shows of itself.
+
+use std::fmt;
+
+use super::Gang;
+use crate::{
+    Time,
+    text::{natural_order, some_of},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Waiting,
+    Released,
+    Suspended,
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Progress {
+    pub phase: Phase,
+    /// The round that is awaited, or else the last that ended.
+    pub round: u64,
+    pub arrived: u32,
+    pub expected: u32,
+    /// The open round's first arrival.
+    pub since: Option<Time>,
+}
+
+/// A slice with empty seats.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shortfall<'a> {
+    pub slice: usize,
+    pub name: &'a str,
+    pub missing: u32,
+}
+
+impl Gang {
+    pub fn progress(&self) -> Progress {
+        let count = |count: i64| u32::try_from(count).unwrap_or(u32::MAX);
+        let waiting = Progress {
+            phase: Phase::Waiting,
+            round: self.next_round(),
+            arrived: count(self.counts.arrived),
+            expected: count(self.counts.expected),
+            since: self.open.map(|open| open.since),
+        };
+        if self.failure().is_some() {
+            return Progress { phase: Phase::Failed, round: self.rounds, ..waiting };
+        }
+        if self.suspended {
+            return Progress { phase: Phase::Suspended, ..waiting };
+        }
+        if self.open.is_some() || self.counts.waiting > 0 || self.counts.unreleased_slices > 0 {
+            return waiting;
+        }
+        let seats = count(self.slices.iter().map(|slice| i64::from(slice.spec.width)).sum());
+        Progress { phase: Phase::Released, round: self.rounds, arrived: seats, expected: seats, since: None }
+    }
+
+    pub fn next_round(&self) -> u64 {
+        self.rounds + 1
+    }
+
+    pub fn shortfalls(&self) -> impl Iterator<Item = Shortfall<'_>> {
+        self.slices.iter().enumerate().filter_map(|(number, slice)| {
+            let counts = slice.counts();
+            let missing = (counts.expected - counts.arrived) as u32;
+            (missing > 0).then_some(Shortfall { slice: number, name: &slice.spec.name, missing })
+        })
+    }
+
+    /// `workers-1 (2 pods), workers-4 (1 pod)`, of bounded length.
+    pub fn describe_shortfalls(&self) -> String {
+        some_of(self.shortfalls(), 5)
+    }
+
+    /// The names of the pods that hold a seat, in natural order.
+    pub fn holders(&self) -> Vec<&str> {
+        let occupants = self.slices.iter().flat_map(|slice| slice.occupants.values());
+        let mut names: Vec<_> = occupants.filter_map(|occupant| Some(&*occupant.holder()?.name)).collect();
+        names.sort_unstable_by(|a, b| natural_order(a, b));
+        names
+    }
+}
+
+impl fmt::Display for Shortfall<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} ({} pod{})", self.name, self.missing, if self.missing == 1 { "" } else { "s" })
+    }
+}

@@ -1,0 +1,186 @@
+//! What a successor must know of a JobSet's gangs, as protobuf with one column for each field of a
+//! seat. Fields may be added; any other change needs a new [`VERSION`] and a migration.
+
+use prost::Message as _;
+
+use super::{
+    Failure, FailureReason, Gang, JobId, Nonce, PodId,
+    ranks::Ranks,
+    slice::{Member, Occupant, Place, Slice},
+};
+
+pub const VERSION: u32 = 1;
+
+/// Within these limits a JobSet's record fits one Kubernetes object.
+pub const MAX_SLICES: u64 = 8_192;
+pub const MAX_SEATS: u64 = 65_536;
+pub const MAX_MEMBERS: u64 = 100_000;
+
+const POD_BYTES: usize = size_of::<PodId>();
+const NONCE_BYTES: usize = size_of::<Nonce>();
+const NOT_RELEASED: [u8; NONCE_BYTES] = [0; NONCE_BYTES];
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RecordError {
+    #[error(
+        "the record has format version {0}, and this release reads up to {VERSION}: upgrade the coordinator"
+    )]
+    TooNew(u32),
+    #[error("the record is damaged, or belongs to a JobSet of another shape")]
+    Damaged,
+}
+
+#[derive(prost::Message)]
+struct Record {
+    #[prost(uint32, tag = "1")]
+    version: u32,
+    #[prost(message, repeated, tag = "2")]
+    gangs: Vec<GangRecord>,
+}
+
+#[derive(prost::Message)]
+struct GangRecord {
+    #[prost(uint64, tag = "1")]
+    rounds: u64,
+    #[prost(message, repeated, tag = "2")]
+    slices: Vec<SliceRecord>,
+    /// An address for each group, or an empty string.
+    #[prost(string, repeated, tag = "3")]
+    leaders: Vec<String>,
+    #[prost(message, optional, tag = "4")]
+    failure: Option<FailureRecord>,
+}
+
+#[derive(prost::Message)]
+struct SliceRecord {
+    #[prost(bytes = "vec", tag = "1")]
+    released_run: Vec<u8>,
+    #[prost(uint32, tag = "2")]
+    released_width: u32,
+    #[prost(bytes = "vec", tag = "3")]
+    pods: Vec<u8>,
+    #[prost(bytes = "vec", tag = "4")]
+    nonces: Vec<u8>,
+    /// How many rounds ago, which is nearly always one byte.
+    #[prost(uint64, repeated, tag = "5")]
+    ages: Vec<u64>,
+    #[prost(uint32, repeated, tag = "6")]
+    ranks: Vec<u32>,
+}
+
+#[derive(prost::Message)]
+struct FailureRecord {
+    #[prost(uint32, tag = "1")]
+    reason: u32,
+    #[prost(string, tag = "2")]
+    message: String,
+    #[prost(uint64, tag = "3")]
+    slice: u64,
+    #[prost(bytes = "vec", tag = "4")]
+    job: Vec<u8>,
+}
+
+/// By their stored number.
+const REASONS: [FailureReason; 2] = [FailureReason::TimedOut, FailureReason::OutOfStep];
+
+pub fn encode<'a>(gangs: impl IntoIterator<Item = &'a Gang>) -> Vec<u8> {
+    Record { version: VERSION, gangs: gangs.into_iter().map(encode_gang).collect() }.encode_to_vec()
+}
+
+/// Gives new gangs, which have their slices and no pods yet, the memory of their predecessors.
+pub fn restore(gangs: &[Gang], bytes: &[u8]) -> Result<Vec<Gang>, RecordError> {
+    let record = Record::decode(bytes).map_err(|_| RecordError::Damaged)?;
+    if record.version > VERSION {
+        return Err(RecordError::TooNew(record.version));
+    }
+    if record.gangs.len() != gangs.len() {
+        return Err(RecordError::Damaged);
+    }
+    let restored = gangs.iter().zip(record.gangs).map(|(gang, record)| restore_gang(gang.clone(), record));
+    restored.collect::<Option<_>>().ok_or(RecordError::Damaged)
+}
+
+fn encode_gang(gang: &Gang) -> GangRecord {
+    GangRecord {
+        rounds: gang.rounds,
+        slices: gang.slices.iter().map(|slice| encode_slice(slice, gang.rounds)).collect(),
+        leaders: gang
+            .ranks
+            .leaders()
+            .map(|leader| leader.map(|ip| ip.to_string()).unwrap_or_default())
+            .collect(),
+        failure: gang.failure.as_ref().map(|failure| FailureRecord {
+            reason: REASONS.iter().position(|reason| *reason == failure.reason).unwrap_or_default() as u32,
+            message: failure.message.clone(),
+            slice: failure.slice as u64,
+            job: failure.job.0.to_vec(),
+        }),
+    }
+}
+
+fn encode_slice(slice: &Slice, rounds: u64) -> SliceRecord {
+    let mut record = SliceRecord {
+        released_run: slice.released_run.map(|run| run.0.to_vec()).unwrap_or_default(),
+        released_width: slice.released_width,
+        ..SliceRecord::default()
+    };
+    for (pod, occupant) in &slice.occupants {
+        let Some(place) = occupant.place else { continue };
+        record.pods.extend(pod.0);
+        record.nonces.extend(occupant.members.iter().flat_map(|member| match member {
+            Member::Released(nonce) => nonce.0,
+            _ => NOT_RELEASED,
+        }));
+        record.ages.push(rounds.saturating_sub(place.round));
+        record.ranks.push(place.rank_in_slice);
+    }
+    record
+}
+
+fn restore_gang(mut gang: Gang, record: GangRecord) -> Option<Gang> {
+    // No real gang comes near the limit, and counting on from one that did would overflow.
+    if record.slices.len() != gang.slices.len() || record.rounds > u64::MAX / 2 {
+        return None;
+    }
+    gang.rounds = record.rounds;
+    for (number, stored) in record.slices.iter().enumerate() {
+        let occupants = restore_occupants(stored, gang.slices[number].spec.members_per_seat, record.rounds)?;
+        gang.change_slice(number, |slice| {
+            slice.revise(|slice| {
+                slice.released_run = JobId::from_slice(&stored.released_run);
+                slice.released_width = stored.released_width;
+                slice.occupants = occupants.into_iter().collect();
+            });
+        });
+    }
+    gang.ranks = Ranks::new(&gang.slices, |group, _| record.leaders.get(group)?.parse().ok());
+    if let Some(failure) = record.failure {
+        gang.failure = Some(Failure {
+            reason: *REASONS.get(failure.reason as usize)?,
+            message: failure.message,
+            slice: usize::try_from(failure.slice).ok().filter(|&slice| slice < gang.slices.len())?,
+            job: JobId::from_slice(&failure.job)?,
+        });
+    }
+    Some(gang)
+}
+
+fn restore_occupants(record: &SliceRecord, members: usize, rounds: u64) -> Option<Vec<(PodId, Occupant)>> {
+    let seats = record.pods.chunks(POD_BYTES).enumerate().map(|(seat, pod)| {
+        let nonces = record.nonces.get(seat * members * NONCE_BYTES..(seat + 1) * members * NONCE_BYTES)?;
+        let members = nonces.chunks(NONCE_BYTES).map(|bytes| {
+            Nonce::from_slice(bytes)
+                .filter(|nonce| nonce.0 != NOT_RELEASED)
+                .map_or(Member::Absent, Member::Released)
+        });
+        let place = Place {
+            round: rounds.checked_sub(*record.ages.get(seat)?)?,
+            rank_in_slice: *record.ranks.get(seat)?,
+        };
+        Some((
+            PodId::from_slice(pod)?,
+            Occupant { presence: None, members: members.collect(), place: Some(place) },
+        ))
+    });
+    seats.collect()
+}

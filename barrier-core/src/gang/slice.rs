@@ -1,0 +1,252 @@
+//! Who holds the seats of one slice.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    net::IpAddr,
+    ops::{AddAssign, SubAssign},
+};
+
+use super::{JobId, Life, Nonce, PodId, Presence, Rejoin, SliceSpec};
+use crate::text::natural_order;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Slice {
+    pub spec: SliceSpec,
+    pub occupants: BTreeMap<PodId, Occupant>,
+    /// The run that was last released, and how wide the slice was then.
+    pub released_run: Option<JobId>,
+    pub released_width: u32,
+    /// Holders by completion index: two pods of one index fill one seat.
+    holders: HashMap<u32, u32>,
+    unindexed_holders: u32,
+    members: Counts,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Occupant {
+    pub presence: Option<Presence>,
+    pub members: Vec<Member>,
+    /// From its latest release.
+    pub place: Option<Place>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Member {
+    #[default]
+    Absent,
+    Waiting(Nonce),
+    Released(Nonce),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Place {
+    pub round: u64,
+    pub rank_in_slice: u32,
+}
+
+/// Sums that are kept as things change, so that deciding costs O(1).
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Counts {
+    pub waiting: i64,
+    /// Waiting members of a later wave.
+    pub passing: i64,
+    /// Other waiting members under `rejoin: free`.
+    pub free: i64,
+    /// Other waiting members under `rejoin: gang`.
+    pub in_step: i64,
+    /// Members that were released and still run.
+    pub running: i64,
+    /// Pods under `rejoin: gang` that restarted without passing the gate.
+    pub out_of_step: i64,
+    pub arrived: i64,
+    pub expected: i64,
+    pub unfilled_slices: i64,
+    pub unreleased_slices: i64,
+}
+
+impl Slice {
+    pub fn counts(&self) -> Counts {
+        let held = self.held();
+        Counts {
+            arrived: held.min(self.spec.wanted).into(),
+            expected: self.spec.wanted.into(),
+            // Above its width a slice is being scaled down, and the extra pods have no rank.
+            unfilled_slices: (held < self.spec.wanted || held > self.spec.width).into(),
+            unreleased_slices: (self.spec.wanted > 0 && !self.is_released()).into(),
+            ..self.members
+        }
+    }
+
+    fn held(&self) -> u32 {
+        self.holders.len() as u32 + self.unindexed_holders
+    }
+
+    fn is_released(&self) -> bool {
+        self.released_run.is_some() && self.released_run == self.run()
+    }
+
+    pub fn run(&self) -> Option<JobId> {
+        self.spec.job.map(|job| job.run)
+    }
+
+    /// Changes one occupant and keeps the counts true.
+    pub fn update<T>(&mut self, pod: PodId, change: impl FnOnce(&mut Occupant) -> T) -> T {
+        let mut occupant = self.occupants.remove(&pod).unwrap_or_default();
+        self.uncount(&occupant);
+        occupant.members.resize(self.spec.members_per_seat, Member::Absent);
+        let result = change(&mut occupant);
+        self.count(&occupant);
+        if occupant.presence.is_some() || occupant.members.iter().any(|member| *member != Member::Absent) {
+            self.occupants.insert(pod, occupant);
+        }
+        result
+    }
+
+    /// Changes what every occupant is judged by, and counts them afresh.
+    pub fn revise(&mut self, change: impl FnOnce(&mut Self)) {
+        change(self);
+        (self.holders, self.unindexed_holders, self.members) = Default::default();
+        let occupants = std::mem::take(&mut self.occupants);
+        occupants.values().for_each(|occupant| self.count(occupant));
+        self.occupants = occupants;
+    }
+
+    fn count(&mut self, occupant: &Occupant) {
+        self.members += self.members_of(occupant);
+        match occupant.holder().map(|presence| presence.index) {
+            Some(Some(index)) => *self.holders.entry(index).or_default() += 1,
+            Some(None) => self.unindexed_holders += 1,
+            None => {}
+        }
+    }
+
+    fn uncount(&mut self, occupant: &Occupant) {
+        self.members -= self.members_of(occupant);
+        match occupant.holder().map(|presence| presence.index) {
+            Some(Some(index)) => {
+                if let Some(others @ 1..) = self.holders.remove(&index).map(|holders| holders - 1) {
+                    self.holders.insert(index, others);
+                }
+            }
+            Some(None) => self.unindexed_holders -= 1,
+            None => {}
+        }
+    }
+
+    fn members_of(&self, occupant: &Occupant) -> Counts {
+        let Some(presence) = &occupant.presence else { return Counts::default() };
+        let waiting = occupant.waiting().count() as i64;
+        let passing = if self.is_later_wave(presence) { waiting } else { 0 };
+        let under = |rejoin| i64::from(self.spec.rejoin == rejoin);
+        let is_running = |&(member, life): &(&Member, &Life)| {
+            matches!((member, life), (Member::Released(_), Life::Running))
+        };
+        Counts {
+            waiting,
+            passing,
+            free: (waiting - passing) * under(Rejoin::Free),
+            in_step: (waiting - passing) * under(Rejoin::Gang),
+            running: occupant.members.iter().zip(&presence.lives).filter(is_running).count() as i64,
+            out_of_step: i64::from(presence.restarted_unheld) * under(Rejoin::Gang),
+            ..Counts::default()
+        }
+    }
+
+    /// Without an index, a replacement cannot be told from the next wave, and passes too.
+    pub fn is_later_wave(&self, pod: &Presence) -> bool {
+        self.spec.has_waves && self.is_released() && pod.index.is_none_or(|index| index >= self.spec.width)
+    }
+
+    /// Gives each of `pods` a rank that no other holder has: its index or its earlier rank where
+    /// that is free, and else the lowest free one, in the order of their names.
+    pub fn choose_ranks(&self, pods: &[PodId]) -> Vec<(PodId, u32)> {
+        let newcomers: HashSet<_> = pods.iter().collect();
+        let others =
+            self.occupants.iter().filter(|(pod, occupant)| !newcomers.contains(pod) && occupant.is_in_use());
+        let mut taken: HashSet<_> =
+            others.filter_map(|(_, occupant)| self.preferred_rank(occupant)).collect();
+        let mut ranks = Vec::with_capacity(pods.len());
+        let mut unranked = Vec::new();
+        for (pod, occupant) in pods.iter().filter_map(|pod| self.occupants.get_key_value(pod)) {
+            match self.preferred_rank(occupant) {
+                Some(rank) if taken.insert(rank) => ranks.push((*pod, rank)),
+                preferred => unranked.push((occupant.name(), *pod, preferred)),
+            }
+        }
+        unranked.sort_by(|a, b| natural_order(a.0, b.0));
+        let mut free = (0..self.spec.width).filter(|rank| !taken.contains(rank));
+        ranks.extend(
+            unranked.into_iter().map(|(_, pod, preferred)| (pod, free.next().or(preferred).unwrap_or(0))),
+        );
+        ranks
+    }
+
+    fn preferred_rank(&self, occupant: &Occupant) -> Option<u32> {
+        let earlier = occupant.place.map(|place| place.rank_in_slice);
+        let index = occupant.presence.as_ref().and_then(|presence| presence.index);
+        earlier.into_iter().chain(index).find(|&rank| rank < self.spec.width)
+    }
+
+    /// The address of the pod with the lowest rank.
+    pub fn first_address(&self) -> Option<IpAddr> {
+        let ranked = self.occupants.values().filter(|occupant| occupant.is_in_use());
+        let addresses = ranked.filter_map(|occupant| {
+            Some((self.preferred_rank(occupant)?, occupant.presence.as_ref()?.address))
+        });
+        addresses.min().map(|(_, address)| address)
+    }
+}
+
+impl Occupant {
+    /// Its pod, if each of its members waits now, or is past the gate and not expected back.
+    pub fn holder(&self) -> Option<&Presence> {
+        self.presence.as_ref().filter(|presence| {
+            self.members.iter().enumerate().all(|(container, member)| {
+                matches!(member, Member::Waiting(_))
+                    || presence.lives.get(container).is_some_and(|life| *life != Life::Pending)
+            })
+        })
+    }
+
+    /// It holds its seat, or did so and its pod is still there.
+    fn is_in_use(&self) -> bool {
+        self.presence.is_some() && (self.place.is_some() || self.holder().is_some())
+    }
+
+    /// The containers whose members wait.
+    pub fn waiting(&self) -> impl Iterator<Item = usize> {
+        let members = self.members.iter().enumerate();
+        members.filter(|(_, member)| matches!(member, Member::Waiting(_))).map(|(container, _)| container)
+    }
+
+    pub fn name(&self) -> &str {
+        self.presence.as_ref().map_or("", |presence| &presence.name)
+    }
+}
+
+impl Counts {
+    fn add_times(&mut self, other: Self, times: i64) {
+        self.waiting += times * other.waiting;
+        self.passing += times * other.passing;
+        self.free += times * other.free;
+        self.in_step += times * other.in_step;
+        self.running += times * other.running;
+        self.out_of_step += times * other.out_of_step;
+        self.arrived += times * other.arrived;
+        self.expected += times * other.expected;
+        self.unfilled_slices += times * other.unfilled_slices;
+        self.unreleased_slices += times * other.unreleased_slices;
+    }
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.add_times(other, 1);
+    }
+}
+
+impl SubAssign for Counts {
+    fn sub_assign(&mut self, other: Self) {
+        self.add_times(other, -1);
+    }
+}

@@ -1,0 +1,75 @@
+//! Other people's text in our messages: bounded, and inert in a terminal.
+
+use std::{cmp::Ordering, fmt::Display};
+
+/// One line of at most `limit` characters, with control and direction characters escaped.
+pub fn printable(text: &str, limit: usize) -> String {
+    let mut line = String::new();
+    for (count, character) in text.chars().enumerate() {
+        if count >= limit {
+            line.push_str("...");
+            break;
+        }
+        if character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            line.extend(character.escape_default());
+        } else {
+            line.push(character);
+        }
+    }
+    line
+}
+
+/// A value that somebody typed, for an error message.
+pub fn quoted(text: &str) -> String {
+    format!("\"{}\"", printable(text, 100))
+}
+
+/// `a, b, c and 5 more`, naming at most `limit`.
+pub fn some_of<T: Display>(items: impl IntoIterator<Item = T>, limit: usize) -> String {
+    let mut items = items.into_iter();
+    let named: Vec<_> = items.by_ref().take(limit).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => named.join(", "),
+        rest => format!("{} and {rest} more", named.join(", ")),
+    }
+}
+
+/// Orders `n2` before `n10`.
+pub fn natural_order(left: &str, right: &str) -> Ordering {
+    runs(left).cmp(runs(right)).then_with(|| left.cmp(right))
+}
+
+/// Runs of digits and of other bytes. A number sorts by its length first.
+fn runs(text: &str) -> impl Iterator<Item = (bool, usize, &[u8])> {
+    text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()).map(|run| {
+        if !run[0].is_ascii_digit() {
+            return (true, 0, run);
+        }
+        let digits = &run[run.iter().take_while(|&&digit| digit == b'0').count()..];
+        (false, digits.len(), digits)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escape_sequences_and_line_breaks_stay_text() {
+        assert_eq!(printable("a\x1b[2J\nb\u{202e}é", 20), "a\\u{1b}[2J\\nb\\u{202e}é");
+        assert_eq!(printable("ééééé", 2), "éé...");
+    }
+
+    #[test]
+    fn long_lists_are_cut() {
+        assert_eq!(some_of(1..=2, 3), "1, 2");
+        assert_eq!(some_of(1..=9, 3), "1, 2, 3 and 6 more");
+    }
+
+    #[test]
+    fn numbers_in_names_sort_by_value() {
+        let mut names = ["n10", "10", "n2", "9", "n02", "m", ""];
+        names.sort_by(|a, b| natural_order(a, b));
+        assert_eq!(names, ["", "9", "10", "m", "n02", "n2", "n10"]);
+    }
+}

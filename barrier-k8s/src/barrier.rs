@@ -1,0 +1,124 @@
+//! Our own objects (`jobset-barrier.dev/v1alpha1`). The chart's CRDs are generated from these types.
+
+use k8s_openapi::{
+    ByteString,
+    apimachinery::pkg::apis::meta::v1::{Condition, Time},
+};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(
+    group = "jobset-barrier.dev",
+    version = "v1alpha1",
+    kind = "Barrier",
+    doc = "How far the start of the JobSet of the same name has come.",
+    namespaced,
+    status = "BarrierStatus",
+    printcolumn = r#"{"name": "Phase", "type": "string", "jsonPath": ".status.phase"}"#,
+    printcolumn = r#"{"name": "Arrived", "type": "integer", "jsonPath": ".status.arrived"}"#,
+    printcolumn = r#"{"name": "Expected", "type": "integer", "jsonPath": ".status.expected"}"#,
+    printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name": "Message", "type": "string", "jsonPath": ".status.message"}"#
+)]
+pub struct BarrierSpec {}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BarrierStatus {
+    pub phase: Phase,
+    /// Seats that must be filled, in all gangs.
+    pub expected: i32,
+    /// Seats that are filled, in all gangs.
+    pub arrived: i32,
+    /// What the phase is due to.
+    #[serde(default)]
+    pub message: String,
+    /// One for each stage of the JobSet.
+    #[serde(default)]
+    pub gangs: Vec<GangStatus>,
+    /// Released is true while no gang waits. JobSetEnded appears with the last update.
+    #[serde(default)]
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Phase {
+    Queued,
+    #[default]
+    Waiting,
+    Released,
+    Suspended,
+    Failed,
+    Finished,
+}
+
+/// The pods that start together.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct GangStatus {
+    /// The name of its first ReplicatedJob.
+    pub name: String,
+    pub replicated_jobs: Vec<String>,
+    pub phase: Phase,
+    /// The round that is awaited, or else the last that ended. The first is 1.
+    pub round: i64,
+    pub expected: i32,
+    pub arrived: i32,
+    /// The open round's first arrival, from which a timeout counts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiting_since: Option<Time>,
+    #[serde(default)]
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(
+    group = "jobset-barrier.dev",
+    version = "v1alpha1",
+    kind = "BarrierRecord",
+    doc = "Who was released, kept so that a new coordinator honours it. For the coordinator's use alone.",
+    namespaced
+)]
+pub struct BarrierRecordSpec {
+    /// The term of the leader that may write it.
+    pub epoch: i64,
+    /// Empty until a round has ended.
+    #[serde(default)]
+    #[schemars(with = "String")]
+    pub data: ByteString,
+}
+
+pub const RELEASED: &str = "Released";
+pub const ENDED: &str = "JobSetEnded";
+
+impl Barrier {
+    /// Its JobSet has ended, and it says so.
+    pub fn is_final(&self) -> bool {
+        self.status
+            .as_ref()
+            .is_some_and(|status| status.conditions.iter().any(|condition| condition.type_ == ENDED))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kube::CustomResourceExt;
+
+    use super::*;
+
+    #[test]
+    fn the_charts_crds_match_the_types() {
+        let crds = [Barrier::crd(), BarrierRecord::crd()].map(|crd| serde_saphyr::to_string(&crd).unwrap());
+        let generated = format!(
+            "# Generated from barrier-k8s/src/barrier.rs by `make generate`.\n{}",
+            crds.join("---\n")
+        );
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/helm/jobset-barrier/templates/crds.yaml");
+        if std::env::var_os("GENERATE").is_some() {
+            std::fs::write(path, &generated).unwrap();
+        }
+        assert!(std::fs::read_to_string(path).unwrap() == generated, "{path} is stale: run `make generate`");
+    }
+}

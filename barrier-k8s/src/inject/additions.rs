@@ -1,0 +1,125 @@
+//! What injection adds to one pod template, as a value that can be taken out and put back.
+
+use barrier_core::pod_files::AGENT;
+use serde_json::Value;
+
+use super::json::{append, extract, field, items, items_mut, remove, remove_entry, set};
+use crate::names::{GATE_CONTAINER, PORT};
+
+pub const STATE_VOLUME: &str = "jobset-barrier";
+pub const CONFIG_VOLUME: &str = "jobset-barrier-config";
+/// Where the image keeps the agent.
+pub const AGENT_IN_IMAGE: &str = "/barrier-agent";
+/// Istio's proxy may start after the gate, so the agent must go around it.
+const MESH_EXCLUSIONS: &str = "traffic.sidecar.istio.io/excludeOutboundPorts";
+
+#[derive(Debug, Default)]
+pub struct Additions {
+    pub init_containers: Vec<Value>,
+    pub volumes: Vec<Value>,
+    pub containers: Vec<ContainerAdditions>,
+}
+
+#[derive(Debug)]
+pub struct ContainerAdditions {
+    pub name: Value,
+    /// Goes before the command.
+    pub wrapper: Vec<Value>,
+    pub startup_probe: Option<Value>,
+    pub mounts: Vec<Value>,
+}
+
+impl Additions {
+    /// Takes any injection, whole or partial, out of a pod template.
+    pub fn take(template: &mut Value) -> Self {
+        let Some(pod) = template.get_mut("spec") else { return Self::default() };
+        let is_our_container = |container: &Value| {
+            container["name"].as_str().is_some_and(|name| name.starts_with(GATE_CONTAINER))
+                && runs_the_agent(container)
+        };
+        let taken = Self {
+            init_containers: extract(pod, "initContainers", is_our_container),
+            volumes: extract(pod, "volumes", names_our_volume),
+            containers: items_mut(pod, "containers").iter_mut().map(ContainerAdditions::take).collect(),
+        };
+        if !taken.volumes.is_empty() {
+            exclude_from_mesh(template, false);
+        }
+        taken
+    }
+
+    pub fn add_to(self, template: &mut Value) {
+        if self.volumes.is_empty() {
+            return;
+        }
+        exclude_from_mesh(template, true);
+        let pod = field(template, "spec");
+        append(pod, "initContainers", self.init_containers);
+        append(pod, "volumes", self.volumes);
+        for additions in self.containers {
+            if let Some(container) =
+                items_mut(pod, "containers").iter_mut().find(|container| container["name"] == additions.name)
+            {
+                additions.add_to(container);
+            }
+        }
+    }
+}
+
+impl ContainerAdditions {
+    fn take(container: &mut Value) -> Self {
+        let command = items(container, "command");
+        let is_wrapped = runs_the_agent(container) && command.get(1).is_some_and(|verb| verb == "exec");
+        let length = command
+            .iter()
+            .position(|word| word == "--")
+            .filter(|_| is_wrapped)
+            .map_or(0, |dashes| dashes + 1);
+        let wrapper = container
+            .get_mut("command")
+            .and_then(Value::as_array_mut)
+            .map(|command| command.drain(..length).collect());
+        let has_our_probe = runs_the_agent(&container["startupProbe"]["exec"]);
+        Self {
+            name: container["name"].clone(),
+            wrapper: wrapper.unwrap_or_default(),
+            startup_probe: has_our_probe.then(|| remove(container, "startupProbe")).flatten(),
+            mounts: extract(container, "volumeMounts", names_our_volume),
+        }
+    }
+
+    fn add_to(self, container: &mut Value) {
+        if !self.wrapper.is_empty() {
+            let command =
+                self.wrapper.into_iter().chain(items(container, "command").iter().cloned()).collect();
+            set(container, "command", command);
+        }
+        if let Some(probe) = self.startup_probe.filter(|_| container["startupProbe"].is_null()) {
+            set(container, "startupProbe", probe);
+        }
+        append(container, "volumeMounts", self.mounts);
+    }
+}
+
+fn runs_the_agent(container_or_probe: &Value) -> bool {
+    matches!(container_or_probe["command"][0].as_str(), Some(AGENT | AGENT_IN_IMAGE))
+}
+
+fn names_our_volume(volume_or_mount: &Value) -> bool {
+    matches!(volume_or_mount["name"].as_str(), Some(STATE_VOLUME | CONFIG_VOLUME))
+}
+
+fn exclude_from_mesh(template: &mut Value, excluded: bool) {
+    let ours = PORT.to_string();
+    let listed = template["metadata"]["annotations"][MESH_EXCLUSIONS].as_str().unwrap_or_default();
+    let theirs = listed.split(',').filter(|port| !port.is_empty() && port.trim() != ours);
+    let ports = theirs.chain(excluded.then_some(ours.as_str())).collect::<Vec<_>>().join(",");
+    if !ports.is_empty() {
+        set(field(field(template, "metadata"), "annotations"), MESH_EXCLUSIONS, ports.into());
+    } else if let Some(metadata) = template.get_mut("metadata") {
+        remove_entry(metadata, "annotations", MESH_EXCLUSIONS);
+        if metadata.as_object().is_some_and(|fields| fields.is_empty()) {
+            remove(template, "metadata");
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! Adds the agent to a JobSet's pod templates. The webhook and `kubectl barrier inject` both call this.
+
+mod additions;
+mod json;
+mod plan;
+mod resources;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+
+use additions::Additions;
+use barrier_core::text::{printable, quoted};
+use json::{field, items, items_mut, remove_entry, set, without_nulls};
+use kube::{ResourceExt, api::ObjectMeta};
+use serde_json::Value;
+
+use crate::{
+    jobset::JobSet,
+    layout::Layout,
+    names::{DEFAULTS, ENABLED, INJECTED, PREFIX},
+    settings::{self, Annotations, Settings},
+};
+
+const FORMAT_VERSION: &str = "1";
+const POD_TEMPLATE: &str = "/template/spec/template";
+
+/// Where pods get the agent.
+#[derive(Clone, Debug)]
+pub struct Agent {
+    pub image: String,
+    pub pull_policy: Option<String>,
+}
+
+pub type Warnings = Vec<String>;
+
+/// Why a JobSet is refused, one problem a line.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub struct Refusal(pub Vec<String>);
+
+/// Strips any old injection, then injects if the JobSet or else its Namespace opts in.
+pub fn on_create(jobset: &mut Value, namespace: &ObjectMeta, agent: &Agent) -> Result<Warnings, Refusal> {
+    strip(jobset);
+    let typed = read(jobset)?;
+    let (namespace_labels, namespace_annotations) =
+        (namespace.labels.clone().unwrap_or_default(), namespace.annotations.clone().unwrap_or_default());
+    match settings::switch(typed.labels()).or(settings::switch(&namespace_labels)) {
+        Some(true) => {}
+        _ if settings::switch(typed.labels()) == Some(false) => return Ok(Vec::new()),
+        _ if typed.labels().contains_key(ENABLED) => return Err(Refusal(check(&typed))),
+        _ => return Ok(hints(&typed, &namespace_labels)),
+    }
+    let on_namespace = settings::check_annotations(&namespace_annotations)
+        .into_iter()
+        .map(|problem| format!("the Namespace's {problem}"));
+    refuse(check(&typed).into_iter().chain(on_namespace).collect())?;
+    if typed.spec.failure_policy.restart_strategy == "InPlaceRestart" {
+        return Ok(vec!["restartStrategy InPlaceRestart has a barrier of its own, and two could deadlock: nothing was added".into()]);
+    }
+
+    let defaults: Annotations =
+        namespace_annotations.into_iter().filter(|(key, _)| key.starts_with(PREFIX)).collect();
+    if !defaults.is_empty() {
+        annotate(jobset, DEFAULTS, serde_json::json!(defaults).to_string().into());
+    }
+    annotate(jobset, INJECTED, FORMAT_VERSION.into());
+    inject(jobset, agent)?;
+    check_injected(&read(jobset)?)?;
+    Ok(Vec::new())
+}
+
+/// Gives `jobset` the injection of the stored object. Templates are immutable, so it is never made anew.
+pub fn on_update(jobset: &mut Value, stored: &Value) -> Result<Warnings, Refusal> {
+    let before = read(stored)?;
+    let (was_on, is_on) = (settings::switch(before.labels()), settings::switch(read(jobset)?.labels()));
+    if !before.is_injected() {
+        if is_on == Some(true) && was_on != Some(true) {
+            return Err(must_recreate(&format!(
+                "the label {ENABLED} cannot be added to a JobSet that exists"
+            )));
+        }
+        return Ok(Vec::new());
+    }
+    if is_on == Some(false) {
+        return Err(must_recreate("the barrier cannot be taken out of a JobSet that exists"));
+    }
+
+    strip(jobset);
+    copy_injection(stored, jobset);
+    let after = read(jobset)?;
+    refuse(check(&after))?;
+    for (old, new) in before.spec.replicated_jobs.iter().zip(&after.spec.replicated_jobs) {
+        if let Some(key) = Settings::of(&before, old).fixed_difference(&Settings::of(&after, new)) {
+            return Err(must_recreate(&format!("{PREFIX}{key} cannot be changed on a JobSet that exists")));
+        }
+    }
+    check_injected(&after)?;
+    let label_was_removed = was_on == Some(true) && is_on.is_none();
+    Ok(Vec::from_iter(
+        label_was_removed
+            .then(|| "the barrier stays in this JobSet until it is deleted and created again".into()),
+    ))
+}
+
+fn strip(jobset: &mut Value) {
+    for template in replicated_jobs(jobset).iter_mut().filter_map(|job| job.pointer_mut(POD_TEMPLATE)) {
+        Additions::take(template);
+    }
+    if let Some(metadata) = jobset.get_mut("metadata") {
+        for key in [INJECTED, DEFAULTS] {
+            remove_entry(metadata, "annotations", key);
+        }
+    }
+}
+
+fn inject(jobset: &mut Value, agent: &Agent) -> Result<(), Refusal> {
+    let typed = read(jobset)?;
+    let mut problems = Vec::new();
+    for (job, raw) in typed.spec.replicated_jobs.iter().zip(replicated_jobs(jobset)) {
+        let mut absent = Value::Null;
+        let template = raw.pointer_mut(POD_TEMPLATE).unwrap_or(&mut absent);
+        match plan::plan(&template["spec"], &Settings::of(&typed, job), agent) {
+            Ok(additions) => additions.add_to(template),
+            Err(problem) => problems.push(format!("ReplicatedJob {}: {problem}", quoted(&job.name))),
+        }
+    }
+    refuse(problems)
+}
+
+fn copy_injection(stored: &Value, jobset: &mut Value) {
+    for key in [DEFAULTS, INJECTED] {
+        if let Some(value) = stored["metadata"]["annotations"].get(key) {
+            annotate(jobset, key, value.clone());
+        }
+    }
+    for job in replicated_jobs(jobset) {
+        let old = items(&stored["spec"], "replicatedJobs").iter().find(|old| old["name"] == job["name"]);
+        if let (Some(old), Some(template)) =
+            (old.and_then(|old| old.pointer(POD_TEMPLATE)), job.pointer_mut(POD_TEMPLATE))
+        {
+            Additions::take(&mut old.clone()).add_to(template);
+        }
+    }
+}
+
+/// Every label and annotation of ours that is wrong or in the wrong place.
+fn check(jobset: &JobSet) -> Vec<String> {
+    let mut problems = settings::check_labels(jobset.labels());
+    problems.extend(settings::check_annotations(jobset.annotations()));
+    for job in &jobset.spec.replicated_jobs {
+        let (on_job, on_pod) = (&job.template.metadata, &job.template.spec.template.metadata);
+        // Generators often copy a JobSet's metadata to its templates, which does no harm.
+        let is_copy = |key: &str, value: &str| {
+            let key = format!("{PREFIX}{key}");
+            [jobset.labels(), jobset.annotations(), &on_job.annotations]
+                .iter()
+                .any(|source| source.get(&key).is_some_and(|original| original == value))
+        };
+        let unread =
+            [&on_job.labels, &on_pod.labels, &on_pod.annotations].into_iter().flat_map(settings::ours);
+        let misplaced = unread.filter(|&(key, value)| !is_copy(key, value)).map(|(key, _)| {
+            format!("{PREFIX}{} is not read here: settings go in the annotations of the JobSet or of the Job template", printable(key, 63))
+        });
+        let found = settings::check_annotations(&on_job.annotations).into_iter().chain(misplaced);
+        problems.extend(found.map(|problem| format!("ReplicatedJob {}: {problem}", quoted(&job.name))));
+    }
+    problems
+}
+
+fn check_injected(jobset: &JobSet) -> Result<(), Refusal> {
+    Layout::of(jobset).map(drop).map_err(|too_large| Refusal(vec![too_large.to_string()]))
+}
+
+/// For a JobSet that has not opted in, and looks as if it meant to.
+fn hints(jobset: &JobSet, namespace_labels: &Annotations) -> Warnings {
+    let mut hints = check(jobset);
+    hints.extend(
+        settings::check_labels(namespace_labels)
+            .into_iter()
+            .map(|problem| format!("the Namespace's {problem}")),
+    );
+    if !hints.is_empty() || settings::ours(jobset.annotations()).next().is_some() {
+        hints.push(format!("this JobSet is not held: it needs the label {ENABLED}: \"true\""));
+    }
+    hints
+}
+
+fn read(jobset: &Value) -> Result<JobSet, Refusal> {
+    serde_path_to_error::deserialize(without_nulls(jobset))
+        .map_err(|error| Refusal(vec![printable(&error.to_string(), 300)]))
+}
+
+fn replicated_jobs(jobset: &mut Value) -> &mut [Value] {
+    jobset.get_mut("spec").map_or(&mut [], |spec| items_mut(spec, "replicatedJobs"))
+}
+
+fn annotate(jobset: &mut Value, key: &str, value: Value) {
+    set(field(field(jobset, "metadata"), "annotations"), key, value);
+}
+
+fn refuse(problems: Vec<String>) -> Result<(), Refusal> {
+    if problems.is_empty() { Ok(()) } else { Err(Refusal(problems)) }
+}
+
+fn must_recreate(what: &str) -> Refusal {
+    Refusal(vec![format!(
+        "{what}, as its pod templates are immutable: delete the JobSet and create it again"
+    )])
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.0.join("\n"))
+    }
+}

@@ -1,0 +1,178 @@
+//! Chooses what to add to a pod.
+
+use barrier_core::{
+    pod_files::{self, AGENT, AUDIENCE, CONFIG_DIR, STATE_DIR},
+    text::quoted,
+};
+use serde_json::{Value, json};
+
+use super::{
+    Agent,
+    additions::{AGENT_IN_IMAGE, Additions, CONFIG_VOLUME, ContainerAdditions, STATE_VOLUME},
+    json::{items, set},
+    resources,
+};
+use crate::{
+    names::{CONFIG_MAP, GATE_CONTAINER, upstream},
+    settings::{Mode, Settings},
+};
+
+/// `pod` is a pod spec with no injection.
+pub fn plan(pod: &Value, settings: &Settings, agent: &Agent) -> Result<Additions, String> {
+    let containers = items(pod, "containers");
+    let mode = match (settings.mode, containers.iter().find_map(obstacle_to_exec)) {
+        (Mode::Skip, _) => return Ok(Additions::default()),
+        _ if containers.is_empty() => return Err("its pod template has no containers".into()),
+        (Mode::Exec, Some(obstacle)) => {
+            return Err(format!("mode exec cannot work, as {obstacle}: use mode sidecar"));
+        }
+        (Mode::Auto, Some(_)) => Mode::Sidecar,
+        (Mode::Auto, None) => Mode::Exec,
+        (chosen, _) => chosen,
+    };
+
+    let mut init_containers =
+        vec![from_agent_image(pod, agent, "jobset-barrier-install", json!([AGENT_IN_IMAGE, "install"]))];
+    if mode != Mode::Exec {
+        init_containers.extend(pre_pulls(pod));
+        init_containers.push(gate(pod, agent, mode));
+    }
+    let containers = containers.iter().map(|container| for_main_container(container, mode)).collect();
+    Ok(Additions { init_containers, volumes: volumes(), containers })
+}
+
+fn obstacle_to_exec(container: &Value) -> Option<String> {
+    let obstacle = if items(container, "command").is_empty() {
+        "has no command"
+    } else if !container["startupProbe"].is_null() {
+        "has a startup probe, which would run while it is held"
+    } else if !container["lifecycle"]["postStart"].is_null() {
+        "has a postStart hook, which would run while it is held"
+    } else {
+        return None;
+    };
+    Some(format!("container {} {obstacle}", quoted(name(container))))
+}
+
+fn for_main_container(container: &Value, mode: Mode) -> ContainerAdditions {
+    let mut additions = ContainerAdditions {
+        name: container["name"].clone(),
+        wrapper: Vec::new(),
+        startup_probe: None,
+        mounts: mounts(),
+    };
+    if mode == Mode::Exec {
+        additions.wrapper =
+            vec![json!(AGENT), json!("exec"), json!(container_flag(name(container))), json!("--")];
+        // A liveness probe's delay counts from the container's start, so the wait would use it up.
+        let delay = container["livenessProbe"]["initialDelaySeconds"].as_u64().filter(|&seconds| seconds > 0);
+        additions.startup_probe = Some(release_probe(AGENT, name(container), delay));
+    }
+    additions
+}
+
+/// The kubelet pulls a main image only after the gate opens, unless an init container needs it first.
+fn pre_pulls(pod: &Value) -> Vec<Value> {
+    let mut pulls: Vec<Value> = Vec::new();
+    for container in items(pod, "containers") {
+        let image = &container["image"];
+        // `auto` stands for an image that Istio fills in.
+        if image.is_null() || image == "auto" || pulls.iter().any(|pull| pull["image"] == *image) {
+            continue;
+        }
+        let name = format!("jobset-barrier-pull-{}", pulls.len());
+        let mut pull = helper(pod, &name, image, &container["imagePullPolicy"], json!([AGENT, "noop"]));
+        // The image's own user may be root, or have no number: run it as its container does.
+        for key in ["runAsUser", "runAsGroup", "runAsNonRoot"] {
+            if let Some(value) = container["securityContext"].get(key) {
+                set(&mut pull["securityContext"], key, value.clone());
+            }
+        }
+        pulls.push(pull);
+    }
+    pulls
+}
+
+fn gate(pod: &Value, agent: &Agent, mode: Mode) -> Value {
+    let verb = if mode == Mode::Sidecar { "sidecar" } else { "wait" };
+    let mut gate = from_agent_image(
+        pod,
+        agent,
+        GATE_CONTAINER,
+        json!([AGENT_IN_IMAGE, verb, container_flag(GATE_CONTAINER)]),
+    );
+    if mode == Mode::Sidecar {
+        gate["restartPolicy"] = json!("Always");
+        gate["startupProbe"] = release_probe(AGENT_IN_IMAGE, GATE_CONTAINER, None);
+        gate["resources"] = resources::for_sidecar(pod);
+    }
+    gate
+}
+
+fn from_agent_image(pod: &Value, agent: &Agent, name: &str, command: Value) -> Value {
+    let mut container = helper(pod, name, &json!(agent.image), &json!(agent.pull_policy), command);
+    // The image's user is not root, but the pod's choice overrides it.
+    if pod["securityContext"]["runAsUser"] != 0 {
+        container["securityContext"]["runAsNonRoot"] = json!(true);
+    }
+    container
+}
+
+/// A container of ours, which passes the `restricted` Pod Security level wherever the pod does.
+fn helper(pod: &Value, name: &str, image: &Value, pull_policy: &Value, command: Value) -> Value {
+    let mut container = json!({
+        "name": name,
+        "image": image,
+        "command": command,
+        "resources": resources::for_init_container(pod),
+        "volumeMounts": mounts(),
+        "securityContext": {
+            "allowPrivilegeEscalation": false,
+            "capabilities": {"drop": ["ALL"]},
+            "readOnlyRootFilesystem": true,
+        },
+    });
+    if pod["securityContext"]["seccompProfile"].is_null() {
+        container["securityContext"]["seccompProfile"] = json!({"type": "RuntimeDefault"});
+    }
+    if !pull_policy.is_null() {
+        container["imagePullPolicy"] = pull_policy.clone();
+    }
+    container
+}
+
+/// Stays open until the release, and never gives up: a failed startup probe would spend a restart.
+fn release_probe(program: &str, container: &str, delay: Option<u64>) -> Value {
+    let mut command = vec![program.to_owned(), "probe".to_owned(), container_flag(container)];
+    command.extend(delay.map(|seconds| format!("--after={seconds}")));
+    json!({"exec": {"command": command}, "periodSeconds": 1, "timeoutSeconds": 660, "failureThreshold": i32::MAX})
+}
+
+fn volumes() -> Vec<Value> {
+    let label =
+        |path, label| json!({"path": path, "fieldRef": {"fieldPath": format!("metadata.labels['{label}']")}});
+    let sources = json!([
+        {"serviceAccountToken": {"audience": AUDIENCE, "expirationSeconds": 3600, "path": pod_files::TOKEN}},
+        {"configMap": {"name": CONFIG_MAP}},
+        {"downwardAPI": {"items": [label(pod_files::JOBSET, upstream::JOBSET_NAME), label(pod_files::JOBSET_UID, upstream::JOBSET_UID)]}},
+    ]);
+    vec![
+        json!({"name": STATE_VOLUME, "emptyDir": {}}),
+        json!({"name": CONFIG_VOLUME, "projected": {"sources": sources}}),
+    ]
+}
+
+fn mounts() -> Vec<Value> {
+    vec![
+        json!({"name": STATE_VOLUME, "mountPath": STATE_DIR}),
+        json!({"name": CONFIG_VOLUME, "mountPath": CONFIG_DIR, "readOnly": true}),
+    ]
+}
+
+fn container_flag(name: &str) -> String {
+    format!("--container={name}")
+}
+
+fn name(container: &Value) -> &str {
+    container["name"].as_str().unwrap_or_default()
+}

@@ -1,0 +1,215 @@
+use proptest::prelude::*;
+use serde_json::json;
+
+use super::*;
+use crate::testing::{seeded, yaml};
+
+const PLAIN: &str = "containers: [{name: main, image: train, command: [python, train.py], args: [--fast]}]";
+
+fn agent(image: &str) -> Agent {
+    Agent { image: image.into(), pull_policy: None }
+}
+
+fn jobset(mode: &str, pod: &str) -> Value {
+    json!({
+        "metadata": {"name": "train", "labels": {ENABLED: "true"}, "annotations": {"jobset-barrier.dev/mode": mode}},
+        "spec": {"futureField": 1, "replicatedJobs": [
+            {"name": "workers", "template": {"spec": {"template": {"spec": yaml::<Value>(&format!("{{{pod}}}"))}}}},
+        ]},
+    })
+}
+
+fn create(mut jobset: Value) -> Result<Value, Refusal> {
+    on_create(&mut jobset, &ObjectMeta::default(), &agent("agent:1")).map(|_| jobset)
+}
+
+fn pod(jobset: &Value) -> &Value {
+    &jobset["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]["spec"]
+}
+
+fn injected(mode: &str, spec: &str) -> Value {
+    pod(&create(jobset(mode, spec)).unwrap()).clone()
+}
+
+fn init_names(pod: &Value) -> Vec<&str> {
+    items(pod, "initContainers").iter().map(|container| container["name"].as_str().unwrap()).collect()
+}
+
+#[test]
+fn exec_wraps_the_command_and_leaves_the_arguments() {
+    let pod = injected("auto", PLAIN);
+    let main = &pod["containers"][0];
+    assert_eq!(
+        main["command"],
+        json!(["/run/jobset-barrier/barrier-agent", "exec", "--container=main", "--", "python", "train.py"])
+    );
+    assert_eq!(main["args"], json!(["--fast"]));
+    assert_eq!(init_names(&pod), ["jobset-barrier-install"]);
+}
+
+#[test]
+fn what_exec_cannot_hold_gets_a_sidecar_or_a_refusal() {
+    for container in
+        ["args: [x]", "command: [x], startupProbe: {}", "command: [x], lifecycle: {postStart: {}}"]
+    {
+        let spec = format!("containers: [{{name: main, image: train, {container}}}]");
+        assert_eq!(injected("auto", &spec)["initContainers"][2]["restartPolicy"], "Always");
+        assert!(create(jobset("exec", &spec)).unwrap_err().to_string().ends_with("use mode sidecar"));
+    }
+}
+
+#[test]
+fn the_gate_comes_last_after_one_pull_of_each_image() {
+    let spec = "initContainers: [{name: own}], containers: [{name: a, image: x}, {name: b, image: x}, {name: c, image: auto}, {name: d, image: z}]";
+    let expected =
+        ["own", "jobset-barrier-install", "jobset-barrier-pull-0", "jobset-barrier-pull-1", "jobset-barrier"];
+    assert_eq!(init_names(&injected("init", spec)), expected);
+}
+
+#[test]
+fn a_liveness_delay_counts_from_the_release() {
+    let pod = injected(
+        "exec",
+        "containers: [{name: main, command: [x], livenessProbe: {initialDelaySeconds: 120}}]",
+    );
+    assert_eq!(pod["containers"][0]["startupProbe"]["exec"]["command"][3], "--after=120");
+}
+
+#[test]
+fn our_containers_name_only_the_resources_that_the_pod_names() {
+    for (theirs, init, sidecar) in [
+        ("limits: {nvidia.com/gpu: 8}", "{}", "{}"),
+        ("requests: {cpu: 0}", "{}", "{}"),
+        ("requests: {cpu: 4}", "requests: {cpu: 4}", "requests: {cpu: 10m}"),
+        (
+            "limits: {memory: 1Gi, google.com/tpu: 4}",
+            "limits: {memory: 1Gi}",
+            "{requests: {memory: 64Mi}, limits: {memory: 64Mi}}",
+        ),
+    ] {
+        let pod =
+            injected("sidecar", &format!("containers: [{{name: main, image: x, resources: {{{theirs}}}}}]"));
+        let ours: Vec<_> =
+            items(&pod, "initContainers").iter().map(|container| container["resources"].clone()).collect();
+        assert_eq!(ours, [init, init, sidecar].map(yaml::<Value>), "{theirs}");
+    }
+}
+
+#[test]
+fn stripping_restores_the_original_and_injecting_again_changes_nothing() {
+    for mode in ["exec", "sidecar", "init", "skip"] {
+        let original = jobset(mode, &format!("{PLAIN}, volumes: [{{name: data}}], futureField: true"));
+        let mut once = create(original.clone()).unwrap();
+        assert_eq!(create(once.clone()).unwrap(), once);
+        strip(&mut once);
+        assert_eq!(once, original);
+    }
+}
+
+#[test]
+fn a_meshs_excluded_ports_are_kept() {
+    let ports = "/spec/replicatedJobs/0/template/spec/template/metadata/annotations/traffic.sidecar.istio.io~1excludeOutboundPorts";
+    let mut jobset = create(jobset("exec", PLAIN)).unwrap();
+    *jobset.pointer_mut(ports).unwrap() = json!("29500");
+    assert_eq!(create(jobset).unwrap().pointer(ports).unwrap(), "29500,7600");
+}
+
+#[test]
+fn an_update_gets_the_stored_injection_whatever_it_brings() {
+    let original = jobset("exec", PLAIN);
+    let stored = create(original.clone()).unwrap();
+    let mut from_a_newer_release = original.clone();
+    on_create(&mut from_a_newer_release, &ObjectMeta::default(), &agent("agent:2")).unwrap();
+    let mut server_side_applied = stored.clone();
+    *server_side_applied
+        .pointer_mut("/spec/replicatedJobs/0/template/spec/template/spec/containers/0/command")
+        .unwrap() = json!(["python", "train.py"]);
+    for mut update in [original, from_a_newer_release, server_side_applied] {
+        assert_eq!(on_update(&mut update, &stored), Ok(Vec::new()));
+        assert_eq!(update, stored);
+    }
+}
+
+#[test]
+fn an_update_cannot_change_what_is_built_into_the_pods() {
+    let (mut unlabelled, mut off) = (jobset("exec", PLAIN), jobset("exec", PLAIN));
+    unlabelled["metadata"]["labels"] = json!({});
+    off["metadata"]["labels"][ENABLED] = json!("false");
+    let stored = create(jobset("exec", PLAIN)).unwrap();
+    for (mut update, stored) in
+        [(jobset("exec", PLAIN), &unlabelled), (off, &stored), (jobset("init", PLAIN), &stored)]
+    {
+        assert!(
+            on_update(&mut update, stored)
+                .unwrap_err()
+                .to_string()
+                .ends_with("delete the JobSet and create it again")
+        );
+    }
+}
+
+#[test]
+fn a_namespace_opts_in_and_a_jobset_opts_out() {
+    let namespace = yaml(
+        "{labels: {jobset-barrier.dev/enabled: 'true'}, annotations: {jobset-barrier.dev/timeout: 5m, other: x}}",
+    );
+    let admit = |labels: Value| {
+        let mut jobset = create(jobset("auto", PLAIN)).unwrap();
+        jobset["metadata"]["labels"] = labels;
+        on_create(&mut jobset, &namespace, &agent("agent:1")).map(|_| jobset)
+    };
+    assert_eq!(
+        admit(json!({})).unwrap()["metadata"]["annotations"][DEFAULTS],
+        r#"{"jobset-barrier.dev/timeout":"5m"}"#
+    );
+    assert_eq!(pod(&admit(json!({ENABLED: "false"})).unwrap()), pod(&jobset("auto", PLAIN)));
+    assert!(admit(json!({ENABLED: "no"})).unwrap_err().to_string().contains("did you mean \"false\"?"));
+}
+
+#[test]
+fn a_setting_on_the_pod_template_is_refused() {
+    let mut jobset = jobset("auto", PLAIN);
+    jobset["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]["metadata"] =
+        json!({"annotations": {"jobset-barrier.dev/mode": "skip"}});
+    assert!(create(jobset).unwrap_err().to_string().contains("jobset-barrier.dev/mode is not read here"));
+}
+
+/// Every JSON pointer in `value`.
+fn pointers(value: &Value, at: String, found: &mut Vec<String>) {
+    match value {
+        Value::Object(fields) => fields
+            .iter()
+            .for_each(|(key, child)| pointers(child, format!("{at}/{}", key.replace('/', "~1")), found)),
+        Value::Array(list) => {
+            list.iter().enumerate().for_each(|(index, child)| pointers(child, format!("{at}/{index}"), found))
+        }
+        _ => {}
+    }
+    found.push(at);
+}
+
+proptest! {
+    #![proptest_config(seeded(1500))]
+
+    #[test]
+    fn a_mangled_jobset_is_refused_or_injected_once(
+        mode in prop::sample::select(&["exec", "sidecar", "init"][..]),
+        place in any::<prop::sample::Index>(),
+        junk in prop_oneof![
+            prop::sample::select(vec![json!(null), json!(-1), json!(1e99), json!(true), json!([]), json!({}), json!([null]), json!([[]])]),
+            "\\PC{0,12}".prop_map(Value::from),
+        ],
+    ) {
+        let stored = create(jobset(mode, &PLAIN.replace("args", "resources: {limits: {cpu: 1}}, securityContext: {runAsUser: 1}, args"))).unwrap();
+        let mut places = Vec::new();
+        pointers(&stored, String::new(), &mut places);
+        let mut mangled = stored.clone();
+        *mangled.pointer_mut(place.get::<String>(&places)).unwrap() = junk;
+
+        let _ = on_update(&mut mangled.clone(), &stored);
+        let _ = on_update(&mut stored.clone(), &mangled);
+        if let Ok(once) = create(mangled) {
+            prop_assert_eq!(create(once.clone()), Ok(once));
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! What Kubernetes objects mean to the barrier. Pure functions and types: nothing here does I/O.
+//!
+//! The JobSet, Job and Pod types hold only the fields that are read, and are never written back.
+
+pub mod barrier;
+pub mod child;
+pub mod inject;
+pub mod job;
+pub mod jobset;
+pub mod layout;
+pub mod names;
+pub mod pod;
+pub mod quantity;
+pub mod seats;
+pub mod settings;
+#[cfg(test)]
+mod testing;

@@ -1,0 +1,91 @@
+use std::path::PathBuf;
+
+use clap::{Args, Parser, ValueEnum};
+
+/// Coordinates all-or-nothing starts, for JobSets or, with --standalone, for any processes.
+#[derive(Parser)]
+#[command(
+    name = "barrier-server",
+    version,
+    after_help = "BARRIER_LOG filters the log, as in BARRIER_LOG=debug."
+)]
+pub struct Cli {
+    /// Run without Kubernetes, keeping all state in memory
+    #[arg(long, env = "BARRIER_STANDALONE")]
+    pub standalone: bool,
+    /// Where to serve gRPC [default: port 7600, on loopback with --standalone and else on every address]
+    #[arg(long, env = "BARRIER_LISTEN", value_name = "ADDR")]
+    pub listen: Option<String>,
+    #[arg(long, env = "BARRIER_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+    #[command(flatten, next_help_heading = "Standalone")]
+    pub alone: StandaloneArgs,
+    #[command(flatten, next_help_heading = "In a cluster")]
+    pub cluster: ClusterArgs,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+pub struct StandaloneArgs {
+    /// A token that members must present. Others can see a flag: prefer the variable, or --token-file
+    #[arg(long, env = "BARRIER_TOKEN", hide_env_values = true, requires = "standalone")]
+    pub token: Option<String>,
+    /// A file that holds that token
+    #[arg(long, env = "BARRIER_TOKEN_FILE", value_name = "FILE", requires = "standalone")]
+    pub token_file: Option<PathBuf>,
+    /// Serve TLS with this PEM certificate chain
+    #[arg(long, env = "BARRIER_TLS_CERT", value_name = "FILE", requires_all = ["standalone", "tls_key"])]
+    pub tls_cert: Option<PathBuf>,
+    /// Its PEM private key
+    #[arg(long, env = "BARRIER_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct ClusterArgs {
+    /// Serve only this namespace's JobSets
+    #[arg(long, env = "BARRIER_NAMESPACE", value_name = "NS", conflicts_with_all = ["standalone", "jobset"])]
+    pub namespace: Option<String>,
+    /// Serve only this JobSet
+    #[arg(long, env = "BARRIER_JOBSET", value_name = "NS/NAME", conflicts_with = "standalone", value_parser = namespaced_name)]
+    pub jobset: Option<(String, String)>,
+    /// The name of this server's Service, Lease and CA Secret, in its own namespace, and of its webhook configuration
+    #[arg(long, env = "BARRIER_NAME", default_value = "jobset-barrier")]
+    pub name: String,
+    /// This replica's pod, so that a restarted container can take its Lease back at once
+    #[arg(long, env = "BARRIER_POD_NAME", value_name = "NAME")]
+    pub pod_name: Option<String>,
+    /// Serve the webhook, which injects the agent from this image
+    #[arg(long, env = "BARRIER_AGENT_IMAGE", value_name = "IMAGE", conflicts_with = "standalone")]
+    pub agent_image: Option<String>,
+    /// That image's pull policy
+    #[arg(long, env = "BARRIER_AGENT_PULL_POLICY", value_name = "POLICY", value_parser = ["Always", "IfNotPresent", "Never"])]
+    pub agent_pull_policy: Option<String>,
+    /// Where to serve the webhook [default: port 9443]
+    #[arg(long, env = "BARRIER_WEBHOOK_LISTEN", value_name = "ADDR")]
+    pub webhook_listen: Option<String>,
+    /// Where to serve /healthz and /readyz [default: port 8080]
+    #[arg(long, env = "BARRIER_HTTP_LISTEN", value_name = "ADDR")]
+    pub http_listen: Option<String>,
+}
+
+impl ClusterArgs {
+    /// The only namespace to look at, if there is one.
+    pub fn scope(&self) -> Option<&str> {
+        self.namespace.as_deref().or(self.jobset.as_ref().map(|(namespace, _)| namespace.as_str()))
+    }
+}
+
+fn namespaced_name(text: &str) -> Result<(String, String), &'static str> {
+    match text.split_once('/') {
+        Some((namespace, name)) if !namespace.is_empty() && !name.is_empty() => {
+            Ok((namespace.into(), name.into()))
+        }
+        _ => Err("write NAMESPACE/NAME"),
+    }
+}

@@ -1,0 +1,134 @@
+//! Runs one coordinator for each JobSet while this replica leads, and takes callers to theirs.
+
+use std::{collections::HashMap, convert::Infallible, sync::Arc};
+
+use barrier_core::text::quoted;
+use barrier_k8s::names::upstream;
+use barrier_proto::v1::JoinRequest;
+use kube::{Client, ResourceExt};
+use parking_lot::RwLock;
+use tokio::task::{AbortHandle, JoinSet};
+use tonic::Status;
+use tracing::Instrument;
+
+use super::{
+    cache::{Cache, Cached, FamilyKey},
+    identity::Verifier,
+};
+use crate::{
+    coordinator::{Coordinator, Term},
+    grpc::{Caller, Venue},
+    room::Wait,
+};
+
+pub struct Roster {
+    cache: Arc<Cache>,
+    verifier: Verifier,
+    /// `None` unless this replica leads.
+    running: RwLock<Option<HashMap<FamilyKey, Running>>>,
+}
+
+struct Running {
+    coordinator: Arc<Coordinator>,
+    task: AbortHandle,
+}
+
+/// Stops every coordinator when the term ends.
+struct StepDown<'a>(&'a Roster);
+
+impl Roster {
+    pub fn new(client: Client, cache: Arc<Cache>) -> Self {
+        Self { cache, verifier: Verifier::new(client), running: RwLock::default() }
+    }
+
+    pub async fn supervise(&self, term: &Term) -> Infallible {
+        let _step_down = StepDown(self);
+        let mut changes = self.cache.roster_changed.subscribe();
+        let mut tasks = JoinSet::new();
+        loop {
+            self.reconcile(term, &mut tasks);
+            tokio::select! {
+                _ = changes.changed() => {}
+                Some(Err(ended)) = tasks.join_next() => {
+                    // Its state may be anything: a new process starts from the stored records.
+                    if let Ok(panic) = ended.try_into_panic() {
+                        std::panic::resume_unwind(panic);
+                    }
+                }
+            }
+        }
+    }
+
+    fn reconcile(&self, term: &Term, tasks: &mut JoinSet<Infallible>) {
+        let wanted: HashMap<_, _> = {
+            let objects = self.cache.lock();
+            let is_reported = |key| {
+                objects
+                    .families
+                    .get(key)
+                    .and_then(|family| family.barrier.as_ref())
+                    .is_some_and(|barrier| barrier.is_final())
+            };
+            let unfinished =
+                objects.injected().filter(|(key, jobset)| jobset.ending().is_none() || !is_reported(*key));
+            unfinished.map(|(key, jobset)| (key.clone(), jobset.clone())).collect()
+        };
+        let mut running = self.running.write();
+        let running = running.get_or_insert_default();
+        running.retain(|key, _| wanted.contains_key(key));
+        for (key, jobset) in wanted {
+            running.entry(key.clone()).or_insert_with(|| {
+                let span = tracing::info_span!("jobset", name = format!("{}/{}", key.0, jobset.name_any()));
+                let coordinator = Arc::new(Coordinator::new(key, jobset, term.clone()));
+                Running { task: tasks.spawn(coordinator.clone().run().instrument(span)), coordinator }
+            });
+        }
+    }
+
+    async fn admit(&self, caller: &Caller, request: &JoinRequest) -> Result<Wait, Status> {
+        let uid = self.verifier.pod_uid(caller.token.as_deref()).await?;
+        let pod = self.cache.lock().pods.get(&uid).cloned();
+        let pod = pod.ok_or_else(|| Status::unavailable("the coordinator has not seen this pod yet"))?;
+        let owner = pod.labels().get(upstream::JOBSET_NAME);
+        if owner != Some(&request.gang) {
+            let owner = owner.map_or("no JobSet".to_owned(), |name| format!("JobSet {}", quoted(name)));
+            return Err(Status::permission_denied(format!(
+                "pod {} belongs to {owner}, not to {}",
+                pod.name_any(),
+                quoted(&request.gang)
+            )));
+        }
+        let coordinator = {
+            let running = self.running.read();
+            let running =
+                running.as_ref().ok_or_else(|| Status::unavailable("this replica is not the leader"))?;
+            pod.family().and_then(|key| Some(running.get(&key)?.coordinator.clone()))
+        };
+        let coordinator = coordinator.ok_or_else(|| {
+            Status::unavailable("this pod's JobSet has ended or is gone, or has not been seen yet")
+        })?;
+        coordinator.seat(&pod, &request.member, request.nonce)
+    }
+}
+
+impl Venue for Roster {
+    async fn seat(self: &Arc<Self>, caller: Caller, request: JoinRequest) -> Result<Wait, Status> {
+        let seated = self.admit(&caller, &request).await;
+        seated.inspect_err(
+            |refusal| tracing::debug!(caller = %caller.address, "not seated: {}", refusal.message()),
+        )
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.task.abort();
+        self.coordinator.close();
+    }
+}
+
+impl Drop for StepDown<'_> {
+    fn drop(&mut self) {
+        *self.0.running.write() = None;
+    }
+}

@@ -1,0 +1,234 @@
+//! One JobSet's coordinator. Deciding, announcing, reporting and enforcing run side by side, so that
+//! only the write of the record stands between the last arrival and the release.
+
+mod record;
+mod report;
+mod seating;
+mod status;
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use barrier_core::{
+    gang::{Decision, Failure, FailureReason, Gang, record::RecordError},
+    time::Brief,
+};
+use barrier_k8s::{job::Job, jobset::JobSet, layout::Layout, pod::Pod};
+use kube::{Api, Client, ResourceExt, api::Patch};
+use parking_lot::Mutex;
+use record::Store;
+use seating::{Seating, Step};
+use serde_json::json;
+use tokio::{
+    sync::{Notify, watch},
+    time::sleep,
+};
+use tonic::Status;
+
+use crate::{
+    clock,
+    cluster::{
+        api::{Retry, call_unless, patch_params},
+        cache::{Cache, FamilyKey},
+        events::{Events, Severity},
+    },
+    room::Wait,
+};
+
+/// What a leader works with until it steps down.
+#[derive(Clone)]
+pub struct Term {
+    pub client: Client,
+    pub cache: Arc<Cache>,
+    pub events: Events,
+    pub epoch: i64,
+}
+
+pub struct Coordinator {
+    key: FamilyKey,
+    /// As first seen. Its identity and layout never change.
+    jobset: Arc<JobSet>,
+    term: Term,
+    state: Mutex<State>,
+    /// There may be something to decide.
+    wake: Arc<Notify>,
+    /// There may be something to show.
+    changed: watch::Sender<()>,
+}
+
+enum State {
+    Starting,
+    Open(Box<Seating>),
+    Closed,
+}
+
+impl Coordinator {
+    pub fn new(key: FamilyKey, jobset: Arc<JobSet>, term: Term) -> Self {
+        Self {
+            key,
+            jobset,
+            term,
+            state: Mutex::new(State::Starting),
+            wake: Arc::default(),
+            changed: watch::Sender::default(),
+        }
+    }
+
+    pub async fn run(self: Arc<Self>) -> Infallible {
+        let layout = match Layout::of(&self.jobset) {
+            Ok(layout) => layout,
+            Err(too_large) => {
+                self.event(
+                    Severity::Warning,
+                    "TooLarge",
+                    "0",
+                    &format!("the JobSet cannot be coordinated: {too_large}"),
+                );
+                return std::future::pending().await;
+            }
+        };
+        let store = Retry::new("take over the record").until_done(|| self.open(&layout)).await;
+        tokio::select! {
+            never = self.decide(store) => never,
+            never = self.announce() => never,
+            never = self.enforce() => never,
+            never = report::keep_reporting(&self) => never,
+        }
+    }
+
+    pub fn seat(self: Arc<Self>, pod: &Pod, container: &str, nonce: u64) -> Result<Wait, Status> {
+        let seated = self.caught_up(|seating| seating.enter(pod, container, nonce));
+        let (gang, ticket, mut wait) =
+            seated.ok_or_else(|| Status::unavailable("the JobSet's coordinator is starting"))??;
+        self.wake.notify_one();
+        wait.on_close = Some(Box::new(move || {
+            if self.seating(|seating| seating.rooms[gang].exit(ticket)) == Some(true) {
+                self.wake.notify_one();
+            }
+        }));
+        Ok(wait)
+    }
+
+    /// Ends every stream, so that the members look for the next leader.
+    pub fn close(&self) {
+        let mut state = self.state.lock();
+        *state = State::Closed;
+        self.term.cache.unfollow(&self.key, &self.wake);
+    }
+
+    async fn open(&self, layout: &Layout) -> anyhow::Result<Store> {
+        let (store, stored) = Store::claim(&self.term, &self.jobset).await?;
+        let mut seating = Seating::new(self.jobset.clone(), layout.clone());
+        match seating.restore(&stored) {
+            Ok(()) => {}
+            // Pods' statuses still show who runs, so the JobSet can go on.
+            Err(error @ RecordError::Damaged) => {
+                self.event(Severity::Warning, "RecordLost", "0", &error.to_string())
+            }
+            Err(error) => return Err(error.into()),
+        }
+        let mut state = self.state.lock();
+        if let State::Starting = *state {
+            self.term.cache.follow(&self.key, self.wake.clone());
+            seating.apply(self.term.cache.take_changes(&self.key));
+            seating.resume(report::current(self).and_then(|barrier| barrier.status.clone()), clock::now());
+            *state = State::Open(Box::new(seating));
+        }
+        Ok(store)
+    }
+
+    async fn decide(&self, mut store: Store) -> Infallible {
+        loop {
+            let Step { decisions, record, deadline } =
+                self.caught_up(|seating| seating.decide(clock::now())).unwrap_or_default();
+            if let Some(record) = record {
+                store.write(record).await;
+                self.seating(|seating| seating.rooms.iter_mut().for_each(|room| drop(room.deliver())));
+                decisions.iter().for_each(|(gang, decision)| self.record_release(*gang, decision));
+                continue;
+            }
+            self.changed.send_replace(());
+            tokio::select! {
+                () = self.wake.notified() => {}
+                () = clock::until(deadline) => {}
+            }
+        }
+    }
+
+    fn record_release(&self, gang: usize, decision: &Decision) {
+        let &Decision::Released { round, seats, waited } = decision else { return };
+        let name = self.seating(|seating| seating.layout.gangs[gang].name.clone()).unwrap_or_default();
+        let message = format!(
+            "released {seats} pod{} of gang {name} in round {round}, after {}",
+            if seats == 1 { "" } else { "s" },
+            Brief(waited)
+        );
+        self.event(Severity::Normal, "Released", &format!("{gang}-{round}"), &message);
+    }
+
+    async fn announce(&self) -> Infallible {
+        let mut changes = self.changed.subscribe();
+        loop {
+            let _ = changes.changed().await;
+            let pause = self
+                .seating(|seating| seating.rooms.iter().map(|room| room.announce(detail(&room.gang))).max());
+            sleep(pause.flatten().unwrap_or_default().max(Duration::from_secs(1))).await;
+        }
+    }
+
+    /// Fails the Job of each stored failure. The agents just wait for SIGTERM, as failure policies
+    /// often read their exit codes as the user's errors.
+    async fn enforce(&self) -> Infallible {
+        let mut changes = self.changed.subscribe();
+        let jobs = Api::<Job>::namespaced(self.term.client.clone(), &self.key.0);
+        let mut done = Vec::new();
+        loop {
+            let failures = self.seating(|seating| seating.failures()).unwrap_or_default();
+            for (occasion, Failure { reason, message, .. }, job) in
+                failures.iter().filter(|(occasion, ..)| !done.contains(occasion))
+            {
+                let reason = match reason {
+                    FailureReason::TimedOut => "TimedOut",
+                    FailureReason::OutOfStep => "OutOfStep",
+                };
+                self.event(Severity::Warning, reason, occasion, message);
+                // The UID keeps the patch off a successor of the same name.
+                let patch = Patch::Merge(
+                    json!({"metadata": {"uid": job.uid()}, "spec": {"activeDeadlineSeconds": 1}}),
+                );
+                let (name, params) = (job.name_any(), patch_params());
+                let fail = || call_unless(&[404, 409, 422], jobs.patch(&name, &params, &patch));
+                Retry::new(format!("fail the Job {name}")).until_done(fail).await;
+            }
+            done = failures.into_iter().map(|(occasion, ..)| occasion).collect();
+            let _ = changes.changed().await;
+        }
+    }
+
+    fn event(&self, severity: Severity, reason: &str, occasion: &str, message: &str) {
+        self.term.events.record(&self.jobset, severity, reason, occasion, message);
+    }
+
+    /// Like [`Self::seating`], with all that the watches have seen applied first.
+    fn caught_up<T>(&self, action: impl FnOnce(&mut Seating) -> T) -> Option<T> {
+        self.seating(|seating| {
+            seating.apply(self.term.cache.take_changes(&self.key));
+            action(seating)
+        })
+    }
+
+    fn seating<T>(&self, action: impl FnOnce(&mut Seating) -> T) -> Option<T> {
+        match &mut *self.state.lock() {
+            State::Open(seating) => Some(action(seating)),
+            State::Starting | State::Closed => None,
+        }
+    }
+}
+
+/// What waiting members log below the count.
+fn detail(gang: &Gang) -> String {
+    match (gang.failure(), gang.describe_shortfalls()) {
+        (Some(failure), _) => format!("{}; waiting to be stopped", failure.message),
+        (None, missing) if missing.is_empty() => missing,
+        (None, missing) => format!("missing: {missing}"),
+    }
+}

@@ -1,0 +1,93 @@
+//! Keeps a JobSet's Barrier object true.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use barrier_k8s::{
+    barrier::{Barrier, BarrierSpec, BarrierStatus},
+    pod::controller_uid,
+};
+use kube::{
+    Api, ResourceExt,
+    api::{DeleteParams, Patch, PostParams, Preconditions},
+};
+use serde_json::json;
+use tokio::time::sleep;
+
+use super::{Coordinator, status};
+use crate::{
+    clock,
+    cluster::api::{ApiError, Retry, call, owned_by, patch_params},
+};
+
+const WRITE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// It compares with what the watch shows, and the watch wakes it, so it always ends on the true value.
+pub async fn keep_reporting(coordinator: &Coordinator) -> Infallible {
+    let barriers = Api::namespaced(coordinator.term.client.clone(), &coordinator.key.0);
+    let mut changes = coordinator.changed.subscribe();
+    let mut retry = Retry::new("write the Barrier");
+    loop {
+        let barrier = current(coordinator);
+        let shown = barrier.as_ref().and_then(|barrier| barrier.status.as_ref());
+        let status = coordinator.seating(|seating| {
+            status::compose(seating, shown.unwrap_or(&BarrierStatus::default()), clock::now())
+        });
+        if let Some(status) = status.filter(|status| shown != Some(status)) {
+            if let Err(error) = write(coordinator, &barriers, barrier, status).await {
+                tokio::join!(retry.after(error), sleep(WRITE_INTERVAL));
+                continue;
+            }
+            retry.reset();
+            sleep(WRITE_INTERVAL).await;
+        } else {
+            // Composing costs O(slices), so it must not run for each arrival.
+            sleep(WRITE_INTERVAL / 10).await;
+        }
+        let _ = changes.changed().await;
+    }
+}
+
+pub fn current(coordinator: &Coordinator) -> Option<Arc<Barrier>> {
+    coordinator.term.cache.lock().families.get(&coordinator.key)?.barrier.clone()
+}
+
+async fn write(
+    coordinator: &Coordinator,
+    barriers: &Api<Barrier>,
+    seen: Option<Arc<Barrier>>,
+    status: BarrierStatus,
+) -> Result<(), ApiError> {
+    let uid = match seen {
+        Some(barrier) => barrier.uid(),
+        None => create(coordinator, barriers).await?.uid(),
+    };
+    let operations = vec![
+        json_patch::PatchOperation::Test(json_patch::TestOperation {
+            path: json_patch::jsonptr::PointerBuf::from_tokens(["metadata", "uid"]),
+            value: json!(uid),
+        }),
+        json_patch::PatchOperation::Add(json_patch::AddOperation {
+            path: json_patch::jsonptr::PointerBuf::from_tokens(["status"]),
+            value: json!(status),
+        }),
+    ];
+    let patch = Patch::Json::<()>(json_patch::Patch(operations));
+    call(barriers.patch_status(&coordinator.jobset.name_any(), &patch_params(), &patch)).await.map(drop)
+}
+
+async fn create(coordinator: &Coordinator, barriers: &Api<Barrier>) -> Result<Barrier, ApiError> {
+    let name = coordinator.jobset.name_any();
+    match call(barriers.get_opt(&name)).await? {
+        Some(ours) if controller_uid(&ours.metadata) == Some(&coordinator.key.1) => return Ok(ours),
+        // That of an earlier JobSet of this name, which the garbage collector has not reached.
+        Some(stale) => {
+            let only_that_one = DeleteParams::default()
+                .preconditions(Preconditions { uid: stale.uid(), resource_version: None });
+            call(barriers.delete(&name, &only_that_one)).await?;
+        }
+        None => {}
+    }
+    let barrier =
+        Barrier { metadata: owned_by(&coordinator.jobset, name), spec: BarrierSpec::default(), status: None };
+    call(barriers.create(&PostParams::default(), &barrier)).await
+}

@@ -1,0 +1,23 @@
+//! The barrier's coordinator, and the webhook that adds its agent to JobSets.
+
+mod cli;
+mod clock;
+mod cluster;
+mod coordinator;
+mod grpc;
+mod listen;
+mod process;
+mod room;
+mod standalone;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let cli = cli::Cli::parse();
+    process::prepare(cli.log_format);
+    let result = if cli.standalone { standalone::run(cli).await } else { cluster::run(cli).await };
+    process::conclude(result)
+}

@@ -1,0 +1,142 @@
+//! A gang and the open streams of its waiting members.
+
+use std::{collections::HashMap, time::Duration};
+
+use barrier_core::gang::{Arrival, Assignment, Gang, MemberId, Nonce};
+use barrier_proto::v1::{Progress, Release};
+use tokio::sync::{oneshot, watch};
+use tonic::Status;
+
+/// Progress goes to every waiting member, so large gangs hear it less often.
+const PROGRESS_MESSAGES_A_SECOND: u64 = 2_000;
+
+pub struct Room {
+    pub gang: Gang,
+    /// Overrides the address of rank 0.
+    pub leader: Option<String>,
+    waiters: HashMap<MemberId, Waiter>,
+    tickets: u64,
+    progress: watch::Sender<Progress>,
+}
+
+struct Waiter {
+    ticket: u64,
+    verdict: oneshot::Sender<Result<Release, Status>>,
+}
+
+/// One stream's claim to a seat. A stream that was displaced must not unseat its successor.
+#[derive(Clone, Copy, Debug)]
+pub struct Ticket {
+    pub member: MemberId,
+    number: u64,
+}
+
+/// What a member's stream listens to.
+pub struct Wait {
+    pub first: Option<Progress>,
+    pub progress: watch::Receiver<Progress>,
+    pub verdict: oneshot::Receiver<Result<Release, Status>>,
+    /// Called when the stream ends, for whatever reason.
+    pub on_close: Option<Box<dyn FnOnce() + Send>>,
+}
+
+impl Room {
+    pub fn new(gang: Gang) -> Self {
+        Self { gang, leader: None, waiters: HashMap::new(), tickets: 0, progress: watch::Sender::default() }
+    }
+
+    /// `None` if the member's pod holds no seat.
+    pub fn enter(&mut self, member: MemberId, nonce: u64) -> Option<(Ticket, Wait)> {
+        let released = match self.gang.arrive(member, Nonce::of(nonce.to_be_bytes())) {
+            Arrival::NoSeat => return None,
+            Arrival::Waiting => None,
+            Arrival::Released(assignment) => Some(self.release(&assignment)),
+        };
+        self.dismiss(member, || Status::aborted("superseded: another process has joined as the same member"));
+        self.tickets += 1;
+        let ticket = Ticket { member, number: self.tickets };
+        if let Some(release) = released {
+            return Some((ticket, Wait::over(release)));
+        }
+        let (verdict, receiver) = oneshot::channel();
+        self.waiters.insert(member, Waiter { ticket: ticket.number, verdict });
+        let first = Some(self.current_progress(String::new()));
+        Some((ticket, Wait { first, progress: self.progress.subscribe(), verdict: receiver, on_close: None }))
+    }
+
+    /// Returns whether the stream still held its seat.
+    pub fn exit(&mut self, ticket: Ticket) -> bool {
+        let holds_seat =
+            self.waiters.get(&ticket.member).is_some_and(|waiter| waiter.ticket == ticket.number);
+        if holds_seat {
+            self.waiters.remove(&ticket.member);
+            self.gang.leave(ticket.member);
+        }
+        holds_seat
+    }
+
+    /// Call once the gang's record is stored. Returns all who were released, connected or not.
+    pub fn deliver(&mut self) -> Vec<(MemberId, Release)> {
+        let released = self.gang.stored().into_iter().map(|(member, assignment)| {
+            let release = self.release(&assignment);
+            if let Some(waiter) = self.waiters.remove(&member) {
+                let _ = waiter.verdict.send(Ok(release.clone()));
+            }
+            (member, release)
+        });
+        released.collect()
+    }
+
+    /// Ends a member's stream. The gang is not told.
+    pub fn dismiss(&mut self, member: MemberId, why: impl FnOnce() -> Status) {
+        if let Some(waiter) = self.waiters.remove(&member) {
+            let _ = waiter.verdict.send(Err(why()));
+        }
+    }
+
+    pub fn dismiss_all(&mut self, why: &Status) {
+        for (member, waiter) in self.waiters.drain() {
+            self.gang.leave(member);
+            let _ = waiter.verdict.send(Err(why.clone()));
+        }
+    }
+
+    /// Tells the members how far the round has come, and returns how long to wait before the next time.
+    pub fn announce(&self, detail: String) -> Duration {
+        self.progress.send_replace(self.current_progress(detail));
+        Duration::from_millis(self.waiters.len() as u64 * 1000 / PROGRESS_MESSAGES_A_SECOND)
+    }
+
+    fn current_progress(&self, detail: String) -> Progress {
+        let progress = self.gang.progress();
+        Progress { arrived: progress.arrived, expected: progress.expected, detail }
+    }
+
+    fn release(&self, assignment: &Assignment) -> Release {
+        let &Assignment { round, rank, size, slice, slices, rank_in_slice, leader } = assignment;
+        let leader_addr = self.leader.clone().or(leader.map(|ip| ip.to_string())).unwrap_or_default();
+        Release { round, rank, size, slice, slices, rank_in_slice, leader_addr }
+    }
+}
+
+impl Wait {
+    /// For a member that was released before it reconnected.
+    pub fn over(release: Release) -> Self {
+        let (verdict, receiver) = oneshot::channel();
+        let _ = verdict.send(Ok(release));
+        Self {
+            first: None,
+            progress: watch::Sender::default().subscribe(),
+            verdict: receiver,
+            on_close: None,
+        }
+    }
+}
+
+impl Drop for Wait {
+    fn drop(&mut self) {
+        if let Some(on_close) = self.on_close.take() {
+            on_close();
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! One standalone gang. Nothing says who still runs, so every round needs every member.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    net::IpAddr,
+    time::Duration,
+};
+
+use barrier_core::{
+    Time,
+    gang::{Gang, Life, MemberId, PodId, Presence, SliceSpec},
+    text::{printable, quoted, some_of},
+    time::{Brief, LONGEST_WAIT},
+};
+use barrier_proto::v1::{JoinRequest, Release};
+use tonic::Status;
+
+use crate::room::{Room, Ticket, Wait};
+
+/// How long a member that lost its connection can still learn how its round ended.
+const MEMORY: Duration = Duration::from_secs(600);
+
+pub struct Gathering {
+    name: String,
+    room: Room,
+    size: u32,
+    waiting: HashMap<MemberId, Waiter>,
+    deadlines: BTreeSet<(Time, MemberId)>,
+    /// How the last round ended for each process in it.
+    verdicts: HashMap<(MemberId, u64), Result<Release, Status>>,
+    last_used: Time,
+}
+
+struct Waiter {
+    nonce: u64,
+    since: Time,
+    deadline: Option<Time>,
+}
+
+impl Gathering {
+    pub fn new(name: &str, now: Time) -> Self {
+        Self {
+            name: quoted(name),
+            room: Room::new(Gang::new([SliceSpec::default()])),
+            size: 0,
+            waiting: HashMap::new(),
+            deadlines: BTreeSet::new(),
+            verdicts: HashMap::new(),
+            last_used: now,
+        }
+    }
+
+    pub fn join(
+        &mut self,
+        request: &JoinRequest,
+        address: IpAddr,
+        now: Time,
+    ) -> Result<(Option<Ticket>, Wait), Status> {
+        let member = MemberId { slice: 0, pod: PodId::of(&request.member), container: 0 };
+        if let Some(verdict) = self.verdicts.get(&(member, request.nonce)) {
+            return Ok((None, Wait::over(verdict.clone()?)));
+        }
+        self.agree_on(request.size)?;
+        self.last_used = now;
+
+        let presence = Presence {
+            name: request.member.as_str().into(),
+            index: None,
+            address,
+            lives: vec![Life::Pending],
+            restarted_unheld: false,
+        };
+        self.room.gang.observe(0, member.pod, Some(presence));
+        let (ticket, wait) = self
+            .room
+            .enter(member, request.nonce)
+            .ok_or_else(|| Status::internal("the member has no seat"))?;
+        let deadline = (request.timeout_ms > 0)
+            .then(|| now + Duration::from_millis(request.timeout_ms).min(LONGEST_WAIT));
+        self.strike(member);
+        self.deadlines.extend(deadline.map(|deadline| (deadline, member)));
+        self.waiting.insert(member, Waiter { nonce: request.nonce, since: now, deadline });
+
+        if self.room.gang.decide(now).is_some() {
+            let mut releases: HashMap<_, _> = self.room.deliver().into_iter().collect();
+            tracing::info!(gang = self.name, "released {} members", self.size);
+            self.end_round(|member| releases.remove(&member).map(Ok));
+        }
+        Ok((Some(ticket), wait))
+    }
+
+    pub fn leave(&mut self, ticket: Ticket, now: Time) {
+        if self.room.exit(ticket) {
+            self.room.gang.forget(0, ticket.member.pod);
+            self.strike(ticket.member);
+            self.last_used = now;
+        }
+    }
+
+    /// Returns the least pause before the next tick and when it is due, or `None` to be forgotten.
+    pub fn tick(&mut self, now: Time) -> Option<(Duration, Time)> {
+        if self.deadlines.first().is_some_and(|&(deadline, _)| deadline <= now) {
+            self.time_out(now);
+        }
+        if self.waiting.is_empty() {
+            let expiry = self.last_used + MEMORY;
+            return (now < expiry && !self.verdicts.is_empty()).then_some((Duration::ZERO, expiry));
+        }
+        let due = self.deadlines.first().map_or(now + MEMORY, |&(deadline, _)| deadline);
+        Some((self.room.announce(String::new()), due))
+    }
+
+    fn agree_on(&mut self, size: u32) -> Result<(), Status> {
+        if size == self.size {
+            return Ok(());
+        }
+        if !self.waiting.is_empty() {
+            return Err(Status::failed_precondition(format!(
+                "members disagree on the size of gang {}: this one says {size}, and those that wait ({}) say {}",
+                self.name,
+                self.arrived(),
+                self.size
+            )));
+        }
+        self.size = size;
+        self.room.gang.set_slice(
+            0,
+            SliceSpec { width: size, wanted: size, members_per_seat: 1, ..SliceSpec::default() },
+        );
+        Ok(())
+    }
+
+    fn time_out(&mut self, now: Time) {
+        let first_arrival = self.waiting.values().map(|waiter| waiter.since).min().unwrap_or(now);
+        // Members send what is left of their timeout, which is a little less than what was typed.
+        let waited = now.since(first_arrival) + Duration::from_millis(50);
+        let message = format!(
+            "timed out after {}: {} of {} arrived: {}",
+            Brief(waited),
+            self.waiting.len(),
+            self.size,
+            self.arrived()
+        );
+        tracing::warn!(gang = self.name, "{message}");
+        let status = Status::deadline_exceeded(message);
+        self.room.dismiss_all(&status);
+        self.end_round(|_| Some(Err(status.clone())));
+        self.last_used = now;
+    }
+
+    fn end_round(&mut self, mut verdict: impl FnMut(MemberId) -> Option<Result<Release, Status>>) {
+        self.verdicts = self
+            .waiting
+            .drain()
+            .filter_map(|(member, waiter)| Some(((member, waiter.nonce), verdict(member)?)))
+            .collect();
+        self.deadlines.clear();
+        self.room.gang.retain_pods(|_| false);
+    }
+
+    fn strike(&mut self, member: MemberId) {
+        if let Some(deadline) = self.waiting.remove(&member).and_then(|waiter| waiter.deadline) {
+            self.deadlines.remove(&(deadline, member));
+        }
+    }
+
+    fn arrived(&self) -> String {
+        some_of(self.room.gang.holders().into_iter().map(|name| printable(name, 40)), 16)
+    }
+}

@@ -1,0 +1,153 @@
+//! A coordinator without Kubernetes: members name their gang and its size.
+
+mod gathering;
+
+use std::{collections::HashMap, fs, path::Path, sync::Arc, time::Duration};
+
+use anyhow::{Context, ensure};
+use barrier_core::gang::record::MAX_SEATS;
+use barrier_k8s::names::PORT;
+use barrier_proto::v1::JoinRequest;
+use gathering::Gathering;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tonic::Status;
+
+use crate::{
+    cli::Cli,
+    clock,
+    grpc::{self, Caller, Venue},
+    listen, process,
+    room::Wait,
+};
+
+const MAX_GANGS: usize = 10_000;
+
+pub async fn run(Cli { listen: address, alone, .. }: Cli) -> anyhow::Result<()> {
+    let termination = process::termination()?;
+    let token = alone
+        .token_file
+        .as_deref()
+        .map(read)
+        .transpose()?
+        .or(alone.token)
+        .map(|token| token.trim().to_owned());
+    let is_sendable =
+        |token: &String| !token.is_empty() && token.bytes().all(|byte| (b' '..=b'~').contains(&byte));
+    ensure!(
+        token.as_ref().is_none_or(is_sendable),
+        "the token must be one line of ASCII text, and not empty"
+    );
+    let tls = match alone.tls_cert.zip(alone.tls_key) {
+        Some((chain, key)) => Some(listen::tls(read(&chain)?.as_bytes(), read(&key)?.as_bytes())?),
+        None => None,
+    };
+
+    let listener = listen::bind(Some(&address.unwrap_or(format!("127.0.0.1:{PORT}"))), PORT).await?;
+    let address = listener.local_addr()?;
+    if token.is_none() && !address.ip().is_loopback() {
+        tracing::warn!("anyone who can reach {address} can take seats: set --token-file");
+    }
+    let routes = grpc::routes(Arc::new(Standalone { token, gangs: Mutex::default() })).await?;
+    tracing::info!("listening on {address}");
+    tokio::select! {
+        never = listen::serve(listener, tls, routes) => match never {},
+        () = termination => Ok(()),
+    }
+}
+
+fn read(path: &Path) -> anyhow::Result<String> {
+    let text = fs::read_to_string(path).with_context(|| format!("cannot read {path:?}"))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+struct Standalone {
+    token: Option<String>,
+    gangs: Mutex<HashMap<String, Arc<Entry>>>,
+}
+
+struct Entry {
+    /// `None` once it has been forgotten.
+    gathering: Mutex<Option<Gathering>>,
+    changed: Notify,
+}
+
+impl Venue for Standalone {
+    async fn seat(self: &Arc<Self>, caller: Caller, request: JoinRequest) -> Result<Wait, Status> {
+        self.authenticate(caller.token.as_deref())?;
+        if !(1..=MAX_SEATS).contains(&request.size.into()) {
+            return Err(Status::invalid_argument(format!("the size must be from 1 to {MAX_SEATS}")));
+        }
+        if request.member.is_empty() {
+            return Err(Status::invalid_argument("the member's ID is empty"));
+        }
+        let entry = self.entry(&request.gang)?;
+        let joined = entry
+            .gathering
+            .lock()
+            .as_mut()
+            .map(|gathering| gathering.join(&request, caller.address, clock::now()));
+        let (ticket, mut wait) = joined.ok_or_else(|| Status::unavailable("the gang has just expired"))??;
+        entry.changed.notify_one();
+        wait.on_close = ticket.map(|ticket| {
+            Box::new(move || {
+                if let Some(gathering) = &mut *entry.gathering.lock() {
+                    gathering.leave(ticket, clock::now());
+                }
+                entry.changed.notify_one();
+            }) as _
+        });
+        Ok(wait)
+    }
+}
+
+impl Standalone {
+    fn authenticate(&self, presented: Option<&str>) -> Result<(), Status> {
+        let Some(token) = &self.token else { return Ok(()) };
+        let presented = presented.ok_or_else(|| {
+            Status::unauthenticated("this coordinator needs its token: set BARRIER_TOKEN or --token-file")
+        })?;
+        aws_lc_rs::constant_time::verify_slices_are_equal(token.as_bytes(), presented.as_bytes()).map_err(
+            |_| Status::unauthenticated("the token is not the one that the coordinator was started with"),
+        )
+    }
+
+    fn entry(self: &Arc<Self>, name: &str) -> Result<Arc<Entry>, Status> {
+        let mut gangs = self.gangs.lock();
+        if let Some(entry) = gangs.get(name) {
+            return Ok(entry.clone());
+        }
+        if gangs.len() >= MAX_GANGS {
+            return Err(Status::resource_exhausted(format!(
+                "the coordinator is at its limit of {MAX_GANGS} gangs"
+            )));
+        }
+        let entry = Arc::new(Entry {
+            gathering: Mutex::new(Some(Gathering::new(name, clock::now()))),
+            changed: Notify::new(),
+        });
+        gangs.insert(name.to_owned(), entry.clone());
+        tokio::spawn(self.clone().tend(name.to_owned(), entry.clone()));
+        Ok(entry)
+    }
+
+    /// Announces progress, times the round out, and forgets the gang once it has long been idle.
+    async fn tend(self: Arc<Self>, name: String, entry: Arc<Entry>) {
+        loop {
+            let (pause, due) = {
+                let mut slot = entry.gathering.lock();
+                let Some(next) = slot.as_mut().and_then(|gathering| gathering.tick(clock::now())) else {
+                    *slot = None;
+                    break;
+                };
+                next
+            };
+            clock::until(Some(due.min(clock::now() + pause.max(Duration::from_millis(100))))).await;
+            tokio::select! {
+                () = entry.changed.notified() => {}
+                () = clock::until(Some(due)) => {}
+            }
+        }
+        self.gangs.lock().remove(&name);
+    }
+}

@@ -1,0 +1,210 @@
+# Generated from barrier-k8s/src/barrier.rs by `make generate`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: barriers.jobset-barrier.dev
+spec:
+  group: jobset-barrier.dev
+  names:
+    kind: Barrier
+    plural: barriers
+    singular: barrier
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.arrived
+      name: Arrived
+      type: integer
+    - jsonPath: .status.expected
+      name: Expected
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: How far the start of the JobSet of the same name has come.
+        properties:
+          spec:
+            type: object
+          status:
+            nullable: true
+            properties:
+              arrived:
+                description: Seats that are filled, in all gangs.
+                format: int32
+                type: integer
+              conditions:
+                default: []
+                description: Released is true while no gang waits. JobSetEnded appears with the last update.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              expected:
+                description: Seats that must be filled, in all gangs.
+                format: int32
+                type: integer
+              gangs:
+                default: []
+                description: One for each stage of the JobSet.
+                items:
+                  description: The pods that start together.
+                  properties:
+                    arrived:
+                      format: int32
+                      type: integer
+                    expected:
+                      format: int32
+                      type: integer
+                    message:
+                      default: ""
+                      type: string
+                    name:
+                      description: The name of its first ReplicatedJob.
+                      type: string
+                    phase:
+                      enum:
+                      - Queued
+                      - Waiting
+                      - Released
+                      - Suspended
+                      - Failed
+                      - Finished
+                      type: string
+                    replicatedJobs:
+                      items:
+                        type: string
+                      type: array
+                    round:
+                      description: The round that is awaited, or else the last that ended. The first is 1.
+                      format: int64
+                      type: integer
+                    waitingSince:
+                      description: The open round's first arrival, from which a timeout counts.
+                      format: date-time
+                      nullable: true
+                      type: string
+                  required:
+                  - arrived
+                  - expected
+                  - name
+                  - phase
+                  - replicatedJobs
+                  - round
+                  type: object
+                type: array
+              message:
+                default: ""
+                description: What the phase is due to.
+                type: string
+              phase:
+                enum:
+                - Queued
+                - Waiting
+                - Released
+                - Suspended
+                - Failed
+                - Finished
+                type: string
+            required:
+            - arrived
+            - expected
+            - phase
+            type: object
+        required:
+        - spec
+        title: Barrier
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: barrierrecords.jobset-barrier.dev
+spec:
+  group: jobset-barrier.dev
+  names:
+    kind: BarrierRecord
+    plural: barrierrecords
+    singular: barrierrecord
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Who was released, kept so that a new coordinator honours it. For the
+          coordinator's use alone.
+        properties:
+          spec:
+            properties:
+              data:
+                default: ""
+                description: Empty until a round has ended.
+                type: string
+              epoch:
+                description: The term of the leader that may write it.
+                format: int64
+                type: integer
+            required:
+            - epoch
+            type: object
+        required:
+        - spec
+        title: BarrierRecord
+        type: object
+    served: true
+    storage: true
