@@ -135,10 +135,20 @@ fn copy_injection(stored: &Value, jobset: &mut Value) {
     }
     for job in replicated_jobs(jobset) {
         let old = items(&stored["spec"], "replicatedJobs").iter().find(|old| old["name"] == job["name"]);
-        if let (Some(old), Some(template)) =
-            (old.and_then(|old| old.pointer(POD_TEMPLATE)), job.pointer_mut(POD_TEMPLATE))
-        {
+        let Some(old) = old else { continue };
+        if let (Some(old), Some(template)) = (old.pointer(POD_TEMPLATE), job.pointer_mut(POD_TEMPLATE)) {
             Additions::take(&mut old.clone()).add_to(template);
+        }
+        // JobSet defaults these on create only, and then refuses an update that lacks them.
+        for (parent, key) in
+            [("/template/spec", "completionMode"), ("/template/spec/template/spec", "restartPolicy")]
+        {
+            if let (Some(value), Some(parent)) =
+                (old.pointer(parent).and_then(|old| old.get(key)), job.pointer_mut(parent))
+                && parent[key].is_null()
+            {
+                set(parent, key, value.clone());
+            }
         }
     }
 }

@@ -1,0 +1,95 @@
+{{/*
+The conditions keep from the webhook all that does not need it. While it is down, JobSets that have not
+opted in are untouched, and those that have can still be suspended, resumed and deleted.
+The server fills in each caBundle.
+*/}}
+{{- define "barrier.webhook" -}}
+admissionReviewVersions: [v1]
+sideEffects: None
+clientConfig:
+  service: {name: jobset-barrier, namespace: {{ .namespace }}, path: /mutate}
+rules:
+  - apiGroups: [jobset.x-k8s.io]
+    apiVersions: [v1alpha2]
+    resources: [jobsets]
+    operations: [{{ .operation }}]
+{{- end }}
+
+{{/* CEL about `object` or `oldObject`. */}}
+{{- define "barrier.switch" -}}
+{{ . }}.metadata.?labels[?'jobset-barrier.dev/enabled'].orValue('absent').lowerAscii()
+{{- end }}
+
+{{- define "barrier.isInjected" -}}
+{{ . }}.metadata.?annotations[?'jobset-barrier.dev/injected'].hasValue()
+{{- end }}
+
+{{- define "barrier.settings" -}}
+{{ . }}.metadata.?annotations.orValue({}).filter(key, key.startsWith('jobset-barrier.dev/'))
+{{- end }}
+
+{{/* Only what injection sets: a client's round trip may respell anything else. */}}
+{{- define "barrier.injection" -}}
+{{ . }}.spec.?replicatedJobs.orValue([]).map(job, job.?template.spec.template.spec.orValue({})).map(pod, [
+  dyn(pod.?initContainers.orValue([]).map(c, [c.name, c.?image.orValue('')])),
+  dyn(pod.?volumes.orValue([]).map(volume, volume.name)),
+  dyn(pod.?containers.orValue([]).map(c, c.?command.orValue([]))),
+  dyn(pod.?containers.orValue([]).map(c, has(c.startupProbe))),
+  dyn(pod.?containers.orValue([]).map(c, c.?volumeMounts.orValue([]).size()))
+])
+{{- end }}
+
+{{- $create := dict "namespace" .Release.Namespace "operation" "CREATE" }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  {{- include "barrier.clusterMetadata" . | nindent 2 }}
+webhooks:
+  - name: create.jobset-barrier.dev
+    {{- include "barrier.webhook" $create | nindent 4 }}
+    failurePolicy: Fail
+    matchConditions:
+      - name: labelled-or-copied-from-an-injected-jobset
+        expression: >-
+          !({{ include "barrier.switch" "object" }} in ['absent', 'false'])
+          || {{ include "barrier.isInjected" "object" }}
+
+  - name: namespace.jobset-barrier.dev
+    {{- include "barrier.webhook" $create | nindent 4 }}
+    failurePolicy: Fail
+    namespaceSelector:
+      matchExpressions:
+        - {key: jobset-barrier.dev/enabled, operator: Exists}
+        - {key: jobset-barrier.dev/enabled, operator: NotIn, values: ["false", "False", "FALSE"]}
+    matchConditions:
+      - name: left-to-its-namespace
+        expression: >-
+          {{ include "barrier.switch" "object" }} == 'absent' && !{{ include "barrier.isInjected" "object" }}
+
+  # Only warns: a JobSet with settings or a misspelt label has not opted in, though it looks as if it had.
+  - name: hints.jobset-barrier.dev
+    {{- include "barrier.webhook" $create | nindent 4 }}
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    matchConditions:
+      - name: not-opted-in
+        expression: >-
+          {{ include "barrier.switch" "object" }} == 'absent' && !{{ include "barrier.isInjected" "object" }}
+      - name: mentions-us
+        expression: >-
+          {{ include "barrier.settings" "object" }}.size() > 0
+          || object.metadata.?labels.orValue({}).exists(key, key.startsWith('jobset-barrier.dev/'))
+
+  - name: update.jobset-barrier.dev
+    {{- include "barrier.webhook" (dict "namespace" .Release.Namespace "operation" "UPDATE") | nindent 4 }}
+    failurePolicy: Fail
+    matchConditions:
+      - name: touches-the-label-the-settings-or-the-injection
+        expression: >-
+          {{ include "barrier.isInjected" "oldObject" }}
+          ? {{ include "barrier.switch" "object" }} != {{ include "barrier.switch" "oldObject" }}
+          || ({{ include "barrier.settings" "object" }} + {{ include "barrier.settings" "oldObject" }}).exists(key,
+          object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key])
+          || {{ include "barrier.injection" "object" | replace "\n" "" }}
+          != {{ include "barrier.injection" "oldObject" | replace "\n" "" }}
+          : {{ include "barrier.switch" "object" }} == 'true' && {{ include "barrier.switch" "oldObject" }} != 'true'

@@ -1,0 +1,78 @@
+//! `kubectl barrier inject`.
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use barrier_k8s::{
+    inject::{Agent, on_create},
+    names::ENABLED,
+};
+use kube::api::ObjectMeta;
+use serde_json::Value;
+
+use crate::manifest::{self, Document, is_jobset};
+
+const API_VERSION: &str = "jobset.x-k8s.io/v1alpha2";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A file of YAML or JSON, or - for standard input. May be repeated
+    #[arg(short, long, value_name = "FILE", required = true)]
+    filename: Vec<PathBuf>,
+    /// The agent's image. A cluster's webhook replaces it with its own
+    #[arg(long, env = "BARRIER_AGENT_IMAGE", value_name = "IMAGE", default_value = concat!("jobset-barrier:", env!("CARGO_PKG_VERSION")))]
+    agent_image: String,
+}
+
+/// Gives all of the output or none, so that a pipe to `kubectl apply` never applies half.
+pub fn run(args: &Args) -> anyhow::Result<String> {
+    let mut documents = manifest::read_all(&args.filename)?;
+    let namespaces = manifest::namespaces(&mut documents);
+    let agent = Agent { image: args.agent_image.clone(), pull_policy: None };
+    let mut found = false;
+    for document in &mut documents {
+        found |= inject_all(document, &namespaces, &agent)?;
+    }
+    if !found {
+        crate::complain("warning", "found no JobSet: all is passed through as it is");
+    }
+    Ok(documents.iter().map(Document::to_yaml).collect::<anyhow::Result<Vec<_>>>()?.join("---\n"))
+}
+
+/// Returns whether the document holds a JobSet.
+fn inject_all(document: &mut Document, namespaces: &[ObjectMeta], agent: &Agent) -> anyhow::Result<bool> {
+    let origin = document.origin.clone();
+    let mut found = false;
+    for jobset in document.objects().into_iter().filter(|object| is_jobset(object)) {
+        found = true;
+        let subject = format!("{origin}: JobSet {}", manifest::name(jobset));
+        for warning in inject(jobset, namespaces, agent).context(subject.clone())? {
+            crate::complain("warning", &format!("{subject}: {warning}"));
+        }
+    }
+    Ok(found)
+}
+
+/// Running this command is an opt-in, and the label keeps the webhook from undoing it.
+pub fn inject(jobset: &mut Value, namespaces: &[ObjectMeta], agent: &Agent) -> anyhow::Result<Vec<String>> {
+    anyhow::ensure!(
+        jobset["spec"]["replicatedJobs"].is_array(),
+        "it has no list in spec.replicatedJobs: check the indentation"
+    );
+    anyhow::ensure!(
+        jobset["kind"] == "JobSet" && jobset["apiVersion"] == API_VERSION,
+        "write kind: JobSet and apiVersion: {API_VERSION}"
+    );
+    anyhow::ensure!(
+        ["name", "generateName"].iter().any(|key| jobset["metadata"][key].is_string()),
+        "it has no metadata.name"
+    );
+    let labels = &mut jobset["metadata"]["labels"];
+    if (labels.is_object() || labels.is_null()) && labels[ENABLED].is_null() {
+        labels[ENABLED] = "true".into();
+    }
+    let namespace = namespaces
+        .iter()
+        .find(|namespace| namespace.name.as_deref() == jobset["metadata"]["namespace"].as_str());
+    Ok(on_create(jobset, namespace.unwrap_or(&ObjectMeta::default()), agent)?)
+}

@@ -1,0 +1,50 @@
+//! `timeout`.
+
+use barrier_k8s::barrier::Phase;
+use barrier_tests::{
+    jobset::{Job, JobSet, MODES},
+    space::{Space, learnt},
+    until,
+};
+use serde_json::json;
+
+#[test]
+fn a_timeout_fails_the_attempt_in_every_mode_and_under_both_restart_policies() {
+    let space = Space::new();
+    let cases: Vec<_> = MODES
+        .iter()
+        .flat_map(|mode| {
+            ["Never", "OnFailure"].map(|policy| (format!("{mode}-{}", policy.to_lowercase()), *mode, policy))
+        })
+        .collect();
+    for (name, mode, policy) in &cases {
+        let jobs = [Job::new("early", 1, 1), Job::new("absent", 1, 1).late()]
+            .map(|job| job.pod(&format!("restartPolicy: {policy}")));
+        space.create(&JobSet::new(jobs).named(name).setting("mode", mode).setting("timeout", "2s"));
+    }
+    let message = "timed out after 2s with 1 of 2 arrived; missing: absent-0 (1 pod)";
+    for (name, ..) in &cases {
+        space.ends(name, "Failed");
+        let status = space.status_of(name, "the last report", |status| status.conditions.len() == 2);
+        assert_eq!((status.phase, status.message.as_str()), (Phase::Failed, message));
+    }
+    assert_eq!(
+        until("an Event for each", || space.events("TimedOut"), |events| events.len() >= cases.len()),
+        vec![message; cases.len()]
+    );
+    until("the agents to end", || space.list("pods"), Vec::is_empty);
+    assert!(space.starts().is_empty());
+}
+
+#[test]
+fn a_timeout_spends_one_restart() {
+    let space = Space::new();
+    // The old attempt lingers until the test ends it, so the new one cannot time out too.
+    let absent = Job::new("absent", 1, 1).late().pod("terminationGracePeriodSeconds: 600");
+    let jobset = JobSet::new([Job::new("early", 1, 1), absent]).setting("timeout", "2s");
+    space.create(&jobset.spec("failurePolicy: {maxRestarts: 5}"));
+    space.event("TimedOut");
+    space.patch("jobsets/train", json!({"metadata": {"annotations": {"jobset-barrier.dev/timeout": "1h"}}}));
+    assert_eq!(learnt(&space.open_to_start("train", 0, 2), "ROUND"), [2, 2]);
+    assert_eq!(space.ends("train", "Completed")["status"]["restarts"], 1);
+}

@@ -1,0 +1,126 @@
+//! JobSets that run the witness.
+
+use serde_json::{Value, json};
+
+use crate::{lab::WITNESS, yaml};
+
+pub const MODES: [&str; 3] = ["exec", "sidecar", "init"];
+
+#[derive(Clone)]
+pub struct JobSet(pub Value);
+
+#[derive(Clone)]
+pub struct Job(pub Value);
+
+impl JobSet {
+    /// Named "train", with the label and nothing else of ours.
+    pub fn new(jobs: impl IntoIterator<Item = Job>) -> Self {
+        Self(json!({
+            "apiVersion": "jobset.x-k8s.io/v1alpha2",
+            "kind": "JobSet",
+            "metadata": {"name": "train", "labels": {"jobset-barrier.dev/enabled": "true"}},
+            "spec": {"replicatedJobs": jobs.into_iter().map(|job| job.0).collect::<Vec<_>>()},
+        }))
+    }
+
+    pub fn named(self, name: &str) -> Self {
+        self.with(&format!("metadata: {{name: {name}}}"))
+    }
+
+    pub fn unlabelled(self) -> Self {
+        self.with("metadata: {labels: null}")
+    }
+
+    pub fn setting(self, key: &str, value: &str) -> Self {
+        self.with(&format!("metadata: {{annotations: {{jobset-barrier.dev/{key}: '{value}'}}}}"))
+    }
+
+    pub fn spec(self, fields: &str) -> Self {
+        self.with(&format!("spec: {{{fields}}}"))
+    }
+
+    /// Merges in a YAML document.
+    pub fn with(mut self, patch: &str) -> Self {
+        json_patch::merge(&mut self.0, &yaml(patch));
+        self
+    }
+}
+
+impl Job {
+    /// A ReplicatedJob on the pool "shared", whose pods note their start and end.
+    pub fn new(name: &str, replicas: u32, pods: u32) -> Self {
+        let pod = json!({
+            "nodeSelector": {"pool": "shared"},
+            "terminationGracePeriodSeconds": 1,
+            "containers": [witness("main", &[])],
+            // A space fills in the path.
+            "volumes": [{"name": "shared", "hostPath": {"path": "SHARED"}}],
+        });
+        Self(
+            json!({"name": name, "replicas": replicas, "template": {"spec": {"parallelism": pods, "completions": pods, "template": {"spec": pod}}}}),
+        )
+    }
+
+    /// Its pods are scheduled, but get no further until the space opens their door.
+    pub fn late(mut self) -> Self {
+        self.pod_mut()["initContainers"] = json!([witness("door", &["door"])]);
+        self
+    }
+
+    /// Its commands run until the space ends them.
+    pub fn staying(mut self) -> Self {
+        self.pod_mut()["containers"][0]["env"]
+            .as_array_mut()
+            .unwrap()
+            .push(json!({"name": "STAY", "value": "1"}));
+        self
+    }
+
+    pub fn on(self, pool: &str) -> Self {
+        self.pod(&format!("nodeSelector: {{pool: {pool}}}"))
+    }
+
+    pub fn setting(self, key: &str, value: &str) -> Self {
+        self.merge(
+            "/template",
+            &format!("metadata: {{annotations: {{jobset-barrier.dev/{key}: '{value}'}}}}"),
+        )
+    }
+
+    pub fn with(self, fields: &str) -> Self {
+        self.merge("", fields)
+    }
+
+    pub fn job(self, fields: &str) -> Self {
+        self.merge("/template/spec", fields)
+    }
+
+    pub fn pod(self, fields: &str) -> Self {
+        self.merge("/template/spec/template/spec", fields)
+    }
+
+    pub fn main(self, fields: &str) -> Self {
+        self.merge("/template/spec/template/spec/containers/0", fields)
+    }
+
+    pub fn pod_mut(&mut self) -> &mut Value {
+        &mut self.0["template"]["spec"]["template"]["spec"]
+    }
+
+    fn merge(mut self, pointer: &str, fields: &str) -> Self {
+        json_patch::merge(self.0.pointer_mut(pointer).unwrap(), &yaml(&format!("{{{fields}}}")));
+        self
+    }
+}
+
+pub fn witness(name: &str, args: &[&str]) -> Value {
+    let from = |name, path| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
+    json!({
+        "name": name,
+        "image": WITNESS,
+        "command": ["/witness"],
+        "args": args,
+        "env": [from("POD", "metadata.name"), from("POD_IP", "status.podIP"), from("NODE", "spec.nodeName"), {"name": "CONTAINER", "value": name}],
+        "volumeMounts": [{"name": "shared", "mountPath": "/shared"}],
+    })
+}

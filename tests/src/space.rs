@@ -1,0 +1,295 @@
+//! One scenario's namespace, and the host directory that its witnesses report to.
+
+use std::{
+    any::Any,
+    collections::BTreeMap,
+    fs,
+    os::unix::fs::PermissionsExt,
+    sync::atomic::{AtomicU32, Ordering},
+    time::{Duration, SystemTime},
+};
+
+use barrier_k8s::barrier::{BarrierStatus, Phase};
+use parking_lot::RwLock;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::{
+    eventually,
+    jobset::JobSet,
+    lab::{self, containers, get, list, name, send},
+    until,
+};
+
+/// Scenarios share the cluster, except with one that disturbs the product itself.
+static CLUSTER: RwLock<()> = RwLock::new(());
+
+pub struct Space {
+    pub namespace: String,
+    shared: TempDir,
+    _turn: Box<dyn Any>,
+}
+
+/// What a main command saw as it started.
+#[derive(Clone, Debug)]
+pub struct Start(pub BTreeMap<String, String>);
+
+impl Space {
+    #[expect(clippy::new_without_default)]
+    pub fn new() -> Self {
+        Self::with_turn(Box::new(CLUSTER.read()))
+    }
+
+    /// Waits until no other scenario runs.
+    pub fn alone() -> Self {
+        Self::with_turn(Box::new(CLUSTER.write()))
+    }
+
+    /// Another namespace for the same scenario.
+    pub fn sibling(&self) -> Self {
+        Self::with_turn(Box::new(()))
+    }
+
+    fn with_turn(turn: Box<dyn Any>) -> Self {
+        static SPACES: AtomicU32 = AtomicU32::new(0);
+        lab::prepare();
+        let namespace = format!("test-{}-{}", std::process::id(), SPACES.fetch_add(1, Ordering::Relaxed));
+        send("POST", "/api/v1/namespaces", &json!({"metadata": {"name": namespace}})).unwrap();
+        until(
+            "the service account",
+            || get(&format!("/api/v1/namespaces/{namespace}/serviceaccounts/default")),
+            Value::is_object,
+        );
+        let shared = TempDir::new().unwrap();
+        ["open", "exit"].iter().for_each(|directory| fs::create_dir(shared.path().join(directory)).unwrap());
+        fs::write(shared.path().join("starts"), "").unwrap();
+        for path in ["", "open", "exit", "starts"] {
+            fs::set_permissions(shared.path().join(path), fs::Permissions::from_mode(0o777)).unwrap();
+        }
+        Self { namespace, shared, _turn: turn }
+    }
+
+    /// The API path of `kind` or `kind/name` in this namespace.
+    pub fn path(&self, object: &str) -> String {
+        let group = match object.split(['/', '?']).next().unwrap() {
+            "jobsets" => "/apis/jobset.x-k8s.io/v1alpha2",
+            "barriers" | "barrierrecords" => "/apis/jobset-barrier.dev/v1alpha1",
+            "jobs" => "/apis/batch/v1",
+            "daemonsets" => "/apis/apps/v1",
+            _ => "/api/v1",
+        };
+        format!("{group}/namespaces/{}/{object}", self.namespace)
+    }
+
+    pub fn get(&self, object: &str) -> Value {
+        get(&self.path(object))
+    }
+
+    pub fn list(&self, kind: &str) -> Vec<Value> {
+        list(&self.path(kind))
+    }
+
+    #[track_caller]
+    pub fn patch(&self, object: &str, patch: Value) {
+        send("PATCH", &self.path(object), &patch).unwrap();
+    }
+
+    #[track_caller]
+    pub fn delete(&self, object: &str) {
+        send("DELETE", &self.path(object), &json!({"propagationPolicy": "Background"})).unwrap();
+    }
+
+    pub fn kubectl(&self, arguments: &[&str], input: &str) -> Result<String, String> {
+        lab::kubectl(&self.namespace, arguments, input)
+    }
+
+    pub fn manifest(&self, jobset: &JobSet) -> String {
+        jobset.0.to_string().replace("\"SHARED\"", &json!(self.shared.path()).to_string())
+    }
+
+    #[track_caller]
+    pub fn create(&self, jobset: &JobSet) -> Value {
+        send("POST", &self.path("jobsets"), &serde_json::from_str(&self.manifest(jobset)).unwrap()).unwrap()
+    }
+
+    /// Lets the late pods whose names start with `prefix` go on, and returns when that was.
+    pub fn open(&self, prefix: &str) -> Duration {
+        let opened = now();
+        fs::write(self.shared.path().join("open").join(prefix), "").unwrap();
+        opened
+    }
+
+    pub fn close(&self, prefix: &str) {
+        fs::remove_file(self.shared.path().join("open").join(prefix)).unwrap();
+    }
+
+    /// Ends a staying pod's command, or with "all" every one from now on.
+    pub fn end(&self, pod: &str, code: u8) {
+        fs::write(self.shared.path().join("exit").join(pod), code.to_string()).unwrap();
+    }
+
+    /// In order of time.
+    pub fn starts(&self) -> Vec<Start> {
+        let text = fs::read_to_string(self.shared.path().join("starts")).unwrap();
+        let mut starts: Vec<_> =
+            text.split_inclusive('\n').filter(|line| line.ends_with('\n')).map(Start::parse).collect();
+        starts.sort_by_key(Start::time);
+        starts
+    }
+
+    /// Waits for the `count`th start, and fails if there are more.
+    #[track_caller]
+    pub fn started(&self, count: usize) -> Vec<Start> {
+        let starts = until(&format!("{count} starts"), || self.starts(), |starts| starts.len() >= count);
+        assert_eq!(starts.len(), count, "{starts:#?}");
+        starts
+    }
+
+    /// Opens a door, and checks that this starts `count` more commands and that none ran before it.
+    #[track_caller]
+    pub fn open_to_start(&self, prefix: &str, earlier: usize, count: usize) -> Vec<Start> {
+        self.started(earlier);
+        let opened = self.open(prefix);
+        let starts = self.started(earlier + count).split_off(earlier);
+        assert!(starts.iter().all(|start| start.time() > opened), "a command started early: {starts:#?}");
+        starts
+    }
+
+    #[track_caller]
+    pub fn status_of(
+        &self,
+        jobset: &str,
+        what: &str,
+        wanted: impl Fn(&BarrierStatus) -> bool,
+    ) -> BarrierStatus {
+        let look = || serde_json::from_value(self.get(&format!("barriers/{jobset}"))["status"].clone()).ok();
+        until(what, look, |status: &Option<BarrierStatus>| status.as_ref().is_some_and(&wanted)).unwrap()
+    }
+
+    #[track_caller]
+    pub fn status(&self, what: &str, wanted: impl Fn(&BarrierStatus) -> bool) -> BarrierStatus {
+        self.status_of("train", what, wanted)
+    }
+
+    #[track_caller]
+    pub fn phase(&self, phase: Phase) -> BarrierStatus {
+        self.status(&format!("the phase {phase:?}"), |status| status.phase == phase)
+    }
+
+    #[track_caller]
+    pub fn waiting(&self, arrived: i32, expected: i32) -> BarrierStatus {
+        let wanted = (Phase::Waiting, arrived, expected);
+        self.status(&format!("{arrived} of {expected} to wait"), |status| {
+            (status.phase, status.arrived, status.expected) == wanted
+        })
+    }
+
+    /// Waits for the JobSet to end, which it must as `Completed` or `Failed`, and returns it.
+    #[track_caller]
+    pub fn ends(&self, jobset: &str, state: &str) -> Value {
+        let ended = until(
+            "the JobSet to end",
+            || self.get(&format!("jobsets/{jobset}")),
+            |jobset| jobset["status"]["terminalState"].is_string(),
+        );
+        assert_eq!(ended["status"]["terminalState"], state, "{}", ended["status"]);
+        ended
+    }
+
+    /// The pod whose name starts with `prefix` and that is not terminating or finished.
+    #[track_caller]
+    pub fn pod(&self, prefix: &str) -> Value {
+        let is_live = |pod: &Value| {
+            pod["metadata"]["deletionTimestamp"].is_null()
+                && !matches!(pod["status"]["phase"].as_str(), Some("Failed" | "Succeeded"))
+        };
+        eventually(&format!("the pod {prefix}"), || {
+            self.list("pods").into_iter().find(|pod| name(pod).starts_with(prefix) && is_live(pod)).ok_or(())
+        })
+    }
+
+    pub fn delete_pod(&self, prefix: &str) {
+        self.delete(&format!("pods/{}", name(&self.pod(prefix))));
+    }
+
+    pub fn restarts(&self) -> i64 {
+        self.list("pods")
+            .iter()
+            .flat_map(containers)
+            .map(|status| status["restartCount"].as_i64().unwrap())
+            .sum()
+    }
+
+    /// The messages of the Events of one reason.
+    pub fn events(&self, reason: &str) -> Vec<String> {
+        let events = self.list(&format!("events?fieldSelector=reason={reason}"));
+        events.iter().map(|event| event["message"].as_str().unwrap().to_owned()).collect()
+    }
+
+    #[track_caller]
+    pub fn event(&self, reason: &str) -> String {
+        until(&format!("an Event {reason}"), || self.events(reason), |events| !events.is_empty()).remove(0)
+    }
+}
+
+impl Drop for Space {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let logs = [
+                "logs",
+                "--all-containers",
+                "--prefix",
+                "--ignore-errors",
+                "--tail=8",
+                "--selector=job-name",
+            ];
+            for arguments in
+                [&["get", "jobsets,barriers,jobs,pods", "-owide"][..], &["events", "--types=Warning"], &logs]
+            {
+                eprintln!("{}", self.kubectl(arguments, "").unwrap_or_else(|error| error));
+            }
+        }
+        // The namespace's controller starts only after some seconds.
+        let _ = send("DELETE", &self.path("jobsets"), &Value::Null);
+        let _ = send("DELETE", &format!("/api/v1/namespaces/{}", self.namespace), &Value::Null);
+    }
+}
+
+impl Start {
+    pub fn parse(line: &str) -> Self {
+        Self(
+            line.trim_end()
+                .split('\t')
+                .filter_map(|field| field.split_once('='))
+                .map(|(key, value)| (key.into(), value.into()))
+                .collect(),
+        )
+    }
+
+    /// Since the Unix epoch.
+    pub fn time(&self) -> Duration {
+        Duration::from_nanos(self["nanos"].parse().unwrap())
+    }
+}
+
+impl std::ops::Index<&str> for Start {
+    type Output = str;
+
+    #[track_caller]
+    fn index(&self, key: &str) -> &str {
+        self.0.get(key).unwrap_or_else(|| panic!("no {key} in {self:#?}"))
+    }
+}
+
+/// What the commands saw in `BARRIER_<variable>`, sorted.
+#[track_caller]
+pub fn learnt(starts: &[Start], variable: &str) -> Vec<u32> {
+    let mut values: Vec<_> =
+        starts.iter().map(|start| start[&format!("BARRIER_{variable}")].parse().unwrap()).collect();
+    values.sort_unstable();
+    values
+}
+
+pub fn now() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap()
+}

@@ -1,0 +1,121 @@
+use std::fs;
+
+use barrier_tests::{
+    programs::{Process, Server, program},
+    until,
+};
+use rustix::process::Signal;
+
+#[test]
+fn commands_run_once_all_have_arrived_with_ranks_in_the_order_of_their_ids() {
+    let server = Server::start(&[]);
+    let script = "echo $BARRIER_RANK/$BARRIER_SIZE $BARRIER_LEADER_ADDR \"$1\"; exit 7";
+    let exec = |member| {
+        Process::spawn(server.agent("exec", 3, member).args(["--", "sh", "-c", script, "sh", "--size  *"]))
+    };
+    let (mut ten, mut two) = (exec("n10"), exec("n2"));
+    assert!(ten.says("2 of 3 arrived").starts_with("waiting "));
+    assert_eq!(ten.stdout() + &two.stdout(), "");
+
+    let mut one = exec("n1");
+    for (rank, member) in [&mut one, &mut two, &mut ten].into_iter().enumerate() {
+        assert_eq!(member.exit_code(), 7);
+        assert_eq!(member.stdout(), format!("{rank}/3 127.0.0.1 --size  *\n"));
+    }
+}
+
+#[test]
+fn every_round_needs_every_member_and_may_have_a_new_size() {
+    let server = Server::start(&[]);
+    assert_eq!(server.wait(1, "a", &[]).exit_code(), 0);
+    let mut first = server.wait(2, "a", &[]);
+    first.says("1 of 2 arrived");
+    let _second = server.wait(2, "b", &[]);
+    assert_eq!(first.exit_code(), 0);
+    assert!(first.stdout().contains("BARRIER_ROUND=2\n"));
+}
+
+#[test]
+fn variables_stand_for_flags_and_a_sidecar_stays_until_sigterm() {
+    let (server, directory) = (Server::start(&[]), tempfile::tempdir().unwrap());
+    let file = directory.path().join("env");
+    let variables = [
+        ("BARRIER_SERVER", &*server.address),
+        ("BARRIER_GANG", "g"),
+        ("BARRIER_SIZE", "1"),
+        ("BARRIER_MEMBER", "m"),
+    ];
+    let mut sidecar = Process::spawn(
+        program("barrier-agent").arg("sidecar").envs(variables).env("BARRIER_ENV_FILE", &file),
+    );
+    until(
+        "the file",
+        || fs::read_to_string(&file).unwrap_or_default(),
+        |text| text.starts_with("BARRIER_RANK=0\nBARRIER_SIZE=1\n"),
+    );
+    sidecar.signal(Signal::TERM);
+    assert_eq!(sidecar.exit_code(), 0);
+}
+
+#[test]
+fn a_member_that_ends_or_freezes_stops_counting() {
+    let server = Server::start(&[]);
+    let witness = server.wait(5, "witness", &[]);
+    let [mut terminated, killed, frozen] = ["a", "b", "c"].map(|member| server.wait(5, member, &[]));
+    let count_is = |count| {
+        until("the count", || witness.stderr(), |log| log.ends_with(&format!("{count} of 5 arrived\n")))
+    };
+    count_is(4);
+    terminated.signal(Signal::TERM);
+    assert_eq!(terminated.exit_code(), 143);
+    killed.signal(Signal::KILL);
+    count_is(2);
+    frozen.signal(Signal::STOP);
+    count_is(1);
+    frozen.signal(Signal::CONT);
+    count_is(2);
+}
+
+#[test]
+fn members_outlast_a_restart_of_the_server() {
+    let server = Server::start(&[]);
+    let mut first = server.wait(2, "a", &[]);
+    first.says("1 of 2 arrived");
+    server.process.signal(Signal::KILL);
+    first.says("retrying");
+    let server = Server::start_at(&server.address, &[]);
+    assert_eq!([server.wait(2, "b", &[]).exit_code(), first.exit_code()], [0, 0]);
+}
+
+#[test]
+fn a_token_and_tls_keep_strangers_out() {
+    let directory = tempfile::tempdir().unwrap();
+    let file = |name: &str, text: String| {
+        fs::write(directory.path().join(name), text).unwrap();
+        directory.path().join(name).to_str().unwrap().to_owned()
+    };
+    let [ours, theirs] =
+        [(); 2].map(|()| rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap());
+    let (cert, key, token) = (
+        file("cert", ours.cert.pem()),
+        file("key", ours.signing_key.serialize_pem()),
+        file("token", "\u{feff}secret\r\n".into()),
+    );
+    let mut server = Server::start(&["--tls-cert", &cert, "--tls-key", &key, "--token-file", &token]);
+    server.address = server.address.replace("127.0.0.1", "localhost");
+
+    for (flags, code, reason) in [
+        (&["--ca-file", &cert, "--token", "secret"][..], 0, "released"),
+        (&["--ca-file", &cert], 77, "needs its token"),
+        (&["--ca-file", &cert, "--token", "guess"], 77, "not the one"),
+        (
+            &["--ca-file", &file("other", theirs.cert.pem()), "--token", "secret", "--timeout", "3s"],
+            69,
+            "certificate",
+        ),
+    ] {
+        let mut agent = server.wait(1, "a", flags);
+        assert_eq!(agent.exit_code(), code, "{}", agent.stderr());
+        agent.says(reason);
+    }
+}
