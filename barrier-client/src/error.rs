@@ -14,7 +14,7 @@ pub struct Error {
 pub enum ErrorKind {
     /// An argument is wrong.
     Invalid,
-    /// The members disagree on the gang's size.
+    /// The members disagree on the gang's size, or another member of the pod has failed for good.
     Disagreement,
     /// No coordinator answered.
     Unreachable,

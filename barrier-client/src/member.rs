@@ -86,7 +86,9 @@ impl Member {
         match self.home {
             // Exiting would spend the Job's backoffLimit. A token may be renewed, and a pod whose
             // attempt is over is about to get SIGTERM.
-            Home::Pod => matches!(error.kind(), ErrorKind::Forbidden | ErrorKind::TimedOut),
+            Home::Pod => {
+                matches!(error.kind(), ErrorKind::Forbidden | ErrorKind::Disagreement | ErrorKind::TimedOut)
+            }
             Home::Standalone { .. } => error.kind() != ErrorKind::Unreachable,
         }
     }

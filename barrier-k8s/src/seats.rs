@@ -103,7 +103,11 @@ fn job_run(job: &Job) -> JobRun {
 fn life(pod: &Pod, container: &str) -> Life {
     let Some(status) = pod.container_status(container) else { return Life::Pending };
     let Some(end) = &status.state.terminated else {
-        return if status.started == Some(true) { Life::Running } else { Life::Pending };
+        return match status.started {
+            Some(true) => Life::Running,
+            _ if status.state.running.is_some() && status.restart_count == 0 => Life::FirstProcess,
+            _ => Life::Pending,
+        };
     };
     let own_policy = pod
         .spec
@@ -137,13 +141,17 @@ mod tests {
             .map(|presence| presence.lives)
     }
 
-    const HELD: &str = "started: false, state: {running: {}}";
+    const HELD: &str = "started: false, restartCount: 1, state: {running: {}}";
     const STARTED: &str = "started: true, state: {running: {}}";
     const CRASHED: &str = "state: {terminated: {exitCode: 1}}";
 
     #[test]
     fn a_container_runs_once_its_startup_probe_has_passed() {
         assert_eq!(lives(false, "Never", [HELD, STARTED]), Some(vec![Life::Pending, Life::Running]));
+        assert_eq!(
+            lives(false, "Never", ["state: {running: {}}", "state: {}"]),
+            Some(vec![Life::FirstProcess, Life::Pending])
+        );
     }
 
     #[test]

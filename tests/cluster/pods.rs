@@ -84,7 +84,9 @@ fn every_container_of_an_unusual_pod_is_held() {
         Job::new("host", 1, 1).pod("hostNetwork: true"),
         Job::new("last", 1, 1).late(),
     ];
-    MODES.iter().for_each(|mode| drop(space.open(&format!("train-{mode}"))));
+    for mode in MODES {
+        space.open(&format!("train-{mode}"));
+    }
     space.create(&JobSet::new(MODES.map(crowded).into_iter().chain(others)));
     space.waiting(5, 6);
     assert_eq!(learnt(&space.open_to_start("train-last", 0, 9), "RANK"), [0, 0, 1, 1, 2, 2, 3, 4, 5]);

@@ -2,7 +2,7 @@
 
 use barrier_k8s::barrier::Phase;
 use barrier_tests::{
-    jobset::{Job, JobSet, MODES},
+    jobset::{Job, JobSet, MODES, witness},
     lab::{self, containers, name},
     late_slice,
     space::{Space, learnt, now},
@@ -131,4 +131,17 @@ fn a_waiting_agent_logs_its_progress() {
     until("the agent's log", log, |log| {
         log.starts_with("waiting ") && log.contains(": 1 of 3 arrived\n  missing: last-0 (2 pods)\n")
     });
+}
+
+#[test]
+fn a_pod_that_loses_one_of_its_members_for_good_is_replaced() {
+    let space = Space::new();
+    let mut pair = Job::new("pair", 1, 1).pod("restartPolicy: Never");
+    pair.pod_mut()["containers"].as_array_mut().unwrap().push(witness("second", &[]));
+    space.create(&JobSet::new([pair, Job::new("last", 1, 1).late()]));
+    space.waiting(1, 2);
+    let pod = space.pod("train-pair");
+    lab::signal(&pod, "second", "KILL");
+    space.waiting(0, 2);
+    assert!(space.open_to_start("train-last", 0, 3).iter().all(|start| start["POD"] != *name(&pod)));
 }

@@ -48,3 +48,12 @@ fn a_timeout_spends_one_restart() {
     assert_eq!(learnt(&space.open_to_start("train", 0, 2), "ROUND"), [2, 2]);
     assert_eq!(space.ends("train", "Completed")["status"]["restarts"], 1);
 }
+
+#[test]
+fn a_timeout_ends_the_attempt_even_if_the_late_pod_never_goes() {
+    let space = Space::new();
+    let stuck = Job::new("stuck", 1, 1).late().pod("terminationGracePeriodSeconds: 600");
+    space.create(&JobSet::new([Job::new("early", 1, 1), stuck]).setting("timeout", "2s"));
+    space.ends("train", "Failed");
+    space.open("train");
+}

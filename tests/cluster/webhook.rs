@@ -17,8 +17,13 @@ fn in_every_mode() -> JobSet {
     JobSet::new(MODES.map(|mode| Job::new(mode, 1, 1).setting("mode", mode)))
 }
 
+/// Without the empty fields that JobSet's own webhook adds on create.
 fn templates(space: &Space, jobset: &str) -> Value {
-    space.get(&format!("jobsets/{jobset}"))["spec"]["replicatedJobs"].clone()
+    yaml(
+        &space.get(&format!("jobsets/{jobset}"))["spec"]["replicatedJobs"]
+            .to_string()
+            .replace(r#","resources":{}"#, ""),
+    )
 }
 
 fn opt_in(space: &Space, annotations: Value) {

@@ -40,16 +40,19 @@ pub enum FailureReason {
     OutOfStep,
 }
 
+impl Failure {
+    pub(super) fn stands(&self, slices: &[Slice]) -> bool {
+        slices[self.slice].spec.job.is_some_and(|current| current.job == self.job)
+    }
+}
+
 impl Gang {
     /// Ends the round if it is due. After `Some`, store the record and call [`Gang::stored`].
     pub fn decide(&mut self, now: Time) -> Option<Decision> {
         if self.untold.is_some() {
             return None;
         }
-        let slices = &self.slices;
-        self.failure.take_if(|failure| {
-            slices[failure.slice].spec.job.is_none_or(|current| current.job != failure.job)
-        });
+        self.failure.take_if(|failure| !failure.stands(&self.slices));
         self.keep_clock(now);
         if self.suspended || self.failure.is_some() {
             return None;
@@ -69,6 +72,10 @@ impl Gang {
         }
         if counts.waiting > 0 && counts.unfilled_slices == 0 {
             return Some(self.release_round(now));
+        }
+        // All run with no round of this run: they were bypassed, or a suspension never reached them.
+        if counts.unfilled_slices == 0 && counts.unreleased_slices > 0 && beside_peers {
+            self.mark_released();
         }
         if self.deadline().is_some_and(|deadline| deadline <= now) {
             return self.time_out();
@@ -91,8 +98,10 @@ impl Gang {
     }
 
     fn keep_clock(&mut self, now: Time) {
-        let nobody_to_wait_for = self.counts.waiting == 0 && self.counts.unfilled_slices == 0;
-        let stopped = self.suspended || self.failure.is_some() || nobody_to_wait_for;
+        // With nobody held, a timeout could only kill work that runs, as after an operator's bypass.
+        let is_moot =
+            self.counts.waiting == 0 && (self.counts.unfilled_slices == 0 || self.counts.running > 0);
+        let stopped = self.suspended || self.failure.is_some() || is_moot;
         let slices = &self.slices;
         self.open.take_if(|open| stopped || slices[open.opener].run() != open.run);
         if self.open.is_none() && !stopped && self.counts.waiting > 0 {
@@ -109,10 +118,14 @@ impl Gang {
         self.rounds += 1;
         let waited = self.open.take().map(|open| now.since(open.since)).unwrap_or_default();
         let seats = self.release(|_, _| true);
+        self.mark_released();
+        Decision::Released { round: self.rounds, seats, waited }
+    }
+
+    fn mark_released(&mut self) {
         for slice in 0..self.slices.len() {
             self.change_slice(slice, |slice| slice.revise(|slice| slice.released_run = slice.run()));
         }
-        Decision::Released { round: self.rounds, seats, waited }
     }
 
     /// Releases the waiting members of the pods that `goes` picks, and counts those pods.

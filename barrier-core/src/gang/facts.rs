@@ -75,6 +75,8 @@ pub struct Presence {
 pub enum Life {
     /// It has not started, or it will start again: its member is to be waited for.
     Pending,
+    /// Its container has only ever had one process, so it runs if that member was released.
+    FirstProcess,
     Running,
     /// It is over for good while the rest of its pod lives on.
     Ended,

@@ -142,7 +142,22 @@ impl Gang {
 
     /// The stored failure that still stands. The owner fails its Job.
     pub fn failure(&self) -> Option<&Failure> {
-        self.failure.as_ref().filter(|_| self.untold.is_none())
+        self.failure.as_ref().filter(|failure| self.untold.is_none() && failure.stands(&self.slices))
+    }
+
+    /// A member of this pod ended for good before any release. The pod can never fill its seat, so
+    /// the owner sends its other members away, and the Job controller replaces it.
+    pub fn is_broken(&self, slice: usize, pod: PodId) -> bool {
+        self.slices.get(slice).and_then(|slice| slice.occupants.get(&pod)).is_some_and(Occupant::is_broken)
+    }
+
+    /// The slices in which members wait.
+    pub fn waiting_slices(&self) -> impl Iterator<Item = usize> {
+        self.slices
+            .iter()
+            .enumerate()
+            .filter(|(_, slice)| slice.counts().waiting > 0)
+            .map(|(number, _)| number)
     }
 
     fn assignment(&self, member: MemberId) -> Option<Assignment> {

@@ -54,7 +54,7 @@ pub(super) struct Counts {
     pub free: i64,
     /// Other waiting members under `rejoin: gang`.
     pub in_step: i64,
-    /// Members that were released and still run.
+    /// Members whose commands run.
     pub running: i64,
     /// Pods under `rejoin: gang` that restarted without passing the gate.
     pub out_of_step: i64,
@@ -138,15 +138,17 @@ impl Slice {
         let waiting = occupant.waiting().count() as i64;
         let passing = if self.is_later_wave(presence) { waiting } else { 0 };
         let under = |rejoin| i64::from(self.spec.rejoin == rejoin);
-        let is_running = |&(member, life): &(&Member, &Life)| {
-            matches!((member, life), (Member::Released(_), Life::Running))
-        };
         Counts {
             waiting,
             passing,
             free: (waiting - passing) * under(Rejoin::Free),
             in_step: (waiting - passing) * under(Rejoin::Gang),
-            running: occupant.members.iter().zip(&presence.lives).filter(is_running).count() as i64,
+            running: occupant
+                .members
+                .iter()
+                .zip(&presence.lives)
+                .filter(|(member, life)| member.runs(**life))
+                .count() as i64,
             out_of_step: i64::from(presence.restarted_unheld) * under(Rejoin::Gang),
             ..Counts::default()
         }
@@ -197,15 +199,30 @@ impl Slice {
     }
 }
 
+impl Member {
+    /// The pod's status is believed even where the record is silent, as after a bypass.
+    fn runs(self, life: Life) -> bool {
+        matches!(
+            (self, life),
+            (Self::Released(_) | Self::Absent, Life::Running) | (Self::Released(_), Life::FirstProcess)
+        )
+    }
+}
+
 impl Occupant {
     /// Its pod, if each of its members waits now, or is past the gate and not expected back.
     pub fn holder(&self) -> Option<&Presence> {
-        self.presence.as_ref().filter(|presence| {
-            self.members.iter().enumerate().all(|(container, member)| {
-                matches!(member, Member::Waiting(_))
-                    || presence.lives.get(container).is_some_and(|life| *life != Life::Pending)
-            })
-        })
+        let holds = |(member, life): (&Member, &Life)| {
+            matches!(member, Member::Waiting(_)) || member.runs(*life) || *life == Life::Ended
+        };
+        self.presence
+            .as_ref()
+            .filter(|presence| self.members.iter().zip(&presence.lives).all(holds) && !self.is_broken())
+    }
+
+    pub fn is_broken(&self) -> bool {
+        let has_ended = self.presence.as_ref().is_some_and(|presence| presence.lives.contains(&Life::Ended));
+        has_ended && self.place.is_none() && self.waiting().next().is_some()
     }
 
     /// It holds its seat, or did so and its pod is still there.

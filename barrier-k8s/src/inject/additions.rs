@@ -33,6 +33,13 @@ impl Additions {
     /// Takes any injection, whole or partial, out of a pod template.
     pub fn take(template: &mut Value) -> Self {
         let Some(pod) = template.get_mut("spec") else { return Self::default() };
+        // Without this, whatever looks like ours is the user's own.
+        if !items(pod, "volumes")
+            .iter()
+            .any(|volume| volume["name"] == CONFIG_VOLUME && volume["projected"].is_object())
+        {
+            return Self::default();
+        }
         let is_our_container = |container: &Value| {
             container["name"].as_str().is_some_and(|name| name.starts_with(GATE_CONTAINER))
                 && runs_the_agent(container)
@@ -42,9 +49,7 @@ impl Additions {
             volumes: extract(pod, "volumes", names_our_volume),
             containers: items_mut(pod, "containers").iter_mut().map(ContainerAdditions::take).collect(),
         };
-        if !taken.volumes.is_empty() {
-            exclude_from_mesh(template, false);
-        }
+        exclude_from_mesh(template, false);
         taken
     }
 
@@ -69,7 +74,8 @@ impl Additions {
 impl ContainerAdditions {
     fn take(container: &mut Value) -> Self {
         let command = items(container, "command");
-        let is_wrapped = runs_the_agent(container) && command.get(1).is_some_and(|verb| verb == "exec");
+        let is_wrapped = runs_the_agent(container)
+            && command.get(2).and_then(Value::as_str).is_some_and(|flag| flag.starts_with("--container="));
         let length = command
             .iter()
             .position(|word| word == "--")
@@ -105,7 +111,7 @@ fn runs_the_agent(container_or_probe: &Value) -> bool {
     matches!(container_or_probe["command"][0].as_str(), Some(AGENT | AGENT_IN_IMAGE))
 }
 
-fn names_our_volume(volume_or_mount: &Value) -> bool {
+pub fn names_our_volume(volume_or_mount: &Value) -> bool {
     matches!(volume_or_mount["name"].as_str(), Some(STATE_VOLUME | CONFIG_VOLUME))
 }
 

@@ -23,6 +23,8 @@ use crate::{
 };
 
 const FORMAT_VERSION: &str = "1";
+const MISPLACED: &str =
+    "is not read here: settings go in the annotations of the JobSet or of the Job template";
 const POD_TEMPLATE: &str = "/template/spec/template";
 
 /// Where pods get the agent.
@@ -85,10 +87,10 @@ pub fn on_update(jobset: &mut Value, stored: &Value) -> Result<Warnings, Refusal
         return Err(must_recreate("the barrier cannot be taken out of a JobSet that exists"));
     }
 
-    strip(jobset);
     copy_injection(stored, jobset);
     let after = read(jobset)?;
-    refuse(check(&after))?;
+    // The templates cannot be mended, so what they were let in with stays let in.
+    refuse(check(&after).into_iter().filter(|problem| !problem.ends_with(MISPLACED)).collect())?;
     for (old, new) in before.spec.replicated_jobs.iter().zip(&after.spec.replicated_jobs) {
         if let Some(key) = Settings::of(&before, old).fixed_difference(&Settings::of(&after, new)) {
             return Err(must_recreate(&format!("{PREFIX}{key} cannot be changed on a JobSet that exists")));
@@ -129,14 +131,19 @@ fn inject(jobset: &mut Value, agent: &Agent) -> Result<(), Refusal> {
 
 fn copy_injection(stored: &Value, jobset: &mut Value) {
     for key in [DEFAULTS, INJECTED] {
-        if let Some(value) = stored["metadata"]["annotations"].get(key) {
-            annotate(jobset, key, value.clone());
+        match stored["metadata"]["annotations"].get(key) {
+            Some(value) => annotate(jobset, key, value.clone()),
+            None => drop(remove_entry(field(jobset, "metadata"), "annotations", key)),
         }
     }
     for job in replicated_jobs(jobset) {
         let old = items(&stored["spec"], "replicatedJobs").iter().find(|old| old["name"] == job["name"]);
         let Some(old) = old else { continue };
-        if let (Some(old), Some(template)) = (old.pointer(POD_TEMPLATE), job.pointer_mut(POD_TEMPLATE)) {
+        // One that is intact stays in its order, in which another webhook's additions may follow ours.
+        if let (Some(old), Some(template)) = (old.pointer(POD_TEMPLATE), job.pointer_mut(POD_TEMPLATE))
+            && old != template
+        {
+            Additions::take(template);
             Additions::take(&mut old.clone()).add_to(template);
         }
         // JobSet defaults these on create only, and then refuses an update that lacks them.
@@ -168,9 +175,9 @@ fn check(jobset: &JobSet) -> Vec<String> {
         };
         let unread =
             [&on_job.labels, &on_pod.labels, &on_pod.annotations].into_iter().flat_map(settings::ours);
-        let misplaced = unread.filter(|&(key, value)| !is_copy(key, value)).map(|(key, _)| {
-            format!("{PREFIX}{} is not read here: settings go in the annotations of the JobSet or of the Job template", printable(key, 63))
-        });
+        let misplaced = unread
+            .filter(|&(key, value)| !is_copy(key, value))
+            .map(|(key, _)| format!("{PREFIX}{} {MISPLACED}", printable(key, 63)));
         let found = settings::check_annotations(&on_job.annotations).into_iter().chain(misplaced);
         problems.extend(found.map(|problem| format!("ReplicatedJob {}: {problem}", quoted(&job.name))));
     }

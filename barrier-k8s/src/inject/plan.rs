@@ -8,7 +8,9 @@ use serde_json::{Value, json};
 
 use super::{
     Agent,
-    additions::{AGENT_IN_IMAGE, Additions, CONFIG_VOLUME, ContainerAdditions, STATE_VOLUME},
+    additions::{
+        AGENT_IN_IMAGE, Additions, CONFIG_VOLUME, ContainerAdditions, STATE_VOLUME, names_our_volume,
+    },
     json::{items, set},
     resources,
 };
@@ -23,6 +25,11 @@ pub fn plan(pod: &Value, settings: &Settings, agent: &Agent) -> Result<Additions
     let mode = match (settings.mode, containers.iter().find_map(obstacle_to_exec)) {
         (Mode::Skip, _) => return Ok(Additions::default()),
         _ if containers.is_empty() => return Err("its pod template has no containers".into()),
+        _ if items(pod, "volumes").iter().any(names_our_volume) => {
+            return Err(format!(
+                "the volume names {STATE_VOLUME} and {CONFIG_VOLUME} are needed for the agent: rename yours"
+            ));
+        }
         (Mode::Exec, Some(obstacle)) => {
             return Err(format!("mode exec cannot work, as {obstacle}: use mode sidecar"));
         }
@@ -64,8 +71,10 @@ fn for_main_container(container: &Value, mode: Mode) -> ContainerAdditions {
     if mode == Mode::Exec {
         additions.wrapper =
             vec![json!(AGENT), json!("exec"), json!(container_flag(name(container))), json!("--")];
-        // A liveness probe's delay counts from the container's start, so the wait would use it up.
-        let delay = container["livenessProbe"]["initialDelaySeconds"].as_u64().filter(|&seconds| seconds > 0);
+        // A probe's delay counts from the container's start, so the wait would use it up.
+        let delays =
+            ["livenessProbe", "readinessProbe"].map(|probe| container[probe]["initialDelaySeconds"].as_u64());
+        let delay = delays.into_iter().max().flatten().filter(|&seconds| seconds > 0);
         additions.startup_probe = Some(release_probe(AGENT, name(container), delay));
     }
     additions

@@ -174,6 +174,33 @@ fn a_setting_on_the_pod_template_is_refused() {
     assert!(create(jobset).unwrap_err().to_string().contains("jobset-barrier.dev/mode is not read here"));
 }
 
+#[test]
+fn a_users_own_agent_and_volume_are_not_taken_for_ours() {
+    let own = "containers: [{name: main, command: [/barrier-agent, exec, --server=x:1, '--', train]}], volumes: [{name: jobset-barrier}]";
+    assert_eq!(injected("skip", own), *pod(&jobset("skip", own)));
+    assert!(create(jobset("exec", own)).unwrap_err().to_string().ends_with("rename yours"));
+}
+
+#[test]
+fn a_setting_can_be_changed_whatever_others_have_put_in_the_template() {
+    let mut stored = jobset("exec", PLAIN);
+    let copied = json!({"jobset-barrier.dev/timeout": "10m"});
+    stored["metadata"]["annotations"] = copied.clone();
+    stored["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]["metadata"] =
+        json!({"annotations": copied});
+    let mut stored = create(stored).unwrap();
+    json::append(
+        stored.pointer_mut("/spec/replicatedJobs/0/template/spec/template/spec").unwrap(),
+        "volumes",
+        vec![json!({"name": "later"})],
+    );
+
+    let mut update = stored.clone();
+    update["metadata"]["annotations"]["jobset-barrier.dev/timeout"] = json!("1h");
+    assert_eq!(on_update(&mut update, &stored), Ok(Vec::new()));
+    assert_eq!(update["spec"], stored["spec"]);
+}
+
 /// Every JSON pointer in `value`.
 fn pointers(value: &Value, at: String, found: &mut Vec<String>) {
     match value {

@@ -1,6 +1,7 @@
 //! One JobSet's coordinator. Deciding, announcing, reporting and enforcing run side by side, so that
 //! only the write of the record stands between the last arrival and the release.
 
+mod enforce;
 mod record;
 mod report;
 mod seating;
@@ -9,15 +10,14 @@ mod status;
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use barrier_core::{
-    gang::{Decision, Failure, FailureReason, Gang, record::RecordError},
+    gang::{Decision, Gang, record::RecordError},
     time::Brief,
 };
-use barrier_k8s::{job::Job, jobset::JobSet, layout::Layout, pod::Pod};
-use kube::{Api, Client, ResourceExt, api::Patch};
+use barrier_k8s::{jobset::JobSet, layout::Layout, pod::Pod};
+use kube::Client;
 use parking_lot::Mutex;
 use record::Store;
 use seating::{Seating, Step};
-use serde_json::json;
 use tokio::{
     sync::{Notify, watch},
     time::sleep,
@@ -27,7 +27,7 @@ use tonic::Status;
 use crate::{
     clock,
     cluster::{
-        api::{Retry, call_unless, patch_params},
+        api::Retry,
         cache::{Cache, FamilyKey},
         events::{Events, Severity},
     },
@@ -90,7 +90,7 @@ impl Coordinator {
         tokio::select! {
             never = self.decide(store) => never,
             never = self.announce() => never,
-            never = self.enforce() => never,
+            never = enforce::keep_enforcing(&self) => never,
             never = report::keep_reporting(&self) => never,
         }
     }
@@ -172,35 +172,6 @@ impl Coordinator {
             let pause = self
                 .seating(|seating| seating.rooms.iter().map(|room| room.announce(detail(&room.gang))).max());
             sleep(pause.flatten().unwrap_or_default().max(Duration::from_secs(1))).await;
-        }
-    }
-
-    /// Fails the Job of each stored failure. The agents just wait for SIGTERM, as failure policies
-    /// often read their exit codes as the user's errors.
-    async fn enforce(&self) -> Infallible {
-        let mut changes = self.changed.subscribe();
-        let jobs = Api::<Job>::namespaced(self.term.client.clone(), &self.key.0);
-        let mut done = Vec::new();
-        loop {
-            let failures = self.seating(|seating| seating.failures()).unwrap_or_default();
-            for (occasion, Failure { reason, message, .. }, job) in
-                failures.iter().filter(|(occasion, ..)| !done.contains(occasion))
-            {
-                let reason = match reason {
-                    FailureReason::TimedOut => "TimedOut",
-                    FailureReason::OutOfStep => "OutOfStep",
-                };
-                self.event(Severity::Warning, reason, occasion, message);
-                // The UID keeps the patch off a successor of the same name.
-                let patch = Patch::Merge(
-                    json!({"metadata": {"uid": job.uid()}, "spec": {"activeDeadlineSeconds": 1}}),
-                );
-                let (name, params) = (job.name_any(), patch_params());
-                let fail = || call_unless(&[404, 409, 422], jobs.patch(&name, &params, &patch));
-                Retry::new(format!("fail the Job {name}")).until_done(fail).await;
-            }
-            done = failures.into_iter().map(|(occasion, ..)| occasion).collect();
-            let _ = changes.changed().await;
         }
     }
 

@@ -7,7 +7,7 @@ use std::{
 
 use barrier_core::{
     Time,
-    gang::{Decision, Failure, Gang, MemberId, PodId, SliceSpec, record},
+    gang::{Decision, Gang, MemberId, PodId, SliceSpec, record},
     text::quoted,
 };
 use barrier_k8s::{
@@ -156,6 +156,7 @@ impl Seating {
         let (ticket, wait) = entered.ok_or_else(|| {
             Status::unavailable("this pod is not yet seen to run, or its Job is suspended or over")
         })?;
+        self.empty_if_broken(id, member.pod);
         Ok((id.gang, ticket, wait))
     }
 
@@ -173,16 +174,6 @@ impl Seating {
         let gangs = self.rooms.iter().map(|room| &room.gang);
         let record = (!decisions.is_empty()).then(|| record::encode(gangs.clone()));
         Step { decisions, record, deadline: gangs.filter_map(Gang::deadline).min() }
-    }
-
-    /// The failures that stand, each with a name for its round and the Job to fail.
-    pub fn failures(&self) -> Vec<(String, Failure, Arc<Job>)> {
-        let failures = self.rooms.iter().enumerate().filter_map(|(gang, room)| {
-            let failure = room.gang.failure()?;
-            let job = self.jobs.get(&SliceId { gang, slice: failure.slice })?;
-            Some((format!("{gang}-{}", room.gang.progress().round), failure.clone(), job.clone()))
-        });
-        failures.collect()
     }
 
     /// Points every gang at the pod of `spec.coordinator`, which may be in another gang or in none.
@@ -311,21 +302,35 @@ impl Seating {
 
     fn observe(&mut self, id: SliceId, pod: &Pod) {
         let uid = pod.metadata.uid.as_deref().unwrap_or_default();
-        match self.jobs.get(&id).filter(|_| !pod.is_over()) {
-            Some(job) => self.rooms[id.gang].gang.observe(
-                id.slice,
-                PodId::of(uid),
-                self.layout.part(id).hold.presence(pod, job),
-            ),
-            None => self.unseat(id, uid),
-        }
+        let Some(job) = self.jobs.get(&id).filter(|_| !pod.is_over()) else { return self.unseat(id, uid) };
+        self.rooms[id.gang].gang.observe(
+            id.slice,
+            PodId::of(uid),
+            self.layout.part(id).hold.presence(pod, job),
+        );
+        self.empty_if_broken(id, PodId::of(uid));
     }
 
     fn unseat(&mut self, id: SliceId, uid: &str) {
-        let (room, pod) = (&mut self.rooms[id.gang], PodId::of(uid));
-        room.gang.forget(id.slice, pod);
+        self.rooms[id.gang].gang.forget(id.slice, PodId::of(uid));
+        self.send_away(id, PodId::of(uid), no_longer_needed);
+    }
+
+    fn empty_if_broken(&mut self, id: SliceId, pod: PodId) {
+        if self.rooms[id.gang].gang.is_broken(id.slice, pod) {
+            self.send_away(id, pod, || {
+                Status::failed_precondition(
+                    "another container of this pod has failed for good, so the pod must be replaced",
+                )
+            });
+        }
+    }
+
+    fn send_away(&mut self, id: SliceId, pod: PodId, why: fn() -> Status) {
         for container in 0..self.layout.part(id).hold.members() {
-            room.dismiss(MemberId { slice: id.slice, pod, container }, no_longer_needed);
+            let (room, member) = (&mut self.rooms[id.gang], MemberId { slice: id.slice, pod, container });
+            room.gang.leave(member);
+            room.dismiss(member, why);
         }
     }
 }

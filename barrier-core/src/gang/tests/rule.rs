@@ -47,15 +47,60 @@ fn two_pods_of_one_index_fill_one_seat() {
 }
 
 #[test]
-fn a_seat_needs_all_of_its_containers_but_one_that_is_over_for_good() {
-    let mut gang = Gang::new([SliceSpec { members_per_seat: 3, ..spec(0, 1) }]);
+fn a_seat_needs_all_of_its_containers_but_one_that_ran_and_is_over_for_good() {
+    let mut gang = Gang::new([SliceSpec { members_per_seat: 2, ..spec(0, 1) }]);
     let first = pod(0, 0).member();
-    let lives = vec![Life::Pending, Life::Pending, Life::Ended];
-    gang.observe(0, first.pod, Some(Presence { lives, ..pod(0, 0).presence(Life::Pending) }));
+    let show = |gang: &mut Gang, second| {
+        gang.observe(
+            0,
+            first.pod,
+            Some(Presence { lives: vec![Life::Pending, second], ..pod(0, 0).presence(second) }),
+        )
+    };
+    show(&mut gang, Life::Pending);
     gang.arrive(first, Nonce::of("a"));
     assert_eq!(released(&mut gang), NOBODY);
+
+    let mut died_early = gang.clone();
+    show(&mut died_early, Life::Ended);
+    assert_eq!(released(&mut died_early), NOBODY);
+    assert!(died_early.is_broken(0, first.pod));
+
     gang.arrive(MemberId { container: 1, ..first }, Nonce::of("b"));
     assert_eq!(released(&mut gang), [0, 0]);
+    show(&mut gang, Life::Ended);
+    gang.arrive(first, Nonce::of("a again"));
+    assert_eq!(released(&mut gang), [0]);
+}
+
+#[test]
+fn a_released_process_runs_before_its_probe_says_so() {
+    let (mut gang, pods @ [a, ..]) = two_by_two(Rejoin::Alone);
+    pods.iter().for_each(|pod| pod.show(&mut gang, Life::FirstProcess));
+    assert_eq!(gang.progress().arrived, 0);
+    start(&mut gang, &pods);
+    pods.iter().for_each(|pod| pod.show(&mut gang, Life::FirstProcess));
+    a.arrive_as(&mut gang, "second process");
+    assert_eq!(released(&mut gang), [0]);
+}
+
+#[test]
+fn peers_that_run_without_a_record_count_as_released() {
+    let (mut gang, pods @ [a, ..]) = two_by_two(Rejoin::Gang);
+    pods.iter().for_each(|pod| pod.show(&mut gang, Life::Running));
+    assert_eq!((gang.decide(NOW), gang.progress().phase), (None, Phase::Released));
+    a.arrive(&mut gang);
+    assert!(matches!(gang.decide(NOW), Some(Decision::Failed(_))));
+}
+
+#[test]
+fn no_timeout_kills_pods_that_an_operator_let_go() {
+    let mut gang = waiting_for_slice_1();
+    for pod in [pod(0, 0), pod(0, 1)] {
+        gang.leave(pod.member());
+        pod.show(&mut gang, Life::Running);
+    }
+    assert_eq!(gang.decide(NOW + MINUTE), None);
 }
 
 #[test]

@@ -42,6 +42,13 @@ fn the_version_1_record_still_opens() {
 }
 
 #[test]
+fn a_stored_failure_does_not_fall_on_the_next_attempts_job() {
+    let next_attempt =
+        Gang::new((0..2).map(|slice| SliceSpec { job: Some(job(slice, 1)), ..spec(slice, 2) }));
+    assert_eq!(restore(&[next_attempt], include_bytes!("record-v1.bin")).unwrap()[0].failure(), None);
+}
+
+#[test]
 fn a_record_from_a_newer_release_is_not_guessed_at() {
     assert_eq!(restore(&[], &[0x08, 0x02]).err(), Some(RecordError::TooNew(2)));
 }
