@@ -1,9 +1,14 @@
 //! The barrier's decisions, as state machines with no I/O: facts and the time go in, decisions and
 //! the next deadline come out.
 
+pub mod admission;
 mod fingerprint;
+pub mod fit;
 pub mod gang;
+pub mod placement;
 pub mod pod_files;
+#[cfg(test)]
+mod testing;
 pub mod text;
 pub mod time;
 

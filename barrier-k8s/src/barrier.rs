@@ -38,6 +38,12 @@ pub struct BarrierStatus {
     /// One for each stage of the JobSet.
     #[serde(default)]
     pub gangs: Vec<GangStatus>,
+    /// How the queue treats the JobSet. Absent if its pods have no scheduling gate.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub admission: Option<AdmissionStatus>,
+    /// The domains that its slices have. At most 256 are listed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub domains: Vec<Domain>,
     /// Released is true while no gang waits. JobSetEnded appears with the last update.
     #[serde(default)]
     pub conditions: Vec<Condition>,
@@ -52,6 +58,32 @@ pub enum Phase {
     Suspended,
     Failed,
     Finished,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct AdmissionStatus {
+    /// The policy in force: ordered, strict or off.
+    pub policy: String,
+    /// Its pods may be scheduled.
+    pub admitted: bool,
+    /// While it does not fit, its place among the JobSets that want the same nodes. The first is 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub position: Option<i32>,
+    /// What it lacks, or who queues it instead.
+    #[serde(default)]
+    pub message: String,
+    /// How often it has given its nodes or quota back.
+    #[serde(default)]
+    pub yields: i32,
+}
+
+/// The nodes whose label `key` has this value.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Domain {
+    /// A slice, like workers-0, or "jobset".
+    pub owner: String,
+    pub key: String,
+    pub value: String,
 }
 
 /// The pods that start together.
@@ -110,11 +142,10 @@ mod tests {
 
     #[test]
     fn the_charts_crds_match_the_types() {
-        let crds = [Barrier::crd(), BarrierRecord::crd()].map(|crd| serde_saphyr::to_string(&crd).unwrap());
-        let generated = format!(
-            "# Generated from barrier-k8s/src/barrier.rs by `make generate`.\n{}",
-            crds.join("---\n")
-        );
+        let crds = [Barrier::crd(), BarrierRecord::crd(), crate::ledger::BarrierLedger::crd()]
+            .map(|crd| serde_saphyr::to_string(&crd).unwrap());
+        let generated =
+            format!("# Generated from the types in barrier-k8s by `make generate`.\n{}", crds.join("---\n"));
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/helm/jobset-barrier/templates/crds.yaml");
         if std::env::var_os("GENERATE").is_some() {
             std::fs::write(path, &generated).unwrap();

@@ -4,14 +4,19 @@
 
 pub mod barrier;
 pub mod child;
+pub mod dispatch;
 pub mod inject;
 pub mod job;
 pub mod jobset;
 pub mod layout;
+pub mod ledger;
 pub mod names;
+pub mod node;
 pub mod pod;
 pub mod quantity;
+pub mod refusal;
 pub mod seats;
 pub mod settings;
+mod shape;
 #[cfg(test)]
 mod testing;

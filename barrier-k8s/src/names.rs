@@ -13,6 +13,18 @@ pub const DEFAULTS: &str = "jobset-barrier.dev/defaults";
 pub const CONFIG_MAP: &str = "jobset-barrier";
 /// The init container or sidecar that waits.
 pub const GATE_CONTAINER: &str = "jobset-barrier";
+/// Keeps pods from the scheduler until their JobSet is admitted and their domain is ready.
+pub const SCHEDULING_GATE: &str = "jobset-barrier.dev/admission";
+/// The label and the taint on a claimed node.
+pub const OWNER: &str = "jobset-barrier.dev/owner";
+/// Says in full whose a claimed node is.
+pub const CLAIMED_BY: &str = "jobset-barrier.dev/claimed-by";
+/// Says that a node's `namespaced-job` label is ours to remove.
+pub const SET_NAMESPACED_JOB: &str = "jobset-barrier.dev/set-namespaced-job";
+/// The finalizer that keeps JobSet from recreating a Job that yielded its quota.
+pub const PARKED: &str = "jobset-barrier.dev/parked";
+/// Changed on a Job to make its controller try again at once.
+pub const NUDGED: &str = "jobset-barrier.dev/nudged";
 /// The coordinator's gRPC port.
 pub const PORT: u16 = 7600;
 
@@ -24,5 +36,10 @@ pub mod upstream {
     pub const JOB_INDEX: &str = "jobset.sigs.k8s.io/job-index";
     pub const RESTART_ATTEMPT: &str = "jobset.sigs.k8s.io/restart-attempt";
     pub const COMPLETION_INDEX: &str = "batch.kubernetes.io/job-completion-index";
+    pub const JOB_UID: &str = "batch.kubernetes.io/controller-uid";
+    pub const EXCLUSIVE_TOPOLOGY: &str = "alpha.jobset.sigs.k8s.io/exclusive-topology";
+    pub const NODE_SELECTOR_STRATEGY: &str = "alpha.jobset.sigs.k8s.io/node-selector";
+    pub const NAMESPACED_JOB: &str = "alpha.jobset.sigs.k8s.io/namespaced-job";
+    pub const NO_SCHEDULE: &str = "alpha.jobset.sigs.k8s.io/no-schedule";
     pub const JOBSET_CONTROLLER: &str = "jobset.sigs.k8s.io/jobset-controller";
 }

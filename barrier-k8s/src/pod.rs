@@ -2,10 +2,17 @@
 
 use std::{collections::BTreeMap, net::IpAddr};
 
+use k8s_openapi::{
+    api::core::v1::{NodeSelector, Toleration},
+    apimachinery::pkg::apis::meta::v1::OwnerReference,
+};
 use kube::{Resource, ResourceExt, api::ObjectMeta};
 use serde::Deserialize;
 
-use crate::names::upstream;
+use crate::{
+    names::{SCHEDULING_GATE, upstream},
+    quantity::Quantity,
+};
 
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
 #[resource(inherit = "k8s_openapi::api::core::v1::Pod")]
@@ -37,6 +44,42 @@ pub struct PodSpec {
     pub containers: Vec<Container>,
     pub restart_policy: Option<String>,
     pub node_name: Option<String>,
+    pub node_selector: BTreeMap<String, String>,
+    pub affinity: Affinity,
+    pub tolerations: Vec<Toleration>,
+    pub resources: Requirements,
+    pub overhead: Amounts,
+    pub priority: i32,
+    pub scheduler_name: String,
+    pub scheduling_gates: Vec<SchedulingGate>,
+}
+
+pub type Amounts = BTreeMap<String, Quantity>;
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Requirements {
+    pub requests: Amounts,
+    pub limits: Amounts,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Affinity {
+    pub node_affinity: NodeAffinity,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct NodeAffinity {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    pub required: Option<NodeSelector>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct SchedulingGate {
+    pub name: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -44,6 +87,7 @@ pub struct PodSpec {
 pub struct Container {
     pub name: String,
     pub command: Vec<String>,
+    pub resources: Requirements,
     pub restart_policy: Option<String>,
 }
 
@@ -110,14 +154,23 @@ impl Pod {
     }
 }
 
+impl PodSpec {
+    /// Where our scheduling gate is among its gates.
+    pub fn gate(&self) -> Option<usize> {
+        self.scheduling_gates.iter().position(|gate| gate.name == SCHEDULING_GATE)
+    }
+}
+
 impl Container {
     pub fn is_sidecar(&self) -> bool {
         self.restart_policy.as_deref() == Some("Always")
     }
 }
 
-/// The UID of the object that controls this one.
+pub fn controller(metadata: &ObjectMeta) -> Option<&OwnerReference> {
+    metadata.owner_references.as_deref()?.iter().find(|owner| owner.controller == Some(true))
+}
+
 pub fn controller_uid(metadata: &ObjectMeta) -> Option<&str> {
-    let owners = metadata.owner_references.as_deref()?;
-    owners.iter().find(|owner| owner.controller == Some(true)).map(|owner| owner.uid.as_str())
+    controller(metadata).map(|owner| owner.uid.as_str())
 }

@@ -2,18 +2,19 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use barrier_core::{gang::Rejoin, text::quoted, time::parse_duration};
+use barrier_core::{admission::Policy, gang::Rejoin, text::quoted, time::parse_duration};
 use kube::ResourceExt;
 
 use crate::{
     jobset::{JobSet, ReplicatedJob},
-    names::{DEFAULTS, ENABLED, INJECTED, PREFIX},
+    names::{DEFAULTS, ENABLED, INJECTED, PREFIX, upstream},
 };
 
 pub type Annotations = BTreeMap<String, String>;
 
 /// Every setting, without the prefix.
-pub const KEYS: [&str; 3] = ["mode", "timeout", "rejoin"];
+pub const KEYS: [&str; 7] =
+    ["mode", "timeout", "rejoin", "admission", "exclusive-topology", "exclusive-scope", "domains"];
 
 /// What applies to one ReplicatedJob.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -21,6 +22,31 @@ pub struct Settings {
     pub mode: Mode,
     pub timeout: Option<Duration>,
     pub rejoin: Rejoin,
+    pub admission: Policy,
+    pub exclusive_topology: Option<String>,
+    pub exclusive_scope: Scope,
+    /// Empty for any.
+    pub domains: Vec<String>,
+    /// From JobSet's own annotations: their key, and whether the node-selector strategy is on.
+    upstream_topology: Option<(String, bool)>,
+}
+
+/// What owns one domain.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Scope {
+    #[default]
+    Job,
+    JobSet,
+}
+
+/// Who picks a slice's domain, and how its pods are sent there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Strategy {
+    Ours,
+    /// We pick, and put the label and taint on the nodes that JobSet's pods look for.
+    NodeSelector,
+    /// The scheduler picks, for pod 0, and JobSet sends the others after it.
+    Leader,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -43,6 +69,11 @@ const MODES: [(&str, Mode); 5] = [
 const REJOINS: [(&str, Rejoin); 3] =
     [("alone", Rejoin::Alone), ("gang", Rejoin::Gang), ("free", Rejoin::Free)];
 
+const POLICIES: [(&str, Policy); 3] =
+    [("ordered", Policy::Ordered), ("strict", Policy::Strict), ("off", Policy::Off)];
+const SCOPES: [(&str, Scope); 2] = [("job", Scope::Job), ("jobset", Scope::JobSet)];
+const MAX_DOMAINS: usize = 4096;
+
 impl Settings {
     /// The nearest annotation wins. Bad ones, which admission refuses, are passed over.
     pub fn of(jobset: &JobSet, job: &ReplicatedJob) -> Self {
@@ -54,12 +85,37 @@ impl Settings {
                 let _ = settings.set(key, value);
             }
         }
+        // As in JobSet: the strategy counts only beside a key, and a Job template's key wins.
+        for annotations in [jobset.annotations(), &job.template.metadata.annotations] {
+            if let Some(key) = annotations.get(upstream::EXCLUSIVE_TOPOLOGY) {
+                let inherited = settings.upstream_topology.is_some_and(|(_, by_selector)| by_selector);
+                settings.upstream_topology = Some((
+                    key.clone(),
+                    inherited || annotations.contains_key(upstream::NODE_SELECTOR_STRATEGY),
+                ));
+            }
+        }
         settings
+    }
+
+    /// The node label whose values are the domains, if the ReplicatedJob wants any.
+    pub fn topology(&self) -> Option<(&str, Strategy)> {
+        match (&self.upstream_topology, &self.exclusive_topology) {
+            (Some((key, true)), _) => Some((key, Strategy::NodeSelector)),
+            (Some((key, false)), _) => Some((key, Strategy::Leader)),
+            (None, key) => Some((key.as_deref()?, Strategy::Ours)),
+        }
     }
 
     /// The first setting that differs and is built into the pods, so that it cannot be changed.
     pub fn fixed_difference(&self, other: &Self) -> Option<&'static str> {
-        (self.mode != other.mode).then_some("mode")
+        let differences = [
+            ("mode", self.mode != other.mode),
+            ("admission", self.admission == Policy::Off && other.admission != Policy::Off),
+            ("exclusive-topology", self.exclusive_topology != other.exclusive_topology),
+            ("exclusive-scope", self.exclusive_scope != other.exclusive_scope),
+        ];
+        differences.into_iter().find_map(|(key, differs)| differs.then_some(key))
     }
 
     fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
@@ -69,6 +125,14 @@ impl Settings {
             "timeout" if is_none => self.timeout = None,
             "timeout" => self.timeout = Some(parse_duration(value).map_err(|error| error.to_string())?),
             "rejoin" => self.rejoin = choose(value, &REJOINS)?,
+            "admission" => self.admission = choose(value, &POLICIES)?,
+            "exclusive-topology" if is_none => self.exclusive_topology = None,
+            "exclusive-topology" => {
+                self.exclusive_topology = Some(label_text(value, "/", "a node label's key, like rack")?)
+            }
+            "exclusive-scope" => self.exclusive_scope = choose(value, &SCOPES)?,
+            "domains" if value.trim().eq_ignore_ascii_case("any") => self.domains.clear(),
+            "domains" => self.domains = parse_domains(value)?,
             "enabled" => return Err("this is a label, not an annotation: move it to metadata.labels".into()),
             _ => {
                 return Err(format!(
@@ -124,6 +188,26 @@ fn namespace_defaults(jobset: &JobSet) -> Annotations {
     jobset.annotations().get(DEFAULTS).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
 }
 
+fn parse_domains(list: &str) -> Result<Vec<String>, String> {
+    let values = list.split([',', '\n']).filter(|value| !value.trim().is_empty());
+    let values: Vec<_> = values
+        .map(|value| label_text(value, "", "a label's value: write a list like pool-a,pool-b"))
+        .collect::<Result<_, _>>()?;
+    if !(1..=MAX_DOMAINS).contains(&values.len()) {
+        return Err(format!("list 1 to {MAX_DOMAINS} values like pool-a,pool-b, or write any"));
+    }
+    Ok(values)
+}
+
+fn label_text(text: &str, also_allowed: &str, what: &str) -> Result<String, String> {
+    let text = text.trim();
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c) || also_allowed.contains(c);
+    if text.is_empty() || !text.chars().all(is_allowed) {
+        return Err(format!("{} is not {what}", quoted(text)));
+    }
+    Ok(text.to_owned())
+}
+
 fn parse_switch(value: &str) -> Result<bool, String> {
     choose(value, &[("true", true), ("false", false)])
 }
@@ -136,6 +220,7 @@ fn choose<T: Copy>(value: &str, choices: &[(&'static str, T)]) -> Result<T, Stri
     let guess = match value.trim().to_lowercase().as_str() {
         "yes" | "on" | "1" | "enabled" if names.contains(&"true") => "true",
         "no" | "off" | "0" | "disabled" if names.contains(&"false") => "false",
+        "no" | "false" | "none" if names.contains(&"off") => "off",
         _ => nearest(value, names.iter().copied()),
     };
     Err(format!("{} is not one of {}: did you mean \"{guess}\"?", quoted(value), names.join(", ")))
@@ -189,6 +274,8 @@ mod tests {
             (check_annotations(&one("timout", "90s")), "did you mean jobset-barrier.dev/timeout?"),
             (check_annotations(&one("timeout", "90")), "write 90s for seconds"),
             (check_annotations(&one("mode", "side-car")), "did you mean \"sidecar\"?"),
+            (check_annotations(&one("domains", "a b")), "write a list like pool-a,pool-b"),
+            (check_annotations(&one("admission", "false")), "did you mean \"off\"?"),
             (check_annotations(&one("enabled", "true")), "move it to metadata.labels"),
             (check_labels(&one("enabled", "yes")), "did you mean \"true\"?"),
             (check_labels(&one("enable", "true")), "did you mean jobset-barrier.dev/enabled?"),

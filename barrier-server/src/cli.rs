@@ -1,6 +1,8 @@
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
-use clap::{Args, Parser, ValueEnum};
+use barrier_core::time::parse_duration;
+use barrier_k8s::dispatch::{DEFAULT_TOPOLOGY_KEYS, Rules};
+use clap::{ArgAction, Args, Parser, ValueEnum};
 
 /// Coordinates all-or-nothing starts, for JobSets or, with --standalone, for any processes.
 #[derive(Parser)]
@@ -66,6 +68,15 @@ pub struct ClusterArgs {
     /// That image's pull policy
     #[arg(long, env = "BARRIER_AGENT_PULL_POLICY", value_name = "POLICY", value_parser = ["Always", "IfNotPresent", "Never"])]
     pub agent_pull_policy: Option<String>,
+    /// The node labels by which JobSets may claim domains [default: those of the big clouds, node-group, rack and pool]
+    #[arg(long, env = "BARRIER_TOPOLOGY_KEYS", value_name = "KEYS", value_delimiter = ',', default_values = DEFAULT_TOPOLOGY_KEYS, hide_default_value = true)]
+    topology_keys: Vec<String>,
+    /// Taint claimed nodes, as well as labelling them
+    #[arg(long, env = "BARRIER_TAINT", value_name = "BOOL", default_value_t = true, action = ArgAction::Set)]
+    taint: bool,
+    /// How long a JobSet may make no progress while it holds what another needs
+    #[arg(long, env = "BARRIER_YIELD_AFTER", value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
+    yield_after: Duration,
     /// Where to serve the webhook [default: port 9443]
     #[arg(long, env = "BARRIER_WEBHOOK_LISTEN", value_name = "ADDR")]
     pub webhook_listen: Option<String>,
@@ -75,6 +86,21 @@ pub struct ClusterArgs {
 }
 
 impl ClusterArgs {
+    pub fn rules(&self) -> Rules {
+        let topology_keys = self
+            .topology_keys
+            .iter()
+            .map(|key| key.trim().to_owned())
+            .filter(|key| !key.is_empty())
+            .collect();
+        Rules {
+            topology_keys,
+            taint: self.taint,
+            patience: self.yield_after,
+            sees_cluster: self.scope().is_none(),
+        }
+    }
+
     /// The only namespace to look at, if there is one.
     pub fn scope(&self) -> Option<&str> {
         self.namespace.as_deref().or(self.jobset.as_ref().map(|(namespace, _)| namespace.as_str()))

@@ -4,6 +4,7 @@ mod cli;
 mod clock;
 mod cluster;
 mod coordinator;
+mod dispatcher;
 mod grpc;
 mod listen;
 mod process;

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use barrier_k8s::{
-    inject::{Agent, on_create},
+    dispatch::DEFAULT_TOPOLOGY_KEYS,
+    inject::{Installation, on_create},
     names::ENABLED,
 };
 use kube::api::ObjectMeta;
@@ -19,19 +20,38 @@ pub struct Args {
     /// A file of YAML or JSON, or - for standard input. May be repeated
     #[arg(short, long, value_name = "FILE", required = true)]
     filename: Vec<PathBuf>,
+    #[command(flatten)]
+    installation: InstallationArgs,
+}
+
+#[derive(clap::Args)]
+pub struct InstallationArgs {
     /// The agent's image. A cluster's webhook replaces it with its own
     #[arg(long, env = "BARRIER_AGENT_IMAGE", value_name = "IMAGE", default_value = concat!("jobset-barrier:", env!("CARGO_PKG_VERSION")))]
     agent_image: String,
+    /// The chart's placement.topologyKeys, if the operator has changed them
+    #[arg(long, env = "BARRIER_TOPOLOGY_KEYS", value_name = "KEYS", value_delimiter = ',', default_values = DEFAULT_TOPOLOGY_KEYS, hide_default_value = true)]
+    topology_keys: Vec<String>,
+}
+
+impl InstallationArgs {
+    pub fn resolve(&self) -> Installation {
+        Installation {
+            image: self.agent_image.clone(),
+            pull_policy: None,
+            topology_keys: self.topology_keys.clone(),
+        }
+    }
 }
 
 /// Gives all of the output or none, so that a pipe to `kubectl apply` never applies half.
 pub fn run(args: &Args) -> anyhow::Result<String> {
     let mut documents = manifest::read_all(&args.filename)?;
     let namespaces = manifest::namespaces(&mut documents);
-    let agent = Agent { image: args.agent_image.clone(), pull_policy: None };
+    let installation = args.installation.resolve();
     let mut found = false;
     for document in &mut documents {
-        found |= inject_all(document, &namespaces, &agent)?;
+        found |= inject_all(document, &namespaces, &installation)?;
     }
     if !found {
         crate::complain("warning", "found no JobSet: all is passed through as it is");
@@ -40,13 +60,17 @@ pub fn run(args: &Args) -> anyhow::Result<String> {
 }
 
 /// Returns whether the document holds a JobSet.
-fn inject_all(document: &mut Document, namespaces: &[ObjectMeta], agent: &Agent) -> anyhow::Result<bool> {
+fn inject_all(
+    document: &mut Document,
+    namespaces: &[ObjectMeta],
+    installation: &Installation,
+) -> anyhow::Result<bool> {
     let origin = document.origin.clone();
     let mut found = false;
     for jobset in document.objects().into_iter().filter(|object| is_jobset(object)) {
         found = true;
         let subject = format!("{origin}: JobSet {}", manifest::name(jobset));
-        for warning in inject(jobset, namespaces, agent).context(subject.clone())? {
+        for warning in inject(jobset, namespaces, installation).context(subject.clone())? {
             crate::complain("warning", &format!("{subject}: {warning}"));
         }
     }
@@ -54,7 +78,11 @@ fn inject_all(document: &mut Document, namespaces: &[ObjectMeta], agent: &Agent)
 }
 
 /// Running this command is an opt-in, and the label keeps the webhook from undoing it.
-pub fn inject(jobset: &mut Value, namespaces: &[ObjectMeta], agent: &Agent) -> anyhow::Result<Vec<String>> {
+pub fn inject(
+    jobset: &mut Value,
+    namespaces: &[ObjectMeta],
+    installation: &Installation,
+) -> anyhow::Result<Vec<String>> {
     anyhow::ensure!(
         jobset["spec"]["replicatedJobs"].is_array(),
         "it has no list in spec.replicatedJobs: check the indentation"
@@ -74,5 +102,5 @@ pub fn inject(jobset: &mut Value, namespaces: &[ObjectMeta], agent: &Agent) -> a
     let namespace = namespaces
         .iter()
         .find(|namespace| namespace.name.as_deref() == jobset["metadata"]["namespace"].as_str());
-    Ok(on_create(jobset, namespace.unwrap_or(&ObjectMeta::default()), agent)?)
+    Ok(on_create(jobset, namespace.unwrap_or(&ObjectMeta::default()), installation)?)
 }

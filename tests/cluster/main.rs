@@ -1,9 +1,13 @@
 //! Scenarios on real kubelets, with the real JobSet controller and the product installed from its chart.
 
+mod admission;
 mod identity;
+mod kueue;
+mod placement;
 mod pods;
 mod restarts;
 mod shapes;
 mod start;
 mod timeout;
 mod webhook;
+mod with_outages;

@@ -96,32 +96,6 @@ fn a_killed_member_stops_counting_and_its_successor_is_waited_for() {
 }
 
 #[test]
-fn the_gang_starts_though_every_server_was_killed_during_the_wait() {
-    let space = Space::alone();
-    let jobs = MODES.map(|mode| Job::new(mode, 1, 1).setting("mode", mode));
-    space.create(&JobSet::new(jobs.into_iter().chain([Job::new("last", 1, 1).late()])));
-    space.waiting(3, 4);
-
-    let restarts = |pods: &Vec<Value>| {
-        pods.iter()
-            .map(|pod| pod["status"]["containerStatuses"][0]["restartCount"].as_i64())
-            .collect::<Vec<_>>()
-    };
-    let before = lab::servers();
-    before.iter().for_each(|server| lab::signal(server, "server", "KILL"));
-    until(
-        "the servers to restart",
-        || restarts(&lab::servers()),
-        |after| after.iter().zip(restarts(&before)).all(|(after, before)| *after > before),
-    );
-    lab::await_servers(2);
-
-    assert_eq!(learnt(&space.open_to_start("train-last", 0, 4), "RANK"), [0, 1, 2, 3]);
-    space.ends("train", "Completed");
-    assert_eq!((space.restarts(), space.list("pods").len()), (0, 4));
-}
-
-#[test]
 fn a_waiting_agent_logs_its_progress() {
     let space = Space::new();
     space.create(&JobSet::new([Job::new("early", 1, 1), Job::new("last", 1, 2).late()]));

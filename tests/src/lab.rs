@@ -146,8 +146,30 @@ pub fn servers() -> Vec<Value> {
     list(&format!("/api/v1/namespaces/{PRODUCT}/pods"))
 }
 
+pub fn is_live(pod: &Value) -> bool {
+    pod["metadata"]["deletionTimestamp"].is_null()
+        && !matches!(pod["status"]["phase"].as_str(), Some("Failed" | "Succeeded"))
+}
+
+/// No server runs until this is dropped.
+pub struct Outage;
+
+impl Outage {
+    pub fn begin() -> Self {
+        let outage = Self;
+        scale_servers(0);
+        outage
+    }
+}
+
+impl Drop for Outage {
+    fn drop(&mut self) {
+        scale_servers(2);
+    }
+}
+
 /// Scales the product, and waits until that many replicas are ready and no others are left.
-pub fn scale_servers(replicas: usize) {
+fn scale_servers(replicas: usize) {
     kubectl(PRODUCT, &["scale", "deployment", PRODUCT, &format!("--replicas={replicas}")], "").unwrap();
     await_servers(replicas);
 }

@@ -1,8 +1,10 @@
 //! Harnesses for tests that run the real programs, alone or on the cluster of `tests/lab`.
 
+pub mod history;
 pub mod jobset;
 pub mod lab;
 pub mod late_slice;
+pub mod nodes;
 pub mod programs;
 pub mod space;
 

@@ -17,7 +17,7 @@ use tempfile::TempDir;
 use crate::{
     eventually,
     jobset::JobSet,
-    lab::{self, containers, get, list, name, send},
+    lab::{self, containers, get, is_live, list, name, send},
     until,
 };
 
@@ -199,10 +199,6 @@ impl Space {
     /// The pod whose name starts with `prefix` and that is not terminating or finished.
     #[track_caller]
     pub fn pod(&self, prefix: &str) -> Value {
-        let is_live = |pod: &Value| {
-            pod["metadata"]["deletionTimestamp"].is_null()
-                && !matches!(pod["status"]["phase"].as_str(), Some("Failed" | "Succeeded"))
-        };
         eventually(&format!("the pod {prefix}"), || {
             self.list("pods").into_iter().find(|pod| name(pod).starts_with(prefix) && is_live(pod)).ok_or(())
         })

@@ -58,6 +58,11 @@ impl Gang {
         Progress { phase: Phase::Released, round: self.rounds, arrived: seats, expected: seats, since: None }
     }
 
+    /// Whether a command of the Jobs' present runs has started, or has been told to.
+    pub fn has_started(&self) -> bool {
+        self.counts.running > 0 || self.slices.iter().any(|slice| slice.is_released())
+    }
+
     pub fn next_round(&self) -> u64 {
         self.rounds + 1
     }

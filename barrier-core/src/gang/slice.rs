@@ -81,7 +81,7 @@ impl Slice {
         self.holders.len() as u32 + self.unindexed_holders
     }
 
-    fn is_released(&self) -> bool {
+    pub fn is_released(&self) -> bool {
         self.released_run.is_some() && self.released_run == self.run()
     }
 

@@ -4,7 +4,7 @@ use barrier_core::pod_files::AGENT;
 use serde_json::Value;
 
 use super::json::{append, extract, field, items, items_mut, remove, remove_entry, set};
-use crate::names::{GATE_CONTAINER, PORT};
+use crate::names::{GATE_CONTAINER, PORT, SCHEDULING_GATE};
 
 pub const STATE_VOLUME: &str = "jobset-barrier";
 pub const CONFIG_VOLUME: &str = "jobset-barrier-config";
@@ -17,6 +17,7 @@ const MESH_EXCLUSIONS: &str = "traffic.sidecar.istio.io/excludeOutboundPorts";
 pub struct Additions {
     pub init_containers: Vec<Value>,
     pub volumes: Vec<Value>,
+    pub scheduling_gates: Vec<Value>,
     pub containers: Vec<ContainerAdditions>,
 }
 
@@ -34,10 +35,11 @@ impl Additions {
     pub fn take(template: &mut Value) -> Self {
         let Some(pod) = template.get_mut("spec") else { return Self::default() };
         // Without this, whatever looks like ours is the user's own.
-        if !items(pod, "volumes")
-            .iter()
-            .any(|volume| volume["name"] == CONFIG_VOLUME && volume["projected"].is_object())
-        {
+        let mounts = ["initContainers", "containers"]
+            .into_iter()
+            .flat_map(|key| items(pod, key))
+            .flat_map(|container| items(container, "volumeMounts"));
+        if !items(pod, "volumes").iter().chain(mounts).any(|volume| volume["name"] == CONFIG_VOLUME) {
             return Self::default();
         }
         let is_our_container = |container: &Value| {
@@ -47,6 +49,7 @@ impl Additions {
         let taken = Self {
             init_containers: extract(pod, "initContainers", is_our_container),
             volumes: extract(pod, "volumes", names_our_volume),
+            scheduling_gates: extract(pod, "schedulingGates", |gate| gate["name"] == SCHEDULING_GATE),
             containers: items_mut(pod, "containers").iter_mut().map(ContainerAdditions::take).collect(),
         };
         exclude_from_mesh(template, false);
@@ -61,6 +64,7 @@ impl Additions {
         let pod = field(template, "spec");
         append(pod, "initContainers", self.init_containers);
         append(pod, "volumes", self.volumes);
+        append(pod, "schedulingGates", self.scheduling_gates);
         for additions in self.containers {
             if let Some(container) =
                 items_mut(pod, "containers").iter_mut().find(|container| container["name"] == additions.name)

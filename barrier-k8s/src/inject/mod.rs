@@ -16,6 +16,7 @@ use kube::{ResourceExt, api::ObjectMeta};
 use serde_json::Value;
 
 use crate::{
+    dispatch::{check_placement, check_topology_keys},
     jobset::JobSet,
     layout::Layout,
     names::{DEFAULTS, ENABLED, INJECTED, PREFIX},
@@ -27,11 +28,14 @@ const MISPLACED: &str =
     "is not read here: settings go in the annotations of the JobSet or of the Job template";
 const POD_TEMPLATE: &str = "/template/spec/template";
 
-/// Where pods get the agent.
+/// What the operator has chosen.
 #[derive(Clone, Debug)]
-pub struct Agent {
+pub struct Installation {
+    /// The agent's.
     pub image: String,
     pub pull_policy: Option<String>,
+    /// The node labels by which domains may be claimed.
+    pub topology_keys: Vec<String>,
 }
 
 pub type Warnings = Vec<String>;
@@ -41,7 +45,11 @@ pub type Warnings = Vec<String>;
 pub struct Refusal(pub Vec<String>);
 
 /// Strips any old injection, then injects if the JobSet or else its Namespace opts in.
-pub fn on_create(jobset: &mut Value, namespace: &ObjectMeta, agent: &Agent) -> Result<Warnings, Refusal> {
+pub fn on_create(
+    jobset: &mut Value,
+    namespace: &ObjectMeta,
+    installation: &Installation,
+) -> Result<Warnings, Refusal> {
     strip(jobset);
     let typed = read(jobset)?;
     let (namespace_labels, namespace_annotations) =
@@ -66,8 +74,10 @@ pub fn on_create(jobset: &mut Value, namespace: &ObjectMeta, agent: &Agent) -> R
         annotate(jobset, DEFAULTS, serde_json::json!(defaults).to_string().into());
     }
     annotate(jobset, INJECTED, FORMAT_VERSION.into());
-    inject(jobset, agent)?;
-    check_injected(&read(jobset)?)?;
+    inject(jobset, installation)?;
+    let injected = read(jobset)?;
+    check_injected(&injected)?;
+    refuse(Vec::from_iter(check_topology_keys(&injected, &installation.topology_keys).err()))?;
     Ok(Vec::new())
 }
 
@@ -115,13 +125,13 @@ fn strip(jobset: &mut Value) {
     }
 }
 
-fn inject(jobset: &mut Value, agent: &Agent) -> Result<(), Refusal> {
+fn inject(jobset: &mut Value, installation: &Installation) -> Result<(), Refusal> {
     let typed = read(jobset)?;
     let mut problems = Vec::new();
     for (job, raw) in typed.spec.replicated_jobs.iter().zip(replicated_jobs(jobset)) {
         let mut absent = Value::Null;
         let template = raw.pointer_mut(POD_TEMPLATE).unwrap_or(&mut absent);
-        match plan::plan(&template["spec"], &Settings::of(&typed, job), agent) {
+        match plan::plan(&template["spec"], &Settings::of(&typed, job), installation) {
             Ok(additions) => additions.add_to(template),
             Err(problem) => problems.push(format!("ReplicatedJob {}: {problem}", quoted(&job.name))),
         }
@@ -185,7 +195,8 @@ fn check(jobset: &JobSet) -> Vec<String> {
 }
 
 fn check_injected(jobset: &JobSet) -> Result<(), Refusal> {
-    Layout::of(jobset).map(drop).map_err(|too_large| Refusal(vec![too_large.to_string()]))
+    Layout::of(jobset).map_err(|too_large| Refusal(vec![too_large.to_string()]))?;
+    check_placement(jobset).map_err(|problem| Refusal(vec![problem]))
 }
 
 /// For a JobSet that has not opted in, and looks as if it meant to.
@@ -202,7 +213,8 @@ fn hints(jobset: &JobSet, namespace_labels: &Annotations) -> Warnings {
     hints
 }
 
-fn read(jobset: &Value) -> Result<JobSet, Refusal> {
+/// The fields that we know.
+pub fn read(jobset: &Value) -> Result<JobSet, Refusal> {
     serde_path_to_error::deserialize(without_nulls(jobset))
         .map_err(|error| Refusal(vec![printable(&error.to_string(), 300)]))
 }

@@ -1,13 +1,14 @@
 //! Chooses what to add to a pod.
 
 use barrier_core::{
+    admission::Policy,
     pod_files::{self, AGENT, AUDIENCE, CONFIG_DIR, STATE_DIR},
     text::quoted,
 };
 use serde_json::{Value, json};
 
 use super::{
-    Agent,
+    Installation,
     additions::{
         AGENT_IN_IMAGE, Additions, CONFIG_VOLUME, ContainerAdditions, STATE_VOLUME, names_our_volume,
     },
@@ -15,12 +16,12 @@ use super::{
     resources,
 };
 use crate::{
-    names::{CONFIG_MAP, GATE_CONTAINER, upstream},
+    names::{CONFIG_MAP, GATE_CONTAINER, SCHEDULING_GATE, upstream},
     settings::{Mode, Settings},
 };
 
 /// `pod` is a pod spec with no injection.
-pub fn plan(pod: &Value, settings: &Settings, agent: &Agent) -> Result<Additions, String> {
+pub fn plan(pod: &Value, settings: &Settings, installation: &Installation) -> Result<Additions, String> {
     let containers = items(pod, "containers");
     let mode = match (settings.mode, containers.iter().find_map(obstacle_to_exec)) {
         (Mode::Skip, _) => return Ok(Additions::default()),
@@ -38,14 +39,22 @@ pub fn plan(pod: &Value, settings: &Settings, agent: &Agent) -> Result<Additions
         (chosen, _) => chosen,
     };
 
-    let mut init_containers =
-        vec![from_agent_image(pod, agent, "jobset-barrier-install", json!([AGENT_IN_IMAGE, "install"]))];
+    let mut init_containers = vec![from_agent_image(
+        pod,
+        installation,
+        "jobset-barrier-install",
+        json!([AGENT_IN_IMAGE, "install"]),
+    )];
     if mode != Mode::Exec {
         init_containers.extend(pre_pulls(pod));
-        init_containers.push(gate(pod, agent, mode));
+        init_containers.push(gate(pod, installation, mode));
     }
     let containers = containers.iter().map(|container| for_main_container(container, mode)).collect();
-    Ok(Additions { init_containers, volumes: volumes(), containers })
+    // A pod that names its node never meets the scheduler, and may have no gate.
+    let is_gated = (settings.admission != Policy::Off || settings.topology().is_some())
+        && pod["nodeName"].as_str().is_none_or(str::is_empty);
+    let scheduling_gates = Vec::from_iter(is_gated.then(|| json!({"name": SCHEDULING_GATE})));
+    Ok(Additions { init_containers, volumes: volumes(), scheduling_gates, containers })
 }
 
 fn obstacle_to_exec(container: &Value) -> Option<String> {
@@ -102,11 +111,11 @@ fn pre_pulls(pod: &Value) -> Vec<Value> {
     pulls
 }
 
-fn gate(pod: &Value, agent: &Agent, mode: Mode) -> Value {
+fn gate(pod: &Value, installation: &Installation, mode: Mode) -> Value {
     let verb = if mode == Mode::Sidecar { "sidecar" } else { "wait" };
     let mut gate = from_agent_image(
         pod,
-        agent,
+        installation,
         GATE_CONTAINER,
         json!([AGENT_IN_IMAGE, verb, container_flag(GATE_CONTAINER)]),
     );
@@ -118,8 +127,9 @@ fn gate(pod: &Value, agent: &Agent, mode: Mode) -> Value {
     gate
 }
 
-fn from_agent_image(pod: &Value, agent: &Agent, name: &str, command: Value) -> Value {
-    let mut container = helper(pod, name, &json!(agent.image), &json!(agent.pull_policy), command);
+fn from_agent_image(pod: &Value, installation: &Installation, name: &str, command: Value) -> Value {
+    let mut container =
+        helper(pod, name, &json!(installation.image), &json!(installation.pull_policy), command);
     // The image's user is not root, but the pod's choice overrides it.
     if pod["securityContext"]["runAsUser"] != 0 {
         container["securityContext"]["runAsNonRoot"] = json!(true);

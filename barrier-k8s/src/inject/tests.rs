@@ -6,8 +6,8 @@ use crate::testing::{seeded, yaml};
 
 const PLAIN: &str = "containers: [{name: main, image: train, command: [python, train.py], args: [--fast]}]";
 
-fn agent(image: &str) -> Agent {
-    Agent { image: image.into(), pull_policy: None }
+fn installation(image: &str) -> Installation {
+    Installation { image: image.into(), pull_policy: None, topology_keys: vec!["rack".into(), "pool".into()] }
 }
 
 fn jobset(mode: &str, pod: &str) -> Value {
@@ -20,7 +20,7 @@ fn jobset(mode: &str, pod: &str) -> Value {
 }
 
 fn create(mut jobset: Value) -> Result<Value, Refusal> {
-    on_create(&mut jobset, &ObjectMeta::default(), &agent("agent:1")).map(|_| jobset)
+    on_create(&mut jobset, &ObjectMeta::default(), &installation("agent:1")).map(|_| jobset)
 }
 
 fn pod(jobset: &Value) -> &Value {
@@ -119,7 +119,7 @@ fn an_update_gets_the_stored_injection_whatever_it_brings() {
     let original = jobset("exec", PLAIN);
     let stored = create(original.clone()).unwrap();
     let mut from_a_newer_release = original.clone();
-    on_create(&mut from_a_newer_release, &ObjectMeta::default(), &agent("agent:2")).unwrap();
+    on_create(&mut from_a_newer_release, &ObjectMeta::default(), &installation("agent:2")).unwrap();
     let mut server_side_applied = stored.clone();
     *server_side_applied
         .pointer_mut("/spec/replicatedJobs/0/template/spec/template/spec/containers/0/command")
@@ -156,7 +156,7 @@ fn a_namespace_opts_in_and_a_jobset_opts_out() {
     let admit = |labels: Value| {
         let mut jobset = create(jobset("auto", PLAIN)).unwrap();
         jobset["metadata"]["labels"] = labels;
-        on_create(&mut jobset, &namespace, &agent("agent:1")).map(|_| jobset)
+        on_create(&mut jobset, &namespace, &installation("agent:1")).map(|_| jobset)
     };
     assert_eq!(
         admit(json!({})).unwrap()["metadata"]["annotations"][DEFAULTS],
@@ -199,6 +199,28 @@ fn a_setting_can_be_changed_whatever_others_have_put_in_the_template() {
     update["metadata"]["annotations"]["jobset-barrier.dev/timeout"] = json!("1h");
     assert_eq!(on_update(&mut update, &stored), Ok(Vec::new()));
     assert_eq!(update["spec"], stored["spec"]);
+}
+
+#[test]
+fn pods_are_gated_unless_there_is_nothing_to_wait_for() {
+    let is_gated = |settings: &str, spec: &str| {
+        let mut jobset = jobset("exec", spec);
+        jobset["metadata"]["annotations"] = yaml(&format!("{{{}}}", settings.replace("@", PREFIX)));
+        create(jobset)
+            .map(|jobset| !pod(&jobset)["schedulingGates"].is_null())
+            .map_err(|refusal| refusal.to_string())
+    };
+    assert_eq!(is_gated("", PLAIN), Ok(true));
+    assert_eq!(is_gated("", &format!("{PLAIN}, nodeName: n1")), Ok(false));
+    assert_eq!(is_gated("@admission: 'off'", PLAIN), Ok(false));
+    assert_eq!(is_gated("@admission: 'off', @exclusive-topology: rack", PLAIN), Ok(true));
+    for (settings, problem) in [
+        ("@exclusive-topology: zone", "the operator allows: rack, pool"),
+        ("@domains: a", "needs jobset-barrier.dev/exclusive-topology"),
+        ("@exclusive-topology: rack, alpha.jobset.sigs.k8s.io/exclusive-topology: rack", "keep one"),
+    ] {
+        assert!(is_gated(settings, PLAIN).unwrap_err().contains(problem), "{settings}");
+    }
 }
 
 /// Every JSON pointer in `value`.

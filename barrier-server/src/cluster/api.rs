@@ -27,6 +27,11 @@ pub enum ApiError {
 }
 
 impl ApiError {
+    /// Whether the request was at least well formed.
+    pub fn may_pass(&self) -> bool {
+        !matches!(self, Self::Transport(error) if matches!(**error, kube::Error::BuildRequest(_)))
+    }
+
     pub fn has_code(&self, codes: &[u16]) -> bool {
         matches!(self, Self::Refused(status) if codes.contains(&status.code))
     }

@@ -7,10 +7,13 @@ use std::{
 
 use barrier_k8s::{
     barrier::Barrier,
+    dispatch::Standing,
     job::Job,
     jobset::JobSet,
     names::upstream,
+    node::Node,
     pod::{Pod, controller_uid},
+    refusal::PodRefusal,
 };
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Resource, ResourceExt};
@@ -26,12 +29,16 @@ pub struct Cache {
     objects: Mutex<Objects>,
     /// JobSets came, went or ended, or an agents' ConfigMap changed.
     pub roster_changed: watch::Sender<()>,
+    pub anything_changed: watch::Sender<()>,
 }
 
 #[derive(Default)]
 pub struct Objects {
     pub families: HashMap<FamilyKey, Family>,
     pub pods: HashMap<Uid, Arc<Pod>>,
+    pub nodes: HashMap<Uid, Arc<Node>>,
+    /// The latest for each Job.
+    pub refusals: HashMap<Uid, Arc<PodRefusal>>,
     /// By namespace.
     pub agent_configs: HashMap<String, Arc<ConfigMap>>,
 }
@@ -43,6 +50,8 @@ pub struct Family {
     pub barrier: Option<Arc<Barrier>>,
     pub jobs: HashMap<Uid, Arc<Job>>,
     pub pods: HashMap<Uid, Arc<Pod>>,
+    /// From the dispatcher.
+    pub standing: Option<Standing>,
     follower: Option<Follower>,
 }
 
@@ -69,6 +78,7 @@ impl Cache {
     /// Applies pairs of old and new versions in one step.
     pub fn apply<K: Cached>(&self, changes: impl IntoIterator<Item = (Option<Arc<K>>, Option<Arc<K>>)>) {
         let mut objects = self.lock();
+        self.anything_changed.send_replace(());
         for (old, new) in changes {
             if K::affects_roster(old.as_deref(), new.as_deref()) {
                 self.roster_changed.send_replace(());
@@ -85,6 +95,16 @@ impl Cache {
                 old_family.filter(|key| objects.families.get(key).is_some_and(Family::is_empty))
             {
                 objects.families.remove(&key);
+            }
+        }
+    }
+
+    pub fn set_standings(&self, mut standings: HashMap<FamilyKey, Standing>) {
+        for (key, family) in &mut self.lock().families {
+            let standing = standings.remove(key);
+            if family.standing != standing {
+                family.standing = standing;
+                family.wake();
             }
         }
     }
@@ -218,6 +238,22 @@ impl Cached for Pod {
 
     fn index(&self, objects: &mut Objects, value: Option<Arc<Self>>) {
         put(&mut objects.pods, self.uid().unwrap_or_default(), value);
+    }
+}
+
+impl Cached for Node {
+    fn index(&self, objects: &mut Objects, value: Option<Arc<Self>>) {
+        put(&mut objects.nodes, self.uid().unwrap_or_default(), value);
+    }
+}
+
+impl Cached for PodRefusal {
+    fn index(&self, objects: &mut Objects, value: Option<Arc<Self>>) {
+        let job = &self.involved_object.uid;
+        // An older one that expires must not take the latest with it.
+        if value.is_some() || objects.refusals.get(job).is_some_and(|latest| latest.uid() == self.uid()) {
+            put(&mut objects.refusals, job.clone(), value);
+        }
     }
 }
 

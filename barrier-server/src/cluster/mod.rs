@@ -7,7 +7,8 @@ pub mod cache;
 pub mod events;
 mod identity;
 mod leader;
-mod roster;
+pub mod roster;
+pub mod store;
 mod watch;
 mod webhook;
 
@@ -17,14 +18,14 @@ use agent_config::AgentConfig;
 use anyhow::{Context, bail};
 use authority::Authority;
 use axum::{Router, http::StatusCode, routing::get};
-use barrier_k8s::{inject::Agent, names::PORT};
+use barrier_k8s::{inject::Installation, names::PORT};
 use cache::Cache;
 use kube::Client;
 use leader::Election;
 use roster::Roster;
 use tokio::{sync::watch as signal, task::JoinSet};
 
-use crate::{cli::Cli, coordinator::Term, grpc, listen, process};
+use crate::{cli::Cli, coordinator::Term, dispatcher, grpc, listen, process};
 
 /// How long the webhook is still served after SIGTERM, while the Service forgets this replica.
 const DRAIN: Duration = Duration::from_secs(3);
@@ -51,7 +52,7 @@ async fn serve(
     election: &Election,
     tasks: &mut JoinSet<Infallible>,
 ) -> anyhow::Result<Infallible> {
-    let args = &cli.cluster;
+    let (args, rules) = (&cli.cluster, cli.cluster.rules());
     let awaited = signal::Sender::new(Some("its certificate authority"));
     tasks.spawn(listen::serve(
         listen::bind(args.http_listen.as_deref(), 8080).await?,
@@ -62,8 +63,14 @@ async fn serve(
     let authority = Authority::load_or_create(&client, &args.name).await?;
     let tls = authority.acceptor()?;
     if let Some(image) = args.agent_image.clone() {
-        let routes =
-            webhook::routes(client.clone(), Agent { image, pull_policy: args.agent_pull_policy.clone() });
+        let routes = webhook::routes(
+            client.clone(),
+            Installation {
+                image,
+                pull_policy: args.agent_pull_policy.clone(),
+                topology_keys: rules.topology_keys.clone(),
+            },
+        );
         tasks.spawn(listen::serve(
             listen::bind(args.webhook_listen.as_deref(), 9443).await?,
             Some(tls.clone()),
@@ -77,7 +84,7 @@ async fn serve(
 
     awaited.send_replace(Some("its Service"));
     let agent_config = AgentConfig::discover(&client, &args.name, &authority).await;
-    awaited.send_replace(Some("the first list of JobSets, Jobs and pods"));
+    awaited.send_replace(Some("the first list of JobSets, Jobs, pods and nodes"));
     let cache = Arc::new(Cache::default());
     watch::start(&client, args, &cache, tasks).await;
 
@@ -101,6 +108,7 @@ async fn serve(
             tokio::select! {
                 () = election.keep(tenure) => {}
                 never = roster.supervise(&term) => match never {},
+                never = dispatcher::run(&term, &roster, &args.name, &rules) => match never {},
                 never = agent_config.publish(&term) => match never {},
             }
         }

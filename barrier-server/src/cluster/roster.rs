@@ -85,6 +85,10 @@ impl Roster {
         }
     }
 
+    pub fn coordinator(&self, key: &FamilyKey) -> Option<Arc<Coordinator>> {
+        Some(self.running.read().as_ref()?.get(key)?.coordinator.clone())
+    }
+
     async fn admit(&self, caller: &Caller, request: &JoinRequest) -> Result<Wait, Status> {
         let uid = self.verifier.pod_uid(caller.token.as_deref()).await?;
         let pod = self.cache.lock().pods.get(&uid).cloned();
@@ -98,12 +102,10 @@ impl Roster {
                 quoted(&request.gang)
             )));
         }
-        let coordinator = {
-            let running = self.running.read();
-            let running =
-                running.as_ref().ok_or_else(|| Status::unavailable("this replica is not the leader"))?;
-            pod.family().and_then(|key| Some(running.get(&key)?.coordinator.clone()))
-        };
+        if self.running.read().is_none() {
+            return Err(Status::unavailable("this replica is not the leader"));
+        }
+        let coordinator = pod.family().and_then(|key| self.coordinator(&key));
         let coordinator = coordinator.ok_or_else(|| {
             Status::unavailable("this pod's JobSet has ended or is gone, or has not been seen yet")
         })?;

@@ -1,19 +1,21 @@
 //! Feeds the cache.
 
-use std::{collections::HashMap, convert::Infallible, fmt::Debug, sync::Arc};
+use std::{collections::HashMap, convert::Infallible, fmt::Debug, sync::Arc, time::Duration};
 
 use barrier_k8s::{
     barrier::Barrier,
     job::Job,
     jobset::JobSet,
     names::{CONFIG_MAP, upstream},
+    node::Node,
     pod::Pod,
+    refusal::{self, PodRefusal},
 };
 use futures::StreamExt;
 use k8s_openapi::{NamespaceResourceScope, api::core::v1::ConfigMap};
 use kube::{
     Api, Client, Resource, ResourceExt,
-    runtime::watcher::{Config, Event, watcher},
+    runtime::watcher::{Config, Error, Event, watcher},
 };
 use serde::de::DeserializeOwned;
 use tokio::{sync::oneshot, task::JoinSet};
@@ -26,6 +28,7 @@ use crate::cli::ClusterArgs;
 
 /// A watch whose connection died in silence is noticed after about this long.
 const WATCH_SECONDS: u32 = 60;
+const RELIST_PAUSE: Duration = Duration::from_millis(200);
 
 /// Returns once every kind has been listed.
 pub async fn start(client: &Client, args: &ClusterArgs, cache: &Arc<Cache>, tasks: &mut JoinSet<Infallible>) {
@@ -44,6 +47,10 @@ pub async fn start(client: &Client, args: &ClusterArgs, cache: &Arc<Cache>, task
     watches.add(scoped::<Job>(client, args), jobs);
     watches.add(scoped::<Pod>(client, args), pods);
     watches.add(scoped::<ConfigMap>(client, args), named(CONFIG_MAP));
+    watches.add(scoped::<PodRefusal>(client, args), all().fields(refusal::FIELD_SELECTOR));
+    if args.scope().is_none() {
+        watches.add(Api::<Node>::all(client.clone()), all());
+    }
     futures::future::join_all(watches.listed).await;
 }
 
@@ -90,6 +97,8 @@ async fn follow<K: Watched>(
             continue;
         };
         match event {
+            // The watch fell behind, which is routine, and lists again.
+            Err(Error::WatchError(status)) if status.code == 410 => tokio::time::sleep(RELIST_PAUSE).await,
             Err(error) => retry.after(error).await,
             Ok(Event::Init) => relisted.clear(),
             Ok(Event::InitApply(object)) => relisted.extend([trim(object)]),

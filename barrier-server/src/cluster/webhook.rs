@@ -7,7 +7,7 @@ use axum::{
     extract::{DefaultBodyLimit, State},
     routing::post,
 };
-use barrier_k8s::inject::{self, Agent, Warnings};
+use barrier_k8s::inject::{self, Installation, Warnings};
 use k8s_openapi::{
     ByteString,
     api::{admissionregistration::v1::MutatingWebhookConfiguration, core::v1::Namespace},
@@ -24,7 +24,7 @@ const TRUST_CHECK: Duration = Duration::from_secs(10);
 
 struct Webhook {
     namespaces: Api<Namespace>,
-    agent: Agent,
+    installation: Installation,
 }
 
 #[derive(Deserialize)]
@@ -41,8 +41,8 @@ struct Request {
     old_object: Option<Value>,
 }
 
-pub fn routes(client: Client, agent: Agent) -> Router {
-    let webhook = Arc::new(Webhook { namespaces: Api::all(client), agent });
+pub fn routes(client: Client, installation: Installation) -> Router {
+    let webhook = Arc::new(Webhook { namespaces: Api::all(client), installation });
     Router::new()
         .route("/mutate", post(review))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
@@ -71,7 +71,7 @@ impl Webhook {
                 let namespace = call(self.namespaces.get_metadata(&request.namespace)).await;
                 let namespace =
                     namespace.map_err(|error| (503, format!("cannot read the Namespace: {error}")))?;
-                inject::on_create(jobset, &namespace.metadata, &self.agent)
+                inject::on_create(jobset, &namespace.metadata, &self.installation)
             }
         };
         outcome.map_err(|refusal| (400, refusal.0.join("; ")))

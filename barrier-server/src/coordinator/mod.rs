@@ -2,7 +2,6 @@
 //! only the write of the record stands between the last arrival and the release.
 
 mod enforce;
-mod record;
 mod report;
 mod seating;
 mod status;
@@ -13,10 +12,15 @@ use barrier_core::{
     gang::{Decision, Gang, record::RecordError},
     time::Brief,
 };
-use barrier_k8s::{jobset::JobSet, layout::Layout, pod::Pod};
-use kube::Client;
+use barrier_k8s::{
+    barrier::{BarrierRecord, BarrierRecordSpec},
+    jobset::JobSet,
+    layout::Layout,
+    pod::Pod,
+};
+use k8s_openapi::ByteString;
+use kube::{Api, Client};
 use parking_lot::Mutex;
-use record::Store;
 use seating::{Seating, Step};
 use tokio::{
     sync::{Notify, watch},
@@ -27,9 +31,10 @@ use tonic::Status;
 use crate::{
     clock,
     cluster::{
-        api::Retry,
+        api::{Retry, owned_by, unique_name},
         cache::{Cache, FamilyKey},
         events::{Events, Severity},
+        store::Store,
     },
     room::Wait,
 };
@@ -108,6 +113,26 @@ impl Coordinator {
         Ok(wait)
     }
 
+    /// `None` until the record has been read.
+    pub fn has_started(&self) -> Option<bool> {
+        self.caught_up(|seating| seating.has_started())
+    }
+
+    /// Unless it has started, releases nobody until one of its Jobs has been deleted.
+    pub fn hold_for_yield(&self) -> bool {
+        let hold = |seating: &mut Seating| {
+            seating.yielding =
+                !seating.has_started() && seating.jobs.values().any(|job| !job.has_succeeded());
+            !seating.has_started()
+        };
+        self.caught_up(hold) == Some(true)
+    }
+
+    pub fn cancel_yield(&self) {
+        self.seating(|seating| seating.yielding = false);
+        self.wake.notify_one();
+    }
+
     /// Ends every stream, so that the members look for the next leader.
     pub fn close(&self) {
         let mut state = self.state.lock();
@@ -115,10 +140,12 @@ impl Coordinator {
         self.term.cache.unfollow(&self.key, &self.wake);
     }
 
-    async fn open(&self, layout: &Layout) -> anyhow::Result<Store> {
-        let (store, stored) = Store::claim(&self.term, &self.jobset).await?;
+    async fn open(&self, layout: &Layout) -> anyhow::Result<Store<BarrierRecord>> {
+        let spec = BarrierRecordSpec { epoch: self.term.epoch, data: ByteString::default() };
+        let fresh = BarrierRecord { metadata: owned_by(&self.jobset, unique_name(&self.jobset)), spec };
+        let store = Store::claim(Api::namespaced(self.term.client.clone(), &self.key.0), fresh).await?;
         let mut seating = Seating::new(self.jobset.clone(), layout.clone());
-        match seating.restore(&stored) {
+        match seating.restore(&store.get().spec.data.0) {
             Ok(()) => {}
             // Pods' statuses still show who runs, so the JobSet can go on.
             Err(error @ RecordError::Damaged) => {
@@ -136,12 +163,12 @@ impl Coordinator {
         Ok(store)
     }
 
-    async fn decide(&self, mut store: Store) -> Infallible {
+    async fn decide(&self, mut store: Store<BarrierRecord>) -> Infallible {
         loop {
             let Step { decisions, record, deadline } =
                 self.caught_up(|seating| seating.decide(clock::now())).unwrap_or_default();
             if let Some(record) = record {
-                store.write(record).await;
+                store.write(|stored| stored.spec.data = ByteString(record)).await;
                 self.seating(|seating| seating.rooms.iter_mut().for_each(|room| drop(room.deliver())));
                 decisions.iter().for_each(|(gang, decision)| self.record_release(*gang, decision));
                 continue;

@@ -29,8 +29,15 @@ pub async fn keep_reporting(coordinator: &Coordinator) -> Infallible {
     loop {
         let barrier = current(coordinator);
         let shown = barrier.as_ref().and_then(|barrier| barrier.status.as_ref());
+        let standing = coordinator
+            .term
+            .cache
+            .lock()
+            .families
+            .get(&coordinator.key)
+            .and_then(|family| family.standing.clone());
         let status = coordinator.seating(|seating| {
-            status::compose(seating, shown.unwrap_or(&BarrierStatus::default()), clock::now())
+            status::compose(seating, standing, shown.unwrap_or(&BarrierStatus::default()), clock::now())
         });
         if let Some(status) = status.filter(|status| shown != Some(status)) {
             if let Err(error) = write(coordinator, &barriers, barrier, status).await {

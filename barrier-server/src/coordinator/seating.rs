@@ -35,6 +35,8 @@ pub struct Seating {
     pub layout: Layout,
     /// One for each gang.
     pub rooms: Vec<Room>,
+    /// Its Jobs are about to be deleted, so nothing is decided.
+    pub yielding: bool,
     /// One for each ReplicatedJob.
     settings: Vec<Settings>,
     /// The latest that the JobSet or any Job shows, as either watch may be ahead.
@@ -65,6 +67,7 @@ impl Seating {
             rooms: layout.gangs.iter().map(|gang| room(gang.slices.len())).collect(),
             jobset,
             layout,
+            yielding: false,
             settings: Vec::new(),
             attempt: 0,
             jobs: HashMap::new(),
@@ -165,6 +168,9 @@ impl Seating {
             self.rooms.iter_mut().for_each(|room| room.dismiss_all(&no_longer_needed()));
             return Step::default();
         }
+        if self.yielding {
+            return Step::default();
+        }
         let rooms = self.rooms.iter_mut().enumerate();
         let decisions: Vec<_> =
             rooms.filter_map(|(gang, room)| Some((gang, room.gang.decide(now)?))).collect();
@@ -174,6 +180,10 @@ impl Seating {
         let gangs = self.rooms.iter().map(|room| &room.gang);
         let record = (!decisions.is_empty()).then(|| record::encode(gangs.clone()));
         Step { decisions, record, deadline: gangs.filter_map(Gang::deadline).min() }
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.rooms.iter().any(|room| room.gang.has_started())
     }
 
     /// Points every gang at the pod of `spec.coordinator`, which may be in another gang or in none.
@@ -247,6 +257,7 @@ impl Seating {
     fn retire(&mut self, id: SliceId) {
         let Some(uid) = self.jobs.remove(&id).and_then(|job| job.uid()) else { return };
         self.slices.remove(&uid);
+        self.yielding = false;
         for pod in self.pods.get(&uid).into_iter().flat_map(HashMap::keys).cloned().collect::<Vec<_>>() {
             self.unseat(id, &pod);
         }

@@ -3,6 +3,7 @@
 use barrier_core::{Time, gang, text::printable};
 use barrier_k8s::{
     barrier::{BarrierStatus, ENDED, GangStatus, Phase, RELEASED},
+    dispatch::Standing,
     layout::SliceId,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
@@ -11,8 +12,16 @@ use super::seating::Seating;
 use crate::clock;
 
 /// `shown` gives the conditions their transition times.
-pub fn compose(seating: &Seating, shown: &BarrierStatus, now: Time) -> BarrierStatus {
+pub fn compose(
+    seating: &Seating,
+    standing: Option<Standing>,
+    shown: &BarrierStatus,
+    now: Time,
+) -> BarrierStatus {
     let mut gangs: Vec<_> = (0..seating.rooms.len()).map(|gang| gang_status(seating, gang)).collect();
+    if let Some(gang) = gangs.iter_mut().find(|gang| gang.phase == Phase::Waiting) {
+        add_admission(gang, seating, standing.as_ref());
+    }
     let all_released = gangs.iter().all(|gang| gang.phase == Phase::Released);
     let (mut phase, mut message) = summary(seating, &gangs);
     let ending = seating.jobset.ending();
@@ -43,14 +52,36 @@ pub fn compose(seating: &Seating, shown: &BarrierStatus, now: Time) -> BarrierSt
     };
     let released = condition(RELEASED, all_released, if all_released { Phase::Released } else { phase });
     let conditions = [released].into_iter().chain(ending.map(|_| condition(ENDED, true, phase))).collect();
+    // Once the JobSet has ended, they tell where it ran.
+    let last = ending.map(|_| (shown.admission.clone(), shown.domains.clone()));
+    let (admission, domains) =
+        standing.map(|standing| (Some(standing.admission), standing.domains)).or(last).unwrap_or_default();
     let total = |count: fn(&GangStatus) -> i32| gangs.iter().map(count).fold(0, i32::saturating_add);
     BarrierStatus {
         phase,
         expected: total(|gang| gang.expected),
         arrived: total(|gang| gang.arrived),
         message,
+        admission,
+        domains,
         conditions,
         gangs,
+    }
+}
+
+fn add_admission(gang: &mut GangStatus, seating: &Seating, standing: Option<&Standing>) {
+    let Some(Standing { admission, .. }) = standing else {
+        if seating.jobset.is_gated() && seating.jobset.foreign_manager().is_none() && gang.arrived == 0 {
+            (gang.phase, gang.message) = (Phase::Queued, "not looked at yet".into());
+        }
+        return;
+    };
+    if !admission.admitted {
+        let place =
+            admission.position.map(|position| format!("number {position} in line: ")).unwrap_or_default();
+        (gang.phase, gang.message) = (Phase::Queued, format!("{place}{}", admission.message));
+    } else if admission.position.is_some() {
+        gang.message = format!("{}; {}", gang.message, admission.message);
     }
 }
 

@@ -8,6 +8,33 @@ image:
 # One replica leads; all serve the webhook.
 replicas: 2
 
+admission:
+  # How long a JobSet may make no progress while it holds what another needs. Keep it above the
+  # time that your autoscaler takes to add a node.
+  yieldAfter: 5m
+
+placement:
+  # Taint claimed nodes, as well as labelling them.
+  taint: true
+  # The node labels by which JobSets may claim domains.
+  topologyKeys:
+    - cloud.google.com/gke-nodepool
+    - cloud.google.com/gce-topology-block
+    - cloud.google.com/gce-topology-subblock
+    - eks.amazonaws.com/nodegroup
+    - karpenter.sh/nodepool
+    - topology.k8s.aws/network-node-layer-3
+    - topology.k8s.aws/ultraserver-id
+    - kubernetes.azure.com/agentpool
+    - oci.oraclecloud.com/rdma.local_block_id
+    - nvidia.com/gpu.clique
+    - network.topology.nvidia.com/accelerator
+    - network.topology.nvidia.com/leaf
+    - topology.kubernetes.io/rack
+    - node-group
+    - rack
+    - pool
+
 # text or json
 logFormat: text
 

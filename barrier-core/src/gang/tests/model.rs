@@ -1,17 +1,9 @@
 //! Random histories, judged by a plain model of what the processes are really doing.
 
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 
 use super::*;
-
-pub fn seeded(cases: u32) -> ProptestConfig {
-    ProptestConfig {
-        cases,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    }
-}
+use crate::testing::seeded;
 
 #[derive(Clone, Copy, Debug)]
 enum Step {

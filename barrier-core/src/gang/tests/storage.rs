@@ -73,7 +73,7 @@ fn the_largest_jobset_fits_one_object() {
 }
 
 proptest! {
-    #![proptest_config(super::model::seeded(2000))]
+    #![proptest_config(crate::testing::seeded(2000))]
 
     #[test]
     fn a_damaged_record_never_causes_a_panic(damage in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 1..4)) {

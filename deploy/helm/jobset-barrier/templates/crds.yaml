@@ -1,4 +1,4 @@
-# Generated from barrier-k8s/src/barrier.rs by `make generate`.
+# Generated from the types in barrier-k8s by `make generate`.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
@@ -37,6 +37,36 @@ spec:
           status:
             nullable: true
             properties:
+              admission:
+                description: How the queue treats the JobSet. Absent if its pods have no scheduling gate.
+                nullable: true
+                properties:
+                  admitted:
+                    description: Its pods may be scheduled.
+                    type: boolean
+                  message:
+                    default: ""
+                    description: What it lacks, or who queues it instead.
+                    type: string
+                  policy:
+                    description: "The policy in force: ordered, strict or off."
+                    type: string
+                  position:
+                    description: >-
+                      While it does not fit, its place among the JobSets that want the same nodes.
+                      The first is 1.
+                    format: int32
+                    nullable: true
+                    type: integer
+                  yields:
+                    default: 0
+                    description: How often it has given its nodes or quota back.
+                    format: int32
+                    type: integer
+                required:
+                - admitted
+                - policy
+                type: object
               arrived:
                 description: Seats that are filled, in all gangs.
                 format: int32
@@ -88,6 +118,24 @@ spec:
                   - reason
                   - status
                   - type
+                  type: object
+                type: array
+              domains:
+                description: The domains that its slices have. At most 256 are listed.
+                items:
+                  description: The nodes whose label `key` has this value.
+                  properties:
+                    key:
+                      type: string
+                    owner:
+                      description: A slice, like workers-0, or "jobset".
+                      type: string
+                    value:
+                      type: string
+                  required:
+                  - key
+                  - owner
+                  - value
                   type: object
                 type: array
               expected:
@@ -205,6 +253,105 @@ spec:
         required:
         - spec
         title: BarrierRecord
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: barrierledgers.jobset-barrier.dev
+spec:
+  group: jobset-barrier.dev
+  names:
+    kind: BarrierLedger
+    plural: barrierledgers
+    singular: barrierledger
+  scope: Cluster
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Which JobSets are admitted, and the domains that they own. Only the coordinator
+          writes it.
+        properties:
+          spec:
+            properties:
+              epoch:
+                description: The term of the leader that may write it.
+                format: int64
+                type: integer
+              jobSets:
+                default: []
+                items:
+                  properties:
+                    admitted:
+                      default: false
+                      type: boolean
+                    claims:
+                      items:
+                        properties:
+                          key:
+                            type: string
+                          owner:
+                            type: string
+                          since:
+                            description: In seconds since the Unix epoch.
+                            format: int64
+                            type: integer
+                          value:
+                            type: string
+                        required:
+                        - key
+                        - owner
+                        - since
+                        - value
+                        type: object
+                      type: array
+                    lastYield:
+                      nullable: true
+                      properties:
+                        at:
+                          description: In seconds since the Unix epoch.
+                          format: int64
+                          type: integer
+                        number:
+                          description: Counts the JobSet's yields from 1.
+                          format: int64
+                          type: integer
+                      required:
+                      - at
+                      - number
+                      type: object
+                    name:
+                      description: NAMESPACE/NAME, for people.
+                      type: string
+                    parked:
+                      description: >-
+                        Since when its Jobs have been kept from taking quota, in seconds since the Unix
+                        epoch.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    uid:
+                      type: string
+                  required:
+                  - name
+                  - uid
+                  type: object
+                type: array
+              version:
+                description: Of this format.
+                format: int32
+                type: integer
+            required:
+            - epoch
+            - version
+            type: object
+        required:
+        - spec
+        title: BarrierLedger
         type: object
     served: true
     storage: true

@@ -11,13 +11,29 @@ rules:
   - apiGroups: [jobset.x-k8s.io]
     resources: [jobsets]
     verbs: [list, watch]
-  # Patching a Job's deadline fails an attempt.
+  # Patching a Job's deadline fails an attempt. Deleting it yields its nodes.
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [list, watch, patch]
+    verbs: [list, watch, patch, delete]
+  # Patching lifts the scheduling gate. Only the pods of a Job that yields its quota are deleted.
   - apiGroups: [""]
     resources: [pods]
+    verbs: [list, watch, patch, delete]
+  # Claimed nodes get a label and a taint.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch, patch]
+  # They say why a pod was not created.
+  - apiGroups: [""]
+    resources: [events]
     verbs: [list, watch]
+  # Owners of JobSets that Kueue may manage.
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainjobs]
+    verbs: [get]
+  - apiGroups: [workload.codeflare.dev]
+    resources: [appwrappers]
+    verbs: [get]
   # A Namespace can opt in, and give defaults.
   - apiGroups: [""]
     resources: [namespaces]
@@ -34,7 +50,7 @@ rules:
     resources: [barriers/status]
     verbs: [patch]
   - apiGroups: [jobset-barrier.dev]
-    resources: [barrierrecords]
+    resources: [barrierrecords, barrierledgers]
     verbs: [get, create, update]
   - apiGroups: [events.k8s.io]
     resources: [events]

@@ -28,6 +28,9 @@ spec:
           args:
             - --agent-image={{ include "barrier.image" . }}
             - --agent-pull-policy={{ .Values.image.pullPolicy }}
+            - --topology-keys={{ join "," .Values.placement.topologyKeys }}
+            - --taint={{ .Values.placement.taint }}
+            - --yield-after={{ .Values.admission.yieldAfter }}
             - --log-format={{ .Values.logFormat }}
           env:
             - name: BARRIER_POD_NAME

@@ -32,6 +32,7 @@ rules:
 {{- define "barrier.injection" -}}
 {{ . }}.spec.?replicatedJobs.orValue([]).map(job, job.?template.spec.template.spec.orValue({})).map(pod, [
   dyn(pod.?initContainers.orValue([]).map(c, [c.name, c.?image.orValue('')])),
+  dyn(pod.?schedulingGates.orValue([]).exists(gate, gate.name == 'jobset-barrier.dev/admission')),
   dyn(pod.?volumes.orValue([]).map(volume, volume.name)),
   dyn(pod.?containers.orValue([]).map(c, c.?command.orValue([]))),
   dyn(pod.?containers.orValue([]).map(c, has(c.startupProbe))),

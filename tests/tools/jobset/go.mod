@@ -1,4 +1,4 @@
-module jobset-barrier.dev/tests/tools
+module jobset-barrier.dev/tests/tools/jobset
 
 go 1.26.0
 

@@ -1,0 +1,180 @@
+//! The room on each node, and who has a hold on it.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, HashMap},
+    rc::Rc,
+    sync::Arc,
+};
+
+use super::{Node, Resources};
+
+/// A cluster's nodes. Everything else refers to one by its index here.
+#[derive(Debug, Default)]
+pub struct Nodes {
+    list: Vec<Arc<Node>>,
+    domains: RefCell<HashMap<String, Rc<Domains>>>,
+}
+
+/// Nodes by a label's value.
+pub type Domains = BTreeMap<String, Vec<usize>>;
+
+/// Amounts by node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Usage(pub BTreeMap<usize, Resources>);
+
+#[derive(Clone, Debug)]
+pub struct Floor<'a> {
+    pub nodes: &'a Nodes,
+    spots: Vec<Spot>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Spot {
+    free: Resources,
+    /// For pods that are not bound yet.
+    promised: Resources,
+    /// Jobs that have pods here, or a promise.
+    tenants: Vec<Tenant>,
+    owner: Option<Tenant>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tenant {
+    /// Which of the JobSets being planned for, if any.
+    pub jobset: Option<usize>,
+    pub name: Arc<str>,
+}
+
+/// A floor as one JobSet may use it.
+#[derive(Clone)]
+pub struct View<'a> {
+    pub floor: &'a Floor<'a>,
+    pub jobset: usize,
+    /// Added to what is free.
+    pub credit: Usage,
+}
+
+impl Nodes {
+    pub fn new(list: Vec<Arc<Node>>) -> Self {
+        Self { list, domains: RefCell::default() }
+    }
+
+    pub fn domains(&self, key: &str) -> Rc<Domains> {
+        let group = || {
+            let mut domains = Domains::new();
+            for (index, value) in
+                self.iter().enumerate().filter_map(|(index, node)| Some((index, node.labels.get(key)?)))
+            {
+                domains.entry(value.clone()).or_default().push(index);
+            }
+            Rc::new(domains)
+        };
+        self.domains.borrow_mut().entry(key.to_owned()).or_insert_with(group).clone()
+    }
+
+    pub fn in_domain(&self, key: &str, value: &str) -> Vec<usize> {
+        self.domains(key).get(value).cloned().unwrap_or_default()
+    }
+}
+
+impl std::ops::Deref for Nodes {
+    type Target = [Arc<Node>];
+
+    fn deref(&self) -> &Self::Target {
+        &self.list
+    }
+}
+
+impl Usage {
+    pub fn add_on(&mut self, node: usize, amounts: &Resources, times: i128) {
+        self.0.entry(node).or_default().add(amounts, times);
+    }
+
+    pub fn add(&mut self, other: &Self, times: i128) {
+        other.0.iter().for_each(|(&node, amounts)| self.add_on(node, amounts, times));
+    }
+
+    pub fn raise_to(&mut self, other: &Self) {
+        other.0.iter().for_each(|(&node, amounts)| self.0.entry(node).or_default().raise_to(amounts));
+    }
+
+    pub(super) fn get(&self, node: usize, resource: &str) -> i128 {
+        self.0.get(&node).map_or(0, |amounts| amounts.get(resource))
+    }
+}
+
+impl<'a> Floor<'a> {
+    /// With nothing running.
+    pub fn new(nodes: &'a Nodes) -> Self {
+        Self {
+            nodes,
+            spots: nodes
+                .iter()
+                .map(|node| Spot { free: node.allocatable.clone(), ..Spot::default() })
+                .collect(),
+        }
+    }
+
+    /// Counts a bound pod. Only a Job's pod has a tenant, and makes its domain taken.
+    pub fn bind(&mut self, node: usize, requests: &Resources, tenant: Option<&Tenant>) {
+        self.spots[node].free.add(requests, -1);
+        self.spots[node].host(tenant);
+    }
+
+    pub fn promise(&mut self, usage: &Usage, tenant: &Tenant) {
+        for (&node, amounts) in usage.0.iter().filter(|(_, amounts)| amounts.iter().next().is_some()) {
+            self.spots[node].promised.add(amounts, 1);
+            self.spots[node].host(Some(tenant));
+        }
+    }
+
+    /// A node that has an owner keeps it.
+    pub fn claim(&mut self, nodes: impl IntoIterator<Item = usize>, owner: &Tenant) {
+        for node in nodes {
+            self.spots[node].owner.get_or_insert_with(|| owner.clone());
+        }
+    }
+
+    pub fn disown(&mut self, nodes: impl IntoIterator<Item = usize>, jobset: usize) {
+        for node in nodes {
+            self.spots[node].owner.take_if(|owner| owner.jobset == Some(jobset));
+        }
+    }
+
+    pub fn view(&self, jobset: usize, credit: Usage) -> View<'_> {
+        View { floor: self, jobset, credit }
+    }
+}
+
+impl Spot {
+    fn host(&mut self, tenant: Option<&Tenant>) {
+        // Two that differ are enough to show any JobSet a stranger.
+        if let Some(tenant) = tenant.filter(|new| {
+            self.tenants.len() < 2 && self.tenants.iter().all(|known| known.jobset != new.jobset)
+        }) {
+            self.tenants.push(tenant.clone());
+        }
+    }
+}
+
+impl View<'_> {
+    pub fn room(&self, node: usize, resource: &str) -> i128 {
+        let spot = &self.floor.spots[node];
+        // What others were promised on a node of ours is theirs only once we have given it back.
+        let promised = if self.owns(node) { 0 } else { spot.promised.get(resource) };
+        spot.free.get(resource).saturating_sub(promised).saturating_add(self.credit.get(node, resource))
+    }
+
+    pub fn owns(&self, node: usize) -> bool {
+        self.floor.spots[node].owner.as_ref().is_some_and(|owner| owner.jobset == Some(self.jobset))
+    }
+
+    pub fn other_owner(&self, node: usize) -> Option<&Tenant> {
+        self.floor.spots[node].owner.as_ref().filter(|_| !self.owns(node))
+    }
+
+    pub fn other_tenant(&self, node: usize) -> Option<&Tenant> {
+        self.floor.spots[node].tenants.iter().find(|tenant| tenant.jobset != Some(self.jobset))
+    }
+}

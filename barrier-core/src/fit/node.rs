@@ -1,0 +1,114 @@
+//! Nodes, and what pods ask of them.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::Resources;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Node {
+    pub name: String,
+    pub labels: BTreeMap<String, String>,
+    /// Those that keep pods out, other than the ones that stand for our claims.
+    pub taints: Vec<Taint>,
+    pub allocatable: Resources,
+    /// Ready and schedulable.
+    pub usable: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Taint {
+    pub key: String,
+    pub value: String,
+    pub effect: String,
+}
+
+/// `None` matches anything.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Toleration {
+    pub key: Option<String>,
+    pub value: Option<String>,
+    pub effect: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Requirement {
+    /// A label's key, or `None` for the node's name.
+    pub key: Option<String>,
+    pub operator: Operator,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Operator {
+    In(Vec<String>),
+    NotIn(Vec<String>),
+    Exists,
+    DoesNotExist,
+    GreaterThan(i64),
+    LessThan(i64),
+}
+
+/// What one pod asks of a node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Shape {
+    /// With one of `pods`, its slot.
+    pub requests: Resources,
+    pub selector: BTreeMap<String, String>,
+    /// Required node affinity: all of any one term.
+    pub affinity: Option<Vec<Vec<Requirement>>>,
+    pub tolerations: Vec<Toleration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pods {
+    pub shape: Arc<Shape>,
+    pub count: u32,
+}
+
+impl Shape {
+    /// Everything but room.
+    pub fn suits(&self, node: &Node) -> bool {
+        node.usable && self.selects(node) && self.untolerated(node).is_none()
+    }
+
+    pub fn selects(&self, node: &Node) -> bool {
+        let meets = |term: &Vec<Requirement>| {
+            !term.is_empty() && term.iter().all(|requirement| requirement.is_met(node))
+        };
+        self.selector.iter().all(|(key, value)| node.labels.get(key) == Some(value))
+            && self.affinity.as_ref().is_none_or(|terms| terms.iter().any(meets))
+    }
+
+    pub fn untolerated<'a>(&self, node: &'a Node) -> Option<&'a Taint> {
+        node.taints.iter().find(|taint| !self.tolerations.iter().any(|toleration| toleration.covers(taint)))
+    }
+
+    /// How many such pods there is room for.
+    pub fn copies(&self, room: impl Fn(&str) -> i128) -> u32 {
+        let each = self.requests.iter().map(|(name, amount)| room(name).max(0) / amount);
+        each.min().map_or(u32::MAX, |copies| u32::try_from(copies).unwrap_or(u32::MAX))
+    }
+}
+
+impl Toleration {
+    fn covers(&self, taint: &Taint) -> bool {
+        let pairs = [(&self.key, &taint.key), (&self.value, &taint.value), (&self.effect, &taint.effect)];
+        pairs
+            .into_iter()
+            .all(|(tolerated, found)| tolerated.as_ref().is_none_or(|tolerated| tolerated == found))
+    }
+}
+
+impl Requirement {
+    fn is_met(&self, node: &Node) -> bool {
+        let value = self.key.as_ref().map_or(Some(&node.name), |key| node.labels.get(key));
+        let number = || value?.parse::<i64>().ok();
+        match &self.operator {
+            Operator::In(values) => value.is_some_and(|value| values.contains(value)),
+            Operator::NotIn(values) => value.is_none_or(|value| !values.contains(value)),
+            Operator::Exists => value.is_some(),
+            Operator::DoesNotExist => value.is_none(),
+            Operator::GreaterThan(bound) => number().is_some_and(|number| number > *bound),
+            Operator::LessThan(bound) => number().is_some_and(|number| number < *bound),
+        }
+    }
+}

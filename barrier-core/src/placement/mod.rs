@@ -1,0 +1,219 @@
+//! Gives each slice a domain of its own: all of them, or none.
+
+mod matching;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    fmt,
+    sync::Arc,
+};
+
+use crate::{
+    Time,
+    fit::{Pods, View},
+    text::{printable, some_of},
+};
+
+/// Owners that each want a domain for the same pods: a ReplicatedJob's slices, or a whole JobSet.
+#[derive(Clone, Debug, Default)]
+pub struct Need {
+    /// The node label whose values are the domains.
+    pub key: String,
+    /// Empty for any.
+    pub allowed: Vec<String>,
+    pub pods: Vec<Pods>,
+    pub owners: Vec<Owner>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Owner {
+    pub name: String,
+    /// Its pods have been sent to its domain, so that cannot change.
+    pub pinned: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub owner: String,
+    pub key: String,
+    pub value: String,
+    pub since: Time,
+}
+
+/// Why a domain cannot be had.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Misfit {
+    NotListed,
+    Claimed(Arc<str>),
+    Occupied(Arc<str>),
+    NoRoom(String),
+}
+
+/// Why there is no plan, in words of bounded length.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct NoPlan(String);
+
+/// A claim for every owner. `held` ones stay where they still fit, unless that leaves another owner out.
+/// New ones get the smallest domains that will do. With one key, a plan is found whenever one exists.
+pub fn plan(view: &View, needs: &[Need], held: &[Claim], now: Time) -> Result<Vec<Claim>, NoPlan> {
+    let mut keys: Vec<_> = needs.iter().map(|need| need.key.as_str()).collect();
+    keys.sort_unstable();
+    keys.dedup();
+    let held: BTreeMap<_, _> = held.iter().map(|claim| (claim.owner.as_str(), claim)).collect();
+    let attempt = |keys: &[&str], keeps_fitting: bool| {
+        let mut planner = Planner { view, claims: Vec::new(), nodes: HashSet::new(), now };
+        let open: Vec<_> =
+            needs.iter().map(|need| (need, planner.keep(need, &held, keeps_fitting))).collect();
+        keys.iter().try_for_each(|key| planner.assign(key, &open))?;
+        planner.claims.sort_by(|a, b| a.owner.cmp(&b.owner));
+        for claim in &mut planner.claims {
+            claim.since = held
+                .get(claim.owner.as_str())
+                .filter(|old| old.value == claim.value)
+                .map_or(now, |old| old.since);
+        }
+        Ok(planner.claims)
+    };
+    let mut result = attempt(&keys, true);
+    if result.is_err() && !held.is_empty() {
+        result = attempt(&keys, false);
+    }
+    // Domains of different keys overlap, so the order in which they are given out can matter.
+    if result.is_err() && keys.len() > 1 {
+        keys.reverse();
+        result = attempt(&keys, false).or(result);
+    }
+    result
+}
+
+/// Every domain of the need's key, and whether one of its owners could have it.
+pub fn survey(view: &View, need: &Need) -> Vec<(String, Result<(), Misfit>)> {
+    let domains = view.floor.nodes.domains(&need.key);
+    domains.iter().map(|(value, nodes)| (value.clone(), check(view, need, value, nodes))).collect()
+}
+
+fn check(view: &View, need: &Need, value: &str, nodes: &[usize]) -> Result<(), Misfit> {
+    if !need.allowed.is_empty() && !need.allowed.iter().any(|allowed| allowed == value) {
+        return Err(Misfit::NotListed);
+    }
+    if let Some(owner) = nodes.iter().find_map(|&node| view.other_owner(node)) {
+        return Err(Misfit::Claimed(owner.name.clone()));
+    }
+    // A stranger that got into a domain which is ours already does not drive us out.
+    if let Some(tenant) =
+        nodes.iter().filter(|&&node| !view.owns(node)).find_map(|&node| view.other_tenant(node))
+    {
+        return Err(Misfit::Occupied(tenant.name.clone()));
+    }
+    view.explain(&view.pack(&need.pods, nodes), nodes).map_or(Ok(()), |lack| Err(Misfit::NoRoom(lack)))
+}
+
+struct Planner<'a> {
+    view: &'a View<'a>,
+    claims: Vec<Claim>,
+    /// Those of `claims`.
+    nodes: HashSet<usize>,
+    now: Time,
+}
+
+impl Planner<'_> {
+    /// Takes over the held claims that stay, and returns the owners that are left.
+    fn keep<'n>(
+        &mut self,
+        need: &'n Need,
+        held: &BTreeMap<&str, &Claim>,
+        keeps_fitting: bool,
+    ) -> Vec<&'n Owner> {
+        let mut open = Vec::new();
+        for owner in &need.owners {
+            let claim = held.get(owner.name.as_str()).filter(|claim| claim.key == need.key);
+            let nodes = claim
+                .map(|claim| self.view.floor.nodes.in_domain(&claim.key, &claim.value))
+                .unwrap_or_default();
+            let fits =
+                |claim: &&&Claim| keeps_fitting && check(self.view, need, &claim.value, &nodes).is_ok();
+            match claim.filter(|claim| owner.pinned || fits(claim)) {
+                Some(claim) => self.take(owner, &need.key, &claim.value, &nodes),
+                None => open.push(owner),
+            }
+        }
+        open
+    }
+
+    fn assign(&mut self, key: &str, open: &[(&Need, Vec<&Owner>)]) -> Result<(), NoPlan> {
+        let open: Vec<_> =
+            open.iter().filter(|(need, owners)| need.key == key && !owners.is_empty()).collect();
+        if open.is_empty() {
+            return Ok(());
+        }
+        let all = self.view.floor.nodes;
+        let domains = all.domains(key);
+        let mut free: Vec<_> =
+            domains.iter().filter(|(_, nodes)| !nodes.iter().any(|node| self.nodes.contains(node))).collect();
+        free.sort_by_cached_key(|(_, nodes)| {
+            let cpu = nodes.iter().map(|&node| all[node].allocatable.get("cpu")).sum::<i128>();
+            (!nodes.iter().any(|&node| self.view.owns(node)), nodes.len(), cpu)
+        });
+
+        let wanted: Vec<_> = open.iter().map(|(_, owners)| owners.len()).collect();
+        let fits = |class: usize, domain: usize| {
+            check(self.view, open[class].0, free[domain].0, free[domain].1).is_ok()
+        };
+        let chosen = matching::assign(&wanted, free.len(), fits);
+        if let Some(((need, owners), got)) =
+            open.iter().zip(&chosen).find(|((_, owners), got)| got.len() < owners.len())
+        {
+            return Err(self.explain(need, need.owners.len() - owners.len() + got.len()));
+        }
+        for ((_, owners), domains) in open.iter().zip(chosen) {
+            owners
+                .iter()
+                .zip(domains)
+                .for_each(|(owner, domain)| self.take(owner, key, free[domain].0, free[domain].1));
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, owner: &Owner, key: &str, value: &str, nodes: &[usize]) {
+        self.nodes.extend(nodes);
+        self.claims.push(Claim {
+            owner: owner.name.clone(),
+            key: key.to_owned(),
+            value: value.to_owned(),
+            since: self.now,
+        });
+    }
+
+    fn explain(&self, need: &Need, found: usize) -> NoPlan {
+        let survey = survey(self.view, need);
+        let (key, wanted) = (&need.key, need.owners.len());
+        let owners = some_of(need.owners.iter().map(|owner| &owner.name), 2);
+        let misfits = survey.iter().filter_map(|(value, fit)| {
+            fit.as_ref().err().filter(|misfit| **misfit != Misfit::NotListed).map(|misfit| (value, misfit))
+        });
+        let absent = need.allowed.iter().filter(|value| survey.iter().all(|(known, _)| known != *value));
+        let reasons = misfits
+            .map(|(value, misfit)| format!("{value} ({misfit})"))
+            .chain(absent.map(|value| format!("{value} (no such nodes)")));
+        let detail = match some_of(reasons, 3) {
+            _ if survey.is_empty() => ": no node has that label".to_owned(),
+            reasons if reasons.is_empty() => reasons,
+            reasons => format!("; passed over: {reasons}"),
+        };
+        NoPlan(printable(&format!("found {found} of {wanted} domains by {key} for {owners}{detail}"), 600))
+    }
+}
+
+impl fmt::Display for Misfit {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotListed => out.write_str("not among its domains"),
+            Self::Claimed(owner) => write!(out, "claimed by {owner}"),
+            Self::Occupied(tenant) => write!(out, "in use by {tenant}"),
+            Self::NoRoom(lack) => out.write_str(lack),
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! From a snapshot of the cluster to what admission and placement want done.
+
+mod candidate;
+mod floors;
+mod other_queues;
+mod stages;
+mod topology;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use barrier_core::{
+    Time,
+    admission::{self, Cluster, Policy, Request, Verdict},
+    fit::Nodes,
+    placement::{self, Claim, Misfit, NoPlan},
+};
+pub use candidate::Candidate;
+use candidate::Reading;
+use floors::Site;
+use kube::ResourceExt;
+pub use other_queues::queue_of;
+use serde_json::{Value, json};
+pub use topology::{DEFAULT_TOPOLOGY_KEYS, check_placement, check_topology_keys};
+
+use crate::{
+    barrier::{AdmissionStatus, Domain},
+    job::Job,
+    names::{CLAIMED_BY, OWNER},
+    node::{Marks, Node},
+    pod::Pod,
+};
+
+const LISTED_DOMAINS: usize = 256;
+
+#[derive(Default)]
+pub struct Snapshot {
+    pub nodes: Vec<Arc<Node>>,
+    pub pods: Vec<Arc<Pod>>,
+    pub candidates: Vec<Candidate>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Rules {
+    pub topology_keys: Vec<String>,
+    pub taint: bool,
+    pub patience: Duration,
+    /// Only a server that sees the whole cluster can queue and place.
+    pub sees_cluster: bool,
+}
+
+pub struct Plan {
+    /// One for each candidate.
+    pub outcomes: Vec<Outcome>,
+    /// Nodes whose marks are wrong, with the mark that they should have, and the merge patch.
+    pub node_patches: Vec<(String, Option<String>, Value)>,
+}
+
+pub struct Outcome {
+    pub verdict: Verdict,
+    pub standing: Standing,
+    pub lifts: Vec<Lift>,
+    /// The Jobs that a yield deletes.
+    pub unfinished_jobs: Vec<Arc<Job>>,
+    /// Those whose pods were refused for quota.
+    pub starved_jobs: Vec<Arc<Job>>,
+}
+
+/// What a Barrier shows of admission and placement.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Standing {
+    pub admission: AdmissionStatus,
+    pub domains: Vec<Domain>,
+}
+
+/// A pod to let through to the scheduler.
+pub struct Lift {
+    pub pod: Arc<Pod>,
+    /// The mark that its domain's nodes must have first.
+    pub after: Option<String>,
+    pub patch: json_patch::Patch,
+}
+
+pub fn plan(snapshot: &Snapshot, rules: &Rules, now: Time) -> Plan {
+    let site = Site::new(&snapshot.nodes);
+    let (requests, readings): (Vec<_>, Vec<_>) =
+        snapshot.candidates.iter().map(|candidate| candidate.read(&site, rules)).unzip();
+    // Counting every pod of the cluster is the costly part, and only matters while some wait.
+    let is_busy = requests.iter().any(|request| request.pending > 0 || request.uncreated > 0);
+    let (floor, empty) = site.floors(if is_busy { &snapshot.pods } else { &[] }, &snapshot.candidates);
+    let verdicts =
+        admission::decide(&requests, Cluster { now: floor, empty, time: now, patience: rules.patience });
+
+    let mut wanted_marks = Vec::new();
+    let outcomes = verdicts.into_iter().zip(&requests).zip(readings).zip(&snapshot.candidates).map(
+        |(((verdict, request), reading), candidate)| {
+            let claims: HashMap<_, _> = verdict
+                .entry
+                .claims
+                .iter()
+                .map(|claim| (claim.owner.as_str(), (claim, reading.marks(candidate, claim, rules))))
+                .collect();
+            let lifts = if verdict.entry.admitted { lifts(&reading, &claims) } else { Vec::new() };
+            wanted_marks.extend(claims.values().map(|(claim, marks)| {
+                ((*claim).clone(), marks.clone(), reading.extended_resources(&claim.owner))
+            }));
+            let standing = standing(request, &verdict, &reading);
+            Outcome {
+                verdict,
+                standing,
+                lifts,
+                unfinished_jobs: reading.unfinished_jobs,
+                starved_jobs: reading.starved_jobs,
+            }
+        },
+    );
+    let outcomes = outcomes.collect();
+    Plan { outcomes, node_patches: node_patches(&snapshot.nodes, &site.nodes, wanted_marks) }
+}
+
+fn lifts(reading: &Reading, claims: &HashMap<&str, (&Claim, Marks)>) -> Vec<Lift> {
+    let lift = |(pod, owner): &(Arc<Pod>, Option<String>)| {
+        let domain = match owner {
+            Some(owner) => Some(claims.get(owner.as_str())?),
+            None => None,
+        };
+        Some(Lift {
+            pod: pod.clone(),
+            after: domain.map(|(_, marks)| marks.owner.clone()),
+            patch: lift_patch(pod, domain)?,
+        })
+    };
+    reading.gated.iter().filter_map(lift).collect()
+}
+
+/// Takes our gate off a pod, sending it to its domain in the same write. `None` if it has none.
+pub fn lift_patch(pod: &Pod, domain: Option<&(&Claim, Marks)>) -> Option<json_patch::Patch> {
+    let gate = format!("/spec/schedulingGates/{}", pod.spec.gate()?);
+    let mut operations = vec![
+        json!({"op": "test", "path": "/metadata/uid", "value": pod.uid()}),
+        json!({"op": "test", "path": format!("{gate}/name"), "value": crate::names::SCHEDULING_GATE}),
+        json!({"op": "remove", "path": gate}),
+    ];
+    if let Some((claim, marks)) = domain {
+        let mut selector = pod.spec.node_selector.clone();
+        selector.insert(claim.key.clone(), claim.value.clone());
+        operations.push(json!({"op": "add", "path": "/spec/nodeSelector", "value": selector}));
+        // Also with taints off, so that turning them on keeps no pod out of its own domain.
+        let ours = json!({"key": OWNER, "value": marks.owner, "effect": "NoSchedule"});
+        let tolerations: Vec<_> =
+            pod.spec.tolerations.iter().map(|theirs| json!(theirs)).chain([ours]).collect();
+        operations.push(json!({"op": "add", "path": "/spec/tolerations", "value": tolerations}));
+    }
+    serde_json::from_value(operations.into()).ok()
+}
+
+fn node_patches(
+    objects: &[Arc<Node>],
+    nodes: &Nodes,
+    mut wanted: Vec<(Claim, Marks, Vec<String>)>,
+) -> Vec<(String, Option<String>, Value)> {
+    // A node that joins late may lie in two domains, and goes to the older claim.
+    wanted.sort_by(|a, b| (a.0.since, &a.1.owner).cmp(&(b.0.since, &b.1.owner)));
+    let mut owners = vec![None; nodes.len()];
+    for (claim, marks, resources) in &wanted {
+        for index in nodes.in_domain(&claim.key, &claim.value) {
+            let (object, node) = (&objects[index], &nodes[index]);
+            // A device plug-in that does not tolerate our taint must get onto a new node first.
+            let is_equipped = resources.iter().all(|resource| node.allocatable.get(resource) > 0);
+            let was_there = node.usable
+                && object
+                    .creation_timestamp()
+                    .is_some_and(|created| created.0.as_second() < claim.since.0.as_secs() as i64);
+            let is_marked = node.labels.get(OWNER) == Some(&marks.owner);
+            if is_marked || (owners[index].is_none() && (is_equipped || was_there)) {
+                owners[index] = Some(marks);
+            }
+        }
+    }
+    let patch = |(node, marks): (&Arc<Node>, Option<&Marks>)| {
+        Some((node.name_any(), marks.map(|marks| marks.owner.clone()), node.patch_for(marks)?))
+    };
+    objects.iter().zip(owners).filter_map(patch).collect()
+}
+
+fn standing(request: &Request, verdict: &Verdict, reading: &Reading) -> Standing {
+    let policy = match request.policy {
+        Policy::Ordered => "ordered",
+        Policy::Strict => "strict",
+        Policy::Off => "off",
+    };
+    let reason = reading.cannot_place.clone().or(verdict.reason.clone());
+    let claimed = verdict.entry.claims.iter().map(|claim| Domain {
+        owner: claim.owner.clone(),
+        key: claim.key.clone(),
+        value: claim.value.clone(),
+    });
+    let mut domains: Vec<_> = claimed.chain(reading.leaders_domains.iter().cloned()).collect();
+    domains.sort_by(|a, b| barrier_core::text::natural_order(&a.owner, &b.owner));
+    domains.truncate(LISTED_DOMAINS);
+    let count = |count: u32| i32::try_from(count).unwrap_or(i32::MAX);
+    let admission = AdmissionStatus {
+        policy: policy.into(),
+        admitted: verdict.entry.admitted,
+        position: verdict.place.map(count),
+        message: reason.into_iter().chain(reading.not_queued.clone()).collect::<Vec<_>>().join("; "),
+        yields: count(verdict.entry.yields),
+    };
+    Standing { admission, domains }
+}
+
+/// Where a JobSet's slices would go now.
+pub struct Preview {
+    pub claims: Result<Vec<Claim>, NoPlan>,
+    pub surveys: Vec<Survey>,
+}
+
+/// Every domain, for owners that want the same.
+pub struct Survey {
+    pub owners: Vec<String>,
+    pub key: String,
+    pub domains: Vec<(String, Result<(), Misfit>)>,
+}
+
+/// Takes claims from the nodes' marks, so that whoever may list nodes and pods can ask.
+pub fn preview(snapshot: &Snapshot, candidate: &Candidate, rules: &Rules) -> Preview {
+    let site = Site::new(&snapshot.nodes);
+    let (mut floor, _) = site.floors(&snapshot.pods, &[]);
+    for (index, owner) in snapshot
+        .nodes
+        .iter()
+        .enumerate()
+        .filter_map(|(index, node)| Some((index, node.annotations().get(CLAIMED_BY)?)))
+    {
+        floor.claim([index], &barrier_core::fit::Tenant { jobset: None, name: owner.as_str().into() });
+    }
+    let (needs, view) = (candidate.read(&site, rules).0.needs, floor.view(0, Default::default()));
+    let survey = |need: &placement::Need| Survey {
+        owners: need.owners.iter().map(|owner| owner.name.clone()).collect(),
+        key: need.key.clone(),
+        domains: placement::survey(&view, need),
+    };
+    Preview {
+        claims: placement::plan(&view, &needs, &[], Time::default()),
+        surveys: needs.iter().map(survey).collect(),
+    }
+}

@@ -1,0 +1,128 @@
+//! The one object that holds every admission and claim. Fields may be added; any other change needs a
+//! new [`VERSION`] and a migration.
+
+use barrier_core::{Time, admission::Entry, placement::Claim};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub const VERSION: i32 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(
+    group = "jobset-barrier.dev",
+    version = "v1alpha1",
+    kind = "BarrierLedger",
+    doc = "Which JobSets are admitted, and the domains that they own. Only the coordinator writes it."
+)]
+#[serde(rename_all = "camelCase")]
+pub struct BarrierLedgerSpec {
+    /// Of this format.
+    pub version: i32,
+    /// The term of the leader that may write it.
+    pub epoch: i64,
+    #[serde(default)]
+    pub job_sets: Vec<LedgerEntry>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LedgerEntry {
+    /// NAMESPACE/NAME, for people.
+    pub name: String,
+    pub uid: String,
+    #[serde(default)]
+    pub admitted: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub claims: Vec<LedgerClaim>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_yield: Option<Yield>,
+    /// Since when its Jobs have been kept from taking quota, in seconds since the Unix epoch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parked: Option<i64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LedgerClaim {
+    pub owner: String,
+    pub key: String,
+    pub value: String,
+    /// In seconds since the Unix epoch.
+    pub since: i64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Yield {
+    /// Counts the JobSet's yields from 1.
+    pub number: i64,
+    /// In seconds since the Unix epoch.
+    pub at: i64,
+}
+
+impl LedgerEntry {
+    pub fn new(name: String, uid: String, entry: &Entry) -> Self {
+        let seconds = |time: Time| i64::try_from(time.0.as_secs()).unwrap_or(i64::MAX);
+        let claim = |claim: &Claim| LedgerClaim {
+            owner: claim.owner.clone(),
+            key: claim.key.clone(),
+            value: claim.value.clone(),
+            since: seconds(claim.since),
+        };
+        Self {
+            name,
+            uid,
+            admitted: entry.admitted,
+            claims: entry.claims.iter().map(claim).collect(),
+            last_yield: entry.yielded.map(|time| Yield { number: entry.yields.into(), at: seconds(time) }),
+            parked: entry.parked.map(seconds),
+        }
+    }
+
+    pub fn entry(&self) -> Entry {
+        let time = |seconds: i64| Time::from_secs(seconds.try_into().unwrap_or_default());
+        let claim = |claim: &LedgerClaim| Claim {
+            owner: claim.owner.clone(),
+            key: claim.key.clone(),
+            value: claim.value.clone(),
+            since: time(claim.since),
+        };
+        let last = self.last_yield.as_ref();
+        Entry {
+            admitted: self.admitted,
+            claims: self.claims.iter().map(claim).collect(),
+            yields: last.and_then(|last| last.number.try_into().ok()).unwrap_or_default(),
+            yielded: last.map(|last| time(last.at)),
+            parked: self.parked.map(time),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::yaml;
+
+    #[test]
+    fn the_version_1_ledger_still_opens() {
+        let stored: BarrierLedgerSpec = yaml(
+            "{version: 1, epoch: 7, jobSets: [{name: team/train, uid: u, admitted: true,
+              claims: [{owner: w-0, key: rack, value: r1, since: 5}], lastYield: {number: 2, at: 3}, parked: 4}]}",
+        );
+        let claims = vec![Claim {
+            owner: "w-0".into(),
+            key: "rack".into(),
+            value: "r1".into(),
+            since: Time::from_secs(5),
+        }];
+        let entry = Entry {
+            admitted: true,
+            claims,
+            yields: 2,
+            yielded: Some(Time::from_secs(3)),
+            parked: Some(Time::from_secs(4)),
+        };
+        assert_eq!(stored.job_sets[0].entry(), entry);
+        assert_eq!(LedgerEntry::new("team/train".into(), "u".into(), &entry), stored.job_sets[0]);
+    }
+}

@@ -1,0 +1,170 @@
+//! Nodes, and the marks that we put on claimed ones.
+
+use std::sync::{Arc, OnceLock};
+
+use barrier_core::fit;
+use k8s_openapi::api::core::v1::Taint;
+use kube::{Resource, ResourceExt, api::ObjectMeta};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{
+    job::{Condition, holds},
+    names::{CLAIMED_BY, OWNER, SET_NAMESPACED_JOB, upstream},
+    pod::Amounts,
+    shape::resources,
+};
+
+/// Tells our copy of JobSet's taint from one that an operator set. Its pods tolerate any value.
+const OUR_VALUE: &str = "jobset-barrier";
+
+#[derive(Clone, Debug, Default, Deserialize, Resource)]
+#[resource(inherit = "k8s_openapi::api::core::v1::Node")]
+#[serde(default)]
+pub struct Node {
+    pub metadata: ObjectMeta,
+    spec: NodeSpec,
+    status: NodeStatus,
+    #[serde(skip)]
+    facts: OnceLock<Arc<fit::Node>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct NodeSpec {
+    unschedulable: bool,
+    taints: Vec<Taint>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct NodeStatus {
+    allocatable: Amounts,
+    conditions: Vec<Condition>,
+}
+
+/// How a claim shows on its nodes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Marks {
+    /// Short enough for a label.
+    pub owner: String,
+    pub claimed_by: String,
+    /// For JobSet's node-selector strategy.
+    pub namespaced_job: Option<String>,
+    pub tainted: bool,
+}
+
+impl Node {
+    /// As it would be without our marks.
+    pub fn facts(&self) -> Arc<fit::Node> {
+        let read = || {
+            let repelling =
+                self.spec.taints.iter().filter(|taint| taint.effect != "PreferNoSchedule" && !is_ours(taint));
+            let taint = |taint: &Taint| fit::Taint {
+                key: taint.key.clone(),
+                value: taint.value.clone().unwrap_or_default(),
+                effect: taint.effect.clone(),
+            };
+            Arc::new(fit::Node {
+                name: self.name_any(),
+                labels: self.labels().clone(),
+                taints: repelling.map(taint).collect(),
+                allocatable: resources(&self.status.allocatable),
+                usable: !self.spec.unschedulable && holds(&self.status.conditions, &["Ready"]).is_some(),
+            })
+        };
+        self.facts.get_or_init(read).clone()
+    }
+
+    /// JobSet's `namespaced-job` label, if somebody else set it.
+    pub fn reserved_by_hand(&self) -> Option<&String> {
+        self.labels()
+            .get(upstream::NAMESPACED_JOB)
+            .filter(|job| self.annotations().get(SET_NAMESPACED_JOB) != Some(job))
+    }
+
+    /// A merge patch that leaves exactly `marks` of ours on it, unless that is so already.
+    pub fn patch_for(&self, marks: Option<&Marks>) -> Option<Value> {
+        let mut taints: Vec<_> = self.spec.taints.iter().filter(|taint| !is_ours(taint)).cloned().collect();
+        let wanted = marks.filter(|marks| marks.tainted).map(|marks| match marks.namespaced_job {
+            Some(_) => no_schedule(upstream::NO_SCHEDULE, OUR_VALUE),
+            None => no_schedule(OWNER, &marks.owner),
+        });
+        let wanted = wanted.filter(|ours| {
+            taints.iter().all(|theirs| (&theirs.key, &theirs.effect) != (&ours.key, &ours.effect))
+        });
+        let taints_are_right = self.spec.taints.iter().filter(|taint| is_ours(taint)).eq(&wanted);
+        taints.extend(wanted);
+
+        let by_hand = self.reserved_by_hand();
+        let job = marks.and_then(|marks| marks.namespaced_job.as_ref()).filter(|_| by_hand.is_none());
+        let labels = [(OWNER, marks.map(|marks| &marks.owner)), (upstream::NAMESPACED_JOB, job.or(by_hand))];
+        let annotations = [(CLAIMED_BY, marks.map(|marks| &marks.claimed_by)), (SET_NAMESPACED_JOB, job)];
+        let is_right = taints_are_right
+            && labels.iter().all(|&(key, value)| self.labels().get(key) == value)
+            && annotations.iter().all(|&(key, value)| self.annotations().get(key) == value);
+        let map = |entries: [(&str, Option<&String>); 2]| {
+            entries.into_iter().map(|(key, value)| (key, json!(value))).collect::<Value>()
+        };
+        // Taints are one list, so the version keeps us from overwriting a change to it.
+        (!is_right).then(|| {
+            let metadata = json!({"resourceVersion": self.resource_version(), "labels": map(labels), "annotations": map(annotations)});
+            json!({"metadata": metadata, "spec": {"taints": taints}})
+        })
+    }
+}
+
+fn is_ours(taint: &Taint) -> bool {
+    taint.key == OWNER || (taint.key == upstream::NO_SCHEDULE && taint.value.as_deref() == Some(OUR_VALUE))
+}
+
+fn no_schedule(key: &str, value: &str) -> Taint {
+    Taint { key: key.into(), value: Some(value.into()), effect: "NoSchedule".into(), time_added: None }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::yaml;
+
+    fn mark(node: &Value, marks: Option<&Marks>) -> Value {
+        let read = |node: &Value| serde_json::from_value::<Node>(node.clone()).unwrap();
+        let mut marked = node.clone();
+        json_patch::merge(&mut marked, &read(node).patch_for(marks).unwrap());
+        assert_eq!(read(&marked).patch_for(marks), None);
+        marked
+    }
+
+    #[test]
+    fn marks_come_and_go_and_those_of_others_stay() {
+        for theirs in ["pool: a", "alpha.jobset.sigs.k8s.io/namespaced-job: by_hand"] {
+            let taints = "[{key: alpha.jobset.sigs.k8s.io/no-schedule, value: 'true', effect: NoSchedule}]";
+            let node: Value = yaml(&format!(
+                "{{metadata: {{labels: {{{theirs}}}, annotations: {{}}}}, spec: {{taints: {taints}}}}}"
+            ));
+            for (namespaced_job, taint_count) in [(None, 2), (Some("ns_job".to_owned()), 1)] {
+                let marks = Marks {
+                    owner: "o".into(),
+                    claimed_by: "ns/train w-0".into(),
+                    namespaced_job,
+                    tainted: true,
+                };
+                let marked = mark(&node, Some(&marks));
+                assert_eq!(
+                    (
+                        &marked["metadata"]["labels"][OWNER],
+                        marked["spec"]["taints"].as_array().unwrap().len()
+                    ),
+                    (&json!("o"), taint_count)
+                );
+                assert_eq!(mark(&marked, None), node);
+            }
+        }
+    }
+
+    #[test]
+    fn taints_can_be_turned_off() {
+        let marks = Marks { owner: "o".into(), claimed_by: "x".into(), namespaced_job: None, tainted: false };
+        assert_eq!(mark(&json!({}), Some(&marks))["spec"]["taints"], json!([]));
+    }
+}

@@ -1,0 +1,65 @@
+//! Reaching the cluster as kubectl does.
+
+use std::{fmt::Debug, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use kube::{
+    Api, Client, Config, Resource,
+    api::ListParams,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use serde::de::DeserializeOwned;
+
+const PAGE: u32 = 1000;
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(clap::Args)]
+pub struct Connection {
+    /// The kubeconfig file to use
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
+    /// The namespace [default: the context's]
+    #[arg(short, long, global = true, value_name = "NAME")]
+    namespace: Option<String>,
+}
+
+impl Connection {
+    pub async fn client(&self) -> anyhow::Result<Client> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        let mut config = match &self.kubeconfig {
+            Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
+            None if self.context.is_some() => Config::from_kubeconfig(&options).await?,
+            None => {
+                Config::infer().await.context("found no cluster: set KUBECONFIG, or pass --kubeconfig")?
+            }
+        };
+        config.default_namespace = self.namespace.clone().unwrap_or(config.default_namespace);
+        Ok(Client::try_from(config)?)
+    }
+}
+
+/// A request with a deadline, whose error is the API server's own words.
+pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
+    match tokio::time::timeout(TIMEOUT, request).await.context("the API server does not answer")? {
+        Err(kube::Error::Api(status)) => anyhow::bail!(status.message),
+        other => Ok(other?),
+    }
+}
+
+pub async fn list<K: Resource + Clone + Debug + DeserializeOwned>(
+    api: &Api<K>,
+    params: ListParams,
+) -> anyhow::Result<Vec<Arc<K>>> {
+    let (mut params, mut all) = (params.limit(PAGE), Vec::new());
+    loop {
+        let page = call(api.list(&params)).await?;
+        all.extend(page.items.into_iter().map(Arc::new));
+        match page.metadata.continue_.filter(|token| !token.is_empty()) {
+            Some(token) => params = params.continue_token(&token),
+            None => return Ok(all),
+        }
+    }
+}

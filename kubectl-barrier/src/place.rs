@@ -1,0 +1,105 @@
+//! `kubectl barrier place`.
+
+use std::{fmt::Write, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::{Context, ensure};
+use barrier_core::text::{natural_order, printable, some_of};
+use barrier_k8s::{
+    dispatch::{self, Candidate, Preview, Rules, Snapshot},
+    inject,
+};
+use kube::{Api, api::ListParams};
+
+use crate::{
+    Output,
+    cluster::{Connection, list},
+    inject::InstallationArgs,
+    manifest::{self, Document, is_jobset},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A file of YAML or JSON, or - for standard input. May be repeated
+    #[arg(short, long, value_name = "FILE", required = true)]
+    filename: Vec<PathBuf>,
+    #[command(flatten)]
+    installation: InstallationArgs,
+}
+
+pub async fn run(args: &Args, connection: &Connection) -> anyhow::Result<Output> {
+    let installation = args.installation.resolve();
+    let mut documents = manifest::read_all(&args.filename)?;
+    let namespaces = manifest::namespaces(&mut documents);
+    let mut jobsets = Vec::new();
+    for jobset in documents.iter_mut().flat_map(Document::objects).filter(|object| is_jobset(object)) {
+        let subject = format!("JobSet {}", manifest::name(jobset));
+        crate::inject::inject(jobset, &namespaces, &installation).context(subject.clone())?;
+        jobsets.push((subject, inject::read(jobset)?));
+    }
+    ensure!(!jobsets.is_empty(), "found no JobSet");
+
+    let client = connection.client().await?;
+    let nodes = list(&Api::all(client.clone()), ListParams::default()).await?;
+    let pods = list(
+        &Api::all(client.clone()),
+        ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed"),
+    )
+    .await?;
+    let snapshot = Snapshot { nodes, pods, candidates: Vec::new() };
+    let rules = Rules {
+        topology_keys: installation.topology_keys,
+        taint: true,
+        patience: Duration::ZERO,
+        sees_cluster: true,
+    };
+
+    let mut output = Output::from(String::new());
+    for (subject, mut jobset) in jobsets {
+        jobset.metadata.namespace.get_or_insert_with(|| client.default_namespace().to_owned());
+        let preview = dispatch::preview(
+            &snapshot,
+            &Candidate { jobset: Arc::new(jobset), ..Candidate::default() },
+            &rules,
+        );
+        output.succeeded &= preview.claims.is_ok();
+        describe(&mut output.text, &subject, preview)?;
+    }
+    Ok(output)
+}
+
+fn describe(out: &mut String, subject: &str, preview: Preview) -> std::fmt::Result {
+    match preview.claims {
+        Ok(claims) if claims.is_empty() => {
+            writeln!(out, "{subject} claims no domain: that takes jobset-barrier.dev/exclusive-topology")?
+        }
+        Ok(mut claims) => {
+            writeln!(out, "{subject} can be placed:")?;
+            claims.sort_by(|a, b| natural_order(&a.owner, &b.owner));
+            table(
+                out,
+                claims.iter().map(|claim| (claim.owner.as_str(), format!("{}={}", claim.key, claim.value))),
+            )?;
+        }
+        Err(why) => {
+            writeln!(out, "{subject} cannot be placed now: {why}")?;
+            for survey in preview.surveys.iter().filter(|survey| !survey.domains.is_empty()) {
+                writeln!(
+                    out,
+                    "\n{}",
+                    printable(&format!("Domains by {} for {}:", survey.key, some_of(&survey.owners, 3)), 400)
+                )?;
+                let verdict = |fit: &Result<(), _>| {
+                    fit.as_ref().map_or_else(ToString::to_string, |()| "fits".to_owned())
+                };
+                table(out, survey.domains.iter().map(|(value, fit)| (value.as_str(), verdict(fit))))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn table<'a>(out: &mut String, rows: impl Iterator<Item = (&'a str, String)>) -> std::fmt::Result {
+    let rows: Vec<_> = rows.map(|(name, text)| (printable(name, 63), printable(&text, 400))).collect();
+    let width = rows.iter().map(|(name, _)| name.chars().count()).max().unwrap_or_default();
+    rows.iter().try_for_each(|(name, text)| writeln!(out, "  {name:width$}  {text}"))
+}
