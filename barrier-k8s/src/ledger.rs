@@ -33,6 +33,8 @@ pub struct LedgerEntry {
     pub uid: String,
     #[serde(default)]
     pub admitted: bool,
+    #[serde(default)]
+    pub has_run: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub claims: Vec<LedgerClaim>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -73,6 +75,7 @@ impl LedgerEntry {
             name,
             uid,
             admitted: entry.admitted,
+            has_run: entry.has_run,
             claims: entry.claims.iter().map(claim).collect(),
             last_yield: entry.yielded.map(|time| Yield { number: entry.yields.into(), at: seconds(time) }),
             parked: entry.parked.map(seconds),
@@ -90,6 +93,7 @@ impl LedgerEntry {
         let last = self.last_yield.as_ref();
         Entry {
             admitted: self.admitted,
+            has_run: self.has_run,
             claims: self.claims.iter().map(claim).collect(),
             yields: last.and_then(|last| last.number.try_into().ok()).unwrap_or_default(),
             yielded: last.map(|last| time(last.at)),
@@ -106,7 +110,7 @@ mod tests {
     #[test]
     fn the_version_1_ledger_still_opens() {
         let stored: BarrierLedgerSpec = yaml(
-            "{version: 1, epoch: 7, jobSets: [{name: team/train, uid: u, admitted: true,
+            "{version: 1, epoch: 7, jobSets: [{name: team/train, uid: u, admitted: true, hasRun: true,
               claims: [{owner: w-0, key: rack, value: r1, since: 5}], lastYield: {number: 2, at: 3}, parked: 4}]}",
         );
         let claims = vec![Claim {
@@ -117,6 +121,7 @@ mod tests {
         }];
         let entry = Entry {
             admitted: true,
+            has_run: true,
             claims,
             yields: 2,
             yielded: Some(Time::from_secs(3)),

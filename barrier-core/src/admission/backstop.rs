@@ -18,7 +18,7 @@ const LONGEST_PARKING: Duration = Duration::from_secs(60);
 
 impl Request {
     pub(super) fn may_yield(&self) -> bool {
-        !self.started && self.policy != Policy::Off
+        !self.started && !self.uncoordinated && self.policy != Policy::Off
     }
 
     fn lacks_quota(&self) -> bool {
@@ -26,7 +26,7 @@ impl Request {
     }
 
     fn holds_nodes(&self) -> bool {
-        self.parts.iter().any(|part| !part.bound.is_empty())
+        self.parts.iter().any(|part| !part.ungated && !part.bound.is_empty())
     }
 }
 
@@ -164,7 +164,11 @@ impl Pass<'_> {
                 .find(|&&index| self.requests[index].holds_nodes() && self.may_do_better_afresh(index))?;
             Some((index, "it is only partly scheduled".to_owned()))
         };
-        if let Some((index, reason)) = blocking.or_else(partly_scheduled) {
+        let misplaced = || {
+            let index = *stuck.iter().find(|&&index| self.has_better_domains(index))?;
+            Some((index, "its domains no longer fit it, while others do".to_owned()))
+        };
+        if let Some((index, reason)) = blocking.or_else(partly_scheduled).or_else(misplaced) {
             self.make_yield(index, format!("no progress for {}, and {reason}", Brief(self.cluster.patience)));
         }
     }
@@ -204,13 +208,27 @@ impl Pass<'_> {
             || self.waiters.iter().any(|waiter| waiter.index == index && waiter.can_ever_fit)
     }
 
+    /// Pods that were sent to a domain stay tied to it, even if it has since lost a node.
+    fn has_better_domains(&self, index: usize) -> bool {
+        let mut unpinned = self.requests[index].clone();
+        unpinned.needs.iter_mut().flat_map(|need| &mut need.owners).for_each(|owner| owner.pinned = false);
+        let estimate = unpinned.estimate(
+            index,
+            &self.cluster.now,
+            Start::AsItStands,
+            &Usage::default(),
+            self.cluster.time,
+        );
+        estimate.claims.is_ok_and(|claims| claims != self.verdicts[index].entry.claims)
+    }
+
     /// A JobSet that could run if this one let go, now or once the running ones have ended.
     fn blocked_by(&self, index: usize, gridlock: &Floor) -> Option<usize> {
         let request = &self.requests[index];
         let footprint_of =
             |request: &Request| Line::of(request.parts.iter().map(super::Part::all), self.cluster.now.nodes);
         let footprint = footprint_of(request);
-        let mut held = request.bound_usage(|_| true);
+        let mut held = request.bound_usage(|part| !request.parts[part].ungated);
         held.add(&self.promises[index], 1);
         // A JobSet may lack nodes in one place for having been crowded out of another.
         let is_near = |waiter: &Waiter| {
@@ -242,13 +260,7 @@ impl Pass<'_> {
     /// Its claims stay on this pass's floor, as its pods are still there.
     pub fn make_yield(&mut self, index: usize, reason: String) {
         let yields = self.requests[index].entry.yields.saturating_add(1);
-        let entry = Entry {
-            admitted: false,
-            claims: Vec::new(),
-            yields,
-            yielded: Some(self.cluster.time),
-            parked: None,
-        };
+        let entry = Entry { yields, yielded: Some(self.cluster.time), ..Entry::default() };
         let reason = Some(format!("yields, and backs off for {}: {reason}", Brief(self.back_off(yields))));
         self.verdicts[index] = Verdict { entry, place: None, reason, yields_now: true, parked: false };
     }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::{Part, Request};
 use crate::{
     Time,
-    fit::{Floor, Pods, Usage},
+    fit::{Floor, Pods, Usage, View},
     placement::{self, Claim, NoPlan},
 };
 
@@ -34,9 +34,34 @@ impl Request {
         credit: &Usage,
         now: Time,
     ) -> Estimate {
-        let stands = start == Start::AsItStands;
         let mut view = floor.view(index, credit.clone());
-        view.credit.add(&self.placed_usage, stands.into());
+        view.credit.add(&self.placed_usage, (start == Start::AsItStands).into());
+        let mut estimate = self.estimate_in(view.clone(), start, credit, now);
+        // Its domains may have taken the only nodes that its other pods can use: place those first.
+        if !self.needs.is_empty() && estimate.claims.is_ok() && estimate.lack.is_some() {
+            let open: Vec<_> =
+                (0..floor.nodes.len()).filter(|&node| view.other_owner(node).is_none()).collect();
+            let mut second = view.clone();
+            second.shunned = view.pack(&estimate.lacking, &open).usage.0.into_keys().collect();
+            estimate = Some(self.estimate_in(second, start, credit, now))
+                .filter(|second| second.lack.is_none())
+                .unwrap_or(estimate);
+        }
+        if estimate.lack.is_none() && !self.entry.admitted {
+            let unmet = self
+                .later_needs
+                .iter()
+                .find_map(|needs| Some((needs, placement::plan(&view, needs, &[], now).err()?)));
+            if let Some((needs, why)) = unmet {
+                estimate.lack = Some(format!("for a later stage, {why}"));
+                estimate.lacking = needs.iter().flat_map(|need| need.pods.clone()).collect();
+            }
+        }
+        estimate
+    }
+
+    fn estimate_in(&self, mut view: View, start: Start, credit: &Usage, now: Time) -> Estimate {
+        let (floor, stands) = (view.floor, start == Start::AsItStands);
         let claims = placement::plan(&view, &self.needs, if stands { &self.entry.claims } else { &[] }, now);
         let mut estimate = Estimate {
             lack: claims.as_ref().err().map(NoPlan::to_string),

@@ -42,6 +42,8 @@ pub struct Request {
     pub phases: Vec<Vec<usize>>,
     /// The present phase's domains.
     pub needs: Vec<Need>,
+    /// Those of each later phase. They are not claimed ahead, but count when it is admitted.
+    pub later_needs: Vec<Vec<Need>>,
     /// What the pods of its placed parts use, of any attempt. That is room for those parts.
     pub placed_usage: Usage,
     /// Pods that exist and are not bound.
@@ -51,6 +53,10 @@ pub struct Request {
     pub over_quota: bool,
     /// A command of this attempt has run, so it must not be disturbed.
     pub started: bool,
+    /// Its coordinator is not up, so nothing could keep it from starting during a yield.
+    pub uncoordinated: bool,
+    /// Some of its pods are past our gate.
+    pub is_through: bool,
     /// How long ago a pod was last created, let through or bound.
     pub stalled: Duration,
     pub entry: Entry,
@@ -66,6 +72,8 @@ pub struct Part {
     pub bound: Vec<usize>,
     /// It runs in domains of its own.
     pub placed: bool,
+    /// Its pods have no gate of ours, and a yield leaves them where they are.
+    pub ungated: bool,
 }
 
 /// What is stored of a JobSet.
@@ -73,6 +81,8 @@ pub struct Part {
 pub struct Entry {
     /// Its pods may be scheduled: those of a placed slice once it has a claim.
     pub admitted: bool,
+    /// It has started since it was admitted, so its restarts stay ahead of the queue.
+    pub has_run: bool,
     pub claims: Vec<Claim>,
     pub yields: u32,
     /// Its last yield, which is also its place in line.

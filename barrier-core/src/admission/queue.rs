@@ -37,8 +37,8 @@ impl<'a> Pass<'a> {
         let mut order: Vec<_> = (0..requests.len()).collect();
         order.sort_by_key(|&index| {
             let request = &requests[index];
-            let is_beyond_the_queue =
-                request.entry.admitted && (request.started || request.policy == Policy::Off);
+            let is_beyond_the_queue = request.entry.admitted
+                && (request.started || request.entry.has_run || request.policy == Policy::Off);
             let age = request.entry.yielded.unwrap_or(request.created);
             (
                 !is_beyond_the_queue,
@@ -96,6 +96,17 @@ impl<'a> Pass<'a> {
 
     fn consider(&mut self, index: usize) {
         let request = &self.requests[index];
+        self.verdicts[index].entry.has_run |= request.entry.admitted && request.started;
+        // A yield is stored first and carried out second, so a crash or a failed write can come between.
+        if !request.entry.admitted
+            && request.entry.yielded.is_some()
+            && request.is_through
+            && request.may_yield()
+        {
+            self.verdicts[index].yields_now = true;
+            self.verdicts[index].reason = Some("yielding to other JobSets".into());
+            return;
+        }
         if let Some(reason) = self.not_ready(request) {
             self.verdicts[index].reason = Some(reason);
             return;
@@ -114,7 +125,9 @@ impl<'a> Pass<'a> {
         let outranked = ahead
             .iter()
             .find(|waiter| waiter.can_ever_fit && self.requests[waiter.index].priority > request.priority);
-        if let Some(waiter) = outranked.filter(|_| request.entry.admitted && request.may_yield()) {
+        if let Some(waiter) =
+            outranked.filter(|_| request.entry.admitted && !request.entry.has_run && request.may_yield())
+        {
             return self.make_yield(index, format!("{} has a higher priority", self.name(waiter.index)));
         }
         self.verdicts[index].place = Some(ahead.len() as u32 + 1);

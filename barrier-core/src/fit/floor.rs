@@ -2,7 +2,7 @@
 
 use std::{
     cell::RefCell,
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     rc::Rc,
     sync::Arc,
 };
@@ -53,6 +53,8 @@ pub struct View<'a> {
     pub jobset: usize,
     /// Added to what is free.
     pub credit: Usage,
+    /// Nodes that its other pods need, and that it so must not claim.
+    pub shunned: BTreeSet<usize>,
 }
 
 impl Nodes {
@@ -143,7 +145,7 @@ impl<'a> Floor<'a> {
     }
 
     pub fn view(&self, jobset: usize, credit: Usage) -> View<'_> {
-        View { floor: self, jobset, credit }
+        View { floor: self, jobset, credit, shunned: BTreeSet::new() }
     }
 }
 

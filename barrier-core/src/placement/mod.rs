@@ -102,6 +102,9 @@ fn check(view: &View, need: &Need, value: &str, nodes: &[usize]) -> Result<(), M
     if let Some(owner) = nodes.iter().find_map(|&node| view.other_owner(node)) {
         return Err(Misfit::Claimed(owner.name.clone()));
     }
+    if nodes.iter().any(|node| view.shunned.contains(node)) {
+        return Err(Misfit::Occupied("the JobSet's other pods".into()));
+    }
     // A stranger that got into a domain which is ours already does not drive us out.
     if let Some(tenant) =
         nodes.iter().filter(|&&node| !view.owns(node)).find_map(|&node| view.other_tenant(node))

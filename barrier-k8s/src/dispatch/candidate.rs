@@ -42,7 +42,8 @@ pub struct Candidate {
     pub over_quota: HashSet<String>,
     /// The system that queues the object that owns it.
     pub owners_queue: Option<&'static str>,
-    pub started: bool,
+    /// `None` while its coordinator is not up.
+    pub started: Option<bool>,
     pub stalled: Duration,
     pub entry: Entry,
 }
@@ -78,6 +79,8 @@ struct Reader<'a> {
     candidate: &'a Candidate,
     site: &'a Site<'a>,
     request: Request,
+    /// For each phase.
+    needs: Vec<Vec<Need>>,
     reading: Reading,
 }
 
@@ -107,14 +110,19 @@ impl Candidate {
             ),
             policy: Policy::Off,
             phases: Stages::of(jobset).phases(&complete),
-            started: self.started,
+            // One that was admitted may well be running.
+            started: self.started.unwrap_or(self.entry.admitted && self.entry.has_run),
+            uncoordinated: self.started.is_none(),
             stalled: self.stalled,
             entry: self.entry.clone(),
             ..Request::default()
         };
-        let mut reader = Reader { candidate: self, site, request, reading: Reading::default() };
+        let needs = vec![Vec::new(); request.phases.len()];
+        let mut reader = Reader { candidate: self, site, request, needs, reading: Reading::default() };
         slices.iter().enumerate().for_each(|(number, slices)| reader.read_part(number, slices));
-        let Reader { mut request, mut reading, .. } = reader;
+        let Reader { mut request, mut reading, mut needs, .. } = reader;
+        request.later_needs = needs.split_off(1);
+        request.needs = needs.concat();
 
         let manager = other_queues::manager(jobset)
             .or(self.owners_queue.map(|system| format!("{system}, through its owner")));
@@ -187,7 +195,7 @@ impl Reader<'_> {
         let pods = || slices.iter().flat_map(|slice| &slice.pods);
         let shape = Arc::new(shape(
             template,
-            pods().min_by_key(|pod| &pod.metadata.name).map(|pod| &***pod),
+            pods().min_by_key(|pod| (pod.spec.gate().is_none(), &pod.metadata.name)).map(|pod| &***pod),
             &settings,
         ));
         self.request.parts.push(Part {
@@ -195,6 +203,7 @@ impl Reader<'_> {
             wanted: slices.iter().map(|slice| slice.wanted(template)).fold(0, u32::saturating_add),
             bound: pods().filter_map(|pod| self.site.node_of(pod)).collect(),
             placed,
+            ungated: !is_gated,
         });
         if !is_gated {
             return;
@@ -213,16 +222,34 @@ impl Reader<'_> {
             let behind_gate = slice.pods.iter().filter(|pod| self.candidate.is_behind_gate(pod));
             self.reading.gated.extend(behind_gate.map(|pod| ((*pod).clone(), owner.map(str::to_owned))));
             // JobSet refuses to create followers until their leader is bound.
-            let most = if matches!(topology, Some((_, Strategy::Leader))) { 1 } else { u32::MAX };
+            let awaits_leader = matches!(topology, Some((_, Strategy::Leader)))
+                && slice.pods.iter().all(|pod| pod.spec.node_name.is_none());
+            let most = if awaits_leader { 1 } else { u32::MAX };
             let is_due = slice.job.map_or(is_first_stage, |job| !job.spec.suspend);
             self.count_pods(slice, if is_due { slice.wanted(template).min(most) } else { 0 });
         }
         match topology {
             Some((key, Strategy::Leader)) => self.note_leaders(key, slices),
-            Some((key, strategy)) if self.request.phases[0].contains(&number) => {
-                self.add_need(key, strategy, &settings, template, slices, shape)
+            Some(topology) => {
+                for pod in self
+                    .candidate
+                    .pods
+                    .iter()
+                    .filter(|pod| pod.position().is_some_and(|(name, _)| name == template.name))
+                {
+                    self.site
+                        .node_of(pod)
+                        .into_iter()
+                        .for_each(|node| self.request.placed_usage.add_on(node, &pod.spec.requests(), 1));
+                }
+                for phase in (0..self.needs.len())
+                    .filter(|&phase| self.request.phases[phase].contains(&number))
+                    .collect::<Vec<_>>()
+                {
+                    self.add_need(phase, topology, &settings, template, slices, shape.clone());
+                }
             }
-            _ => {}
+            None => {}
         }
     }
 
@@ -230,6 +257,7 @@ impl Reader<'_> {
         let uncreated = due.saturating_sub(slice.pods.len() as u32);
         self.request.uncreated = self.request.uncreated.saturating_add(uncreated);
         self.request.pending += slice.pods.iter().filter(|pod| pod.spec.node_name.is_none()).count() as u32;
+        self.request.is_through |= slice.pods.iter().any(|pod| !self.candidate.is_behind_gate(pod));
         let Some(job) = slice.job.filter(|job| !job.has_succeeded()) else { return };
         // Deleting it would lose finished work, or hide a failure from the JobSet's policy.
         self.request.started |= job.status.succeeded > 0 || job.has_failed();
@@ -256,22 +284,14 @@ impl Reader<'_> {
 
     fn add_need(
         &mut self,
-        key: &str,
-        strategy: Strategy,
+        phase: usize,
+        (key, strategy): (&str, Strategy),
         settings: &Settings,
         template: &ReplicatedJob,
         slices: &[Slice],
         shape: Arc<Shape>,
     ) {
         let candidate = self.candidate;
-        for pod in
-            candidate.pods.iter().filter(|pod| pod.position().is_some_and(|(name, _)| name == template.name))
-        {
-            self.site
-                .node_of(pod)
-                .into_iter()
-                .for_each(|node| self.request.placed_usage.add_on(node, &pod.spec.requests(), 1));
-        }
         let claimed: HashSet<_> = candidate.entry.claims.iter().map(|claim| claim.owner.as_str()).collect();
         let is_pinned = |slice: &Slice| {
             slice.wanted(template) == 0 || slice.pods.iter().any(|pod| !candidate.is_behind_gate(pod))
@@ -281,7 +301,7 @@ impl Reader<'_> {
 
         if strategy == Strategy::Ours && settings.exclusive_scope == Scope::JobSet {
             need.owners.push(Owner { name: WHOLE_JOBSET.into(), pinned: false });
-            let needs = &mut self.request.needs;
+            let needs = &mut self.needs[phase];
             if let Some(earlier) = needs
                 .iter()
                 .position(|need| need.owners.first().is_some_and(|owner| owner.name == WHOLE_JOBSET))
@@ -310,7 +330,7 @@ impl Reader<'_> {
             }
         }
         if !need.owners.is_empty() {
-            self.request.needs.push(need);
+            self.needs[phase].push(need);
         }
     }
 
@@ -328,9 +348,11 @@ impl Slice<'_> {
 /// A real pod is the better witness: admission gives it defaults, overhead and tolerations.
 fn shape(template: &ReplicatedJob, pod: Option<&Pod>, settings: &Settings) -> Shape {
     let mut shape = pod.map_or(template.pod(), |pod| &pod.spec).shape();
-    let sent_there = |key: &str| {
-        key == upstream::NAMESPACED_JOB || settings.topology().is_some_and(|(topology, _)| topology == key)
-    };
+    // While a pod is behind our gate, a domain in its selector is a demand of somebody else's.
+    let is_gated = pod.is_some_and(|pod| pod.spec.gate().is_some());
+    let added = settings.topology().filter(|&(_, strategy)| !is_gated || strategy == Strategy::Leader);
+    let sent_there =
+        |key: &str| key == upstream::NAMESPACED_JOB || added.is_some_and(|(topology, _)| topology == key);
     shape.selector.retain(|key, _| !sent_there(key) || template.pod().node_selector.contains_key(key));
     shape.tolerations.retain(|toleration| toleration.key.as_deref() != Some(crate::names::OWNER));
     if pod.is_none() {

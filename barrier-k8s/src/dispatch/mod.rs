@@ -4,6 +4,8 @@ mod candidate;
 mod floors;
 mod other_queues;
 mod stages;
+#[cfg(test)]
+mod tests;
 mod topology;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
@@ -85,7 +87,10 @@ pub fn plan(snapshot: &Snapshot, rules: &Rules, now: Time) -> Plan {
     let (requests, readings): (Vec<_>, Vec<_>) =
         snapshot.candidates.iter().map(|candidate| candidate.read(&site, rules)).unzip();
     // Counting every pod of the cluster is the costly part, and only matters while some wait.
-    let is_busy = requests.iter().any(|request| request.pending > 0 || request.uncreated > 0);
+    let is_busy = requests.iter().any(|request| {
+        let may_claim = request.needs.iter().flat_map(|need| &need.owners).any(|owner| !owner.pinned);
+        request.pending > 0 || request.uncreated > 0 || may_claim
+    });
     let (floor, empty) = site.floors(if is_busy { &snapshot.pods } else { &[] }, &snapshot.candidates);
     let verdicts =
         admission::decide(&requests, Cluster { now: floor, empty, time: now, patience: rules.patience });
@@ -133,7 +138,7 @@ fn lifts(reading: &Reading, claims: &HashMap<&str, (&Claim, Marks)>) -> Vec<Lift
 }
 
 /// Takes our gate off a pod, sending it to its domain in the same write. `None` if it has none.
-pub fn lift_patch(pod: &Pod, domain: Option<&(&Claim, Marks)>) -> Option<json_patch::Patch> {
+fn lift_patch(pod: &Pod, domain: Option<&(&Claim, Marks)>) -> Option<json_patch::Patch> {
     let gate = format!("/spec/schedulingGates/{}", pod.spec.gate()?);
     let mut operations = vec![
         json!({"op": "test", "path": "/metadata/uid", "value": pod.uid()}),

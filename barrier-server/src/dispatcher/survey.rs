@@ -76,11 +76,7 @@ impl Surveyor {
             let key = key_of(&candidate.jobset);
             candidate.entry = entries.get(key.1.as_str()).map(|entry| entry.entry()).unwrap_or_default();
             candidate.owners_queue = self.owners_queues.get(&key.1).copied().flatten();
-            // Until its coordinator has read its record, one that was admitted may well be running.
-            candidate.started = roster
-                .coordinator(&key)
-                .and_then(|coordinator| coordinator.has_started())
-                .unwrap_or(candidate.entry.admitted);
+            candidate.started = roster.coordinator(&key).and_then(|coordinator| coordinator.has_started());
 
             let live = || candidate.pods.iter().filter(|pod| !pod.is_over());
             let bound = live().filter(|pod| pod.spec.node_name.is_some()).count();

@@ -152,6 +152,7 @@ impl World {
             wanted: pods.count,
             bound: state.pods[number].iter().flatten().copied().collect(),
             placed: job.placed && number == 0,
+            ungated: false,
         };
         let mut placed_usage = Usage::default();
         state.pods[0]
@@ -174,6 +175,9 @@ impl World {
                 pods: vec![job.parts[0].clone()],
                 owners,
             })),
+            later_needs: Vec::new(),
+            uncoordinated: false,
+            is_through: state.pods.iter().flatten().any(Option::is_some),
             placed_usage,
             pending: state.pods.iter().flatten().filter(|node| node.is_none()).count() as u32,
             uncreated: self.uncreated(index).len() as u32,

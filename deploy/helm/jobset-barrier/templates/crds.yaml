@@ -309,6 +309,9 @@ spec:
                         - value
                         type: object
                       type: array
+                    hasRun:
+                      default: false
+                      type: boolean
                     lastYield:
                       nullable: true
                       properties:
