@@ -19,13 +19,7 @@ const API_VERSION: &str = "jobset.x-k8s.io/v1alpha2";
 pub struct Args {
     /// A file of YAML or JSON, or - for standard input. May be repeated
     #[arg(short, long, value_name = "FILE", required = true)]
-    filename: Vec<PathBuf>,
-    #[command(flatten)]
-    installation: InstallationArgs,
-}
-
-#[derive(clap::Args)]
-pub struct InstallationArgs {
+    pub filename: Vec<PathBuf>,
     /// The agent's image. A cluster's webhook replaces it with its own
     #[arg(long, env = "BARRIER_AGENT_IMAGE", value_name = "IMAGE", default_value = concat!("jobset-barrier:", env!("CARGO_PKG_VERSION")))]
     agent_image: String,
@@ -34,8 +28,8 @@ pub struct InstallationArgs {
     topology_keys: Vec<String>,
 }
 
-impl InstallationArgs {
-    pub fn resolve(&self) -> Installation {
+impl Args {
+    pub fn installation(&self) -> Installation {
         Installation {
             image: self.agent_image.clone(),
             pull_policy: None,
@@ -48,7 +42,7 @@ impl InstallationArgs {
 pub fn run(args: &Args) -> anyhow::Result<String> {
     let mut documents = manifest::read_all(&args.filename)?;
     let namespaces = manifest::namespaces(&mut documents);
-    let installation = args.installation.resolve();
+    let installation = args.installation();
     let mut found = false;
     for document in &mut documents {
         found |= inject_all(document, &namespaces, &installation)?;

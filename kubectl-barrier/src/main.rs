@@ -28,7 +28,7 @@ enum Command {
     /// Print manifests with the agent added to their JobSets, as the webhook would. Needs no cluster
     Inject(inject::Args),
     /// Show each slice's domain if a JobSet were created now, or why each domain does not fit. Changes nothing
-    Place(place::Args),
+    Place(inject::Args),
 }
 
 struct Output {

@@ -1,6 +1,6 @@
 //! `kubectl barrier place`.
 
-use std::{fmt::Write, path::PathBuf, sync::Arc, time::Duration};
+use std::{fmt::Write, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
 use barrier_core::text::{natural_order, printable, some_of};
@@ -13,21 +13,12 @@ use kube::{Api, api::ListParams};
 use crate::{
     Output,
     cluster::{Connection, list},
-    inject::InstallationArgs,
+    inject::Args,
     manifest::{self, Document, is_jobset},
 };
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// A file of YAML or JSON, or - for standard input. May be repeated
-    #[arg(short, long, value_name = "FILE", required = true)]
-    filename: Vec<PathBuf>,
-    #[command(flatten)]
-    installation: InstallationArgs,
-}
-
 pub async fn run(args: &Args, connection: &Connection) -> anyhow::Result<Output> {
-    let installation = args.installation.resolve();
+    let installation = args.installation();
     let mut documents = manifest::read_all(&args.filename)?;
     let namespaces = manifest::namespaces(&mut documents);
     let mut jobsets = Vec::new();

@@ -1,7 +1,7 @@
 //! Scenarios that stop or replace the server. Each needs the cluster to itself, and holds up the others
 //! while it waits for that, so this module's name sorts last.
 
-use std::process::Command;
+use std::{fs, process::Command};
 
 use barrier_k8s::barrier::Phase;
 use barrier_tests::{
@@ -151,6 +151,22 @@ fn without_a_server_the_cluster_goes_on_and_an_operator_can_let_pods_go() {
     space.started(0);
     space.patch("configmaps/jobset-barrier", json!({"data": {"bypass": "train"}}));
     assert!(!space.started(1)[0].0.contains_key("BARRIER_RANK"));
+
+    // A pod that is created during the outage is also behind the scheduling gate.
+    space.open("train");
+    space.started(2);
+    space.delete("jobs/train-early-0");
+    space.pod("train-early");
+    let manual = fs::read_to_string(checkout("docs/operating.md")).unwrap();
+    let recipe = manual
+        .split("```")
+        .find(|block| block.contains("schedulingGates"))
+        .unwrap()
+        .strip_prefix("sh")
+        .unwrap();
+    let recipe = recipe.replace("kubectl ", &format!("kubectl --namespace {} ", space.namespace));
+    run(Command::new("sh").args(["-c", &recipe]), "").unwrap();
+    space.started(3);
 }
 
 #[test]
@@ -207,4 +223,30 @@ fn gates_are_lifted_by_the_next_leader_after_an_outage() {
     );
     drop(outage);
     until("all to be bound again", bound, |bound| *bound == 60);
+}
+
+#[test]
+fn a_server_for_one_jobset_or_one_namespace_leaves_the_rest_alone() {
+    let space = Space::alone();
+    let elsewhere = space.sibling();
+    let configure = |variables: &[&str]| {
+        lab::kubectl(PRODUCT, &[&["set", "env", "deployment", PRODUCT], variables].concat(), "").unwrap();
+        lab::kubectl(PRODUCT, &["rollout", "status", "deployment", PRODUCT], "").unwrap();
+        lab::await_servers(2);
+    };
+    let jobset = JobSet::new([Job::new("w", 2, 1)]);
+
+    configure(&[&format!("BARRIER_JOBSET={}/train", space.namespace)]);
+    elsewhere.create(&jobset);
+    space.create(&jobset.clone().named("other"));
+    space.create(&jobset);
+    space.ends("train", "Completed");
+    assert_eq!((learnt(&space.started(2), "RANK"), space.list("barriers").len()), (vec![0, 1], 1));
+
+    configure(&["BARRIER_JOBSET-", &format!("BARRIER_NAMESPACE={}", space.namespace)]);
+    space.ends("other", "Completed");
+    assert!(elsewhere.list("barriers").is_empty());
+
+    configure(&["BARRIER_NAMESPACE-"]);
+    elsewhere.ends("train", "Completed");
 }
