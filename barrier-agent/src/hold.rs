@@ -49,7 +49,13 @@ pub fn sidecar(seat: &Seat) -> Result<(), Failure> {
     run(seat, async |stop| {
         // If only the sidecar was restarted, the main containers already run.
         if !seat.container.as_deref().is_some_and(|container| state::marker(container).exists()) {
-            stop.or(release_and_publish(seat)).await?;
+            let held = async {
+                if let Some(container) = &seat.container {
+                    state::await_probe(container).await;
+                }
+                release_and_publish(seat).await
+            };
+            stop.or(held).await?;
         }
         stop.signalled().await;
         Ok(())

@@ -17,6 +17,7 @@ use crate::exit::{FAILED, Failure};
 /// A probe that is held open passes at once on release, where a polled one would add its period.
 /// This must stay below the injected probe's `timeoutSeconds`.
 const PROBE_HOLD: Duration = Duration::from_secs(600);
+const PROBE_DUE: Duration = Duration::from_secs(5);
 const PROBE_POLL: Duration = Duration::from_millis(25);
 
 pub fn install() -> Result<(), Failure> {
@@ -25,6 +26,7 @@ pub fn install() -> Result<(), Failure> {
 }
 
 pub fn probe(container: &str, after: Duration) -> Result<(), Failure> {
+    let _ = fs::File::create(probe_sign(container));
     let (marker, started) = (marker(container), Instant::now());
     let running_for = || Some(marker.metadata().ok()?.modified().ok()?.elapsed().unwrap_or_default());
     while running_for().is_none_or(|running| running < after) {
@@ -37,6 +39,19 @@ pub fn probe(container: &str, after: Duration) -> Result<(), Failure> {
         thread::sleep(PROBE_POLL);
     }
     Ok(())
+}
+
+/// The kubelet opens a probe a second or so after the container starts. If the last sidecar arrived
+/// before that, its pod would start that much later than the rest.
+pub async fn await_probe(container: &str) {
+    let (sign, started) = (probe_sign(container), Instant::now());
+    while !sign.exists() && started.elapsed() < PROBE_DUE {
+        tokio::time::sleep(PROBE_POLL).await;
+    }
+}
+
+fn probe_sign(container: &str) -> PathBuf {
+    Path::new(STATE_DIR).join(format!("probed-{container}"))
 }
 
 /// Exists from the container's release until its next start.
