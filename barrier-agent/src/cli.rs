@@ -1,12 +1,11 @@
 use std::{
     ffi::OsString,
-    fs,
-    path::{Path, PathBuf},
+    path::{self, PathBuf},
     time::Duration,
 };
 
-use barrier_client::{Coordinator, Member, pod};
-use barrier_core::{pod_files, time::parse_duration};
+use barrier_client::{Credentials, Member, pod};
+use barrier_core::{Framework, pod_files, time::parse_duration};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::exit::{Failure, USAGE};
@@ -33,11 +32,17 @@ pub enum Action {
     Wait,
     /// Wait for the release, then become COMMAND, with the BARRIER_* variables set
     Exec {
+        /// Also export the variables of torch or jax, unless they are set
+        #[arg(long, env = "BARRIER_FRAMEWORK", value_name = "NAME", value_parser = parse_framework)]
+        framework: Option<Framework>,
         #[arg(trailing_var_arg = true)]
         command: Vec<OsString>,
     },
     /// As wait, but then stay until SIGTERM
     Sidecar,
+    /// Carry the named barriers of a seat's ranks. The first of them starts it
+    #[command(hide = true)]
+    Relay { socket: PathBuf },
     /// Copy this program into the pod's shared directory
     #[command(hide = true)]
     Install,
@@ -96,6 +101,8 @@ pub struct Seat {
     /// Set in a pod.
     pub container: Option<String>,
     pub env_file: Option<PathBuf>,
+    /// Standalone, the variables by which a command finds the coordinator for its named barriers.
+    pub way_home: Vec<(&'static str, OsString)>,
 }
 
 impl Cli {
@@ -106,7 +113,8 @@ impl Cli {
             .nth(2)
             .is_some_and(|argument| argument.as_encoded_bytes().starts_with(b"--container="))
         {
-            command = command.mut_args(|argument| argument.env(None));
+            let flags_only = |command: clap::Command| command.mut_args(|argument| argument.env(None));
+            command = flags_only(command).mut_subcommand("exec", flags_only);
         }
         Self::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
     }
@@ -121,7 +129,12 @@ impl SeatArgs {
         if self.server.is_none() && pod::is_injected() {
             let container = self.container().to_owned();
             let env_file = self.env_file.or(Some(pod_files::ENV_FILE.into()));
-            return Ok(Seat { member: Member::in_pod(&container), container: Some(container), env_file });
+            return Ok(Seat {
+                member: Member::in_pod(&container),
+                container: Some(container),
+                env_file,
+                way_home: Vec::new(),
+            });
         }
         let (Some(server), Some(gang), Some(size), Some(id)) =
             (&self.server, &self.gang, self.size, &self.member)
@@ -135,29 +148,32 @@ impl SeatArgs {
                 format!("outside a JobSet's pod, also pass {}", missing.join(" ")),
             ));
         };
-        let mut member = Member::standalone(self.coordinator(server)?, gang, id, size);
+        let credentials = Credentials {
+            token: self.token,
+            token_file: self.token_file,
+            ca_file: self.ca_file,
+            server_name: self.server_name,
+        };
+        let mut member = Member::standalone(credentials.coordinator(server)?, gang, id, size);
         if let Some(timeout) = self.timeout {
             member = member.with_timeout(timeout);
         }
-        Ok(Seat { member, container: None, env_file: self.env_file })
-    }
-
-    fn coordinator(&self, server: &str) -> Result<Coordinator, Failure> {
-        let mut coordinator = Coordinator::new(server)?;
-        if let Some(path) = &self.ca_file {
-            coordinator = coordinator.with_tls(&read("--ca-file", path)?, self.server_name.as_deref())?;
-        }
-        let from_file = self.token_file.as_ref().map(|path| read("--token-file", path)).transpose()?;
-        match from_file.as_ref().or(self.token.as_ref()) {
-            Some(token) => Ok(coordinator.with_token(token)?),
-            None => Ok(coordinator),
-        }
+        let absolute = |file: Option<PathBuf>| Some(path::absolute(file?).ok()?.into());
+        let way_home = [
+            ("BARRIER_SERVER", Some(server.into())),
+            ("BARRIER_GANG", Some(gang.into())),
+            ("BARRIER_MEMBER", Some(id.into())),
+            ("BARRIER_TOKEN", credentials.token.map(Into::into)),
+            ("BARRIER_TOKEN_FILE", absolute(credentials.token_file)),
+            ("BARRIER_CA_FILE", absolute(credentials.ca_file)),
+            ("BARRIER_SERVER_NAME", credentials.server_name.map(Into::into)),
+            ("BARRIER_AGENT", absolute(std::env::current_exe().ok())),
+        ];
+        let way_home = way_home.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
+        Ok(Seat { member, container: None, env_file: self.env_file, way_home })
     }
 }
 
-fn read(flag: &str, path: &Path) -> Result<String, Failure> {
-    match fs::read_to_string(path) {
-        Ok(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
-        Err(error) => Err(Failure::new(USAGE, format!("cannot read {flag} {path:?}: {error}"))),
-    }
+fn parse_framework(name: &str) -> Result<Framework, &'static str> {
+    Framework::ALL.into_iter().find(|framework| framework.name() == name).ok_or("write torch or jax")
 }

@@ -11,10 +11,7 @@ use std::{
 
 use rustix::fs::{Access, access};
 
-use crate::{
-    exit::{Failure, NOT_EXECUTABLE, NOT_FOUND, USAGE},
-    variables::Variables,
-};
+use crate::exit::{Failure, NOT_EXECUTABLE, NOT_FOUND, USAGE};
 
 pub struct Pending(Command);
 
@@ -37,8 +34,8 @@ impl Pending {
     }
 
     /// Returns only if the command could not be started.
-    pub fn exec(mut self, variables: Variables) -> Failure {
-        let error = self.0.envs(variables.into_pairs()).exec();
+    pub fn exec(mut self, variables: Vec<(&str, OsString)>) -> Failure {
+        let error = self.0.envs(variables).exec();
         let code = if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { NOT_EXECUTABLE };
         Failure::new(code, format!("cannot run {:?}: {error}", self.0.get_program()))
     }

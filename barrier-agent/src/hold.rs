@@ -1,14 +1,16 @@
-//! The three ways of holding a start.
+//! The three ways of holding a start, and the relay for what follows it.
 
 use std::{
     cell::RefCell,
     ffi::OsString,
     fs,
     io::{self, Write},
+    path::Path,
     time::Duration,
 };
 
-use barrier_client::pod;
+use barrier_client::{Release, pod};
+use barrier_core::Framework;
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
     time::sleep,
@@ -19,20 +21,30 @@ use crate::{
     command::Pending,
     exit::{FAILED, Failure, INTERRUPTED, TERMINATED},
     log::{self, WaitLog},
-    resolver, state,
-    variables::Variables,
+    resolver, state, variables,
 };
 
 const TICK: Duration = Duration::from_secs(1);
 
-pub fn exec(seat: &Seat, words: &[OsString]) -> Result<(), Failure> {
+pub fn exec(seat: &Seat, words: &[OsString], framework: Option<Framework>) -> Result<(), Failure> {
     let marker = seat.container.as_deref().map(state::marker);
     if let Some(left_by_an_earlier_start) = &marker {
         let _ = fs::remove_file(left_by_an_earlier_start);
     }
     let command = Pending::new(words)?;
     run(seat, async |stop| {
-        let variables = stop.or(release(seat)).await?;
+        let mut variables = seat.way_home.clone();
+        if let Some(release) = stop.or(release(seat)).await? {
+            variables.extend(
+                barrier_client::variables::of(&release).into_iter().map(|(name, value)| (name, value.into())),
+            );
+            let user = |name: &str| std::env::var_os(name);
+            variables.extend(
+                framework
+                    .into_iter()
+                    .flat_map(|framework| variables::for_framework(framework, &release, user)),
+            );
+        }
         // The peers are starting, so this command must too, even if its pod then never gets Ready.
         if let Some(Err(error)) = marker.map(fs::File::create) {
             log::line(format_args!("cannot tell the startup probe of the release: {error}"));
@@ -62,20 +74,32 @@ pub fn sidecar(seat: &Seat) -> Result<(), Failure> {
     })
 }
 
+pub fn relay(socket: &Path) -> Result<(), Failure> {
+    resolver::keep_to_built_in_modules();
+    block_on(async { Ok(barrier_client::relay::serve(socket).await?) })
+}
+
 fn run(seat: &Seat, hold: impl AsyncFnOnce(&mut Stop) -> Result<(), Failure>) -> Result<(), Failure> {
     if seat.container.is_none() {
         resolver::keep_to_built_in_modules();
     }
-    let cannot_start = |error| Failure::new(FAILED, format!("cannot start: {error}"));
+    block_on(async { hold(&mut Stop::listen().map_err(cannot_start)?).await })
+}
+
+fn block_on(work: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
-    let result = runtime.block_on(async { hold(&mut Stop::listen().map_err(cannot_start)?).await });
+    let result = runtime.block_on(work);
     // A name look-up that hangs must not delay the exit.
     runtime.shutdown_background();
     result
 }
 
+fn cannot_start(error: io::Error) -> Failure {
+    Failure::new(FAILED, format!("cannot start: {error}"))
+}
+
 async fn release_and_publish(seat: &Seat) -> Result<(), Failure> {
-    let lines = release(seat).await?.to_lines();
+    let lines = variables::to_lines(release(seat).await?.as_ref());
     loop {
         let Err(error) = publish(seat, &lines) else { return Ok(()) };
         let message = format!(
@@ -98,7 +122,8 @@ fn publish(seat: &Seat, lines: &str) -> io::Result<()> {
     seat.container.as_deref().map_or(Ok(()), |container| fs::File::create(state::marker(container)).map(drop))
 }
 
-async fn release(seat: &Seat) -> Result<Variables, Failure> {
+/// `None` after a bypass.
+async fn release(seat: &Seat) -> Result<Option<Release>, Failure> {
     let log = RefCell::new(WaitLog::new());
     let bypassed = async {
         while !(seat.container.is_some() && pod::is_bypassed()) {
@@ -112,11 +137,11 @@ async fn release(seat: &Seat) -> Result<Variables, Failure> {
             let release = release?;
             let waited = log.borrow().waited();
             log::line(format_args!("released after {waited}: rank {} of {}, round {}", release.rank, release.size, release.round));
-            Ok(Variables::new(&release))
+            Ok(Some(release))
         }
         () = bypassed => {
             log::line(format_args!("an operator has bypassed the barrier: starting with no BARRIER_* variables"));
-            Ok(Variables::default())
+            Ok(None)
         }
     }
 }

@@ -28,7 +28,8 @@ fn run(Cli { action, seat }: Cli) -> Result<(), Failure> {
     match action {
         Action::Wait => hold::wait(&seat.resolve()?),
         Action::Sidecar => hold::sidecar(&seat.resolve()?),
-        Action::Exec { command } => hold::exec(&seat.resolve()?, &command),
+        Action::Exec { command, framework } => hold::exec(&seat.resolve()?, &command, framework),
+        Action::Relay { socket } => hold::relay(&socket),
         Action::Install => state::install(),
         Action::Probe { after } => state::probe(seat.container(), Duration::from_secs(after.into())),
         Action::Noop => Ok(()),

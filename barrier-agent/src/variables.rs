@@ -1,52 +1,76 @@
-//! What a member learns at release.
+//! What a command is told at release.
 
-use barrier_client::Release;
+use std::{ffi::OsString, net::Ipv6Addr};
 
-/// Empty when the pod was let go without a coordinator.
-#[derive(Default)]
-pub struct Variables(Vec<(String, String)>);
+use barrier_client::{Release, variables};
+use barrier_core::Framework;
 
-impl Variables {
-    pub fn new(release: &Release) -> Self {
-        let pairs = [
-            ("BARRIER_RANK", release.rank.to_string()),
-            ("BARRIER_SIZE", release.size.to_string()),
-            ("BARRIER_SLICE", release.slice.to_string()),
-            ("BARRIER_SLICES", release.slices.to_string()),
-            ("BARRIER_RANK_IN_SLICE", release.rank_in_slice.to_string()),
-            ("BARRIER_ROUND", release.round.to_string()),
-            ("BARRIER_LEADER_ADDR", release.leader_addr.clone()),
-        ];
-        // A shell may source these, and the address is a peer's text.
-        let is_inert = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || ".:-_[]".contains(c));
-        Self(
-            pairs
-                .into_iter()
-                .filter(|(_, value)| is_inert(value))
-                .map(|(name, value)| (name.to_owned(), value))
-                .collect(),
-        )
-    }
+const TORCH_PORT: &str = "29500";
+const JAX_PORT: u16 = 8476;
 
-    pub fn into_pairs(self) -> Vec<(String, String)> {
-        self.0
-    }
+/// With no release, as after a bypass, there are none.
+pub fn to_lines(release: Option<&Release>) -> String {
+    release.into_iter().flat_map(variables::of).map(|(name, value)| format!("{name}={value}\n")).collect()
+}
 
-    pub fn to_lines(&self) -> String {
-        self.0.iter().map(|(name, value)| format!("{name}={value}\n")).collect()
-    }
+/// Those that `user` has not set.
+pub fn for_framework(
+    framework: Framework,
+    release: &Release,
+    user: impl Fn(&str) -> Option<OsString>,
+) -> Vec<(&'static str, OsString)> {
+    let first = variables::rank0_address(release);
+    let pairs: Vec<(_, OsString)> = match framework {
+        Framework::Torch => {
+            // torchrun reads the PET_ ones, and plain torch the others. Both follow the user's choice.
+            let chosen = |name, default: &str| user(name).unwrap_or(default.into());
+            let (address, port) = (chosen("MASTER_ADDR", first), chosen("MASTER_PORT", TORCH_PORT));
+            let (rank, size) = (release.rank.to_string(), release.size.to_string());
+            vec![
+                ("PET_NNODES", size.clone().into()),
+                ("PET_NODE_RANK", rank.clone().into()),
+                ("PET_MASTER_ADDR", address.clone()),
+                ("PET_MASTER_PORT", port.clone()),
+                ("WORLD_SIZE", size.into()),
+                ("RANK", rank.into()),
+                ("MASTER_ADDR", address),
+                ("MASTER_PORT", port),
+            ]
+        }
+        Framework::Jax => {
+            let host =
+                if first.parse::<Ipv6Addr>().is_ok() { format!("[{first}]") } else { first.to_owned() };
+            vec![
+                ("JAX_COORDINATOR_ADDRESS", format!("{host}:{JAX_PORT}").into()),
+                ("MEGASCALE_COORDINATOR_ADDRESS", host.into()),
+                ("MEGASCALE_NUM_SLICES", release.slices.to_string().into()),
+                ("MEGASCALE_SLICE_ID", release.slice.to_string().into()),
+            ]
+        }
+    };
+    pairs.into_iter().filter(|(name, _)| user(name).is_none()).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn exported(framework: Framework, name: &str) -> Option<OsString> {
+        let release =
+            Release { leader_addr: "10.0.0.9".into(), rank0_addr: "fd00::1".into(), ..Release::default() };
+        let pairs = for_framework(framework, &release, |name| (name == "MASTER_PORT").then(|| "1234".into()));
+        pairs.into_iter().find(|(key, _)| *key == name).map(|(_, value)| value)
+    }
+
     #[test]
-    fn an_address_that_a_shell_would_run_is_left_out() {
-        let lines = |leader_addr: &str| {
-            Variables::new(&Release { leader_addr: leader_addr.into(), ..Release::default() }).to_lines()
-        };
-        assert!(lines("fd00::1").ends_with("BARRIER_LEADER_ADDR=fd00::1\n"));
-        assert!(lines("$(reboot)").ends_with("BARRIER_ROUND=0\n"));
+    fn the_users_variable_wins_and_torchrun_follows_it() {
+        assert_eq!(exported(Framework::Torch, "MASTER_PORT"), None);
+        assert_eq!(exported(Framework::Torch, "PET_MASTER_PORT").unwrap(), "1234");
+    }
+
+    #[test]
+    fn frameworks_are_sent_to_rank_0_whoever_leads() {
+        assert_eq!(exported(Framework::Torch, "MASTER_ADDR").unwrap(), "fd00::1");
+        assert_eq!(exported(Framework::Jax, "JAX_COORDINATOR_ADDRESS").unwrap(), "[fd00::1]:8476");
     }
 }

@@ -1,4 +1,8 @@
-use std::time::Duration;
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use barrier_core::text::quoted;
 use tonic::{
@@ -9,7 +13,7 @@ use tonic::{
 
 use crate::{Error, ErrorKind};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const KEEPALIVE: Duration = Duration::from_secs(15);
 
 /// How to reach a coordinator.
@@ -19,6 +23,41 @@ pub struct Coordinator {
     wants_tls: bool,
     tls: Option<ClientTlsConfig>,
     authorization: Option<MetadataValue<Ascii>>,
+}
+
+/// What a standalone coordinator may ask for, as the agent's flags give it.
+#[derive(Clone, Default)]
+pub struct Credentials {
+    /// The shared token.
+    pub token: Option<String>,
+    /// A file that holds it, which wins over `token`.
+    pub token_file: Option<PathBuf>,
+    /// Use TLS, trusting the certificates in this PEM file.
+    pub ca_file: Option<PathBuf>,
+    /// The name in the coordinator's certificate, if that is not its host.
+    pub server_name: Option<String>,
+}
+
+impl Credentials {
+    /// Reads the files, and returns the coordinator at `address`.
+    pub fn coordinator(&self, address: &str) -> Result<Coordinator, Error> {
+        let mut coordinator = Coordinator::new(address)?;
+        if let Some(path) = &self.ca_file {
+            coordinator = coordinator.with_tls(&read("--ca-file", path)?, self.server_name.as_deref())?;
+        }
+        let from_file = self.token_file.as_ref().map(|path| read("--token-file", path)).transpose()?;
+        match from_file.as_ref().or(self.token.as_ref()) {
+            Some(token) => coordinator.with_token(token),
+            None => Ok(coordinator),
+        }
+    }
+}
+
+fn read(flag: &str, path: &Path) -> Result<String, Error> {
+    match fs::read_to_string(path) {
+        Ok(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
+        Err(error) => Err(Error::invalid(format!("cannot read {flag} {path:?}: {error}"))),
+    }
 }
 
 impl Coordinator {
@@ -56,6 +95,7 @@ impl Coordinator {
         Ok(self)
     }
 
+    /// Presents this token with every call.
     pub fn with_token(mut self, token: &str) -> Result<Self, Error> {
         let header = format!("Bearer {}", token.trim()).parse::<MetadataValue<Ascii>>();
         let mut header =
@@ -67,10 +107,15 @@ impl Coordinator {
 
     /// Opens a connection of its own, so that a retry can reach another replica.
     pub async fn connect(&self) -> Result<Channel, Error> {
-        let channel = self.endpoint()?.connect().await;
-        channel.map_err(|error| {
-            Error::unreachable(&format!("cannot reach the coordinator at {}", self.address), &error)
-        })
+        self.endpoint()?.connect().await.map_err(|error| self.out_of_reach(&error))
+    }
+
+    pub(crate) fn address(&self) -> &str {
+        &self.address
+    }
+
+    pub(crate) fn out_of_reach(&self, error: &dyn std::error::Error) -> Error {
+        Error::unreachable(&format!("cannot reach the coordinator at {}", self.address), error)
     }
 
     /// Wraps `message` with the token.
@@ -82,7 +127,7 @@ impl Coordinator {
         request
     }
 
-    fn endpoint(&self) -> Result<Endpoint, Error> {
+    pub(crate) fn endpoint(&self) -> Result<Endpoint, Error> {
         let endpoint = match &self.tls {
             Some(tls) => Endpoint::from_shared(format!("https://{}", self.address))
                 .and_then(|plain| plain.tls_config(tls.clone())),

@@ -9,6 +9,7 @@ pub struct Error {
     message: String,
 }
 
+/// What to do about an [`Error`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -20,20 +21,29 @@ pub enum ErrorKind {
     Unreachable,
     /// Another process took the seat, or the round was called off.
     Aborted,
+    /// The round or the meeting took too long. The message names who is missing.
     TimedOut,
     /// The token is missing or not valid.
     Unauthenticated,
     /// The token is valid, but not for this gang.
     Forbidden,
+    /// A rank that a named barrier needs is gone. The message names it.
+    Broken,
 }
 
 impl Error {
+    /// Escapes and shortens `message`.
     pub fn new(kind: ErrorKind, message: impl AsRef<str>) -> Self {
         Self { kind, message: printable(message.as_ref(), 1000) }
     }
 
+    /// What kind of error it is.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    pub(crate) fn invalid(message: impl ToString) -> Self {
+        Self::new(ErrorKind::Invalid, message.to_string())
     }
 
     /// The innermost cause is the one that says something, such as "Connection refused".

@@ -1,5 +1,21 @@
 //! A client for the barrier coordinator that outlasts lost connections and restarted coordinators.
 //!
+//! A running program meets its peers at named barriers as a [`Rank`]. In a JobSet's pod, or under
+//! `barrier-agent exec`, that needs no arguments:
+//!
+//! ```no_run
+//! use barrier_client::{Barrier, Setup};
+//!
+//! # async fn example() -> Result<(), barrier_client::Error> {
+//! let rank = Setup::from_env().await?.connect()?;
+//! rank.wait(Barrier::named("loaded")).await?;
+//! let seed = rank.wait(Barrier::named("seed").value(b"only rank 0's counts")).await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! A [`Member`] holds a start, as the agent does:
+//!
 //! ```no_run
 //! use barrier_client::{Coordinator, Member};
 //!
@@ -11,12 +27,17 @@
 //! # }
 //! ```
 
+#![warn(missing_docs)]
+
 mod coordinator;
 mod error;
 mod member;
+mod named;
 pub mod pod;
+pub mod variables;
 
 pub use barrier_proto::v1::{Progress, Release};
-pub use coordinator::Coordinator;
+pub use coordinator::{Coordinator, Credentials};
 pub use error::{Error, ErrorKind};
 pub use member::{Event, Member};
+pub use named::{Barrier, Info, Rank, Setup, relay};

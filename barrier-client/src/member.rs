@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBuilder};
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use barrier_core::time::{Brief, LONGEST_WAIT};
 use barrier_proto::v1::{
     JoinRequest, Progress, Release, barrier_service_client::BarrierServiceClient, join_response,
@@ -11,9 +11,9 @@ use crate::{Coordinator, Error, ErrorKind, pod};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 /// Jitter can double it.
-const LONGEST_RETRY: Duration = Duration::from_secs(1);
+pub(crate) const LONGEST_RETRY: Duration = Duration::from_secs(1);
 /// The coordinator ends a round, so that it ends alike for all. This is how long it may take to say so.
-const VERDICT_GRACE: Duration = Duration::from_secs(3);
+pub(crate) const VERDICT_GRACE: Duration = Duration::from_secs(3);
 
 /// One process that wants a seat.
 pub struct Member {
@@ -31,6 +31,7 @@ enum Home {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Event {
+    /// How far the round has come.
     Progress(Progress),
     /// The member holds no seat just now, and will try again.
     Retrying(Error),
@@ -58,15 +59,10 @@ impl Member {
     pub async fn join(&self, mut on_event: impl FnMut(Event)) -> Result<Release, Error> {
         let nonce = fastrand::u64(1..);
         let deadline = self.timeout.map(|timeout| Instant::now() + timeout);
-        let backoff = ExponentialBuilder::new()
-            .with_min_delay(FIRST_RETRY)
-            .with_max_delay(LONGEST_RETRY)
-            .with_jitter()
-            .without_max_times();
-        let mut delays = backoff.build();
+        let mut delays = retry_delays();
         loop {
             let attempt = self.attempt(nonce, deadline, |progress| {
-                delays = backoff.build();
+                delays = retry_delays();
                 on_event(Event::Progress(progress));
             });
             let error = match attempt.await {
@@ -106,8 +102,7 @@ impl Member {
         let verdict_due = deadline.map(|deadline| deadline + VERDICT_GRACE);
         let silence = || Error::new(ErrorKind::Unreachable, "the coordinator does not answer");
         let channel = before(deadline, coordinator.connect()).await.ok_or_else(silence)??;
-        let timeout_ms =
-            deadline.map_or(0, |deadline| deadline.duration_since(Instant::now()).as_millis() as u64 + 1);
+        let timeout_ms = timeout_ms(deadline);
         let request =
             coordinator.request(JoinRequest { gang, member: self.name.clone(), nonce, size, timeout_ms });
         let mut client = BarrierServiceClient::new(channel);
@@ -123,7 +118,17 @@ impl Member {
     }
 }
 
-async fn before<T>(deadline: Option<Instant>, work: impl Future<Output = T>) -> Option<T> {
+pub(crate) fn retry_delays() -> ExponentialBackoff {
+    let delays = ExponentialBuilder::new().with_min_delay(FIRST_RETRY).with_max_delay(LONGEST_RETRY);
+    delays.with_jitter().without_max_times().build()
+}
+
+/// What is left until `deadline`, as the API takes it.
+pub(crate) fn timeout_ms(deadline: Option<Instant>) -> u64 {
+    deadline.map_or(0, |deadline| deadline.duration_since(Instant::now()).as_millis() as u64 + 1)
+}
+
+pub(crate) async fn before<T>(deadline: Option<Instant>, work: impl Future<Output = T>) -> Option<T> {
     let Some(deadline) = deadline else { return Some(work.await) };
     tokio::select! {
         biased;

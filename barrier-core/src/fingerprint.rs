@@ -15,6 +15,13 @@ impl<const BYTES: usize> Fingerprint<BYTES> {
     }
 }
 
+/// In hexadecimal.
+impl<const BYTES: usize> std::fmt::Display for Fingerprint<BYTES> {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.iter().try_for_each(|byte| write!(out, "{byte:02x}"))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

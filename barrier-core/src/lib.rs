@@ -4,7 +4,9 @@
 pub mod admission;
 mod fingerprint;
 pub mod fit;
+mod framework;
 pub mod gang;
+pub mod meeting;
 pub mod placement;
 pub mod pod_files;
 #[cfg(test)]
@@ -13,4 +15,5 @@ pub mod text;
 pub mod time;
 
 pub use fingerprint::Fingerprint;
+pub use framework::Framework;
 pub use time::Time;

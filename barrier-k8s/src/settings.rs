@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use barrier_core::{admission::Policy, gang::Rejoin, text::quoted, time::parse_duration};
+use barrier_core::{Framework, admission::Policy, gang::Rejoin, text::quoted, time::parse_duration};
 use kube::ResourceExt;
 
 use crate::{
@@ -13,15 +13,24 @@ use crate::{
 pub type Annotations = BTreeMap<String, String>;
 
 /// Every setting, without the prefix.
-pub const KEYS: [&str; 7] =
-    ["mode", "timeout", "rejoin", "admission", "exclusive-topology", "exclusive-scope", "domains"];
+pub const KEYS: [&str; 8] = [
+    "mode",
+    "timeout",
+    "framework",
+    "rejoin",
+    "admission",
+    "exclusive-topology",
+    "exclusive-scope",
+    "domains",
+];
 
 /// What applies to one ReplicatedJob.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
     pub mode: Mode,
     pub timeout: Option<Duration>,
-    pub rejoin: Rejoin,
+    pub framework: Option<Framework>,
+    rejoin: Option<Rejoin>,
     pub admission: Policy,
     pub exclusive_topology: Option<String>,
     pub exclusive_scope: Scope,
@@ -69,6 +78,11 @@ const MODES: [(&str, Mode); 5] = [
 const REJOINS: [(&str, Rejoin); 3] =
     [("alone", Rejoin::Alone), ("gang", Rejoin::Gang), ("free", Rejoin::Free)];
 
+const FRAMEWORKS: [(&str, Option<Framework>); 3] = [
+    ("none", None),
+    (Framework::Torch.name(), Some(Framework::Torch)),
+    (Framework::Jax.name(), Some(Framework::Jax)),
+];
 const POLICIES: [(&str, Policy); 3] =
     [("ordered", Policy::Ordered), ("strict", Policy::Strict), ("off", Policy::Off)];
 const SCOPES: [(&str, Scope); 2] = [("job", Scope::Job), ("jobset", Scope::JobSet)];
@@ -98,6 +112,11 @@ impl Settings {
         settings
     }
 
+    /// A framework's collective has a fixed size, so by default it restarts in step.
+    pub fn rejoin(&self) -> Rejoin {
+        self.rejoin.or(self.framework.map(|_| Rejoin::Gang)).unwrap_or_default()
+    }
+
     /// The node label whose values are the domains, if the ReplicatedJob wants any.
     pub fn topology(&self) -> Option<(&str, Strategy)> {
         match (&self.upstream_topology, &self.exclusive_topology) {
@@ -111,6 +130,7 @@ impl Settings {
     pub fn fixed_difference(&self, other: &Self) -> Option<&'static str> {
         let differences = [
             ("mode", self.mode != other.mode),
+            ("framework", self.framework != other.framework),
             ("admission", self.admission == Policy::Off && other.admission != Policy::Off),
             ("exclusive-topology", self.exclusive_topology != other.exclusive_topology),
             ("exclusive-scope", self.exclusive_scope != other.exclusive_scope),
@@ -124,7 +144,8 @@ impl Settings {
             "mode" => self.mode = choose(value, &MODES)?,
             "timeout" if is_none => self.timeout = None,
             "timeout" => self.timeout = Some(parse_duration(value).map_err(|error| error.to_string())?),
-            "rejoin" => self.rejoin = choose(value, &REJOINS)?,
+            "framework" => self.framework = choose(value, &FRAMEWORKS)?,
+            "rejoin" => self.rejoin = Some(choose(value, &REJOINS)?),
             "admission" => self.admission = choose(value, &POLICIES)?,
             "exclusive-topology" if is_none => self.exclusive_topology = None,
             "exclusive-topology" => {
@@ -262,7 +283,7 @@ mod tests {
         );
         let [first, second] = [0, 1].map(|job| Settings::of(&jobset, &jobset.spec.replicated_jobs[job]));
         assert_eq!(
-            (first.mode, first.timeout, first.rejoin),
+            (first.mode, first.timeout, first.rejoin()),
             (Mode::Exec, Some(Duration::from_secs(5400)), Rejoin::Free)
         );
         assert_eq!((second.mode, second.timeout), (Mode::Init, None));
@@ -274,6 +295,7 @@ mod tests {
             (check_annotations(&one("timout", "90s")), "did you mean jobset-barrier.dev/timeout?"),
             (check_annotations(&one("timeout", "90")), "write 90s for seconds"),
             (check_annotations(&one("mode", "side-car")), "did you mean \"sidecar\"?"),
+            (check_annotations(&one("framework", "pytorch")), "did you mean \"torch\"?"),
             (check_annotations(&one("domains", "a b")), "write a list like pool-a,pool-b"),
             (check_annotations(&one("admission", "false")), "did you mean \"off\"?"),
             (check_annotations(&one("enabled", "true")), "move it to metadata.labels"),

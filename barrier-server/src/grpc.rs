@@ -1,19 +1,25 @@
 //! The `barrier.v1` service. It knows streams, and nothing of Kubernetes.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use barrier_proto::v1::{
-    JoinRequest, JoinResponse, MeetRequest, MeetResponse, Progress, Release,
+    Attach, JoinRequest, JoinResponse, MeetRequest, MeetResponse, Progress, Release,
     barrier_service_server::{BarrierService, BarrierServiceServer},
     join_response::Event,
+    meet_request,
 };
 use futures::{StreamExt, stream::BoxStream};
 use tonic::{Request, Response, Status, Streaming, service::Routes};
 
-use crate::{listen::Ends, room::Wait};
+use crate::{
+    circles::{Attachment, stepping_down},
+    listen::Ends,
+    room::Wait,
+};
 
 const MAX_MESSAGE_BYTES: usize = 16 * 1024;
 const MAX_NAME_BYTES: usize = 253;
+const ATTACH_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Whatever has seats to give.
 pub trait Venue: Send + Sync + 'static {
@@ -22,6 +28,12 @@ pub trait Venue: Send + Sync + 'static {
         caller: Caller,
         request: JoinRequest,
     ) -> impl Future<Output = Result<Wait, Status>> + Send;
+
+    fn attach(
+        &self,
+        caller: Caller,
+        attach: Attach,
+    ) -> impl Future<Output = Result<Attachment, Status>> + Send;
 }
 
 pub struct Caller {
@@ -53,20 +65,39 @@ impl<V: Venue> BarrierService for Service<V> {
     type MeetStream = BoxStream<'static, Result<MeetResponse, Status>>;
 
     async fn join(&self, request: Request<JoinRequest>) -> Result<Response<Self::JoinStream>, Status> {
-        let ends = *request
-            .extensions()
-            .get::<Ends>()
-            .ok_or_else(|| Status::internal("the connection has no address"))?;
-        let caller = Caller { token: bearer_token(&request), address: ends.remote };
+        let (caller, ends) = caller(&request)?;
         let request = request.into_inner();
-        check(&request)?;
+        check_names(&request.gang, &[&request.member])?;
+        if request.nonce == 0 {
+            return Err(Status::invalid_argument(
+                "the nonce is zero: set it to a random number, and keep that when reconnecting",
+            ));
+        }
         let wait = self.0.seat(caller, request).await?;
         Ok(Response::new(responses(wait, ends.local)))
     }
 
-    async fn meet(&self, _: Request<Streaming<MeetRequest>>) -> Result<Response<Self::MeetStream>, Status> {
-        Err(Status::unimplemented("this coordinator does not serve named barriers"))
+    async fn meet(
+        &self,
+        request: Request<Streaming<MeetRequest>>,
+    ) -> Result<Response<Self::MeetStream>, Status> {
+        let (caller, _) = caller(&request)?;
+        let mut requests = request.into_inner();
+        let first = tokio::time::timeout(ATTACH_TIMEOUT, requests.message()).await.unwrap_or(Ok(None))?;
+        let Some(meet_request::Event::Attach(attach)) = first.and_then(|first| first.event) else {
+            return Err(Status::invalid_argument("the stream must open with attach"));
+        };
+        check_names(&attach.gang, &[&attach.member, &attach.cohort])?;
+        Ok(Response::new(answers(self.0.attach(caller, attach).await?, requests)))
     }
+}
+
+fn caller<T>(request: &Request<T>) -> Result<(Caller, Ends), Status> {
+    let ends = *request
+        .extensions()
+        .get::<Ends>()
+        .ok_or_else(|| Status::internal("the connection has no address"))?;
+    Ok((Caller { token: bearer_token(request), address: ends.remote }, ends))
 }
 
 fn bearer_token<T>(request: &Request<T>) -> Option<String> {
@@ -74,17 +105,43 @@ fn bearer_token<T>(request: &Request<T>) -> Option<String> {
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim().to_owned())
 }
 
-fn check(request: &JoinRequest) -> Result<(), Status> {
-    let problem = if request.gang.is_empty() {
-        "the gang's name is empty".to_owned()
-    } else if request.gang.len().max(request.member.len()) > MAX_NAME_BYTES {
-        format!("the names of a gang and of a member may have at most {MAX_NAME_BYTES} bytes")
-    } else if request.nonce == 0 {
-        "the nonce is zero: set it to a random number, and keep that when reconnecting".to_owned()
-    } else {
-        return Ok(());
-    };
-    Err(Status::invalid_argument(problem))
+fn check_names(gang: &str, others: &[&str]) -> Result<(), Status> {
+    if gang.is_empty() {
+        return Err(Status::invalid_argument("the gang's name is empty"));
+    }
+    if others.iter().chain([&gang]).any(|name| name.len() > MAX_NAME_BYTES) {
+        return Err(Status::invalid_argument(format!(
+            "the names of a gang, a member and a cohort may have at most {MAX_NAME_BYTES} bytes"
+        )));
+    }
+    Ok(())
+}
+
+/// Requests are read only while answers are, so a slow reader holds up nobody but itself.
+fn answers(
+    attachment: Attachment,
+    requests: Streaming<MeetRequest>,
+) -> BoxStream<'static, Result<MeetResponse, Status>> {
+    let stream =
+        futures::stream::try_unfold((attachment, Some(requests)), async |(mut attachment, mut requests)| {
+            loop {
+                if requests.is_none() && attachment.try_finish() {
+                    return Ok(None);
+                }
+                tokio::select! {
+                    biased;
+                    answer = attachment.answers.recv() => {
+                        let answer = answer.ok_or_else(stepping_down)?.map_err(|status| *status)?;
+                        return Ok(Some((Arc::unwrap_or_clone(answer), (attachment, requests))));
+                    }
+                    Some(request) = async { Some(requests.as_mut()?.message().await) } => match request? {
+                        Some(request) => request.event.map_or(Ok(()), |event| attachment.hear(event))?,
+                        None => requests = None,
+                    }
+                }
+            }
+        });
+    stream.boxed()
 }
 
 /// Nothing queues: a slow reader skips to the latest progress.
@@ -111,7 +168,7 @@ async fn next(wait: &mut Wait, sent: Option<&Progress>) -> Result<Event, Status>
         tokio::select! {
             biased;
             verdict = &mut wait.verdict => {
-                return verdict.unwrap_or_else(|_| Err(Status::unavailable("the coordinator is stepping down"))).map(Event::Release);
+                return verdict.unwrap_or_else(|_| Err(stepping_down())).map(Event::Release);
             }
             Ok(()) = wait.progress.changed() => {
                 let progress = wait.progress.borrow_and_update();

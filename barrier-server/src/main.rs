@@ -1,5 +1,6 @@
 //! The barrier's coordinator, and the webhook that adds its agent to JobSets.
 
+mod circles;
 mod cli;
 mod clock;
 mod cluster;

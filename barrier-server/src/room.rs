@@ -14,6 +14,8 @@ pub struct Room {
     pub gang: Gang,
     /// Overrides the address of rank 0.
     pub leader: Option<String>,
+    /// Goes into every release.
+    pub round_id: String,
     waiters: HashMap<MemberId, Waiter>,
     tickets: u64,
     progress: watch::Sender<Progress>,
@@ -42,7 +44,14 @@ pub struct Wait {
 
 impl Room {
     pub fn new(gang: Gang) -> Self {
-        Self { gang, leader: None, waiters: HashMap::new(), tickets: 0, progress: watch::Sender::default() }
+        Self {
+            gang,
+            leader: None,
+            round_id: String::new(),
+            waiters: HashMap::new(),
+            tickets: 0,
+            progress: watch::Sender::default(),
+        }
     }
 
     /// `None` if the member's pod holds no seat.
@@ -114,8 +123,22 @@ impl Room {
 
     fn release(&self, assignment: &Assignment) -> Release {
         let &Assignment { round, rank, size, slice, slices, rank_in_slice, leader } = assignment;
-        let leader_addr = self.leader.clone().or(leader.map(|ip| ip.to_string())).unwrap_or_default();
-        Release { round, rank, size, slice, slices, rank_in_slice, leader_addr }
+        let first = leader.map(|ip| ip.to_string()).unwrap_or_default();
+        let (leader_addr, rank0_addr) = match &self.leader {
+            Some(chosen) if *chosen != first => (chosen.clone(), first),
+            _ => (first, String::new()),
+        };
+        Release {
+            round,
+            rank,
+            size,
+            slice,
+            slices,
+            rank_in_slice,
+            leader_addr,
+            round_id: self.round_id.clone(),
+            rank0_addr,
+        }
     }
 }
 

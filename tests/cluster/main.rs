@@ -1,6 +1,7 @@
 //! Scenarios on real kubelets, with the real JobSet controller and the product installed from its chart.
 
 mod admission;
+mod frameworks;
 mod identity;
 mod kueue;
 mod placement;

@@ -17,16 +17,20 @@ use serde_json::{Value, json};
 
 use crate::{
     admission::fragile,
+    frameworks::stepping,
     placement::{OWNER, by_pool, pools},
     webhook::in_every_mode,
 };
 
 #[test]
-fn the_gang_starts_though_every_server_was_killed_during_the_wait() {
+fn a_gang_starts_and_named_barriers_stay_in_step_though_every_server_was_killed() {
     let space = Space::alone();
     let jobs = MODES.map(|mode| Job::new(mode, 1, 1).setting("mode", mode));
     space.create(&JobSet::new(jobs.into_iter().chain([Job::new("last", 1, 1).late()])));
     space.waiting(3, 4);
+    let running = space.sibling();
+    running.create(&stepping());
+    running.started(8);
 
     let restarts = |pods: &Vec<Value>| {
         pods.iter()
@@ -45,6 +49,11 @@ fn the_gang_starts_though_every_server_was_killed_during_the_wait() {
     assert_eq!(learnt(&space.open_to_start("train-last", 0, 4), "RANK"), [0, 1, 2, 3]);
     space.ends("train", "Completed");
     assert_eq!((space.restarts(), space.list("pods").len()), (0, 4));
+
+    running.end("all", 0);
+    let ends = running.started(16).split_off(8);
+    assert!(ends.iter().all(|end| end["steps"] == ends[0]["steps"]), "{ends:#?}");
+    running.ends("train", "Completed");
 }
 
 /// Without the empty fields that JobSet's own webhook adds on create.

@@ -68,11 +68,35 @@ impl Job {
     }
 
     /// Its commands run until the space ends them.
-    pub fn staying(mut self) -> Self {
-        self.pod_mut()["containers"][0]["env"]
-            .as_array_mut()
-            .unwrap()
-            .push(json!({"name": "STAY", "value": "1"}));
+    pub fn staying(self) -> Self {
+        self.env("STAY", "1")
+    }
+
+    /// Its main container runs a program of the host's Python environment, in `tests/workloads`.
+    pub fn python(mut self, command: &str) -> Self {
+        let python = std::env::var("LAB_PYTHON")
+            .expect("THIS TEST NEEDS PYTORCH AND JAX: run `make test`, or see docs/testing.md");
+        let workloads = crate::checkout("tests/workloads").canonicalize().unwrap();
+        let pod = self.pod_mut();
+        let libraries =
+            ["/lib", "/lib64", "/usr/lib"].into_iter().filter(|path| std::path::Path::new(path).exists());
+        for (number, path) in libraries.chain([&*python, workloads.to_str().unwrap()]).enumerate() {
+            let name = format!("host-{number}");
+            push(&mut pod["volumes"], json!({"name": name, "hostPath": {"path": path}}));
+            push(
+                &mut pod["containers"][0]["volumeMounts"],
+                json!({"name": name, "mountPath": path, "readOnly": true}),
+            );
+        }
+        push(&mut pod["volumes"], json!({"name": "tmp", "emptyDir": {}}));
+        push(&mut pod["containers"][0]["volumeMounts"], json!({"name": "tmp", "mountPath": "/tmp"}));
+        pod["containers"][0]["command"] = command.split(' ').collect();
+        pod["containers"][0]["workingDir"] = json!(workloads);
+        self.env("PATH", &format!("{python}/bin")).env("USER", "trainer").env("HOME", "/tmp")
+    }
+
+    pub fn env(mut self, name: &str, value: &str) -> Self {
+        push(&mut self.pod_mut()["containers"][0]["env"], json!({"name": name, "value": value}));
         self
     }
 
@@ -111,6 +135,10 @@ impl Job {
         json_patch::merge(self.0.pointer_mut(pointer).unwrap(), &yaml(&format!("{{{fields}}}")));
         self
     }
+}
+
+fn push(list: &mut Value, item: Value) {
+    list.as_array_mut().unwrap().push(item);
 }
 
 pub fn witness(name: &str, args: &[&str]) -> Value {

@@ -2,7 +2,11 @@
 
 use std::{collections::HashMap, net::IpAddr};
 
-use super::slice::{Place, Slice};
+use super::{
+    Gang, PodId,
+    slice::{Place, Slice},
+};
+use crate::meeting::Roll;
 
 /// What a member learns at release.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,6 +41,40 @@ struct Group {
     size: u32,
     slices: u32,
     leader: Option<IpAddr>,
+}
+
+impl Gang {
+    /// What a pod was told at its latest release.
+    pub fn place_of(&self, slice: usize, pod: PodId) -> Option<Assignment> {
+        self.ranks.assignment(slice, self.slices.get(slice)?.occupants.get(&pod)?.place?)
+    }
+
+    /// The seats of the group that `slice` is in, as they stand for those who were released in `round`.
+    pub fn roll(&self, slice: usize, round: u64) -> Roll {
+        let group = self.ranks.slices.get(slice).map(|offset| offset.group);
+        let mut roll = Roll::default();
+        for (slice, offset) in
+            self.slices.iter().zip(&self.ranks.slices).filter(|(_, offset)| Some(offset.group) == group)
+        {
+            let seats = offset.first_rank..offset.first_rank.saturating_add(slice.released_width);
+            let pods = slice.occupants.values().filter_map(|occupant| {
+                let place = occupant.place.filter(|place| place.round == round)?;
+                Some((
+                    seats.start.saturating_add(place.rank_in_slice),
+                    occupant.presence.as_ref()?.name.clone(),
+                ))
+            });
+            roll.names.extend(pods);
+            for seat in seats.clone() {
+                roll.names.entry(seat).or_insert_with(|| {
+                    roll.ended.insert(seat);
+                    format!("pod {} of {}", seat - seats.start, slice.spec.name).into()
+                });
+            }
+            roll.slice_ends.push(seats.end);
+        }
+        roll
+    }
 }
 
 impl Ranks {

@@ -20,7 +20,7 @@ use crate::{
     jobset::JobSet,
     layout::Layout,
     names::{DEFAULTS, ENABLED, INJECTED, PREFIX},
-    settings::{self, Annotations, Settings},
+    settings::{self, Annotations, Mode, Settings},
 };
 
 const FORMAT_VERSION: &str = "1";
@@ -65,6 +65,9 @@ pub fn on_create(
         .map(|problem| format!("the Namespace's {problem}"));
     refuse(check(&typed).into_iter().chain(on_namespace).collect())?;
     if typed.spec.failure_policy.restart_strategy == "InPlaceRestart" {
+        if typed.spec.replicated_jobs.iter().any(|job| Settings::of(&typed, job).framework.is_some()) {
+            return Err(Refusal(vec!["framework cannot work with restartStrategy InPlaceRestart, as no agent is added: remove one of the two".into()]));
+        }
         return Ok(vec!["restartStrategy InPlaceRestart has a barrier of its own, and two could deadlock: nothing was added".into()]);
     }
 
@@ -131,7 +134,14 @@ fn inject(jobset: &mut Value, installation: &Installation) -> Result<(), Refusal
     for (job, raw) in typed.spec.replicated_jobs.iter().zip(replicated_jobs(jobset)) {
         let mut absent = Value::Null;
         let template = raw.pointer_mut(POD_TEMPLATE).unwrap_or(&mut absent);
-        match plan::plan(&template["spec"], &Settings::of(&typed, job), installation) {
+        let settings = Settings::of(&typed, job);
+        let planned = if settings.framework.is_some() && settings.mode != Mode::Skip && job.job().has_waves()
+        {
+            Err("framework needs all its pods to run at once: make completions equal to parallelism".into())
+        } else {
+            plan::plan(&template["spec"], &settings, installation)
+        };
+        match planned {
             Ok(additions) => additions.add_to(template),
             Err(problem) => problems.push(format!("ReplicatedJob {}: {problem}", quoted(&job.name))),
         }

@@ -1,6 +1,7 @@
 //! Chooses what to add to a pod.
 
 use barrier_core::{
+    Framework,
     admission::Policy,
     pod_files::{self, AGENT, AUDIENCE, CONFIG_DIR, STATE_DIR},
     text::quoted,
@@ -31,6 +32,17 @@ pub fn plan(pod: &Value, settings: &Settings, installation: &Installation) -> Re
                 "the volume names {STATE_VOLUME} and {CONFIG_VOLUME} are needed for the agent: rename yours"
             ));
         }
+        (Mode::Sidecar | Mode::Init, _) if settings.framework.is_some() => {
+            return Err(
+                "framework exports variables, which only mode exec can: remove one of the two settings"
+                    .into(),
+            );
+        }
+        (_, Some(obstacle)) if settings.framework.is_some() => {
+            return Err(format!(
+                "framework needs mode exec, which cannot work, as {obstacle}: change that, or set framework to none"
+            ));
+        }
         (Mode::Exec, Some(obstacle)) => {
             return Err(format!("mode exec cannot work, as {obstacle}: use mode sidecar"));
         }
@@ -49,7 +61,8 @@ pub fn plan(pod: &Value, settings: &Settings, installation: &Installation) -> Re
         init_containers.extend(pre_pulls(pod));
         init_containers.push(gate(pod, installation, mode));
     }
-    let containers = containers.iter().map(|container| for_main_container(container, mode)).collect();
+    let containers =
+        containers.iter().map(|container| for_main_container(container, mode, settings.framework)).collect();
     // A pod that names its node never meets the scheduler, and may have no gate.
     let is_gated = (settings.admission != Policy::Off || settings.topology().is_some())
         && pod["nodeName"].as_str().is_none_or(str::is_empty);
@@ -70,7 +83,7 @@ fn obstacle_to_exec(container: &Value) -> Option<String> {
     Some(format!("container {} {obstacle}", quoted(name(container))))
 }
 
-fn for_main_container(container: &Value, mode: Mode) -> ContainerAdditions {
+fn for_main_container(container: &Value, mode: Mode, framework: Option<Framework>) -> ContainerAdditions {
     let mut additions = ContainerAdditions {
         name: container["name"].clone(),
         wrapper: Vec::new(),
@@ -78,8 +91,11 @@ fn for_main_container(container: &Value, mode: Mode) -> ContainerAdditions {
         mounts: mounts(),
     };
     if mode == Mode::Exec {
-        additions.wrapper =
-            vec![json!(AGENT), json!("exec"), json!(container_flag(name(container))), json!("--")];
+        additions.wrapper = vec![json!(AGENT), json!("exec"), json!(container_flag(name(container)))];
+        additions
+            .wrapper
+            .extend(framework.map(|framework| json!(format!("--framework={}", framework.name()))));
+        additions.wrapper.push(json!("--"));
         // A probe's delay counts from the container's start, so the wait would use it up.
         let delays =
             ["livenessProbe", "readinessProbe"].map(|probe| container[probe]["initialDelaySeconds"].as_u64());

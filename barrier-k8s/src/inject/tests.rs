@@ -59,6 +59,27 @@ fn what_exec_cannot_hold_gets_a_sidecar_or_a_refusal() {
 }
 
 #[test]
+fn a_framework_is_passed_to_the_agent_or_refused_where_it_cannot_work() {
+    let with_torch = |mode, spec, more: &str| {
+        let mut jobset = jobset(mode, spec);
+        jobset["metadata"]["annotations"]["jobset-barrier.dev/framework"] = json!("torch");
+        json_patch::merge(&mut jobset["spec"]["replicatedJobs"][0]["template"]["spec"], &yaml(more));
+        create(jobset)
+    };
+    let stored = with_torch("auto", PLAIN, "{}").unwrap();
+    assert_eq!(pod(&stored)["containers"][0]["command"][3], "--framework=torch");
+    assert_eq!(create(stored.clone()), Ok(stored));
+    assert!(with_torch("skip", PLAIN, "completions: 2").is_ok());
+    for (mode, spec, more, fix) in [
+        ("sidecar", PLAIN, "{}", "only mode exec can"),
+        ("auto", "containers: [{name: main}]", "{}", "container \"main\" has no command"),
+        ("auto", PLAIN, "completions: 2", "make completions equal to parallelism"),
+    ] {
+        assert!(with_torch(mode, spec, more).unwrap_err().to_string().contains(fix), "{fix}");
+    }
+}
+
+#[test]
 fn the_gate_comes_last_after_one_pull_of_each_image() {
     let spec = "initContainers: [{name: own}], containers: [{name: a, image: x}, {name: b, image: x}, {name: c, image: auto}, {name: d, image: z}]";
     let expected =

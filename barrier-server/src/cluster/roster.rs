@@ -3,8 +3,8 @@
 use std::{collections::HashMap, convert::Infallible, sync::Arc};
 
 use barrier_core::text::quoted;
-use barrier_k8s::names::upstream;
-use barrier_proto::v1::JoinRequest;
+use barrier_k8s::{names::upstream, pod::Pod};
+use barrier_proto::v1::{Attach, JoinRequest};
 use kube::{Client, ResourceExt};
 use parking_lot::RwLock;
 use tokio::task::{AbortHandle, JoinSet};
@@ -16,6 +16,7 @@ use super::{
     identity::Verifier,
 };
 use crate::{
+    circles::Attachment,
     coordinator::{Coordinator, Term},
     grpc::{Caller, Venue},
     room::Wait,
@@ -89,17 +90,17 @@ impl Roster {
         Some(self.running.read().as_ref()?.get(key)?.coordinator.clone())
     }
 
-    async fn admit(&self, caller: &Caller, request: &JoinRequest) -> Result<Wait, Status> {
+    async fn identify(&self, caller: &Caller, gang: &str) -> Result<(Arc<Coordinator>, Arc<Pod>), Status> {
         let uid = self.verifier.pod_uid(caller.token.as_deref()).await?;
         let pod = self.cache.lock().pods.get(&uid).cloned();
         let pod = pod.ok_or_else(|| Status::unavailable("the coordinator has not seen this pod yet"))?;
         let owner = pod.labels().get(upstream::JOBSET_NAME);
-        if owner != Some(&request.gang) {
+        if owner.is_none_or(|owner| owner != gang) {
             let owner = owner.map_or("no JobSet".to_owned(), |name| format!("JobSet {}", quoted(name)));
             return Err(Status::permission_denied(format!(
                 "pod {} belongs to {owner}, not to {}",
                 pod.name_any(),
-                quoted(&request.gang)
+                quoted(gang)
             )));
         }
         if self.running.read().is_none() {
@@ -109,16 +110,23 @@ impl Roster {
         let coordinator = coordinator.ok_or_else(|| {
             Status::unavailable("this pod's JobSet has ended or is gone, or has not been seen yet")
         })?;
-        coordinator.seat(&pod, &request.member, request.nonce)
+        Ok((coordinator, pod))
     }
 }
 
 impl Venue for Roster {
     async fn seat(self: &Arc<Self>, caller: Caller, request: JoinRequest) -> Result<Wait, Status> {
-        let seated = self.admit(&caller, &request).await;
+        let found = self.identify(&caller, &request.gang).await;
+        let seated =
+            found.and_then(|(coordinator, pod)| coordinator.seat(&pod, &request.member, request.nonce));
         seated.inspect_err(
             |refusal| tracing::debug!(caller = %caller.address, "not seated: {}", refusal.message()),
         )
+    }
+
+    async fn attach(&self, caller: Caller, attach: Attach) -> Result<Attachment, Status> {
+        let (coordinator, pod) = self.identify(&caller, &attach.gang).await?;
+        coordinator.attach(&pod, &attach)
     }
 }
 

@@ -18,8 +18,9 @@ use barrier_k8s::{
     layout::Layout,
     pod::Pod,
 };
+use barrier_proto::v1::Attach;
 use k8s_openapi::ByteString;
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
 use seating::{Seating, Step};
 use tokio::{
@@ -29,6 +30,7 @@ use tokio::{
 use tonic::Status;
 
 use crate::{
+    circles::{Attachment, Belonging, Circles},
     clock,
     cluster::{
         api::{Retry, owned_by, unique_name},
@@ -38,6 +40,9 @@ use crate::{
     },
     room::Wait,
 };
+
+/// Each group, round and cohort of a JobSet has a circle.
+const MAX_CIRCLES: usize = 1024;
 
 /// What a leader works with until it steps down.
 #[derive(Clone)]
@@ -54,6 +59,7 @@ pub struct Coordinator {
     jobset: Arc<JobSet>,
     term: Term,
     state: Mutex<State>,
+    circles: Circles,
     /// There may be something to decide.
     wake: Arc<Notify>,
     /// There may be something to show.
@@ -73,6 +79,7 @@ impl Coordinator {
             jobset,
             term,
             state: Mutex::new(State::Starting),
+            circles: Circles::new(MAX_CIRCLES),
             wake: Arc::default(),
             changed: watch::Sender::default(),
         }
@@ -102,8 +109,7 @@ impl Coordinator {
 
     pub fn seat(self: Arc<Self>, pod: &Pod, container: &str, nonce: u64) -> Result<Wait, Status> {
         let seated = self.caught_up(|seating| seating.enter(pod, container, nonce));
-        let (gang, ticket, mut wait) =
-            seated.ok_or_else(|| Status::unavailable("the JobSet's coordinator is starting"))??;
+        let (gang, ticket, mut wait) = seated.ok_or_else(starting)??;
         self.wake.notify_one();
         wait.on_close = Some(Box::new(move || {
             if self.seating(|seating| seating.rooms[gang].exit(ticket)) == Some(true) {
@@ -111,6 +117,20 @@ impl Coordinator {
             }
         }));
         Ok(wait)
+    }
+
+    pub fn attach(self: Arc<Self>, pod: &Pod, attach: &Attach) -> Result<Attachment, Status> {
+        let round = attach.round;
+        let (id, group, place) =
+            self.caught_up(|seating| seating.place_of(pod, round)).ok_or_else(starting)??;
+        let coordinator = Arc::downgrade(&self);
+        let roll = move || {
+            coordinator.upgrade()?.seating(|seating| seating.rooms[id.gang].gang.roll(id.slice, round))
+        };
+        let belonging = Belonging { group, seat: place.rank, size: place.size, name: pod.name_any(), roll };
+        let attachment = self.circles.attach(belonging, attach)?;
+        // It may have been closed meanwhile.
+        self.seating(|_| attachment).ok_or_else(starting)
     }
 
     /// `None` until the record has been read.
@@ -135,9 +155,9 @@ impl Coordinator {
 
     /// Ends every stream, so that the members look for the next leader.
     pub fn close(&self) {
-        let mut state = self.state.lock();
-        *state = State::Closed;
+        *self.state.lock() = State::Closed;
         self.term.cache.unfollow(&self.key, &self.wake);
+        self.circles.close();
     }
 
     async fn open(&self, layout: &Layout) -> anyhow::Result<Store<BarrierRecord>> {
@@ -220,6 +240,10 @@ impl Coordinator {
             State::Starting | State::Closed => None,
         }
     }
+}
+
+fn starting() -> Status {
+    Status::unavailable("the JobSet's coordinator is starting")
 }
 
 /// What waiting members log below the count.

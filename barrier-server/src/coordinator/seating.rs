@@ -7,7 +7,7 @@ use std::{
 
 use barrier_core::{
     Time,
-    gang::{Decision, Gang, MemberId, PodId, SliceSpec, record},
+    gang::{Assignment, Decision, Gang, MemberId, PodId, SliceSpec, record},
     text::quoted,
 };
 use barrier_k8s::{
@@ -133,10 +133,21 @@ impl Seating {
         }
     }
 
-    pub fn enter(&mut self, pod: &Pod, container: &str, nonce: u64) -> Result<(usize, Ticket, Wait), Status> {
-        let name = pod.name_any();
+    /// The pod's slice, the name of its group, and what it was told in `round`.
+    pub fn place_of(&self, pod: &Pod, round: u64) -> Result<(SliceId, String, Assignment), Status> {
+        let id = self.slice_of(pod)?;
+        let place = self.rooms[id.gang].gang.place_of(id.slice, PodId::of(pod.uid().unwrap_or_default()));
+        let place = place.filter(|place| place.round == round).ok_or_else(|| {
+            Status::aborted(format!("round {round} is not the one that last released this pod"))
+        })?;
+        let group =
+            self.jobset.spec.replicated_jobs.get(self.layout.part(id).replicated_job).map(|job| job.group());
+        Ok((id, format!("{}/{}", id.gang, group.unwrap_or_default()), place))
+    }
+
+    fn slice_of(&self, pod: &Pod) -> Result<SliceId, Status> {
         let job = controller_uid(&pod.metadata)
-            .ok_or_else(|| Status::permission_denied(format!("pod {name} belongs to no Job")))?;
+            .ok_or_else(|| Status::permission_denied(format!("pod {} belongs to no Job", pod.name_any())))?;
         if self.jobset.ending().is_some() || pod.is_over() || self.retired.contains(job) {
             return Err(no_longer_needed());
         }
@@ -147,10 +158,12 @@ impl Seating {
                 quoted(replicated_job)
             )));
         }
-        let &id = self
-            .slices
-            .get(job)
-            .ok_or_else(|| Status::unavailable("this pod's Job is gone, or has not been seen yet"))?;
+        let id = self.slices.get(job).copied();
+        id.ok_or_else(|| Status::unavailable("this pod's Job is gone, or has not been seen yet"))
+    }
+
+    pub fn enter(&mut self, pod: &Pod, container: &str, nonce: u64) -> Result<(usize, Ticket, Wait), Status> {
+        let (id, name) = (self.slice_of(pod)?, pod.name_any());
         let container = self.layout.part(id).hold.member(container).ok_or_else(|| {
             Status::permission_denied(format!("pod {name} has no held container named {}", quoted(container)))
         })?;
@@ -278,7 +291,7 @@ impl Seating {
             self.layout.slice_name(id),
             template,
             &part.hold,
-            settings.rejoin,
+            settings.rejoin(),
             job.map(Arc::as_ref),
         );
         self.rooms[id.gang].gang.set_slice(id.slice, spec);

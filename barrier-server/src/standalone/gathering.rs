@@ -39,9 +39,11 @@ struct Waiter {
 
 impl Gathering {
     pub fn new(name: &str, now: Time) -> Self {
+        let mut room = Room::new(Gang::new([SliceSpec::default()]));
+        room.round_id = format!("{:016x}", fastrand::u64(..));
         Self {
             name: quoted(name),
-            room: Room::new(Gang::new([SliceSpec::default()])),
+            room,
             size: 0,
             waiting: HashMap::new(),
             deadlines: BTreeSet::new(),

@@ -5,15 +5,16 @@ mod gathering;
 use std::{collections::HashMap, fs, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
-use barrier_core::gang::record::MAX_SEATS;
+use barrier_core::{gang::record::MAX_SEATS, meeting::Roll};
 use barrier_k8s::names::PORT;
-use barrier_proto::v1::JoinRequest;
+use barrier_proto::v1::{Attach, JoinRequest};
 use gathering::Gathering;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tonic::Status;
 
 use crate::{
+    circles::{Attachment, Belonging, Circles},
     cli::Cli,
     clock,
     grpc::{self, Caller, Venue},
@@ -48,7 +49,12 @@ pub async fn run(Cli { listen: address, alone, .. }: Cli) -> anyhow::Result<()> 
     if token.is_none() && !address.ip().is_loopback() {
         tracing::warn!("anyone who can reach {address} can take seats: set --token-file");
     }
-    let routes = grpc::routes(Arc::new(Standalone { token, gangs: Mutex::default() })).await?;
+    let routes = grpc::routes(Arc::new(Standalone {
+        token,
+        gangs: Mutex::default(),
+        circles: Circles::new(MAX_GANGS),
+    }))
+    .await?;
     tracing::info!("listening on {address}");
     tokio::select! {
         never = listen::serve(listener, tls, routes) => match never {},
@@ -64,6 +70,7 @@ fn read(path: &Path) -> anyhow::Result<String> {
 struct Standalone {
     token: Option<String>,
     gangs: Mutex<HashMap<String, Arc<Entry>>>,
+    circles: Circles,
 }
 
 struct Entry {
@@ -75,12 +82,7 @@ struct Entry {
 impl Venue for Standalone {
     async fn seat(self: &Arc<Self>, caller: Caller, request: JoinRequest) -> Result<Wait, Status> {
         self.authenticate(caller.token.as_deref())?;
-        if !(1..=MAX_SEATS).contains(&request.size.into()) {
-            return Err(Status::invalid_argument(format!("the size must be from 1 to {MAX_SEATS}")));
-        }
-        if request.member.is_empty() {
-            return Err(Status::invalid_argument("the member's ID is empty"));
-        }
+        check_member(&request.member, request.size)?;
         let entry = self.entry(&request.gang)?;
         let joined = entry
             .gathering
@@ -99,6 +101,26 @@ impl Venue for Standalone {
         });
         Ok(wait)
     }
+
+    /// Members are believed as to their ranks, as a restarted coordinator has nothing else to go on.
+    async fn attach(&self, caller: Caller, attach: Attach) -> Result<Attachment, Status> {
+        self.authenticate(caller.token.as_deref())?;
+        let size = attach.size;
+        check_member(&attach.member, size)?;
+        let roll = move || Some(Roll { slice_ends: vec![size], ..Roll::default() });
+        let (group, name) = (attach.gang.clone(), attach.member.clone());
+        self.circles.attach(Belonging { group, seat: attach.rank, size, name, roll }, &attach)
+    }
+}
+
+fn check_member(id: &str, size: u32) -> Result<(), Status> {
+    if !(1..=MAX_SEATS).contains(&size.into()) {
+        return Err(Status::invalid_argument(format!("the size must be from 1 to {MAX_SEATS}")));
+    }
+    if id.is_empty() {
+        return Err(Status::invalid_argument("the member's ID is empty"));
+    }
+    Ok(())
 }
 
 impl Standalone {

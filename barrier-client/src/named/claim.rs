@@ -1,0 +1,89 @@
+//! A process's hold on its local rank, in files that the ranks of a seat share.
+
+use std::{
+    fs::{self, File, Permissions},
+    io::{self, Read},
+    os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, PermissionsExt},
+    path::{Path, PathBuf},
+};
+
+use barrier_core::{Fingerprint, pod_files::STATE_DIR};
+use rustix::{
+    fs::{FlockOperation, fcntl_lock},
+    io::Errno,
+    process::geteuid,
+};
+
+use super::setup::{Home, Setup};
+use crate::Error;
+
+pub struct Claim {
+    /// A POSIX lock, which a forked child does not inherit.
+    _locked: File,
+    /// The nth process to be a rank meets the nth of each other rank, as in `prepare.py && train.py`.
+    pub cohort: String,
+    /// Where the seat's relay for that cohort listens.
+    pub socket: PathBuf,
+}
+
+impl Claim {
+    pub fn take(setup: &Setup) -> Result<Self, Error> {
+        let Setup { release, local_rank, local_size, .. } = setup;
+        let cohort = format!("{}/{}", release.round_id, setup.cohort);
+        let (directory, seat) = match &setup.home {
+            Home::Pod => (Ok(PathBuf::from(STATE_DIR)), Vec::new()),
+            Home::Standalone { gang, member, .. } => (private_directory(), vec![gang, member]),
+        };
+        let unusable = |error| {
+            Error::invalid(format!("cannot keep a file for this rank: {error}; outside a pod, set TMPDIR"))
+        };
+        let stem = Fingerprint::<8>::of(format!("{seat:?} {} {cohort}", release.round));
+        let stem = directory.map_err(unusable)?.join(format!("ranks-{stem}"));
+        let Some(file) = lock(&stem.with_extension(local_rank.to_string())).map_err(unusable)? else {
+            return Err(Error::invalid(format!(
+                "another process is local rank {local_rank} of {local_size} here. A forked or spawned helper, such as a data loader's worker, must not wait; ranks that share a pod each need BARRIER_LOCAL_RANK and BARRIER_LOCAL_SIZE"
+            )));
+        };
+        let life = count_life(&file).map_err(unusable)?;
+        Ok(Self {
+            _locked: file,
+            cohort: format!("{cohort}/{life}"),
+            socket: stem.with_extension(format!("{life}.sock")),
+        })
+    }
+}
+
+/// `None` if another process holds it.
+pub fn lock(path: &Path) -> io::Result<Option<File>> {
+    let file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;
+    share(path);
+    match fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive) {
+        Ok(()) => Ok(Some(file)),
+        Err(Errno::AGAIN | Errno::ACCESS) => Ok(None),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// A pod's containers may be different users. Elsewhere the directory keeps others out.
+pub fn share(path: &Path) {
+    let _ = fs::set_permissions(path, Permissions::from_mode(0o666));
+}
+
+fn count_life(mut file: &File) -> io::Result<u64> {
+    let mut text = String::new();
+    file.read_to_string(&mut text)?;
+    let life = text.parse().unwrap_or(0_u64).saturating_add(1);
+    file.write_all_at(life.to_string().as_bytes(), 0)?;
+    Ok(life)
+}
+
+fn private_directory() -> io::Result<PathBuf> {
+    let user = geteuid().as_raw();
+    let path = std::env::temp_dir().join(format!("jobset-barrier-{user}"));
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+    let found = path.symlink_metadata()?;
+    if found.uid() != user || found.mode() & 0o077 != 0 {
+        return Err(io::Error::other(format!("{} is open to other users", path.display())));
+    }
+    Ok(path)
+}

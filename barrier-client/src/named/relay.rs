@@ -1,0 +1,128 @@
+//! The agent's side of named barriers: the ranks of a seat share its one connection to the coordinator.
+//!
+//! They speak the messages of `Meet` over a Unix socket, each after its length as 4 big-endian bytes.
+//! The relay keeps nothing that they cannot tell another.
+
+use std::{fs, io, path::Path, pin::Pin, time::Duration};
+
+use barrier_core::meeting::{MAX_LOCAL_RANKS, MAX_OPEN_MEETINGS};
+use barrier_proto::v1::{Attach, MeetRequest, MeetResponse, meet_request::Event};
+use futures::{
+    Sink, SinkExt, Stream, StreamExt,
+    future::ready,
+    stream::{BoxStream, FuturesUnordered},
+};
+use prost::Message;
+use tokio::{
+    net::{UnixListener, UnixStream},
+    time::{Instant, sleep, timeout},
+};
+use tokio_util::{bytes::Bytes, codec::LengthDelimitedCodec};
+
+use super::{
+    claim,
+    link::Link,
+    route::Route,
+    setup::{Home, environment},
+};
+use crate::Error;
+
+const MAX_FRAME_BYTES: usize = 16 * 1024;
+const FIRST_RANK: Duration = Duration::from_secs(10);
+/// How long it stays with no rank. One that comes later starts another.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// Serves `socket` until its ranks have gone. Returns at once if another process serves it.
+pub async fn serve(socket: &Path) -> Result<(), Error> {
+    let home = Home::read(&environment())?;
+    let cannot_listen = |error| Error::invalid(format!("cannot listen on {}: {error}", socket.display()));
+    let Some(_only_relay) = claim::lock(&socket.with_extension("lock")).map_err(cannot_listen)? else {
+        return Ok(());
+    };
+    let _ = fs::remove_file(socket);
+    let listener = UnixListener::bind(socket).map_err(cannot_listen)?;
+    claim::share(socket);
+
+    let relayed = relay(listener, home).await;
+    let _ = fs::remove_file(socket);
+    relayed
+}
+
+async fn relay(listener: UnixListener, home: Home) -> Result<(), Error> {
+    let Ok(Ok((first, _))) = timeout(FIRST_RANK, listener.accept()).await else { return Ok(()) };
+    let Some((attach, first)) = greet(first).await else { return Ok(()) };
+    let (link, running) =
+        Link::new(Route::new(home, None), Attach { only_local_rank: None, ..attach.clone() });
+    let serve_ranks = async move {
+        let (mut greetings, mut ranks) = (FuturesUnordered::new(), FuturesUnordered::new());
+        ranks.push(first.serve(&link));
+        loop {
+            let count = greetings.len() + ranks.len();
+            tokio::select! {
+                Ok((stream, _)) = listener.accept(), if count < MAX_LOCAL_RANKS as usize => greetings.push(greet(stream)),
+                Some(greeted) = greetings.next() => {
+                    let agrees = |(theirs, _): &(Attach, _)| theirs.local_ranks == attach.local_ranks;
+                    ranks.extend(greeted.filter(agrees).map(|(_, rank)| rank.serve(&link)));
+                }
+                Some(()) = ranks.next() => {}
+                () = sleep(LINGER), if count == 0 => return Ok(()),
+            }
+        }
+    };
+    tokio::try_join!(running, serve_ranks).map(drop)
+}
+
+/// A rank's connection.
+struct Guest {
+    local_rank: u32,
+    answers: Pin<Box<dyn Sink<MeetResponse, Error = io::Error> + Send>>,
+    requests: BoxStream<'static, io::Result<MeetRequest>>,
+}
+
+async fn greet(stream: UnixStream) -> Option<(Attach, Guest)> {
+    let (answers, requests) = frames::<MeetResponse, MeetRequest>(stream);
+    let mut requests = requests.boxed();
+    let Event::Attach(attach) = timeout(FIRST_RANK, requests.next()).await.ok()??.ok()?.event? else {
+        return None;
+    };
+    let local_rank = attach.only_local_rank.filter(|&rank| rank < attach.local_ranks)?;
+    Some((attach, Guest { local_rank, answers: Box::pin(answers), requests }))
+}
+
+impl Guest {
+    async fn serve(mut self, link: &Link) {
+        let mut waits = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                Some(answer) = waits.next() => {
+                    let Ok(answer) = answer else { return };
+                    if self.answers.send(answer).await.is_err() {
+                        break;
+                    }
+                }
+                request = self.requests.next() => match request.and_then(Result::ok).map(|request| request.event) {
+                    Some(Some(Event::Arrive(arrive))) if waits.len() < MAX_OPEN_MEETINGS => {
+                        let timeout = Some(Duration::from_millis(arrive.timeout_ms)).filter(|timeout| !timeout.is_zero());
+                        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+                        waits.push(link.arrive(arrive.meeting.unwrap_or_default(), self.local_rank, arrive.value, deadline));
+                    }
+                    Some(Some(Event::Recall(answer))) => link.recall(answer).await,
+                    Some(None) => {}
+                    _ => break,
+                },
+            }
+        }
+        link.depart(self.local_rank).await;
+    }
+}
+
+pub(super) fn frames<Sent: Message, Received: Message + Default>(
+    stream: UnixStream,
+) -> (impl Sink<Sent, Error = io::Error>, impl Stream<Item = io::Result<Received>>) {
+    let (sink, stream) =
+        LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME_BYTES).new_framed(stream).split();
+    (
+        sink.with(|message: Sent| ready(Ok(Bytes::from(message.encode_to_vec())))),
+        stream.map(|frame| Received::decode(frame?).map_err(io::Error::other)),
+    )
+}

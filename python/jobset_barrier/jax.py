@@ -1,0 +1,36 @@
+"""One JAX world for all of a JobSet's Jobs. JAX's own detection sees only one of them."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import jax
+
+from . import info, wait
+
+_PORT = 8476
+
+
+def initialize(*, timeout: float | None = None, **options: Any) -> None:
+    """Call ``jax.distributed.initialize`` with this process's rank, the size and rank 0's address.
+
+    The ranks meet first, so that a slow import does not count against JAX's own timeout.
+
+    Args:
+        timeout: The longest wait for that meeting, in seconds.
+        options: Passed on to JAX. They win over what is worked out here.
+    """
+    place = info()
+    host = f"[{place.rank0_address}]" if ":" in place.rank0_address else place.rank0_address
+    arguments: dict[str, Any] = {
+        "coordinator_address": os.environ.get("JAX_COORDINATOR_ADDRESS") or f"{host}:{_PORT}",
+        "num_processes": place.size,
+        "process_id": place.rank,
+        "cluster_detection_method": "deactivate",
+    }
+    # Processes that share a pod must not each take all of its devices.
+    if place.local_size > 1 and "JAX_LOCAL_DEVICE_IDS" not in os.environ:
+        arguments["local_device_ids"] = [place.local_rank]
+    wait("jobset_barrier.jax.initialize", timeout=timeout)
+    jax.distributed.initialize(**{**arguments, **options})
