@@ -46,7 +46,9 @@ class Handler(rendezvous.RendezvousHandler):
         except BarrierError as error:
             raise rendezvous.RendezvousError(str(error)) from error
         master = rendezvous.RendezvousStoreInfo(place.rank0_address, self._store.port)
-        return rendezvous.RendezvousInfo(PrefixStore("torchrun", self._store), place.seat, place.seats, master)
+        return rendezvous.RendezvousInfo(
+            PrefixStore("torchrun", self._store), place.seat, place.seats, master
+        )
 
     @property
     def use_agent_store(self) -> bool:
@@ -96,7 +98,9 @@ class Handler(rendezvous.RendezvousHandler):
         setup = _native.Setup(environment)
         place = Info(**setup.info())
         if self._parameters.max_nodes not in (1, place.seats):
-            raise ConfigurationError(f"--nnodes is {self._parameters.max_nodes}, but the gang has {place.seats}")
+            raise ConfigurationError(
+                f"--nnodes is {self._parameters.max_nodes}, but the gang has {place.seats}"
+            )
         if self._seat or self._rank is None:
             self._rank = setup.connect()
 

@@ -59,7 +59,8 @@ attempt("load", value=b"again")
 
 
 @pytest.mark.parametrize(
-    ("local", "fate"), [(1, "rank 1 (n1) exited, or lost the connection"), (2, "rank 3 (n1, local rank 1) exited")]
+    ("local", "fate"),
+    [(1, "rank 1 (n1) exited, or lost the connection"), (2, "rank 3 (n1, local rank 1) exited")],
 )
 def test_a_killed_rank_fails_the_others_by_name_though_its_forked_child_lives(bench, local, fate):
     source = """
@@ -136,7 +137,10 @@ def test_programs_that_run_one_after_another_meet_afresh(bench):
 
 
 def test_a_call_from_an_earlier_round_never_counts_though_a_restart_reuses_its_number(bench):
-    stale = bench.gang('jb.wait("start")\nprint("round", jb.info().round)\n' + 'jb.wait("x") if jb.info().rank else time.sleep(600)')
+    stale = bench.gang(
+        'jb.wait("start")\nprint("round", jb.info().round)\n'
+        + 'jb.wait("x") if jb.info().rank else time.sleep(600)'
+    )
     stale[1].says("round 1")
     bench.kill_server()
     bench.start_server()
@@ -173,7 +177,11 @@ attempt("x", timeout=0.1)
     for problem in ("1 to 253 bytes", "this one has 4097", "UnreachableError", "Connection refused"):
         assert problem in seat.succeeds()
 
-    for options, problem in [({}, "set BARRIER_SERVER"), ({"timeout": 0}, "above zero"), ({"scope": "pod"}, "slice")]:
+    for options, problem in [
+        ({}, "set BARRIER_SERVER"),
+        ({"timeout": 0}, "above zero"),
+        ({"scope": "pod"}, "slice"),
+    ]:
         with pytest.raises(jb.ConfigurationError, match=problem):
             jb.wait("x", **options)
     with pytest.raises(TypeError, match="encode it"):
@@ -184,7 +192,9 @@ def test_grpcurl_needs_only_reflection_and_meets_the_rust_example(bench):
     def call(method, *messages):
         command = ["grpcurl", "-plaintext", "-H", "authorization: Bearer secret", "-d", "@", bench.address]
         request = "".join(map(json.dumps, messages))
-        output = subprocess.check_output([*command, f"barrier.v1.BarrierService/{method}"], input=request, text=True, timeout=150)
+        output = subprocess.check_output(
+            [*command, f"barrier.v1.BarrierService/{method}"], input=request, text=True, timeout=150
+        )
         return json.loads("[" + output.replace("}\n{", "},{") + "]")[-1]
 
     rust = bench.seat("a", 2, [PROGRAMS / "examples/steps", "2"])
