@@ -288,6 +288,7 @@ pub fn stepping_down() -> Status {
 fn refusal(misuse: Misuse) -> Status {
     match misuse {
         Misuse::Disagreement(..) => Status::failed_precondition(misuse.to_string()),
+        Misuse::Replacement => Status::aborted(misuse.to_string()),
         _ => Status::invalid_argument(misuse.to_string()),
     }
 }

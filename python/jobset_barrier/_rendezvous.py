@@ -14,12 +14,13 @@ from torch.distributed.elastic import rendezvous
 from . import BarrierError, BarrierTimeoutError, ConfigurationError, Info, UnreachableError, _native, _process
 
 _PORT = 7600
+_PATIENCE_SECONDS = 600
 _POLL_SECONDS = 1.0
 _RESTARTING = "jobset-barrier/restarting"
 
 
 class Handler(rendezvous.RendezvousHandler):
-    """In a pod the seat was released once, so nodes meet at a named barrier. Elsewhere each round is a join."""
+    """A pod is released only once, so its rounds are named barriers. Elsewhere each is a join."""
 
     def __init__(self, parameters: rendezvous.RendezvousParameters) -> None:
         if parameters.min_nodes != parameters.max_nodes:
@@ -37,6 +38,9 @@ class Handler(rendezvous.RendezvousHandler):
         if self._closed:
             raise rendezvous.RendezvousClosedError
         self._tell_peers_to_restart()
+        if self._rounds:
+            # A peer that has given up would never come.
+            self._timeout = self._timeout or _PATIENCE_SECONDS
         try:
             place, self._store = self._meet()
         except BarrierTimeoutError as error:
@@ -104,7 +108,7 @@ class Handler(rendezvous.RendezvousHandler):
         if self._seat or self._rank is None:
             self._rank = setup.connect()
 
-        patience = timedelta(seconds=self._timeout or 600)
+        patience = timedelta(seconds=self._timeout or _PATIENCE_SECONDS)
         store = None
         if place.seat == 0:
             store = TCPStore(place.rank0_address, 0, is_master=True, wait_for_workers=False, timeout=patience)

@@ -75,21 +75,56 @@ attempt("next", timeout=12)
     assert first.says("next") == f'BrokenBarrierError: barrier "next": {fate}'
 
 
+KILL_RELAYS = """
+import fcntl, glob, struct
+jb.wait("start")
+if jb.info().rank == 0:
+    query = struct.pack("hhqqi", fcntl.F_WRLCK, 0, 0, 0, 0)
+    files = [open(path) for path in glob.glob("jobset-barrier-*/*.lock")]
+    relays = [struct.unpack("hhqqi", fcntl.fcntl(file, fcntl.F_GETLK, query))[4] for file in files]
+    assert len(relays) == 2 and all(relays)
+"""
+
+
 def test_ranks_outlast_their_relay(bench):
+    source = TRY + KILL_RELAYS + '    [os.kill(relay, 9) for relay in relays]\nattempt("next")'
+    assert [seat.succeeds().count("passed") for seat in bench.gang(source, local=2)] == [2, 2]
+
+
+def test_a_rank_that_dies_together_with_its_relay_is_named(bench):
+    die = """
+    [os.kill(relay, 19) for relay in relays]
+    parent = os.getpid()
+    if os.fork() == 0:
+        while os.getppid() == parent:
+            time.sleep(0.01)
+        [os.kill(relay, 9) for relay in relays]
+    os._exit(0)
+attempt("next")
+"""
+    _, second = bench.gang(TRY + KILL_RELAYS + die, local=2)
+    assert second.says("next").endswith("rank 0 (n0, local rank 0) exited")
+
+
+def test_a_wait_may_be_given_up_and_taken_up_again_any_number_of_times(bench):
     source = """
-        import fcntl, glob, struct
-        jb.wait("start")
-        if jb.info().rank == 0:
-            query = struct.pack("hhqqi", fcntl.F_WRLCK, 0, 0, 0, 0)
-            for path in glob.glob("jobset-barrier-*/*.lock"):
-                with open(path) as file:
-                    os.kill(struct.unpack("hhqqi", fcntl.fcntl(file, fcntl.F_GETLK, query))[4], 9)
-                os.write(1, b"killed\\n")
-        jb.wait("next")
-        os.write(1, b"done\\n")
-        """
-    outputs = [seat.succeeds() for seat in bench.gang(source, local=2)]
-    assert (outputs[0].count("killed"), [output.count("done") for output in outputs]) == (2, [2, 2])
+import signal
+tries = 0
+while jb.info().rank == 0 and tries < 70:
+    signal.signal(signal.SIGALRM, lambda *_: 1 / 0)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.01)
+        jb.wait("x")
+    except ZeroDivisionError:
+        tries += 1
+if tries:
+    open("go", "w").close()
+while not os.path.exists("go"):
+    time.sleep(0.01)
+attempt("x")
+"""
+    (seat,) = bench.gang(TRY + source, seats=1, local=2)
+    assert seat.succeeds().count("passed") == 2
 
 
 def test_waiting_frees_the_gil_and_ctrl_c_ends_it_and_the_wait_can_be_taken_up_again(bench):
@@ -129,11 +164,22 @@ attempt("end")
         assert seat.output().endswith("passed b''\n")
 
 
-def test_programs_that_run_one_after_another_meet_afresh(bench):
-    script = bench.script('print(jb.wait("same", value=sys.argv[1].encode()))')
-    both = ["sh", "-c", f"{sys.executable} {script} one && {sys.executable} {script} two"]
-    for seat in [bench.seat(member, 2, both) for member in "ab"]:
-        assert seat.succeeds().endswith("b'one'\nb'two'\n")
+def test_programs_that_run_one_after_another_meet_afresh_whatever_their_widths(bench):
+    script = bench.script('os.write(1, jb.wait("same", value=sys.argv[1].encode()) + b" ")')
+    run = f"{sys.executable} {script}"
+    pair = f"export LOCAL_WORLD_SIZE=2; LOCAL_RANK=0 {run} three & LOCAL_RANK=1 {run} three; wait"
+    for seat in [bench.seat(member, 2, ["sh", "-c", f"{run} one; {run} two; {pair}"]) for member in "ab"]:
+        assert seat.succeeds().endswith("one two three three ")
+
+
+def test_two_threads_cannot_wait_at_one_name(bench):
+    source = """
+import threading
+jb.info().rank and time.sleep(600)
+threading.Thread(target=attempt, args=["x"]).start()
+attempt("x")
+"""
+    bench.gang(TRY + source)[0].says("give each thread a name of its own")
 
 
 def test_a_call_from_an_earlier_round_never_counts_though_a_restart_reuses_its_number(bench):

@@ -78,9 +78,10 @@ impl Job {
             .expect("THIS TEST NEEDS PYTORCH AND JAX: run `make test`, or see docs/testing.md");
         let workloads = crate::checkout("tests/workloads").canonicalize().unwrap();
         let pod = self.pod_mut();
-        let libraries =
-            ["/lib", "/lib64", "/usr/lib"].into_iter().filter(|path| std::path::Path::new(path).exists());
-        for (number, path) in libraries.chain([&*python, workloads.to_str().unwrap()]).enumerate() {
+        let basics = ["/lib", "/lib64", "/usr/lib", "/bin/sh"]
+            .into_iter()
+            .filter(|path| std::path::Path::new(path).exists());
+        for (number, path) in basics.chain([&*python, workloads.to_str().unwrap()]).enumerate() {
             let name = format!("host-{number}");
             push(&mut pod["volumes"], json!({"name": name, "hostPath": {"path": path}}));
             push(

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File, Permissions},
-    io::{self, Read},
+    io,
     os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
 };
@@ -11,7 +11,7 @@ use barrier_core::{Fingerprint, pod_files::STATE_DIR};
 use rustix::{
     fs::{FlockOperation, fcntl_lock},
     io::Errno,
-    process::geteuid,
+    process::{Flock, FlockType, fcntl_getlk, geteuid},
 };
 
 use super::setup::{Home, Setup};
@@ -44,7 +44,7 @@ impl Claim {
                 "another process is local rank {local_rank} of {local_size} here. A forked or spawned helper, such as a data loader's worker, must not wait; ranks that share a pod each need BARRIER_LOCAL_RANK and BARRIER_LOCAL_SIZE"
             )));
         };
-        let life = count_life(&file).map_err(unusable)?;
+        let life = count_life(&stem, &file, [u64::from(*local_size), setup.launch]).map_err(unusable)?;
         Ok(Self {
             _locked: file,
             cohort: format!("{cohort}/{life}"),
@@ -55,8 +55,7 @@ impl Claim {
 
 /// `None` if another process holds it.
 pub fn lock(path: &Path) -> io::Result<Option<File>> {
-    let file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;
-    share(path);
+    let file = open(path)?;
     match fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive) {
         Ok(()) => Ok(Some(file)),
         Err(Errno::AGAIN | Errno::ACCESS) => Ok(None),
@@ -69,12 +68,44 @@ pub fn share(path: &Path) {
     let _ = fs::set_permissions(path, Permissions::from_mode(0o666));
 }
 
-fn count_life(mut file: &File) -> io::Result<u64> {
-    let mut text = String::new();
-    file.read_to_string(&mut text)?;
-    let life = text.parse().unwrap_or(0_u64).saturating_add(1);
-    file.write_all_at(life.to_string().as_bytes(), 0)?;
+/// The local ranks that came and went before the relay at `socket` was started.
+pub fn departed(socket: &Path, local_size: u32) -> impl Iterator<Item = u32> {
+    let stem = socket.with_extension("");
+    let life = stem.extension().and_then(|life| life.to_str()?.parse::<u64>().ok());
+    (0..local_size).filter(move |rank| {
+        let Ok(file) = File::open(stem.with_extension(rank.to_string())) else { return false };
+        let lived = read_numbers::<1>(&file).ok().map(|[lived]| lived);
+        let is_free =
+            || fcntl_getlk(&file, &Flock::from(FlockType::WriteLock)).is_ok_and(|holder| holder.is_none());
+        lived > life || (lived == life && is_free())
+    })
+}
+
+/// When the seat's `generation` changes, all its ranks count on from the same life, whatever each had reached.
+fn count_life(stem: &Path, own: &File, generation: [u64; 2]) -> io::Result<u64> {
+    let seat = open(stem)?;
+    fcntl_lock(&seat, FlockOperation::LockExclusive)?;
+    let ([width, launch, base, highest], [lived]) = (read_numbers(&seat)?, read_numbers(own)?);
+    let base = if [width, launch] == generation { base } else { highest };
+    let life = lived.max(base).saturating_add(1);
+    write_numbers(&seat, &[generation[0], generation[1], base, highest.max(life)])?;
+    write_numbers(own, &[life])?;
     Ok(life)
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    File::options().read(true).write(true).create(true).truncate(false).open(path).inspect(|_| share(path))
+}
+
+/// Zeros, from a new file.
+fn read_numbers<const COUNT: usize>(file: &File) -> io::Result<[u64; COUNT]> {
+    let mut bytes = [[0; 8]; COUNT];
+    file.read_at(bytes.as_flattened_mut(), 0)?;
+    Ok(bytes.map(u64::from_le_bytes))
+}
+
+fn write_numbers(file: &File, numbers: &[u64]) -> io::Result<()> {
+    file.write_all_at(&numbers.iter().flat_map(|number| number.to_le_bytes()).collect::<Vec<_>>(), 0)
 }
 
 fn private_directory() -> io::Result<PathBuf> {

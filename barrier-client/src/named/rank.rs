@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     os::fd::RawFd,
-    sync::{Mutex, PoisonError},
+    sync::{Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
@@ -14,7 +14,7 @@ use barrier_core::{
     time::{Brief, LONGEST_WAIT},
 };
 use barrier_proto::v1::{Attach, Meeting, Scope, meet_response::Outcome};
-use tokio::{sync::Semaphore, time::Instant};
+use tokio::time::Instant;
 
 use super::{
     claim::Claim,
@@ -34,10 +34,25 @@ pub struct Rank {
     info: Info,
     link: Link,
     descriptor: Descriptor,
-    /// How many meetings have ended, by name and scope.
-    sequences: Mutex<HashMap<Fingerprint<12>, u64>>,
-    waits: Semaphore,
+    names: Mutex<Names>,
     _claim: Claim,
+}
+
+/// A name and a scope.
+type Name = Fingerprint<12>;
+
+#[derive(Default)]
+struct Names {
+    /// How many meetings of each have ended.
+    sequences: HashMap<Name, u64>,
+    awaited: Vec<Name>,
+}
+
+/// A wait that is under way.
+struct Turn<'a> {
+    rank: &'a Rank,
+    name: Name,
+    sequence: u64,
 }
 
 /// What to wait at. A name can be used again: each rank's nth wait meets the others' nth.
@@ -95,14 +110,7 @@ impl Rank {
         let descriptor = route.descriptor.clone();
         let (link, running) = Link::new(route, attach);
         tokio::spawn(running);
-        Ok(Self {
-            info: setup.info(),
-            link,
-            descriptor,
-            sequences: Mutex::default(),
-            waits: Semaphore::new(RECALLED),
-            _claim: claim,
-        })
+        Ok(Self { info: setup.info(), link, descriptor, names: Mutex::default(), _claim: claim })
     }
 
     /// This process's place.
@@ -128,20 +136,9 @@ impl Rank {
 
     async fn meet(&self, Barrier { name, scope, value, timeout }: Barrier) -> Result<Vec<u8>, Error> {
         check_name(&name).and(check_value(&value)).map_err(Error::invalid)?;
-        let _turn = self
-            .waits
-            .try_acquire()
-            .map_err(|_| Error::invalid(format!("a rank may wait at {RECALLED} barriers at once")))?;
-        let key = Fingerprint::of(format!("{scope:?}/{name}"));
-        let sequences = || self.sequences.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = sequences().get(&key).copied();
-        if known.is_none() && sequences().len() >= MAX_NAMES {
-            return Err(Error::invalid(format!("a rank may use {MAX_NAMES} names: use one name in a loop")));
-        }
-        let sequence = known.unwrap_or(0);
-
+        let turn = self.turn(Fingerprint::of(format!("{scope:?}/{name}")))?;
         let deadline = timeout.map(|timeout| Instant::now() + timeout);
-        let meeting = Meeting { name, scope: scope.into(), sequence };
+        let meeting = Meeting { name, scope: scope.into(), sequence: turn.sequence };
         let answer = self.link.arrive(meeting, self.info.local_rank, value, deadline);
         let answer =
             before(deadline.map(|deadline| deadline + VERDICT_GRACE), answer).await.ok_or_else(|| {
@@ -154,7 +151,7 @@ impl Rank {
                     format!("gave up after {}: {why}", Brief(timeout.unwrap_or_default())),
                 )
             })??;
-        sequences().insert(key, sequence + 1);
+        self.names().sequences.insert(turn.name, turn.sequence + 1);
         match answer.outcome {
             Some(Outcome::Passed(value)) => Ok(value),
             Some(Outcome::TimedOut(text)) => Err(Error::new(ErrorKind::TimedOut, text)),
@@ -164,5 +161,31 @@ impl Rank {
                 "it ended in a way that this client does not know: upgrade it",
             )),
         }
+    }
+
+    fn turn(&self, name: Name) -> Result<Turn<'_>, Error> {
+        let mut names = self.names();
+        let sequence = names.sequences.get(&name).copied();
+        let problem = if names.awaited.contains(&name) {
+            "this rank waits there already: give each thread a name of its own".to_owned()
+        } else if names.awaited.len() >= RECALLED {
+            format!("a rank may wait at {RECALLED} barriers at once")
+        } else if sequence.is_none() && names.sequences.len() >= MAX_NAMES {
+            format!("a rank may use {MAX_NAMES} names: use one name in a loop")
+        } else {
+            names.awaited.push(name);
+            return Ok(Turn { rank: self, name, sequence: sequence.unwrap_or(0) });
+        };
+        Err(Error::invalid(problem))
+    }
+
+    fn names(&self) -> MutexGuard<'_, Names> {
+        self.names.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        self.rank.names().awaited.retain(|name| *name != self.name);
     }
 }

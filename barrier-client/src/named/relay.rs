@@ -3,7 +3,7 @@
 //! They speak the messages of `Meet` over a Unix socket, each after its length as 4 big-endian bytes.
 //! The relay keeps nothing that they cannot tell another.
 
-use std::{fs, io, path::Path, pin::Pin, time::Duration};
+use std::{collections::HashSet, fs, io, path::Path, pin::Pin, time::Duration};
 
 use barrier_core::meeting::{MAX_LOCAL_RANKS, MAX_OPEN_MEETINGS};
 use barrier_proto::v1::{Attach, MeetRequest, MeetResponse, meet_request::Event};
@@ -43,17 +43,21 @@ pub async fn serve(socket: &Path) -> Result<(), Error> {
     let listener = UnixListener::bind(socket).map_err(cannot_listen)?;
     claim::share(socket);
 
-    let relayed = relay(listener, home).await;
+    let relayed = relay(listener, socket, home).await;
     let _ = fs::remove_file(socket);
     relayed
 }
 
-async fn relay(listener: UnixListener, home: Home) -> Result<(), Error> {
+async fn relay(listener: UnixListener, socket: &Path, home: Home) -> Result<(), Error> {
     let Ok(Ok((first, _))) = timeout(FIRST_RANK, listener.accept()).await else { return Ok(()) };
     let Some((attach, first)) = greet(first).await else { return Ok(()) };
     let (link, running) =
         Link::new(Route::new(home, None), Attach { only_local_rank: None, ..attach.clone() });
     let serve_ranks = async move {
+        // One may have died together with an earlier relay.
+        for local_rank in claim::departed(socket, attach.local_ranks.min(MAX_LOCAL_RANKS)) {
+            link.depart(local_rank).await;
+        }
         let (mut greetings, mut ranks) = (FuturesUnordered::new(), FuturesUnordered::new());
         ranks.push(first.serve(&link));
         loop {
@@ -91,16 +95,19 @@ async fn greet(stream: UnixStream) -> Option<(Attach, Guest)> {
 
 impl Guest {
     async fn serve(mut self, link: &Link) {
-        let mut waits = FuturesUnordered::new();
+        let (mut waits, mut awaited) = (FuturesUnordered::new(), HashSet::new());
         loop {
             tokio::select! {
                 Some(answer) = waits.next() => {
-                    let Ok(answer) = answer else { return };
+                    let Ok(answer): Result<MeetResponse, _> = answer else { return };
+                    answer.meeting.iter().for_each(|meeting| _ = awaited.remove(meeting));
                     if self.answers.send(answer).await.is_err() {
                         break;
                     }
                 }
                 request = self.requests.next() => match request.and_then(Result::ok).map(|request| request.event) {
+                    // A wait that was given up and taken up again.
+                    Some(Some(Event::Arrive(arrive))) if !awaited.insert(arrive.meeting.clone().unwrap_or_default()) => {}
                     Some(Some(Event::Arrive(arrive))) if waits.len() < MAX_OPEN_MEETINGS => {
                         let timeout = Some(Duration::from_millis(arrive.timeout_ms)).filter(|timeout| !timeout.is_zero());
                         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));

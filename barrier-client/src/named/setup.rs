@@ -22,6 +22,8 @@ pub struct Setup {
     pub(super) local_rank: u32,
     pub(super) local_size: u32,
     pub(super) cohort: String,
+    /// Changes when the seat's ranks are all started again. It may differ between seats.
+    pub(super) launch: u64,
     /// The agent that can relay, and the variables that lead it home.
     pub(super) agent: Option<(PathBuf, Variables)>,
 }
@@ -85,12 +87,12 @@ impl Setup {
             Home::Pod => Some(AGENT),
             Home::Standalone { .. } => text(&variables, "BARRIER_AGENT"),
         };
-        let restart = text(&variables, "BARRIER_RESTART").or(text(&variables, "TORCHELASTIC_RESTART_COUNT"));
-        let cohort = restart.unwrap_or("0").to_owned();
+        let cohort = text(&variables, "BARRIER_RESTART").unwrap_or("0").to_owned();
+        let launch = number(&variables, "TORCHELASTIC_RESTART_COUNT")?.unwrap_or(0);
         let agent = agent.map(PathBuf::from).map(|agent| {
             (agent, variables.into_iter().filter(|(name, _)| name.starts_with("BARRIER_")).collect())
         });
-        Self { home, release, local_rank: 0, local_size: 1, cohort, agent }
+        Self { home, release, local_rank: 0, local_size: 1, cohort, launch, agent }
             .with_local_rank(local_rank, local_size)
     }
 
@@ -98,7 +100,7 @@ impl Setup {
     pub fn standalone(coordinator: Coordinator, gang: &str, id: &str, release: Release) -> Self {
         let home =
             Home::Standalone { coordinator: Box::new(coordinator), gang: gang.into(), member: id.into() };
-        Self { home, release, local_rank: 0, local_size: 1, cohort: "0".into(), agent: None }
+        Self { home, release, local_rank: 0, local_size: 1, cohort: "0".into(), launch: 0, agent: None }
     }
 
     /// Makes this process number `rank` of the `size` that share its seat.

@@ -25,9 +25,10 @@ pub const MAX_OPEN_MEETINGS: usize = 64;
 pub const RECALLED: usize = 8;
 
 const REMEMBERED: usize = 4 * RECALLED;
+const REMEMBERED_NAMES: usize = 16_384;
 /// How long the ranks of a broken line have to come back.
 const RECONNECT_GRACE: Duration = Duration::from_secs(3);
-/// A new circle breaks no meeting for this long, as some rank may be about to recall that it passed.
+/// A new circle fails no meeting for this long, as some rank may be about to recall that it passed.
 const SETTLING: Duration = Duration::from_secs(2);
 /// How long ranks that are known to have met get to find a restarted coordinator.
 const ROLL_CALL: Duration = Duration::from_secs(30);
@@ -44,6 +45,8 @@ pub struct Circle {
     departed: BTreeMap<u32, Option<u32>>,
     open: HashMap<Meeting, Open>,
     recent: HashMap<Range<u32>, VecDeque<(Meeting, Arc<Outcome>)>>,
+    /// The highest sequence that has ended, by name and slice.
+    latest: HashMap<(Arc<str>, Option<u32>), u64>,
     settled: Time,
     roll_call: Option<Time>,
 }
@@ -97,6 +100,8 @@ pub enum Misuse {
     Width(u32),
     #[error("this process says that its seat has {0} local ranks, and an earlier one said {1}")]
     Disagreement(u32, u32),
+    #[error("this pod replaces one whose peers run on, so it cannot be in step with them")]
+    Replacement,
     #[error("local rank {0} is not one that this stream can speak for")]
     NoSuchRank(u32),
     #[error("a barrier's name must have 1 to {MAX_NAME_BYTES} bytes")]
@@ -135,6 +140,7 @@ impl Circle {
             departed: BTreeMap::new(),
             open: HashMap::new(),
             recent: HashMap::new(),
+            latest: HashMap::new(),
             settled: now + SETTLING,
             roll_call: None,
         }
@@ -158,6 +164,12 @@ impl Circle {
         }
         if let Some(local_rank) = line.local_rank.filter(|&local_rank| local_rank >= width) {
             return Err(Misuse::NoSuchRank(local_rank));
+        }
+        if self.widths.contains_key(&line.seat)
+            && self.roll.names.get(&line.seat).is_some_and(|holder| **holder != *name)
+        {
+            self.departed.entry(line.seat).or_insert(None);
+            return Err(Misuse::Replacement);
         }
         let agreed = *self.widths.entry(line.seat).or_insert(width);
         if agreed != width {
@@ -212,7 +224,7 @@ impl Circle {
         let Arrival { meeting, mut local_ranks, value, timeout } = arrival;
         check_value(&value)?;
         let width = self.check_ranks(line, &local_ranks)?;
-        if let Some(outcome) = self.outcome_of(&meeting) {
+        if let Some(outcome) = self.outcome_of(&meeting).or_else(|| self.left_behind(&meeting)) {
             return Ok(Some(Ending { meeting, outcome, lines: vec![line] }));
         }
         let seats = self.seats(&meeting);
@@ -261,8 +273,11 @@ impl Circle {
 
     /// Ends the meetings that are overdue or can no longer pass. Call often while [`Self::is_busy`].
     pub fn tick(&mut self, now: Time) -> Vec<Ending> {
+        if now < self.settled {
+            return Vec::new();
+        }
         let verdict = |(meeting, open): (&Meeting, &Open)| {
-            let gone = (now >= self.settled).then(|| self.who_is_gone(self.seats(meeting), now)).flatten();
+            let gone = self.who_is_gone(self.seats(meeting), now);
             let overdue = open.deadline.filter(|&deadline| deadline <= now);
             let outcome = gone
                 .map(Outcome::Broken)
@@ -291,6 +306,11 @@ impl Circle {
         for line in &lines {
             self.lines.get_mut(line).map(|meetings| meetings.remove(&meeting));
         }
+        if self.latest.len() >= REMEMBERED_NAMES {
+            self.latest.clear();
+        }
+        let latest = self.latest.entry((meeting.name.clone(), meeting.slice)).or_default();
+        *latest = meeting.sequence.max(*latest);
         let outcome = Arc::new(outcome);
         let recent = self.recent.entry(self.seats(&meeting)).or_default();
         recent.truncate(REMEMBERED - 1);
@@ -301,6 +321,15 @@ impl Circle {
     fn outcome_of(&self, meeting: &Meeting) -> Option<Arc<Outcome>> {
         let recent = self.recent.get(&self.seats(meeting))?;
         recent.iter().find(|(ended, _)| ended == meeting).map(|(_, outcome)| outcome.clone())
+    }
+
+    /// A straggler whose meeting has been forgotten must still get past it, or it would never catch up.
+    fn left_behind(&self, meeting: &Meeting) -> Option<Arc<Outcome>> {
+        let latest = *self.latest.get(&(meeting.name.clone(), meeting.slice))?;
+        let behind = latest.checked_sub(meeting.sequence).filter(|_| !self.open.contains_key(meeting))?;
+        Some(Arc::new(Outcome::TimedOut(format!(
+            "the other ranks have gone on, and met {behind} more times"
+        ))))
     }
 
     fn seats(&self, meeting: &Meeting) -> Range<u32> {

@@ -110,11 +110,38 @@ fn a_new_coordinator_learns_from_the_ranks_what_passed_and_who_should_be_there()
 }
 
 #[test]
+fn a_straggler_gets_past_meetings_that_have_been_forgotten() {
+    let mut circle = circle(1, 4);
+    for sequence in 0..100 {
+        let meeting = circle.meeting(seat(0), "a", false, sequence).unwrap();
+        circle.recall(meeting, Outcome::TimedOut(String::new()), NOW).unwrap();
+    }
+    let outcome = arrive(&mut circle, seat(1), "a", &[]).unwrap().outcome;
+    assert_eq!(*outcome, Outcome::TimedOut("the other ranks have gone on, and met 99 more times".into()));
+}
+
+#[test]
+fn a_new_circle_waits_for_recalls_before_it_fails_a_meeting() {
+    let mut circle = circle(1, 4);
+    circle.settled = NOW + Duration::from_secs(70);
+    arrive(&mut circle, seat(0), "a", &[]);
+    assert_eq!([69, 70].map(|seconds| after(&mut circle, seconds).len()), [0, 1]);
+}
+
+#[test]
+fn a_replacement_within_a_round_is_refused_and_its_peers_are_told() {
+    let mut circle = circle(1, 4);
+    arrive(&mut circle, seat(0), "a", &[]);
+    assert_eq!(circle.attach(seat(1), 1, "successor"), Err(Misuse::Replacement));
+    assert_eq!(after(&mut circle, 0), broken("rank 1 (n1) exited"));
+}
+
+#[test]
 fn misuse_is_refused() {
     let mut circle = circle(2, 1);
     assert_eq!(circle.attach(seat(4), 1, ""), Err(Misuse::NoSuchSeat(4, 4)));
     assert_eq!(circle.attach(seat(1), 1025, ""), Err(Misuse::Width(1025)));
-    assert_eq!(circle.attach(seat(0), 3, ""), Err(Misuse::Disagreement(3, 2)));
+    assert_eq!(circle.attach(seat(0), 3, "n0"), Err(Misuse::Disagreement(3, 2)));
     assert_eq!(circle.depart(seat(0), &[2]), Err(Misuse::NoSuchRank(2)));
     assert_eq!(circle.meeting(seat(0), "", false, 0), Err(Misuse::Name));
     for number in 0..MAX_OPEN_MEETINGS {
