@@ -25,5 +25,5 @@ image: ## Write the image to $(ARCHIVE), with no Docker daemon
 	deploy/image/compile dist/root
 	deploy/image/pack dist/root $(IMAGE) $(ARCHIVE)
 
-generate: ## Rewrite the chart's CRDs from the Rust types
-	GENERATE=1 cargo test --workspace --lib the_charts_crds
+generate: ## Rewrite the chart's CRDs and the plug-in's snapshots
+	GENERATE=1 cargo test --workspace --lib --bins -- the_charts_crds its_snapshots

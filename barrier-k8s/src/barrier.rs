@@ -1,12 +1,16 @@
 //! Our own objects (`jobset-barrier.dev/v1alpha1`). The chart's CRDs are generated from these types.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::{
     ByteString,
-    apimachinery::pkg::apis::meta::v1::{Condition, Time},
+    apimachinery::pkg::apis::meta::v1::{Condition, MicroTime, Time},
 };
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::diagnosis::Cause;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(
@@ -22,7 +26,30 @@ use serde::{Deserialize, Serialize};
     printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#,
     printcolumn = r#"{"name": "Message", "type": "string", "jsonPath": ".status.message"}"#
 )]
-pub struct BarrierSpec {}
+pub struct BarrierSpec {
+    /// An operator's order to end one round. `kubectl barrier release` and `abort` set it.
+    #[serde(default, rename = "override", skip_serializing_if = "Option::is_none")]
+    pub order: Option<Order>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Order {
+    pub action: Action,
+    /// As in status.gangs.
+    pub gang: String,
+    /// It has no effect on any other round.
+    pub round: i64,
+    /// Who gives it and why, in their own words, for the Event.
+    #[serde(default)]
+    #[schemars(length(max = 500))]
+    pub note: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Action {
+    Release,
+    Abort,
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -103,6 +130,65 @@ pub struct GangStatus {
     pub waiting_since: Option<Time>,
     #[serde(default)]
     pub message: String,
+    /// Why seats are empty, the most first. At most 12 are listed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub missing: Vec<Missing>,
+    /// One for each slice. If the JobSet has more than 256, neighbours share one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub slices: Vec<SliceStatus>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeline: Option<Timeline>,
+}
+
+/// Seats that are empty for the same reason.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Missing {
+    /// Like Unschedulable. Later releases may add causes.
+    pub cause: String,
+    pub seats: i32,
+    /// The first few slices that they are in.
+    pub slices: Vec<String>,
+    /// How many slices they are in.
+    pub slice_count: i32,
+    /// One of their pods, if they have any.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub pod: String,
+    /// About that pod, in Kubernetes' words where it has any.
+    #[serde(default)]
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SliceStatus {
+    /// Like workers-3, or workers-0..workers-31.
+    pub name: String,
+    pub expected: i32,
+    /// Empty seats, by cause.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub missing: BTreeMap<String, i32>,
+    /// When its last pod reached the scheduler, then got a node, then arrived, as far as it has come.
+    /// In milliseconds from timeline.began.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub milestones: Vec<i64>,
+}
+
+/// The course of the round in `round`, as the coordinator saw it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Timeline {
+    pub began: MicroTime,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ended: Option<MicroTime>,
+    /// The pod that arrived last, once the round has ended.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub last_to_arrive: String,
+    /// The accelerators of the pods that are held now.
+    pub held_accelerators: i64,
+    /// The accelerator time spent held, up to countedAt. It has grown at the rate of heldAccelerators since.
+    pub accelerator_milliseconds: i64,
+    pub counted_at: MicroTime,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -131,6 +217,20 @@ impl Barrier {
         self.status
             .as_ref()
             .is_some_and(|status| status.conditions.iter().any(|condition| condition.type_ == ENDED))
+    }
+}
+
+impl GangStatus {
+    /// Its round has not ended.
+    pub fn is_open(&self) -> bool {
+        matches!(self.phase, Phase::Queued | Phase::Waiting)
+    }
+
+    /// It is open, and is no later stage whose turn has not come.
+    pub fn is_due(&self) -> bool {
+        self.is_open()
+            && (self.arrived > 0
+                || self.missing.iter().any(|missing| missing.cause != Cause::JobNotCreated.name()))
     }
 }
 

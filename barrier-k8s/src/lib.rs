@@ -4,6 +4,7 @@
 
 pub mod barrier;
 pub mod child;
+pub mod diagnosis;
 pub mod dispatch;
 pub mod inject;
 pub mod job;
@@ -12,9 +13,9 @@ pub mod layout;
 pub mod ledger;
 pub mod names;
 pub mod node;
+pub mod notice;
 pub mod pod;
 pub mod quantity;
-pub mod refusal;
 pub mod seats;
 pub mod settings;
 mod shape;

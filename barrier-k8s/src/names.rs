@@ -23,7 +23,7 @@ pub const CLAIMED_BY: &str = "jobset-barrier.dev/claimed-by";
 pub const SET_NAMESPACED_JOB: &str = "jobset-barrier.dev/set-namespaced-job";
 /// The finalizer that keeps JobSet from recreating a Job that yielded its quota.
 pub const PARKED: &str = "jobset-barrier.dev/parked";
-/// Changed on a Job to make its controller try again at once.
+/// Changed on a Job or a pod to make its controller or its kubelet look again at once.
 pub const NUDGED: &str = "jobset-barrier.dev/nudged";
 /// The coordinator's gRPC port.
 pub const PORT: u16 = 7600;

@@ -76,6 +76,12 @@ impl Node {
         self.facts.get_or_init(read).clone()
     }
 
+    /// What its Ready condition says, unless it is ready.
+    pub fn why_not_ready(&self) -> Option<&str> {
+        let ready = self.status.conditions.iter().find(|condition| condition.kind == "Ready");
+        ready.map_or(Some(""), |ready| (ready.status != "True").then_some(&ready.message))
+    }
+
     /// JobSet's `namespaced-job` label, if somebody else set it.
     pub fn reserved_by_hand(&self) -> Option<&String> {
         self.labels()

@@ -4,13 +4,15 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use k8s_openapi::{
     api::core::v1::{NodeSelector, Toleration},
-    apimachinery::pkg::apis::meta::v1::OwnerReference,
+    apimachinery::pkg::apis::meta::v1::{OwnerReference, Time},
 };
 use kube::{Resource, ResourceExt, api::ObjectMeta};
 use serde::Deserialize;
+use serde_json::{Value, json};
 
 use crate::{
-    names::{SCHEDULING_GATE, upstream},
+    job::Condition,
+    names::{NUDGED, SCHEDULING_GATE, upstream},
     quantity::Quantity,
 };
 
@@ -97,6 +99,7 @@ pub struct PodStatus {
     pub phase: String,
     #[serde(rename = "podIP")]
     pub pod_ip: String,
+    pub conditions: Vec<Condition>,
     pub init_container_statuses: Vec<ContainerStatus>,
     pub container_statuses: Vec<ContainerStatus>,
 }
@@ -109,22 +112,35 @@ pub struct ContainerStatus {
     pub started: Option<bool>,
     pub restart_count: i32,
     pub state: ContainerState,
+    pub last_state: ContainerState,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct ContainerState {
+    pub waiting: Option<Waiting>,
     pub running: Option<Running>,
     pub terminated: Option<Terminated>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-pub struct Running {}
+#[serde(default)]
+pub struct Waiting {
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Running {
+    pub started_at: Option<Time>,
+}
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Terminated {
     pub exit_code: i32,
+    pub reason: String,
 }
 
 impl Pod {
@@ -143,6 +159,15 @@ impl Pod {
 
     pub fn completion_index(&self) -> Option<u32> {
         self.annotations().get(upstream::COMPLETION_INDEX)?.parse().ok()
+    }
+
+    /// A strategic patch that lifts our gate. It also makes the kubelet refresh the pod's ConfigMap at once.
+    pub fn letting_go(&self, second: i64) -> Value {
+        let mut patch = json!({"metadata": {"annotations": {NUDGED: second.to_string()}}});
+        if self.spec.gate().is_some() {
+            patch["spec"] = json!({"schedulingGates": [{"name": SCHEDULING_GATE, "$patch": "delete"}]});
+        }
+        patch
     }
 
     pub fn container_status(&self, name: &str) -> Option<&ContainerStatus> {

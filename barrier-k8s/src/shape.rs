@@ -29,6 +29,18 @@ impl PodSpec {
         total
     }
 
+    /// How many GPUs, TPU chips and the like it asks for. Network devices do not count.
+    pub fn accelerators(&self) -> u32 {
+        const KINDS: [&str; 8] = ["gpu", "mig-", "tpu", "npu", "neuron", "gaudi", "ascend", "accelerator"];
+        let is_accelerator = |name: &str| {
+            let name = name.rsplit_once('/').map(|(_, name)| name.to_lowercase()).unwrap_or_default();
+            KINDS.iter().any(|kind| name.contains(kind)) && !name.contains("mem") && !name.ends_with("cores")
+        };
+        let requests = self.requests();
+        let thousandths = requests.iter().filter(|(name, _)| is_accelerator(name)).map(|(_, amount)| amount);
+        u32::try_from(thousandths.fold(0, i128::saturating_add) / 1000).unwrap_or(u32::MAX)
+    }
+
     pub fn shape(&self) -> Shape {
         let terms =
             self.affinity.node_affinity.required.as_ref().map(|required| &required.node_selector_terms);

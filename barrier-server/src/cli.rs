@@ -80,7 +80,7 @@ pub struct ClusterArgs {
     /// Where to serve the webhook [default: port 9443]
     #[arg(long, env = "BARRIER_WEBHOOK_LISTEN", value_name = "ADDR")]
     pub webhook_listen: Option<String>,
-    /// Where to serve /healthz and /readyz [default: port 8080]
+    /// Where to serve /healthz, /readyz and /metrics [default: port 8080]
     #[arg(long, env = "BARRIER_HTTP_LISTEN", value_name = "ADDR")]
     pub http_listen: Option<String>,
 }

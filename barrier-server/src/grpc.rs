@@ -14,6 +14,7 @@ use tonic::{Request, Response, Status, Streaming, service::Routes};
 use crate::{
     circles::{Attachment, stepping_down},
     listen::Ends,
+    metrics::METRICS,
     room::Wait,
 };
 
@@ -57,14 +58,29 @@ pub async fn routes<V: Venue>(venue: Arc<V>) -> anyhow::Result<axum::Router> {
     Ok(routes.prepare().into_axum_router())
 }
 
+type Answers<T> = BoxStream<'static, Result<T, Status>>;
+
 struct Service<V>(Arc<V>);
 
 #[tonic::async_trait]
 impl<V: Venue> BarrierService for Service<V> {
-    type JoinStream = BoxStream<'static, Result<JoinResponse, Status>>;
-    type MeetStream = BoxStream<'static, Result<MeetResponse, Status>>;
+    type JoinStream = Answers<JoinResponse>;
+    type MeetStream = Answers<MeetResponse>;
 
     async fn join(&self, request: Request<JoinRequest>) -> Result<Response<Self::JoinStream>, Status> {
+        self.open_join(request).await.map(Response::new).inspect_err(|status| METRICS.answered(status))
+    }
+
+    async fn meet(
+        &self,
+        request: Request<Streaming<MeetRequest>>,
+    ) -> Result<Response<Self::MeetStream>, Status> {
+        self.open_meet(request).await.map(Response::new).inspect_err(|status| METRICS.answered(status))
+    }
+}
+
+impl<V: Venue> Service<V> {
+    async fn open_join(&self, request: Request<JoinRequest>) -> Result<Answers<JoinResponse>, Status> {
         let (caller, ends) = caller(&request)?;
         let request = request.into_inner();
         check_names(&request.gang, &[&request.member])?;
@@ -74,13 +90,13 @@ impl<V: Venue> BarrierService for Service<V> {
             ));
         }
         let wait = self.0.seat(caller, request).await?;
-        Ok(Response::new(responses(wait, ends.local)))
+        Ok(responses(wait, ends.local))
     }
 
-    async fn meet(
+    async fn open_meet(
         &self,
         request: Request<Streaming<MeetRequest>>,
-    ) -> Result<Response<Self::MeetStream>, Status> {
+    ) -> Result<Answers<MeetResponse>, Status> {
         let (caller, _) = caller(&request)?;
         let mut requests = request.into_inner();
         let first = tokio::time::timeout(ATTACH_TIMEOUT, requests.message()).await.unwrap_or(Ok(None))?;
@@ -88,7 +104,7 @@ impl<V: Venue> BarrierService for Service<V> {
             return Err(Status::invalid_argument("the stream must open with attach"));
         };
         check_names(&attach.gang, &[&attach.member, &attach.cohort])?;
-        Ok(Response::new(answers(self.0.attach(caller, attach).await?, requests)))
+        Ok(answers(self.0.attach(caller, attach).await?, requests))
     }
 }
 
@@ -118,10 +134,7 @@ fn check_names(gang: &str, others: &[&str]) -> Result<(), Status> {
 }
 
 /// Requests are read only while answers are, so a slow reader holds up nobody but itself.
-fn answers(
-    attachment: Attachment,
-    requests: Streaming<MeetRequest>,
-) -> BoxStream<'static, Result<MeetResponse, Status>> {
+fn answers(attachment: Attachment, requests: Streaming<MeetRequest>) -> Answers<MeetResponse> {
     let stream =
         futures::stream::try_unfold((attachment, Some(requests)), async |(mut attachment, mut requests)| {
             loop {
@@ -145,7 +158,7 @@ fn answers(
 }
 
 /// Nothing queues: a slow reader skips to the latest progress.
-fn responses(wait: Wait, local: IpAddr) -> BoxStream<'static, Result<JoinResponse, Status>> {
+fn responses(wait: Wait, local: IpAddr) -> Answers<JoinResponse> {
     let stream = futures::stream::unfold(Some((wait, None)), move |state| async move {
         let (mut wait, sent) = state?;
         let (event, rest) = match next(&mut wait, sent.as_ref()).await {

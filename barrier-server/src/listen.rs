@@ -25,6 +25,8 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 
+use crate::metrics::METRICS;
+
 const BACKLOG: u32 = 16_384;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
 /// A member that stops answering is uncounted after at most twice this.
@@ -94,9 +96,11 @@ pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, routes: Rout
             Ok((stream, remote)) => {
                 let connection = converse(stream, remote, tls.clone(), http.clone(), routes.clone());
                 tokio::spawn(async move {
+                    METRICS.connections.inc();
                     if let Err(error) = connection.await {
                         tracing::debug!(%remote, "connection ended: {error}");
                     }
+                    METRICS.connections.dec();
                 });
             }
             Err(error) => {

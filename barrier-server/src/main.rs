@@ -8,6 +8,7 @@ mod coordinator;
 mod dispatcher;
 mod grpc;
 mod listen;
+mod metrics;
 mod process;
 mod room;
 mod standalone;

@@ -18,6 +18,7 @@ pub struct Room {
     pub round_id: String,
     waiters: HashMap<MemberId, Waiter>,
     tickets: u64,
+    has_newcomers: bool,
     progress: watch::Sender<Progress>,
 }
 
@@ -50,6 +51,7 @@ impl Room {
             round_id: String::new(),
             waiters: HashMap::new(),
             tickets: 0,
+            has_newcomers: false,
             progress: watch::Sender::default(),
         }
     }
@@ -63,13 +65,14 @@ impl Room {
         };
         self.dismiss(member, || Status::aborted("superseded: another process has joined as the same member"));
         self.tickets += 1;
+        self.has_newcomers = true;
         let ticket = Ticket { member, number: self.tickets };
         if let Some(release) = released {
             return Some((ticket, Wait::over(release)));
         }
         let (verdict, receiver) = oneshot::channel();
         self.waiters.insert(member, Waiter { ticket: ticket.number, verdict });
-        let first = Some(self.current_progress(String::new()));
+        let first = Some(self.current_progress(self.progress.borrow().detail.clone()));
         Some((ticket, Wait { first, progress: self.progress.subscribe(), verdict: receiver, on_close: None }))
     }
 
@@ -111,8 +114,14 @@ impl Room {
     }
 
     /// Tells the members how far the round has come, and returns how long to wait before the next time.
-    pub fn announce(&self, detail: String) -> Duration {
-        self.progress.send_replace(self.current_progress(detail));
+    pub fn announce(&mut self, detail: String) -> Duration {
+        let progress = self.current_progress(detail);
+        // One that arrived during a dip in the count must hear that it is over.
+        let is_news = std::mem::take(&mut self.has_newcomers) || *self.progress.borrow() != progress;
+        if !is_news {
+            return Duration::ZERO;
+        }
+        self.progress.send_replace(progress);
         Duration::from_millis(self.waiters.len() as u64 * 1000 / PROGRESS_MESSAGES_A_SECOND)
     }
 

@@ -3,6 +3,8 @@
 use std::{fmt::Debug, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Context;
+use barrier_core::text::quoted;
+use barrier_k8s::{barrier::Barrier, jobset::JobSet, names::ENABLED};
 use kube::{
     Api, Client, Config, Resource,
     api::ListParams,
@@ -47,6 +49,45 @@ pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> anyhow::
         Err(kube::Error::Api(status)) => anyhow::bail!(status.message),
         other => Ok(other?),
     }
+}
+
+/// `None` if its JobSet is held, and the coordinator has not made it yet.
+pub async fn barrier_if_made(client: &Client, name: &str) -> anyhow::Result<Option<Barrier>> {
+    let name = plain_name(name)?;
+    if let Some(barrier) = call(Api::default_namespaced(client.clone()).get_opt(name)).await? {
+        return Ok(Some(barrier));
+    }
+    jobset(client, name).await.map(|_| None)
+}
+
+pub async fn barrier(client: &Client, name: &str) -> anyhow::Result<Barrier> {
+    let made = barrier_if_made(client, name).await?;
+    made.with_context(|| format!("JobSet {} has no Barrier yet: is the coordinator running?", quoted(name)))
+}
+
+/// One that is held.
+pub async fn jobset(client: &Client, name: &str) -> anyhow::Result<JobSet> {
+    let found = call(Api::<JobSet>::default_namespaced(client.clone()).get_opt(plain_name(name)?)).await?;
+    let jobset = found.with_context(|| {
+        format!("namespace {} has no JobSet {}", quoted(client.default_namespace()), quoted(name))
+    })?;
+    anyhow::ensure!(
+        jobset.is_injected(),
+        "JobSet {} is not held: create it with the label {ENABLED}: \"true\"",
+        quoted(name)
+    );
+    Ok(jobset)
+}
+
+/// Also reads `jobset/train`, as `kubectl get -o name` prints it.
+pub fn plain_name(text: &str) -> anyhow::Result<&str> {
+    let name =
+        text.split_once('/').filter(|(kind, _)| kind.starts_with("jobset") || kind.starts_with("barrier"));
+    let name = name.map_or(text, |(_, name)| name);
+    let is_valid = name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
+    anyhow::ensure!(is_valid, "{} is not the name of a JobSet: give a namespace with -n", quoted(text));
+    Ok(name)
 }
 
 pub async fn list<K: Resource + Clone + Debug + DeserializeOwned>(

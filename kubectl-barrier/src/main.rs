@@ -1,9 +1,15 @@
 //! `kubectl barrier`.
 
+mod bypass;
 mod cluster;
+mod complete;
 mod inject;
 mod manifest;
+mod order;
 mod place;
+mod show;
+mod view;
+mod watch;
 
 use std::{
     io::{self, Write},
@@ -11,6 +17,7 @@ use std::{
 };
 
 use barrier_core::text::printable;
+use barrier_k8s::barrier::Action;
 use clap::{Parser, Subcommand};
 
 /// Works with JobSets that start all at once.
@@ -25,6 +32,24 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Say who is missing and why
+    Status(show::StatusArgs),
+    /// Show the seats filling up, and exit with 0 once the JobSet is released
+    Watch { name: String },
+    /// Show where each slice's time went
+    Timeline(show::TimelineArgs),
+    /// Let the pods that are held start without the rest
+    Release {
+        #[command(flatten)]
+        order: order::Args,
+        /// Need no coordinator: let all of the JobSet's pods go, now and later, with no ranks
+        #[arg(long, conflicts_with_all = ["gang", "reason"])]
+        bypass: bool,
+    },
+    /// Fail the attempt that waits. The JobSet's failure policy decides what follows
+    Abort(order::Args),
+    #[command(hide = true)]
+    Complete { words: Vec<String> },
     /// Print manifests with the agent added to their JobSets, as the webhook would. Needs no cluster
     Inject(inject::Args),
     /// Show each slice's domain if a JobSet were created now, or why each domain does not fit. Changes nothing
@@ -40,6 +65,17 @@ struct Output {
 async fn main() -> ExitCode {
     let Cli { command, connection } = Cli::parse();
     let result = match command {
+        Command::Status(args) => show::status(&args, &connection).await.map(Output::from),
+        Command::Watch { name } => watch::run(&name, &connection).await.map(Output::from),
+        Command::Timeline(args) => show::timeline(&args, &connection).await.map(Output::from),
+        Command::Release { order, bypass: true } => {
+            bypass::run(&order.name, &connection).await.map(Output::from)
+        }
+        Command::Release { order, .. } => {
+            order::run(Action::Release, &order, &connection).await.map(Output::from)
+        }
+        Command::Abort(order) => order::run(Action::Abort, &order, &connection).await.map(Output::from),
+        Command::Complete { words } => Ok(complete::run(&words).await.into()),
         Command::Inject(args) => inject::run(&args).map(Output::from),
         Command::Place(args) => place::run(&args, &connection).await,
     };

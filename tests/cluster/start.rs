@@ -103,7 +103,8 @@ fn a_waiting_agent_logs_its_progress() {
     let pod = space.pod("train-early");
     let log = || space.kubectl(&["logs", name(&pod), "--container=main"], "").unwrap_or_default();
     until("the agent's log", log, |log| {
-        log.starts_with("waiting ") && log.contains(": 1 of 3 arrived\n  missing: last-0 (2 pods)\n")
+        log.starts_with("waiting ")
+            && log.contains(": 1 of 3 arrived\n  last-0  2 in an init container: container door is running\n")
     });
 }
 

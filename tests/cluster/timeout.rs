@@ -22,16 +22,19 @@ fn a_timeout_fails_the_attempt_in_every_mode_and_under_both_restart_policies() {
             .map(|job| job.pod(&format!("restartPolicy: {policy}")));
         space.create(&JobSet::new(jobs).named(name).setting("mode", mode).setting("timeout", "2s"));
     }
-    let message = "timed out after 2s with 1 of 2 arrived; missing: absent-0 (1 pod)";
+    // Its cause depends on how far the late pod has come by then.
+    let is_right = |message: &String| {
+        message.starts_with("timed out after 2s with 1 of 2 arrived; missing: absent-0 (1 ")
+            && !message.ends_with("(1 pod)")
+    };
     for (name, ..) in &cases {
         space.ends(name, "Failed");
         let status = space.status_of(name, "the last report", |status| status.conditions.len() == 2);
-        assert_eq!((status.phase, status.message.as_str()), (Phase::Failed, message));
+        assert!(status.phase == Phase::Failed && is_right(&status.message), "{status:?}");
     }
-    assert_eq!(
-        until("an Event for each", || space.events("TimedOut"), |events| events.len() >= cases.len()),
-        vec![message; cases.len()]
-    );
+    let events =
+        until("an Event for each", || space.events("TimedOut"), |events| events.len() >= cases.len());
+    assert!(events.len() == cases.len() && events.iter().all(is_right), "{events:?}");
     until("the agents to end", || space.list("pods"), Vec::is_empty);
     assert!(space.starts().is_empty());
 }

@@ -1,7 +1,7 @@
 //! Scenarios that stop or replace the server. Each needs the cluster to itself, and holds up the others
 //! while it waits for that, so this module's name sorts last.
 
-use std::{fs, process::Command};
+use std::process::Command;
 
 use barrier_k8s::barrier::Phase;
 use barrier_tests::{
@@ -158,7 +158,7 @@ fn without_a_server_the_cluster_goes_on_and_an_operator_can_let_pods_go() {
     space.kubectl(&["delete", "jobset/idle", "--cascade=foreground"], "").unwrap();
 
     space.started(0);
-    space.patch("configmaps/jobset-barrier", json!({"data": {"bypass": "train"}}));
+    space.barrier("release --bypass train").unwrap();
     assert!(!space.started(1)[0].0.contains_key("BARRIER_RANK"));
 
     // A pod that is created during the outage is also behind the scheduling gate.
@@ -166,15 +166,7 @@ fn without_a_server_the_cluster_goes_on_and_an_operator_can_let_pods_go() {
     space.started(2);
     space.delete("jobs/train-early-0");
     space.pod("train-early");
-    let manual = fs::read_to_string(checkout("docs/operating.md")).unwrap();
-    let recipe = manual
-        .split("```")
-        .find(|block| block.contains("schedulingGates"))
-        .unwrap()
-        .strip_prefix("sh")
-        .unwrap();
-    let recipe = recipe.replace("kubectl ", &format!("kubectl --namespace {} ", space.namespace));
-    run(Command::new("sh").args(["-c", &recipe]), "").unwrap();
+    space.barrier("release --bypass train").unwrap();
     space.started(3);
 }
 

@@ -5,6 +5,7 @@ use std::{
     collections::BTreeMap,
     fs,
     os::unix::fs::PermissionsExt,
+    process::Command,
     sync::atomic::{AtomicU32, Ordering},
     time::{Duration, SystemTime},
 };
@@ -101,6 +102,28 @@ impl Space {
 
     pub fn kubectl(&self, arguments: &[&str], input: &str) -> Result<String, String> {
         lab::kubectl(&self.namespace, arguments, input)
+    }
+
+    /// `kubectl barrier` in this namespace.
+    pub fn plug_in(&self, arguments: &str) -> Command {
+        let mut command = crate::programs::program("kubectl-barrier");
+        command.args(["-n", &self.namespace]).args(arguments.split(' '));
+        command
+    }
+
+    pub fn barrier(&self, arguments: &str) -> Result<String, String> {
+        lab::run(&mut self.plug_in(arguments), "")
+    }
+
+    /// Waits until `kubectl barrier status` has a line with all of `words`.
+    #[track_caller]
+    pub fn explains(&self, jobset: &str, words: &[&str]) {
+        let has_line = |text: &String| text.lines().any(|line| words.iter().all(|word| line.contains(word)));
+        until(
+            &format!("{words:?}"),
+            || self.barrier(&format!("status {jobset}")).unwrap_or_else(|error| error),
+            has_line,
+        );
     }
 
     pub fn manifest(&self, jobset: &JobSet) -> String {

@@ -262,7 +262,7 @@ impl Pass<'_> {
         let yields = self.requests[index].entry.yields.saturating_add(1);
         let entry = Entry { yields, yielded: Some(self.cluster.time), ..Entry::default() };
         let reason = Some(format!("yields, and backs off for {}: {reason}", Brief(self.back_off(yields))));
-        self.verdicts[index] = Verdict { entry, place: None, reason, yields_now: true, parked: false };
+        self.verdicts[index] = Verdict { entry, place: None, reason, yields_now: true, ..Verdict::default() };
     }
 
     pub fn is_backing_off(&self, request: &Request) -> bool {

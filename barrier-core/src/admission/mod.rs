@@ -98,6 +98,8 @@ pub struct Verdict {
     pub place: Option<u32>,
     /// Why it is not admitted, or what it lacks though it is.
     pub reason: Option<String>,
+    /// What it lacks is a domain.
+    pub lacks_domain: bool,
     /// Its unfinished Jobs are to be deleted, for the reason given.
     pub yields_now: bool,
     /// Its deleted Jobs must not come back yet, or their pods would take the quota again.

@@ -132,6 +132,7 @@ impl<'a> Pass<'a> {
         }
         self.verdicts[index].place = Some(ahead.len() as u32 + 1);
         self.verdicts[index].reason.clone_from(&estimate.lack);
+        self.verdicts[index].lacks_domain = estimate.claims.is_err();
 
         match &estimate.claims {
             Ok(claims) if request.entry.admitted => self.set_claims(index, claims.clone()),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    Gang, JobId, MemberId, OpenRound, Presence, Rejoin,
+    Gang, JobId, MemberId, OpenRound, Phase, Presence, Rejoin,
     ranks::Ranks,
     slice::{Counts, Member, Place, Slice},
 };
@@ -18,6 +18,8 @@ pub enum Decision {
         round: u64,
         seats: usize,
         waited: Duration,
+        /// An operator did not wait for these seats.
+        left_empty: u32,
     },
     /// Members that the rule does not hold go, with no round of their own.
     Passed,
@@ -38,6 +40,16 @@ pub struct Failure {
 pub enum FailureReason {
     TimedOut,
     OutOfStep,
+    Aborted,
+}
+
+/// An operator's way to end a round.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Override {
+    /// Those who wait go without the rest.
+    Release,
+    /// The attempt fails, with this message.
+    Abort(String),
 }
 
 impl Failure {
@@ -56,6 +68,10 @@ impl Gang {
         self.keep_clock(now);
         if self.suspended || self.failure.is_some() {
             return None;
+        }
+
+        if let Some(decision) = self.obey_operator(now) {
+            return Some(decision);
         }
 
         let counts = self.counts;
@@ -97,6 +113,17 @@ impl Gang {
         }
     }
 
+    fn obey_operator(&mut self, now: Time) -> Option<Decision> {
+        let (_, order) = self.overruled.as_ref().filter(|(round, _)| *round == self.next_round())?;
+        match order.clone() {
+            Override::Release => (self.counts.waiting > 0).then(|| self.release_round(now)),
+            Override::Abort(_) if self.progress().phase != Phase::Waiting => None,
+            Override::Abort(message) => {
+                Some(self.fail(self.find_late_job()?, FailureReason::Aborted, message))
+            }
+        }
+    }
+
     fn keep_clock(&mut self, now: Time) {
         // With nobody held, a timeout could only kill work that runs, as after an operator's bypass.
         let is_moot =
@@ -117,9 +144,10 @@ impl Gang {
     fn release_round(&mut self, now: Time) -> Decision {
         self.rounds += 1;
         let waited = self.open.take().map(|open| now.since(open.since)).unwrap_or_default();
+        let left_empty = u32::try_from(self.counts.expected - self.counts.arrived).unwrap_or_default();
         let seats = self.release(|_, _| true);
         self.mark_released();
-        Decision::Released { round: self.rounds, seats, waited }
+        Decision::Released { round: self.rounds, seats, waited, left_empty }
     }
 
     fn mark_released(&mut self) {
@@ -186,15 +214,18 @@ impl Gang {
             Brief(self.timeout?),
             progress.arrived,
             progress.expected,
-            self.describe_shortfalls()
+            if self.explanation.is_empty() { self.describe_shortfalls() } else { self.explanation.clone() }
         );
-        // A Job that was late, so that a failure policy's targets apply to the one at fault.
-        let victim = self.find_job(|counts| counts.unfilled_slices > 0).or_else(|| self.find_job(|_| true));
-        let Some(victim) = victim else {
+        let Some(victim) = self.find_late_job() else {
             self.open = None;
             return None;
         };
         Some(self.fail(victim, FailureReason::TimedOut, message))
+    }
+
+    /// So that a failure policy's targets apply to the one at fault.
+    fn find_late_job(&self) -> Option<(usize, JobId)> {
+        self.find_job(|counts| counts.unfilled_slices > 0).or_else(|| self.find_job(|_| true))
     }
 
     fn find_job(&self, wanted: impl Fn(Counts) -> bool) -> Option<(usize, JobId)> {

@@ -16,9 +16,9 @@ mod tests;
 
 use std::{collections::BTreeSet, time::Duration};
 
-pub use decide::{Decision, Failure, FailureReason};
+pub use decide::{Decision, Failure, FailureReason, Override};
 pub use facts::{JobId, JobRun, Life, MemberId, Nonce, PodId, Presence, Rejoin, SliceSpec};
-pub use progress::{Phase, Progress, Shortfall};
+pub use progress::{Phase, Progress, Shortfall, SliceProgress};
 pub use ranks::Assignment;
 use ranks::Ranks;
 use slice::{Counts, Member, Occupant, Slice};
@@ -33,6 +33,9 @@ pub struct Gang {
     ranks: Ranks,
     timeout: Option<Duration>,
     suspended: bool,
+    /// With the round that it is for.
+    overruled: Option<(u64, Override)>,
+    explanation: String,
     /// How many rounds have ended.
     rounds: u64,
     open: Option<OpenRound>,
@@ -84,6 +87,16 @@ impl Gang {
     /// While suspended no round ends and no clock runs.
     pub fn set_suspended(&mut self, suspended: bool) {
         self.suspended = suspended;
+    }
+
+    /// An operator's order, which counts only while that round is awaited.
+    pub fn set_override(&mut self, order: Option<(u64, Override)>) {
+        self.overruled = order;
+    }
+
+    /// Who is missing and why, for the message of a timeout.
+    pub fn set_explanation(&mut self, explanation: String) {
+        self.explanation = explanation;
     }
 
     /// Reports a pod. With `None` it holds no seat for now, but its release is remembered.

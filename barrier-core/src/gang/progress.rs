@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::Gang;
+use super::{Gang, PodId};
 use crate::{
     Time,
     text::{natural_order, some_of},
@@ -35,6 +35,15 @@ pub struct Shortfall<'a> {
     pub missing: u32,
 }
 
+/// Counts of seats.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SliceProgress {
+    pub expected: u32,
+    pub arrived: u32,
+    /// Those of the arrived that wait, and do not run yet.
+    pub held: u32,
+}
+
 impl Gang {
     pub fn progress(&self) -> Progress {
         let count = |count: i64| u32::try_from(count).unwrap_or(u32::MAX);
@@ -65,6 +74,22 @@ impl Gang {
 
     pub fn next_round(&self) -> u64 {
         self.rounds + 1
+    }
+
+    pub fn slices(&self) -> impl Iterator<Item = SliceProgress> {
+        self.slices.iter().map(|slice| {
+            let counts = slice.counts();
+            let held = counts.waiting as usize / slice.spec.members_per_seat.max(1);
+            SliceProgress {
+                expected: counts.expected as u32,
+                arrived: counts.arrived as u32,
+                held: held as u32,
+            }
+        })
+    }
+
+    pub fn holds_seat(&self, slice: usize, pod: PodId) -> bool {
+        self.slices.get(slice).and_then(|slice| slice.occupants.get(&pod)?.holder()).is_some()
     }
 
     pub fn shortfalls(&self) -> impl Iterator<Item = Shortfall<'_>> {

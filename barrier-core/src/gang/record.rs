@@ -81,7 +81,8 @@ struct FailureRecord {
 }
 
 /// By their stored number.
-const REASONS: [FailureReason; 2] = [FailureReason::TimedOut, FailureReason::OutOfStep];
+const REASONS: [FailureReason; 3] =
+    [FailureReason::TimedOut, FailureReason::OutOfStep, FailureReason::Aborted];
 
 pub fn encode<'a>(gangs: impl IntoIterator<Item = &'a Gang>) -> Vec<u8> {
     Record { version: VERSION, gangs: gangs.into_iter().map(encode_gang).collect() }.encode_to_vec()

@@ -72,6 +72,7 @@ pub struct Outcome {
 pub struct Standing {
     pub admission: AdmissionStatus,
     pub domains: Vec<Domain>,
+    pub lacks_domain: bool,
 }
 
 /// A pod to let through to the scheduler.
@@ -210,7 +211,7 @@ fn standing(request: &Request, verdict: &Verdict, reading: &Reading) -> Standing
         message: reason.into_iter().chain(reading.not_queued.clone()).collect::<Vec<_>>().join("; "),
         yields: count(verdict.entry.yields),
     };
-    Standing { admission, domains }
+    Standing { admission, domains, lacks_domain: verdict.lacks_domain }
 }
 
 /// Where a JobSet's slices would go now.

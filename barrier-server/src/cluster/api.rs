@@ -8,8 +8,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{
     Client, Config, Resource, ResourceExt,
     api::{ObjectMeta, PatchParams},
+    client::ClientBuilder,
 };
 use tokio::time::{sleep, timeout};
+use tower::util::MapRequestLayer;
+
+use crate::metrics::METRICS;
 
 pub const MANAGER: &str = "jobset-barrier";
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
@@ -42,7 +46,13 @@ pub async fn connect() -> anyhow::Result<Client> {
     // A silent retry of a compare-and-swap would hide what happened to the first try.
     config.default_retry = false;
     config.connect_timeout = Some(Duration::from_secs(5));
-    Ok(Client::try_from(config)?)
+    let count_writes = MapRequestLayer::new(|request: hyper::Request<_>| {
+        if request.method() != hyper::Method::GET {
+            METRICS.api_write(request.uri().path());
+        }
+        request
+    });
+    Ok(ClientBuilder::try_from(config)?.with_layer(&count_writes).build())
 }
 
 pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
@@ -88,6 +98,7 @@ impl Retry {
     }
 
     pub fn after(&mut self, error: impl std::fmt::Display) -> tokio::time::Sleep {
+        METRICS.api_errors.inc();
         tracing::warn!(
             "cannot {}: {}; retrying",
             self.what,

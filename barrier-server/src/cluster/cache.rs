@@ -12,8 +12,8 @@ use barrier_k8s::{
     jobset::JobSet,
     names::upstream,
     node::Node,
+    notice::Notice,
     pod::{Pod, controller_uid},
-    refusal::PodRefusal,
 };
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Resource, ResourceExt};
@@ -36,9 +36,10 @@ pub struct Cache {
 pub struct Objects {
     pub families: HashMap<FamilyKey, Family>,
     pub pods: HashMap<Uid, Arc<Pod>>,
-    pub nodes: HashMap<Uid, Arc<Node>>,
-    /// The latest for each Job.
-    pub refusals: HashMap<Uid, Arc<PodRefusal>>,
+    /// By name.
+    pub nodes: HashMap<String, Arc<Node>>,
+    /// The latest of each reason, for each object.
+    notices: HashMap<String, HashMap<Uid, Arc<Notice>>>,
     /// By namespace.
     pub agent_configs: HashMap<String, Arc<ConfigMap>>,
 }
@@ -66,6 +67,7 @@ struct Follower {
 #[derive(Default)]
 pub struct Changes {
     pub jobset: Option<Arc<JobSet>>,
+    pub barrier: Option<Arc<Barrier>>,
     pub jobs: Vec<(Uid, Option<Arc<Job>>)>,
     pub pods: Vec<(Uid, Option<Arc<Pod>>)>,
 }
@@ -78,7 +80,9 @@ impl Cache {
     /// Applies pairs of old and new versions in one step.
     pub fn apply<K: Cached>(&self, changes: impl IntoIterator<Item = (Option<Arc<K>>, Option<Arc<K>>)>) {
         let mut objects = self.lock();
-        self.anything_changed.send_replace(());
+        if K::CONCERNS_ADMISSION {
+            self.anything_changed.send_replace(());
+        }
         for (old, new) in changes {
             if K::affects_roster(old.as_deref(), new.as_deref()) {
                 self.roster_changed.send_replace(());
@@ -125,12 +129,14 @@ impl Cache {
 
     pub fn take_changes(&self, key: &FamilyKey) -> Changes {
         let mut objects = self.lock();
-        let Some(Family { jobset, jobs, pods, follower: Some(follower), .. }) = objects.families.get_mut(key)
+        let Some(Family { jobset, barrier, jobs, pods, follower: Some(follower), .. }) =
+            objects.families.get_mut(key)
         else {
             return Changes::default();
         };
         Changes {
             jobset: jobset.clone(),
+            barrier: barrier.clone(),
             jobs: look_up(&mut follower.jobs, jobs),
             pods: look_up(&mut follower.pods, pods),
         }
@@ -146,6 +152,10 @@ impl Objects {
     pub fn injected(&self) -> impl Iterator<Item = (&FamilyKey, &Arc<JobSet>)> {
         let jobsets = self.families.iter().filter_map(|(key, family)| Some((key, family.jobset.as_ref()?)));
         jobsets.filter(|(_, jobset)| jobset.is_injected() && jobset.metadata.deletion_timestamp.is_none())
+    }
+
+    pub fn notice(&self, reason: &str, about: &str) -> Option<&Arc<Notice>> {
+        self.notices.get(reason)?.get(about)
     }
 
     fn file<K: Cached>(&mut self, family: Option<&FamilyKey>, object: &Arc<K>, present: bool) {
@@ -173,6 +183,9 @@ impl Family {
 
 /// A kind that the cache keeps. `value` is the object to file, or `None` to take it out.
 pub trait Cached: Resource + Sized {
+    /// A change must wake the dispatcher, which otherwise looks once a second.
+    const CONCERNS_ADMISSION: bool = true;
+
     fn family(&self) -> Option<FamilyKey> {
         Some((self.namespace()?, controller_uid(self.meta())?.to_owned()))
     }
@@ -204,6 +217,8 @@ impl Cached for JobSet {
 }
 
 impl Cached for Barrier {
+    const CONCERNS_ADMISSION: bool = false;
+
     fn join(&self, family: &mut Family, value: Option<Arc<Self>>) {
         family.barrier = value;
     }
@@ -243,16 +258,23 @@ impl Cached for Pod {
 
 impl Cached for Node {
     fn index(&self, objects: &mut Objects, value: Option<Arc<Self>>) {
-        put(&mut objects.nodes, self.uid().unwrap_or_default(), value);
+        put(&mut objects.nodes, self.name_any(), value);
     }
 }
 
-impl Cached for PodRefusal {
+impl Cached for Notice {
+    const CONCERNS_ADMISSION: bool = false;
+
     fn index(&self, objects: &mut Objects, value: Option<Arc<Self>>) {
-        let job = &self.involved_object.uid;
-        // An older one that expires must not take the latest with it.
-        if value.is_some() || objects.refusals.get(job).is_some_and(|latest| latest.uid() == self.uid()) {
-            put(&mut objects.refusals, job.clone(), value);
+        let (about, notices) =
+            (&self.involved_object.uid, objects.notices.entry(self.reason.clone()).or_default());
+        // An older one must neither replace the latest, as in a relist, nor take it along when it expires.
+        let is_latest = |latest: &Arc<Self>| match value {
+            Some(_) => latest.last_timestamp <= self.last_timestamp,
+            None => latest.uid() == self.uid(),
+        };
+        if notices.get(about).is_none_or(is_latest) {
+            put(notices, about.clone(), value);
         }
     }
 }

@@ -25,7 +25,13 @@ use leader::Election;
 use roster::Roster;
 use tokio::{sync::watch as signal, task::JoinSet};
 
-use crate::{cli::Cli, coordinator::Term, dispatcher, grpc, listen, process};
+use crate::{
+    cli::Cli,
+    coordinator::Term,
+    dispatcher, grpc, listen,
+    metrics::{self, METRICS},
+    process,
+};
 
 /// How long the webhook is still served after SIGTERM, while the Service forgets this replica.
 const DRAIN: Duration = Duration::from_secs(3);
@@ -41,6 +47,7 @@ pub async fn run(cli: Cli) -> anyhow::Result<()> {
         result = serve(&cli, client, &election, &mut tasks) => match result? {},
         () = termination => {}
     }
+    METRICS.leader.set(0);
     tracing::info!("shutting down");
     tokio::join!(election.resign(), tokio::time::sleep(DRAIN));
     Ok(())
@@ -57,7 +64,7 @@ async fn serve(
     tasks.spawn(listen::serve(
         listen::bind(args.http_listen.as_deref(), 8080).await?,
         None,
-        probes(awaited.subscribe()),
+        probes(awaited.subscribe()).merge(metrics::routes()),
     ));
 
     let authority = Authority::load_or_create(&client, &args.name).await?;
@@ -98,7 +105,9 @@ async fn serve(
     tasks.spawn(publisher);
     let lead = async {
         loop {
+            METRICS.leader.set(0);
             let tenure = election.win().await;
+            METRICS.leader.set(1);
             let term = Term {
                 client: client.clone(),
                 cache: cache.clone(),

@@ -8,8 +8,8 @@ use barrier_k8s::{
     jobset::JobSet,
     names::{CONFIG_MAP, upstream},
     node::Node,
+    notice::{self, Notice},
     pod::Pod,
-    refusal::{self, PodRefusal},
 };
 use futures::StreamExt;
 use k8s_openapi::{NamespaceResourceScope, api::core::v1::ConfigMap};
@@ -47,7 +47,12 @@ pub async fn start(client: &Client, args: &ClusterArgs, cache: &Arc<Cache>, task
     watches.add(scoped::<Job>(client, args), jobs);
     watches.add(scoped::<Pod>(client, args), pods);
     watches.add(scoped::<ConfigMap>(client, args), named(CONFIG_MAP));
-    watches.add(scoped::<PodRefusal>(client, args), all().fields(refusal::FIELD_SELECTOR));
+    for (reason, kind) in notice::WATCHED {
+        watches.add(
+            scoped::<Notice>(client, args),
+            all().fields(&format!("reason={reason},involvedObject.kind={kind}")),
+        );
+    }
     if args.scope().is_none() {
         watches.add(Api::<Node>::all(client.clone()), all());
     }

@@ -17,6 +17,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::api::{ApiError, Retry, call, patch_params};
+use crate::metrics::METRICS;
 
 /// An object and its old version, each at the API server's limit of 3 MiB.
 const MAX_BODY_BYTES: usize = 7 << 20;
@@ -74,7 +75,7 @@ impl Webhook {
                 inject::on_create(jobset, &namespace.metadata, &self.installation)
             }
         };
-        outcome.map_err(|refusal| (400, refusal.0.join("; ")))
+        outcome.inspect_err(|_| METRICS.refused("webhook")).map_err(|refusal| (400, refusal.0.join("; ")))
     }
 }
 

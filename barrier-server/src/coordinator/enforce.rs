@@ -38,11 +38,12 @@ pub async fn keep_enforcing(coordinator: &Coordinator) -> Infallible {
         under_way.retain(|occasion, _| orders.iter().any(|order| order.occasion == *occasion));
         for Order { occasion, failure, job, second_job } in orders {
             let Some(second_due) = under_way.get_mut(&occasion) else {
-                let reason = match failure.reason {
-                    FailureReason::TimedOut => "TimedOut",
-                    FailureReason::OutOfStep => "OutOfStep",
-                };
-                coordinator.event(Severity::Warning, reason, &occasion, &failure.message);
+                coordinator.event(
+                    Severity::Warning,
+                    event_reason(failure.reason),
+                    &occasion,
+                    &failure.message,
+                );
                 fail(coordinator, &job).await;
                 under_way.insert(occasion, Some(clock::now() + SECOND_JOB_AFTER));
                 continue;
@@ -55,6 +56,14 @@ pub async fn keep_enforcing(coordinator: &Coordinator) -> Infallible {
             _ = changes.changed() => {}
             () = clock::until(under_way.values().flatten().min().copied()) => {}
         }
+    }
+}
+
+pub fn event_reason(reason: FailureReason) -> &'static str {
+    match reason {
+        FailureReason::TimedOut => "TimedOut",
+        FailureReason::OutOfStep => "OutOfStep",
+        FailureReason::Aborted => "Aborted",
     }
 }
 

@@ -1,15 +1,17 @@
-//! One JobSet's coordinator. Deciding, announcing, reporting and enforcing run side by side, so that
+//! One JobSet's coordinator. Deciding, observing, reporting and enforcing run side by side, so that
 //! only the write of the record stands between the last arrival and the release.
 
 mod enforce;
+mod observe;
 mod report;
 mod seating;
 mod status;
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Instant};
 
 use barrier_core::{
-    gang::{Decision, Gang, record::RecordError},
+    gang::{Decision, record::RecordError},
+    text::printable,
     time::Brief,
 };
 use barrier_k8s::{
@@ -23,10 +25,7 @@ use k8s_openapi::ByteString;
 use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
 use seating::{Seating, Step};
-use tokio::{
-    sync::{Notify, watch},
-    time::sleep,
-};
+use tokio::sync::{Notify, watch};
 use tonic::Status;
 
 use crate::{
@@ -38,6 +37,7 @@ use crate::{
         events::{Events, Severity},
         store::Store,
     },
+    metrics::METRICS,
     room::Wait,
 };
 
@@ -99,11 +99,13 @@ impl Coordinator {
             }
         };
         let store = Retry::new("take over the record").until_done(|| self.open(&layout)).await;
+        let (observed, to_report) = watch::channel(None);
         tokio::select! {
+            biased;
             never = self.decide(store) => never,
-            never = self.announce() => never,
+            never = observe::keep_observing(&self, observed) => never,
             never = enforce::keep_enforcing(&self) => never,
-            never = report::keep_reporting(&self) => never,
+            never = report::keep_reporting(&self, to_report) => never,
         }
     }
 
@@ -188,9 +190,10 @@ impl Coordinator {
             let Step { decisions, record, deadline } =
                 self.caught_up(|seating| seating.decide(clock::now())).unwrap_or_default();
             if let Some(record) = record {
+                let decided = Instant::now();
                 store.write(|stored| stored.spec.data = ByteString(record)).await;
                 self.seating(|seating| seating.rooms.iter_mut().for_each(|room| drop(room.deliver())));
-                decisions.iter().for_each(|(gang, decision)| self.record_release(*gang, decision));
+                decisions.iter().for_each(|(gang, decision)| self.record(*gang, decision, decided));
                 continue;
             }
             self.changed.send_replace(());
@@ -201,25 +204,31 @@ impl Coordinator {
         }
     }
 
-    fn record_release(&self, gang: usize, decision: &Decision) {
-        let &Decision::Released { round, seats, waited } = decision else { return };
-        let name = self.seating(|seating| seating.layout.gangs[gang].name.clone()).unwrap_or_default();
-        let message = format!(
+    fn record(&self, gang: usize, decision: &Decision, decided: Instant) {
+        let (round, seats, waited, left_empty) = match *decision {
+            Decision::Released { round, seats, waited, left_empty } => (round, seats, waited, left_empty),
+            Decision::Failed(ref failure) => {
+                return METRICS.round_ended(enforce::event_reason(failure.reason), None);
+            }
+            Decision::Passed => return,
+        };
+        let facts = self.seating(|seating| (seating.layout.gangs[gang].name.clone(), seating.order.clone()));
+        let (name, order) = facts.unwrap_or_default();
+        let mut message = format!(
             "released {seats} pod{} of gang {name} in round {round}, after {}",
             if seats == 1 { "" } else { "s" },
             Brief(waited)
         );
-        self.event(Severity::Normal, "Released", &format!("{gang}-{round}"), &message);
-    }
-
-    async fn announce(&self) -> Infallible {
-        let mut changes = self.changed.subscribe();
-        loop {
-            let _ = changes.changed().await;
-            let pause = self
-                .seating(|seating| seating.rooms.iter().map(|room| room.announce(detail(&room.gang))).max());
-            sleep(pause.flatten().unwrap_or_default().max(Duration::from_secs(1))).await;
-        }
+        let (severity, reason) = if left_empty == 0 {
+            (Severity::Normal, "Released")
+        } else {
+            let note = order.map(|order| printable(&order.note, 500)).unwrap_or_default();
+            message += &format!(", without {left_empty} more, on an operator's order: {note}");
+            (Severity::Warning, "Overridden")
+        };
+        METRICS.release_seconds.observe(decided.elapsed().as_secs_f64());
+        METRICS.round_ended(reason, Some(waited));
+        self.event(severity, reason, &format!("{gang}-{round}"), &message);
     }
 
     fn event(&self, severity: Severity, reason: &str, occasion: &str, message: &str) {
@@ -244,13 +253,4 @@ impl Coordinator {
 
 fn starting() -> Status {
     Status::unavailable("the JobSet's coordinator is starting")
-}
-
-/// What waiting members log below the count.
-fn detail(gang: &Gang) -> String {
-    match (gang.failure(), gang.describe_shortfalls()) {
-        (Some(failure), _) => format!("{}; waiting to be stopped", failure.message),
-        (None, missing) if missing.is_empty() => missing,
-        (None, missing) => format!("missing: {missing}"),
-    }
 }

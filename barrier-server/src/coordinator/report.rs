@@ -11,46 +11,50 @@ use kube::{
     api::{DeleteParams, Patch, PostParams, Preconditions},
 };
 use serde_json::json;
-use tokio::time::sleep;
+use tokio::{sync::watch, time::sleep};
 
-use super::{Coordinator, status};
-use crate::{
-    clock,
-    cluster::api::{ApiError, Retry, call, owned_by, patch_params},
-};
+use super::Coordinator;
+use crate::cluster::api::{ApiError, Retry, call, owned_by, patch_params};
 
 const WRITE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// It compares with what the watch shows, and the watch wakes it, so it always ends on the true value.
-pub async fn keep_reporting(coordinator: &Coordinator) -> Infallible {
+pub async fn keep_reporting(
+    coordinator: &Coordinator,
+    mut observed: watch::Receiver<Option<Arc<BarrierStatus>>>,
+) -> Infallible {
     let barriers = Api::namespaced(coordinator.term.client.clone(), &coordinator.key.0);
     let mut changes = coordinator.changed.subscribe();
     let mut retry = Retry::new("write the Barrier");
+    // The last write, and the version that the watch showed before it.
+    let mut written = None;
     loop {
         let barrier = current(coordinator);
         let shown = barrier.as_ref().and_then(|barrier| barrier.status.as_ref());
-        let standing = coordinator
-            .term
-            .cache
-            .lock()
-            .families
-            .get(&coordinator.key)
-            .and_then(|family| family.standing.clone());
-        let status = coordinator.seating(|seating| {
-            status::compose(seating, standing, shown.unwrap_or(&BarrierStatus::default()), clock::now())
-        });
-        if let Some(status) = status.filter(|status| shown != Some(status)) {
-            if let Err(error) = write(coordinator, &barriers, barrier, status).await {
+        let version = barrier.as_ref().and_then(|barrier| barrier.resource_version());
+        let status = observed.borrow_and_update().clone();
+        let is_news = |status: &Arc<BarrierStatus>| match &written {
+            Some((last, before)) if *before == version => last != status,
+            _ => shown != Some(status),
+        };
+        if let Some(status) = status.filter(is_news) {
+            if let Err(error) = write(coordinator, &barriers, barrier.clone(), &status).await {
+                written = None;
                 tokio::join!(retry.after(error), sleep(WRITE_INTERVAL));
                 continue;
             }
+            // With no Barrier before, its deletion could not be told from a watch that lags.
+            written = version.is_some().then_some((status, version));
             retry.reset();
             sleep(WRITE_INTERVAL).await;
-        } else {
-            // Composing costs O(slices), so it must not run for each arrival.
-            sleep(WRITE_INTERVAL / 10).await;
+            continue;
         }
-        let _ = changes.changed().await;
+        // Comparing costs O(slices), so it must not run for each arrival.
+        sleep(WRITE_INTERVAL / 20).await;
+        tokio::select! {
+            _ = observed.changed() => {}
+            _ = changes.changed() => {}
+        }
     }
 }
 
@@ -62,7 +66,7 @@ async fn write(
     coordinator: &Coordinator,
     barriers: &Api<Barrier>,
     seen: Option<Arc<Barrier>>,
-    status: BarrierStatus,
+    status: &BarrierStatus,
 ) -> Result<(), ApiError> {
     let uid = match seen {
         Some(barrier) => barrier.uid(),

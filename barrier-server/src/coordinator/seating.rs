@@ -7,11 +7,11 @@ use std::{
 
 use barrier_core::{
     Time,
-    gang::{Assignment, Decision, Gang, MemberId, PodId, SliceSpec, record},
-    text::quoted,
+    gang::{Assignment, Decision, Gang, MemberId, Override, PodId, SliceSpec, record},
+    text::{printable, quoted},
 };
 use barrier_k8s::{
-    barrier::BarrierStatus,
+    barrier::{Action, BarrierStatus, Order},
     child::Child,
     job::Job,
     jobset::JobSet,
@@ -49,6 +49,11 @@ pub struct Seating {
     /// By their Job, which may not have been seen yet.
     pods: HashMap<Uid, HashMap<Uid, Arc<Pod>>>,
     owners: HashMap<Uid, Uid>,
+    /// Pods that have ever taken a seat here.
+    pub connected: HashSet<PodId>,
+    /// The pod that last did, for each gang.
+    pub last_to_arrive: Vec<String>,
+    pub order: Option<Order>,
 }
 
 #[derive(Default)]
@@ -65,6 +70,9 @@ impl Seating {
         let room = |slices: usize| Room::new(Gang::new(vec![SliceSpec::default(); slices]));
         let mut seating = Self {
             rooms: layout.gangs.iter().map(|gang| room(gang.slices.len())).collect(),
+            last_to_arrive: vec![String::new(); layout.gangs.len()],
+            connected: HashSet::new(),
+            order: None,
             jobset,
             layout,
             yielding: false,
@@ -121,6 +129,11 @@ impl Seating {
                 self.read_jobset();
             }
         }
+        let order = changes.barrier.and_then(|barrier| barrier.spec.order.clone());
+        if order != self.order {
+            self.order = order;
+            self.read_order();
+        }
         // The last report shows how things stood at the end, not the clearing up after it.
         if self.jobset.ending().is_some() && !self.jobs.is_empty() {
             return;
@@ -172,6 +185,8 @@ impl Seating {
         let (ticket, wait) = entered.ok_or_else(|| {
             Status::unavailable("this pod is not yet seen to run, or its Job is suspended or over")
         })?;
+        self.connected.insert(member.pod);
+        self.last_to_arrive[id.gang] = name;
         self.empty_if_broken(id, member.pod);
         Ok((id.gang, ticket, wait))
     }
@@ -197,6 +212,32 @@ impl Seating {
 
     pub fn has_started(&self) -> bool {
         self.rooms.iter().any(|room| room.gang.has_started())
+    }
+
+    /// The slice's pods that could hold a seat, and do not.
+    pub fn absentees(&self, id: SliceId) -> impl Iterator<Item = (PodId, &Arc<Pod>)> {
+        let pods = self.jobs.get(&id).and_then(|job| self.pods.get(job.metadata.uid.as_ref()?));
+        let live = pods
+            .into_iter()
+            .flatten()
+            .filter(|(_, pod)| !pod.is_over())
+            .map(|(uid, pod)| (PodId::of(uid), pod));
+        live.filter(move |(pod, _)| !self.rooms[id.gang].gang.holds_seat(id.slice, *pod))
+    }
+
+    fn read_order(&mut self) {
+        for (room, gang) in self.rooms.iter_mut().zip(&self.layout.gangs) {
+            let order = self.order.as_ref().filter(|order| order.gang == gang.name);
+            room.gang.set_override(order.map(|order| {
+                let action = match order.action {
+                    Action::Release => Override::Release,
+                    Action::Abort => {
+                        Override::Abort(format!("aborted by an operator: {}", printable(&order.note, 500)))
+                    }
+                };
+                (order.round.try_into().unwrap_or_default(), action)
+            }));
+        }
     }
 
     /// Points every gang at the pod of `spec.coordinator`, which may be in another gang or in none.
@@ -336,6 +377,7 @@ impl Seating {
     }
 
     fn unseat(&mut self, id: SliceId, uid: &str) {
+        self.connected.remove(&PodId::of(uid));
         self.rooms[id.gang].gang.forget(id.slice, PodId::of(uid));
         self.send_away(id, PodId::of(uid), no_longer_needed);
     }

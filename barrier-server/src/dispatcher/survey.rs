@@ -12,6 +12,7 @@ use barrier_k8s::{
     jobset::JobSet,
     ledger::LedgerEntry,
     names::{PARKED, upstream},
+    notice::FAILED_CREATE,
     pod::{Pod, controller},
 };
 use futures::StreamExt;
@@ -117,7 +118,7 @@ impl Surveyor {
                 continue;
             };
             let is_over_quota =
-                |job: &&Uid| objects.refusals.get(*job).is_some_and(|refusal| refusal.is_for_quota());
+                |job: &&Uid| objects.notice(FAILED_CREATE, job).is_some_and(|refusal| refusal.is_for_quota());
             snapshot.candidates.push(Candidate {
                 jobset: jobset.clone(),
                 jobs: family.jobs.values().cloned().collect(),

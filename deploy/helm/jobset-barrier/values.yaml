@@ -38,6 +38,15 @@ placement:
 # text or json
 logFormat: text
 
+monitoring:
+  # These two need the Prometheus Operator.
+  serviceMonitor: false
+  alerts: false
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard: false
+  # Added to all three, for your Prometheus to select them by.
+  labels: {}
+
 resources:
   requests:
     cpu: 100m

@@ -292,6 +292,24 @@ fn a_timeout_runs_from_the_first_arrival_and_blames_a_late_job() {
 }
 
 #[test]
+fn an_operators_order_ends_its_own_round_and_no_other() {
+    let mut gang = waiting_for_slice_1();
+    gang.set_override(Some((2, Override::Release)));
+    assert_eq!(released(&mut gang), NOBODY);
+    gang.set_override(Some((1, Override::Release)));
+    assert_eq!(released(&mut gang), [0, 1]);
+    pod(1, 0).arrive(&mut gang);
+    assert_eq!(released(&mut gang), NOBODY);
+
+    gang.set_override(Some((2, Override::Abort("enough".into()))));
+    gang.decide(NOW);
+    gang.stored();
+    let restored = record::restore(&[two_by_two(Rejoin::Alone).0], &record::encode([&gang])).unwrap();
+    let failure = restored[0].failure().unwrap();
+    assert_eq!((failure.reason, &*failure.message), (FailureReason::Aborted, "enough"));
+}
+
+#[test]
 fn no_timeout_runs_while_suspended() {
     let mut gang = waiting_for_slice_1();
     gang.set_suspended(true);

@@ -33,6 +33,35 @@ spec:
         description: How far the start of the JobSet of the same name has come.
         properties:
           spec:
+            properties:
+              override:
+                description: >-
+                  An operator's order to end one round. `kubectl barrier release` and `abort` set
+                  it.
+                nullable: true
+                properties:
+                  action:
+                    enum:
+                    - Release
+                    - Abort
+                    type: string
+                  gang:
+                    description: As in status.gangs.
+                    type: string
+                  note:
+                    default: ""
+                    description: Who gives it and why, in their own words, for the Event.
+                    maxLength: 500
+                    type: string
+                  round:
+                    description: It has no effect on any other round.
+                    format: int64
+                    type: integer
+                required:
+                - action
+                - gang
+                - round
+                type: object
             type: object
           status:
             nullable: true
@@ -157,6 +186,40 @@ spec:
                     message:
                       default: ""
                       type: string
+                    missing:
+                      description: Why seats are empty, the most first. At most 12 are listed.
+                      items:
+                        description: Seats that are empty for the same reason.
+                        properties:
+                          cause:
+                            description: Like Unschedulable. Later releases may add causes.
+                            type: string
+                          message:
+                            default: ""
+                            description: About that pod, in Kubernetes' words where it has any.
+                            type: string
+                          pod:
+                            description: One of their pods, if they have any.
+                            type: string
+                          seats:
+                            format: int32
+                            type: integer
+                          sliceCount:
+                            description: How many slices they are in.
+                            format: int32
+                            type: integer
+                          slices:
+                            description: The first few slices that they are in.
+                            items:
+                              type: string
+                            type: array
+                        required:
+                        - cause
+                        - seats
+                        - sliceCount
+                        - slices
+                        type: object
+                      type: array
                     name:
                       description: The name of its first ReplicatedJob.
                       type: string
@@ -177,6 +240,71 @@ spec:
                       description: The round that is awaited, or else the last that ended. The first is 1.
                       format: int64
                       type: integer
+                    slices:
+                      description: One for each slice. If the JobSet has more than 256, neighbours share one.
+                      items:
+                        properties:
+                          expected:
+                            format: int32
+                            type: integer
+                          milestones:
+                            description: |-
+                              When its last pod reached the scheduler, then got a node, then arrived, as far as it has come.
+                              In milliseconds from timeline.began.
+                            items:
+                              format: int64
+                              type: integer
+                            type: array
+                          missing:
+                            additionalProperties:
+                              format: int32
+                              type: integer
+                            description: Empty seats, by cause.
+                            type: object
+                          name:
+                            description: Like workers-3, or workers-0..workers-31.
+                            type: string
+                        required:
+                        - expected
+                        - name
+                        type: object
+                      type: array
+                    timeline:
+                      description: The course of the round in `round`, as the coordinator saw it.
+                      nullable: true
+                      properties:
+                        acceleratorMilliseconds:
+                          description: >-
+                            The accelerator time spent held, up to countedAt. It has grown at the rate of
+                            heldAccelerators since.
+                          format: int64
+                          type: integer
+                        began:
+                          description: MicroTime is version of Time with microsecond level precision.
+                          format: date-time
+                          type: string
+                        countedAt:
+                          description: MicroTime is version of Time with microsecond level precision.
+                          format: date-time
+                          type: string
+                        ended:
+                          description: MicroTime is version of Time with microsecond level precision.
+                          format: date-time
+                          nullable: true
+                          type: string
+                        heldAccelerators:
+                          description: The accelerators of the pods that are held now.
+                          format: int64
+                          type: integer
+                        lastToArrive:
+                          description: The pod that arrived last, once the round has ended.
+                          type: string
+                      required:
+                      - acceleratorMilliseconds
+                      - began
+                      - countedAt
+                      - heldAccelerators
+                      type: object
                     waitingSince:
                       description: The open round's first arrival, from which a timeout counts.
                       format: date-time

@@ -23,7 +23,7 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch, patch]
-  # They say why a pod was not created.
+  # They say why a pod was not created, and what a kubelet is pulling or cannot mount.
   - apiGroups: [""]
     resources: [events]
     verbs: [list, watch]
@@ -112,3 +112,16 @@ rules:
   - apiGroups: [jobset-barrier.dev]
     resources: [barriers]
     verbs: [get, list, watch]
+---
+# `kubectl barrier release` and `abort`. A namespace's admins have it, and it can be bound to others.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: jobset-barrier-override
+  labels:
+    {{- include "barrier.labels" . | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  - apiGroups: [jobset-barrier.dev]
+    resources: [barriers]
+    verbs: [get, patch]

@@ -84,6 +84,7 @@ spec:
   selector:
     {{- include "barrier.selector" . | nindent 4 }}
   ports:
+    - {name: http, port: 8080, targetPort: http, appProtocol: http}
     - {name: grpc, port: 7600, targetPort: grpc, appProtocol: tcp}
     - {name: webhook, port: 443, targetPort: webhook, appProtocol: https}
 ---

@@ -1,0 +1,246 @@
+//! Prometheus metrics. Every label takes its values from a short list, never from a name.
+
+use std::{
+    collections::BTreeMap,
+    sync::{LazyLock, atomic::AtomicU64},
+    time::Duration,
+};
+
+use axum::{Router, http::header::CONTENT_TYPE, routing::get};
+use barrier_k8s::diagnosis::Cause;
+use prometheus_client::{
+    encoding::text::encode,
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::Registry,
+};
+use tonic::{Code, Status};
+
+const WRITTEN: [&str; 11] = [
+    "barriers",
+    "barrierrecords",
+    "barrierledgers",
+    "jobs",
+    "pods",
+    "nodes",
+    "events",
+    "leases",
+    "configmaps",
+    "tokenreviews",
+    "other",
+];
+const REFUSALS: [&str; 6] = ["unauthenticated", "forbidden", "invalid", "limit", "webhook", "connection"];
+const OUTCOMES: [&str; 5] = ["Released", "Overridden", "TimedOut", "OutOfStep", "Aborted"];
+
+pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
+
+type Labelled<M> = Family<[(&'static str, String); 1], M>;
+
+pub struct Metrics {
+    registry: Registry,
+    pub leader: Gauge,
+    pub connections: Gauge,
+    pub api_errors: Counter,
+    pub accelerator_seconds: Counter<f64, AtomicU64>,
+    pub release_seconds: Histogram,
+    wait_seconds: Histogram,
+    waiting_gangs: Gauge,
+    held_accelerators: Gauge,
+    missing_seats: Labelled<Gauge>,
+    rounds: Labelled<Counter>,
+    refusals: Labelled<Counter>,
+    api_writes: Labelled<Counter>,
+}
+
+/// One JobSet's part of the gauges, which is taken back when it is dropped.
+#[derive(Default)]
+pub struct Share {
+    waiting_gangs: i64,
+    held_accelerators: i64,
+    missing_seats: BTreeMap<String, i64>,
+}
+
+pub fn routes() -> Router {
+    let format = [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")];
+    Router::new().route("/metrics", get(async move || (format, METRICS.text())))
+}
+
+impl Metrics {
+    fn new() -> Self {
+        let mut registry = Registry::with_prefix("jobset_barrier");
+        macro_rules! register {
+            ($name:literal, $help:literal, $metric:expr) => {{
+                let metric = $metric;
+                registry.register($name, $help, Clone::clone(&metric));
+                metric
+            }};
+        }
+        let seconds = |least, count| Histogram::new(exponential_buckets(least, 2.0, count));
+        Self {
+            leader: register!("leader", "Whether this replica leads", Gauge::default()),
+            connections: register!("connections", "Open connections", Gauge::default()),
+            api_errors: register!(
+                "api_errors",
+                "Calls to the API server that had to be retried",
+                Counter::default()
+            ),
+            accelerator_seconds: register!(
+                "accelerator_held_seconds",
+                "Accelerator time spent held",
+                Counter::default()
+            ),
+            release_seconds: register!(
+                "release_seconds",
+                "From the decision to release until every stream has it",
+                seconds(0.001, 15)
+            ),
+            wait_seconds: register!(
+                "wait_seconds",
+                "From a round's first arrival to its release",
+                seconds(0.5, 16)
+            ),
+            waiting_gangs: register!("waiting_gangs", "Gangs that are queued or waiting", Gauge::default()),
+            held_accelerators: register!(
+                "held_accelerators",
+                "Accelerators of the pods that are held",
+                Gauge::default()
+            ),
+            missing_seats: register!(
+                "missing_seats",
+                "Empty seats of waiting gangs",
+                at_zero("cause", Cause::ALL.map(Cause::name))
+            ),
+            rounds: register!("rounds", "Rounds that have ended", at_zero("outcome", OUTCOMES)),
+            refusals: register!(
+                "refusals",
+                "Calls, connections and JobSets that were refused",
+                at_zero("reason", REFUSALS)
+            ),
+            api_writes: register!(
+                "api_writes",
+                "Writes sent to the API server",
+                at_zero("resource", WRITTEN)
+            ),
+            registry,
+        }
+    }
+
+    /// `outcome` is the reason of the round's Event.
+    pub fn round_ended(&self, outcome: &str, waited: Option<Duration>) {
+        self.rounds.get_or_create(&[("outcome", outcome.into())]).inc();
+        waited.into_iter().for_each(|waited| self.wait_seconds.observe(waited.as_secs_f64()));
+    }
+
+    pub fn refused(&self, reason: &'static str) {
+        self.refusals.get_or_create(&[("reason", reason.into())]).inc();
+    }
+
+    /// "Not now" is no refusal.
+    pub fn answered(&self, status: &Status) {
+        match status.code() {
+            Code::Unauthenticated => self.refused("unauthenticated"),
+            Code::PermissionDenied => self.refused("forbidden"),
+            Code::InvalidArgument | Code::FailedPrecondition => self.refused("invalid"),
+            Code::ResourceExhausted => self.refused("limit"),
+            _ => {}
+        }
+    }
+
+    pub fn api_write(&self, path: &str) {
+        // After /api/v1 or /apis/GROUP/VERSION, and perhaps /namespaces/NAME.
+        let mut segments = path.split('/').skip(if path.starts_with("/apis/") { 4 } else { 3 });
+        let resource = segments
+            .next()
+            .and_then(|first| if first == "namespaces" { segments.nth(1) } else { Some(first) });
+        let resource = resource.filter(|resource| WRITTEN.contains(resource)).unwrap_or("other");
+        self.api_writes.get_or_create(&[("resource", resource.into())]).inc();
+    }
+
+    fn text(&self) -> String {
+        let mut text = String::new();
+        let _ = encode(&mut text, &self.registry);
+        text
+    }
+}
+
+/// So that a rate has a sample from before the first event.
+fn at_zero<M: Default>(
+    label: &'static str,
+    values: impl IntoIterator<Item = impl Into<String>>,
+) -> Labelled<M> {
+    let family = Labelled::default();
+    values.into_iter().for_each(|value| drop(family.get_or_create(&[(label, value.into())])));
+    family
+}
+
+impl Share {
+    pub fn new(waiting_gangs: i64, held_accelerators: i64, missing_seats: BTreeMap<String, i64>) -> Self {
+        let share = Self { waiting_gangs, held_accelerators, missing_seats };
+        share.add(1);
+        share
+    }
+
+    pub fn held_accelerators(&self) -> i64 {
+        self.held_accelerators
+    }
+
+    fn add(&self, sign: i64) {
+        METRICS.waiting_gangs.inc_by(sign * self.waiting_gangs);
+        METRICS.held_accelerators.inc_by(sign * self.held_accelerators);
+        for (cause, seats) in &self.missing_seats {
+            METRICS.missing_seats.get_or_create(&[("cause", cause.clone())]).inc_by(sign * seats);
+        }
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.add(-1);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_metric_in_the_alerts_the_dashboard_and_the_manual_exists() {
+        let served = Metrics::new().text();
+        let is_served = |name: &str| served.lines().any(|line| line.split([' ', '{']).next() == Some(name));
+        for file in [
+            "deploy/helm/jobset-barrier/files/alerts.yaml",
+            "deploy/helm/jobset-barrier/files/dashboard.json",
+            "docs/monitoring.md",
+        ] {
+            let text = std::fs::read_to_string(format!("{}/../{file}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+            let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+            let names: Vec<_> = words.filter(|word| word.starts_with("jobset_barrier_")).collect();
+            assert!(names.len() > 3, "{file} uses only {names:?}");
+            assert_eq!(names.into_iter().find(|name| !is_served(name)), None, "{file}");
+        }
+    }
+
+    #[test]
+    fn a_write_is_counted_by_its_resource_and_never_by_a_name() {
+        let metrics = Metrics::new();
+        for path in [
+            "/api/v1/namespaces/jobs/pods/nodes",
+            "/apis/x/v1/namespaces/a/barriers/b/status",
+            "/api/v1/secrets/pods",
+        ] {
+            metrics.api_write(path);
+        }
+        let text = metrics.text();
+        let mut counted: Vec<_> = text
+            .lines()
+            .filter(|line| line.ends_with("} 1"))
+            .filter_map(|line| line.split('"').nth(1))
+            .collect();
+        counted.sort_unstable();
+        assert_eq!(counted, ["barriers", "other", "pods"]);
+    }
+}

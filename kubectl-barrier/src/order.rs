@@ -1,0 +1,87 @@
+//! `kubectl barrier release` and `abort`. The order goes into the Barrier's spec, so RBAC decides who may.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use barrier_core::text::{printable, quoted, some_of};
+use barrier_k8s::barrier::{Action, Barrier, GangStatus, Order};
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use kube::{
+    Api, Client, ResourceExt,
+    api::{Patch, PatchParams, PostParams},
+};
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use crate::cluster::{self, Connection, call};
+
+/// Long enough for a new leader to take over.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A JobSet
+    pub name: String,
+    /// Which of its gangs, if several wait
+    #[arg(long, value_name = "NAME")]
+    gang: Option<String>,
+    /// Why, for the Event
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+}
+
+pub async fn run(action: Action, args: &Args, connection: &Connection) -> anyhow::Result<String> {
+    let client = connection.client().await?;
+    let barrier = cluster::barrier(&client, &args.name).await?;
+    let gang = choose(&barrier, args.gang.as_deref())?;
+    ensure!(action == Action::Abort || gang.arrived > 0, "no pod has arrived, so there is none to release");
+    let note: Vec<_> = user(&client).await.into_iter().chain(args.reason.clone()).collect();
+    let order = Order {
+        action,
+        gang: gang.name.clone(),
+        round: gang.round,
+        note: note.join(": ").chars().take(500).collect(),
+    };
+
+    let (barriers, name) = (Api::<Barrier>::default_namespaced(client), barrier.name_any());
+    let give = async |order: Option<&Order>| {
+        let patch = Patch::Merge(json!({"metadata": {"uid": barrier.uid()}, "spec": {"override": order}}));
+        call(barriers.patch(&name, &PatchParams::default(), &patch)).await
+    };
+    give(Some(&order)).await?;
+    let deadline = Instant::now() + PATIENCE;
+    while Instant::now() < deadline {
+        sleep(Duration::from_millis(250)).await;
+        let gangs = call(barriers.get(&name)).await?.status.unwrap_or_default().gangs;
+        if gangs.iter().any(|gang| gang.name == order.gang && (gang.round > order.round || !gang.is_open())) {
+            let done = if action == Action::Release { "released" } else { "aborted" };
+            let (arrived, expected) = (gang.arrived, gang.expected);
+            return Ok(format!("{name}: {done} round {} with {arrived} of {expected} pods\n", order.round));
+        }
+    }
+    give(None).await?;
+    bail!(
+        "no coordinator carried the order out, so it was withdrawn. If none runs: kubectl barrier release --bypass {name}"
+    )
+}
+
+fn choose<'a>(barrier: &'a Barrier, wanted: Option<&str>) -> anyhow::Result<&'a GangStatus> {
+    let status = barrier.status.as_ref().context("the coordinator has not reported on it yet")?;
+    let open: Vec<_> = status.gangs.iter().filter(|gang| gang.is_open()).collect();
+    ensure!(!open.is_empty(), "no round is open: its phase is {:?}", status.phase);
+    let names = some_of(open.iter().map(|gang| printable(&gang.name, 63)), 10);
+    if let Some(wanted) = wanted {
+        let named = open.into_iter().find(|gang| gang.name == wanted);
+        return named.with_context(|| format!("no gang {} waits; these do: {names}", quoted(wanted)));
+    }
+    match (&open[..], &open.iter().filter(|gang| gang.is_due()).collect::<Vec<_>>()[..]) {
+        ([only], _) | (_, &[only]) => Ok(only),
+        _ => bail!("several gangs wait: pass --gang with one of {names}"),
+    }
+}
+
+async fn user(client: &Client) -> Option<String> {
+    let review =
+        call(Api::all(client.clone()).create(&PostParams::default(), &SelfSubjectReview::default())).await;
+    review.ok()?.status?.user_info?.username
+}

@@ -1,0 +1,99 @@
+//! `kubectl barrier status` and `timeline`.
+
+use std::{fs, path::PathBuf, sync::Arc};
+
+use anyhow::Context;
+use barrier_k8s::barrier::Barrier;
+use clap::ValueEnum;
+use kube::{Api, api::ListParams};
+use serde_json::{Value, json};
+
+use crate::{
+    cluster::{self, Connection},
+    view::{self, Screen, timeline::Course},
+};
+
+#[derive(clap::Args)]
+pub struct StatusArgs {
+    /// A JobSet [default: all in the namespace]
+    name: Option<String>,
+    /// Those of every namespace
+    #[arg(short = 'A', long, conflicts_with = "name")]
+    all_namespaces: bool,
+    /// Print the Barrier objects instead
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+#[derive(clap::Args)]
+pub struct TimelineArgs {
+    /// A JobSet
+    name: String,
+    /// Also draw it in this file
+    #[arg(long, value_name = "FILE")]
+    svg: Option<PathBuf>,
+    /// Print it as data
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Json,
+    Yaml,
+}
+
+pub async fn status(args: &StatusArgs, connection: &Connection) -> anyhow::Result<String> {
+    let client = connection.client().await?;
+    let barriers: Vec<Arc<Barrier>> = match &args.name {
+        Some(name) => vec![cluster::barrier(&client, name).await?.into()],
+        None if args.all_namespaces => cluster::list(&Api::all(client), ListParams::default()).await?,
+        None => cluster::list(&Api::default_namespaced(client), ListParams::default()).await?,
+    };
+    if let Some(format) = args.output {
+        let data = |barrier: &Arc<Barrier>| {
+            let mut barrier = (**barrier).clone();
+            barrier.metadata.managed_fields = None;
+            json!(barrier)
+        };
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": barriers.iter().map(data).collect::<Value>()});
+        return format.print(if args.name.is_some() { &list["items"][0] } else { &list });
+    }
+    if barriers.is_empty() {
+        crate::complain(
+            "note",
+            if args.all_namespaces { "no JobSet is held" } else { "no JobSet in this namespace is held" },
+        );
+    }
+    let screen = Screen::detect();
+    let summaries =
+        barriers.iter().map(|barrier| view::status::summary(barrier, args.all_namespaces, &screen));
+    Ok(summaries.collect::<Vec<_>>().join("\n"))
+}
+
+pub async fn timeline(args: &TimelineArgs, connection: &Connection) -> anyhow::Result<String> {
+    let barrier = cluster::barrier(&connection.client().await?, &args.name).await?;
+    let screen = Screen::detect();
+    let courses = Course::all(&barrier, &screen.now);
+    anyhow::ensure!(
+        !courses.is_empty(),
+        "it has no timeline: it is suspended, holds no pod, or has not been seen yet"
+    );
+    if let Some(path) = &args.svg {
+        fs::write(path, view::svg::draw(&courses))
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    match args.output {
+        Some(format) => format.print(&json!(courses)),
+        None => Ok(courses.iter().map(|course| course.table(&screen)).collect::<Vec<_>>().join("\n")),
+    }
+}
+
+impl Format {
+    fn print(self, data: &Value) -> anyhow::Result<String> {
+        Ok(match self {
+            Self::Json => serde_json::to_string_pretty(data)? + "\n",
+            Self::Yaml => serde_saphyr::to_string(data)?,
+        })
+    }
+}

@@ -1,0 +1,88 @@
+//! The summary of one Barrier.
+
+use std::time::Duration;
+
+use barrier_core::{text::printable, time::Brief};
+use barrier_k8s::barrier::{Barrier, BarrierStatus, GangStatus, Phase};
+use kube::ResourceExt;
+
+use super::{Look, Screen, name, width_of};
+
+const LISTED_DOMAINS: usize = 16;
+
+pub fn summary(barrier: &Barrier, with_namespace: bool, screen: &Screen) -> String {
+    let namespace = barrier.namespace().filter(|_| with_namespace).map(|namespace| namespace + "/");
+    let subject = name(&(namespace.unwrap_or_default() + &barrier.name_any()));
+    let Some(status) = &barrier.status else { return format!("{subject}: not reported yet\n") };
+    let mut lines = Vec::new();
+    if status.gangs.is_empty() {
+        lines.push(format!("{subject}: {}", printable(&status.message, 400)));
+    }
+    for gang in &status.gangs {
+        lines.push(headline(&subject, status, gang, screen));
+        let missing = missing(gang);
+        lines.extend(
+            missing
+                .iter()
+                .map(|(look, whose, what, why)| format!("  {whose}   {}{why}", screen.paint(*look, what))),
+        );
+    }
+    if !status.domains.is_empty() {
+        let owners: Vec<_> =
+            status.domains.iter().take(LISTED_DOMAINS).map(|domain| name(&domain.owner)).collect();
+        let width = width_of(&owners);
+        lines.push("  domains:".into());
+        lines.extend(owners.iter().zip(&status.domains).map(|(owner, domain)| {
+            format!("    {owner:width$}   {}={}", name(&domain.key), name(&domain.value))
+        }));
+        lines.extend((status.domains.len() > LISTED_DOMAINS).then(|| "    and more: see -o yaml".into()));
+    }
+    lines.join("\n") + "\n"
+}
+
+/// Like `train: waiting 4m12s: 24 of 32 pods arrived`.
+pub(super) fn headline(subject: &str, status: &BarrierStatus, gang: &GangStatus, screen: &Screen) -> String {
+    let began = gang.timeline.as_ref().map(|timeline| timeline.began.0);
+    let since = gang.waiting_since.as_ref().map(|since| since.0).or(began);
+    let waited =
+        since.map(|since| Duration::try_from(screen.now.0.duration_since(since)).unwrap_or_default());
+    let waited =
+        waited.map(|waited| format!(" {}", Brief(waited.max(Duration::from_secs(1))))).unwrap_or_default();
+    let (arrived, expected) = (gang.arrived, gang.expected);
+    let state = match gang.phase {
+        Phase::Waiting => format!("waiting{waited}: {arrived} of {expected} pods arrived"),
+        Phase::Queued => {
+            let place = status.admission.as_ref().and_then(|admission| admission.position);
+            let place = place.map(|place| format!(", number {place} in line")).unwrap_or_default();
+            format!("queued{waited}{place}: {arrived} of {expected} pods arrived")
+        }
+        Phase::Released => format!("released in round {}", gang.round),
+        Phase::Failed => format!(
+            "failed: {}",
+            printable(if gang.message.is_empty() { &status.message } else { &gang.message }, 1000)
+        ),
+        Phase::Suspended => "suspended".into(),
+        Phase::Finished => "finished".into(),
+    };
+    let which = if status.gangs.len() > 1 { format!(", gang {}", name(&gang.name)) } else { String::new() };
+    format!("{subject}{which}: {state}")
+}
+
+/// For each cause: its look, its slices padded alike, how many are in what state, and the rest of the line.
+pub(super) fn missing(gang: &GangStatus) -> Vec<(Look, String, String, String)> {
+    let whose: Vec<_> = gang.missing.iter().map(|missing| printable(&missing.whose(), 250)).collect();
+    let width = width_of(&whose);
+    let rows = gang.missing.iter().zip(&whose).map(|(missing, whose)| {
+        let look = Look::of(&missing.cause);
+        let mut why = if missing.message.is_empty() {
+            String::new()
+        } else {
+            format!(": {}", printable(&missing.message, 400))
+        };
+        if look == Look::Fault && !missing.pod.is_empty() {
+            why += &format!(" (pod {})", name(&missing.pod));
+        }
+        (look, format!("{whose:width$}"), name(&missing.what()), why)
+    });
+    rows.collect()
+}

@@ -1,0 +1,81 @@
+//! `make generate` rewrites the snapshots.
+
+use barrier_k8s::barrier::{Barrier, SliceStatus};
+
+use super::{timeline::Course, *};
+
+fn barrier() -> Barrier {
+    serde_saphyr::from_str(include_str!("snapshots/barrier.yaml")).unwrap()
+}
+
+fn large(slices: usize) -> Barrier {
+    let mut barrier = barrier();
+    let gang = &mut barrier.status.as_mut().unwrap().gangs[0];
+    let like = |number: usize| match number {
+        37 => 1,
+        64..80 => 2,
+        200.. => 3,
+        _ => 0,
+    };
+    let rows = (0..slices)
+        .map(|number| SliceStatus { name: format!("workers-{number}"), ..gang.slices[like(number)].clone() });
+    gang.slices = rows.collect();
+    barrier
+}
+
+fn screen(size: Option<(usize, usize)>) -> Screen {
+    Screen { size, has_colour: false, now: MicroTime("2026-01-01T00:05:00Z".parse().unwrap()) }
+}
+
+#[track_caller]
+fn assert_snapshot(name: &str, shown: &str) {
+    let path = format!("{}/src/view/snapshots/{name}", env!("CARGO_MANIFEST_DIR"));
+    if env::var_os("GENERATE").is_some() {
+        std::fs::write(&path, shown).unwrap();
+    }
+    assert!(std::fs::read_to_string(&path).unwrap() == shown, "{path} differs from:\n{shown}");
+}
+
+#[test]
+fn the_output_matches_its_snapshots() {
+    let (pipe, terminal) = (screen(None), screen(Some((100, 24))));
+    let courses = Course::all(&barrier(), &pipe.now);
+    assert_snapshot("status.txt", &status::summary(&barrier(), true, &pipe));
+    assert_snapshot("watch.txt", &grid::frame(&barrier(), &terminal));
+    assert_snapshot("watch-48.txt", &grid::frame(&large(48), &terminal));
+    assert_snapshot("watch-256.txt", &grid::frame(&large(256), &screen(Some((80, 24)))));
+    assert_snapshot("timeline.txt", &courses[0].table(&terminal));
+    assert_snapshot("timeline.svg", &svg::draw(&courses));
+}
+
+#[test]
+fn a_frame_fits_any_terminal() {
+    for slices in [0, 1, 20, 256] {
+        for (columns, lines) in [(10, 2), (20, 10), (56, 12), (80, 24), (240, 70)] {
+            let frame = grid::frame(&large(slices), &screen(Some((columns, lines))));
+            let fits =
+                frame.lines().count() < lines && frame.lines().all(|line| line.chars().count() < columns);
+            assert!(fits, "{slices} slices in {columns}x{lines}:\n{frame}");
+        }
+    }
+}
+
+#[test]
+fn text_from_the_cluster_stays_text() {
+    let evil = r"\e[2J\n</text><script>&";
+    let source = include_str!("snapshots/barrier.yaml");
+    let source = ["workers-1", "train", "Back-off", "pool-a", "ImageError"]
+        .iter()
+        .fold(source.to_owned(), |source, word| source.replace(&format!("\"{word}"), &format!("\"{evil}")));
+    let (barrier, screen): (Barrier, _) = (serde_saphyr::from_str(&source).unwrap(), screen(Some((200, 50))));
+    let courses = Course::all(&barrier, &screen.now);
+    for shown in
+        [status::summary(&barrier, true, &screen), grid::frame(&barrier, &screen), courses[0].table(&screen)]
+    {
+        assert!(shown.contains(r"\u{1b}[2J\n</text>") && !shown.contains('\x1b'), "{shown}");
+    }
+    let picture = svg::draw(&courses);
+    assert!(
+        picture.contains("&lt;script&gt;&amp;") && !picture.contains("<script") && !picture.contains('\x1b')
+    );
+}

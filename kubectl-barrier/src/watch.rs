@@ -1,0 +1,83 @@
+//! `kubectl barrier watch`.
+
+use std::{
+    io::{self, Write},
+    pin::pin,
+    time::Duration,
+};
+
+use anyhow::bail;
+use barrier_k8s::barrier::{Barrier, Phase};
+use futures::StreamExt;
+use kube::{
+    Api,
+    runtime::{
+        WatchStreamExt,
+        watcher::{self, Event},
+    },
+};
+
+use crate::{
+    cluster::{self, Connection},
+    view::{self, Screen},
+};
+
+const CLOCK_TICK: Duration = Duration::from_secs(1);
+
+pub async fn run(name: &str, connection: &Connection) -> anyhow::Result<String> {
+    let client = connection.client().await?;
+    let mut barrier = cluster::barrier_if_made(&client, name).await?;
+    let only_it = watcher::Config::default()
+        .timeout(60)
+        .fields(&format!("metadata.name={}", cluster::plain_name(name)?));
+    let mut events =
+        pin!(watcher::watcher(Api::<Barrier>::default_namespaced(client), only_it).default_backoff());
+    let (mut painter, mut is_listed) = (Painter::default(), true);
+    loop {
+        if let Some((barrier, status)) =
+            barrier.as_ref().and_then(|barrier| Some((barrier, barrier.status.as_ref()?)))
+        {
+            painter.show(barrier)?;
+            match status.phase {
+                Phase::Released | Phase::Finished => return Ok(String::new()),
+                _ if barrier.is_final() => bail!("the JobSet has failed: {}", status.message),
+                _ => {}
+            }
+        }
+        match tokio::time::timeout(CLOCK_TICK, events.next()).await.ok().flatten() {
+            Some(Ok(Event::Init)) => is_listed = false,
+            Some(Ok(Event::Apply(new) | Event::InitApply(new))) => (barrier, is_listed) = (Some(new), true),
+            Some(Ok(Event::InitDone)) if is_listed || barrier.is_none() => {}
+            Some(Ok(Event::Delete(_) | Event::InitDone)) => bail!("the JobSet has been deleted"),
+            Some(Err(error)) => {
+                crate::complain("warning", &format!("{error}; retrying"));
+                painter.lines = 0;
+            }
+            None => {}
+        }
+    }
+}
+
+#[derive(Default)]
+struct Painter {
+    /// On the terminal, to be painted over.
+    lines: usize,
+    /// In a pipe, the version that was last printed.
+    printed: Option<String>,
+}
+
+impl Painter {
+    fn show(&mut self, barrier: &Barrier) -> io::Result<()> {
+        let (screen, mut out) = (Screen::detect(), io::stdout().lock());
+        if screen.size.is_some() {
+            let frame = view::grid::frame(barrier, &screen);
+            let up = if self.lines > 0 { format!("\x1b[{}F", self.lines) } else { String::new() };
+            self.lines = frame.lines().count();
+            write!(out, "{up}{}\x1b[J", frame.replace('\n', "\x1b[K\n"))?;
+        } else if self.printed != barrier.metadata.resource_version {
+            self.printed.clone_from(&barrier.metadata.resource_version);
+            write!(out, "{}", view::status::summary(barrier, false, &screen))?;
+        }
+        out.flush()
+    }
+}

@@ -1,0 +1,28 @@
+//! A link that drops packets in silence, inside the lab's own network namespace.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::lab::run;
+
+/// Mended when dropped.
+pub struct Cut(String);
+
+impl Cut {
+    /// Nothing from this pod gets anywhere.
+    pub fn off(pod: &Value) -> Self {
+        let address = pod["status"]["podIP"].as_str().unwrap();
+        let cut = Self(format!("cut_{}", address.replace('.', "_")));
+        let chain =
+            format!("chain silence {{ type filter hook prerouting priority raw; ip saddr {address} drop; }}");
+        run(Command::new("nft").args(["-f", "-"]), &format!("table ip {} {{\n{chain}\n}}\n", cut.0)).unwrap();
+        cut
+    }
+}
+
+impl Drop for Cut {
+    fn drop(&mut self) {
+        let _ = run(Command::new("nft").args(["delete", "table", "ip", &self.0]), "");
+    }
+}
