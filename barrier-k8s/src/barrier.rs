@@ -71,6 +71,9 @@ pub struct BarrierStatus {
     /// The domains that its slices have. At most 256 are listed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub domains: Vec<Domain>,
+    /// The last spec.override that ended a round.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub obeyed: Option<Order>,
     /// Released is true while no gang waits. JobSetEnded appears with the last update.
     #[serde(default)]
     pub conditions: Vec<Condition>,

@@ -97,6 +97,8 @@ pub struct Container {
 #[serde(default, rename_all = "camelCase")]
 pub struct PodStatus {
     pub phase: String,
+    /// Why the kubelet rejected or evicted it.
+    pub message: String,
     #[serde(rename = "podIP")]
     pub pod_ip: String,
     pub conditions: Vec<Condition>,

@@ -4,9 +4,9 @@ use std::{fmt::Debug, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use barrier_core::text::quoted;
-use barrier_k8s::{barrier::Barrier, jobset::JobSet, names::ENABLED};
+use barrier_k8s::{barrier::Barrier, jobset::JobSet, names::ENABLED, pod::controller_uid};
 use kube::{
-    Api, Client, Config, Resource,
+    Api, Client, Config, Resource, ResourceExt,
     api::ListParams,
     config::{KubeConfigOptions, Kubeconfig},
 };
@@ -51,18 +51,17 @@ pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> anyhow::
     }
 }
 
-/// `None` if its JobSet is held, and the coordinator has not made it yet.
-pub async fn barrier_if_made(client: &Client, name: &str) -> anyhow::Result<Option<Barrier>> {
-    let name = plain_name(name)?;
-    if let Some(barrier) = call(Api::default_namespaced(client.clone()).get_opt(name)).await? {
-        return Ok(Some(barrier));
-    }
-    jobset(client, name).await.map(|_| None)
+pub async fn barrier(client: &Client, name: &str) -> anyhow::Result<Barrier> {
+    let jobset = jobset(client, name).await?;
+    let found = call(Api::default_namespaced(client.clone()).get_opt(&jobset.name_any())).await?;
+    let its_own = found.filter(|barrier| belongs_to(barrier, &jobset));
+    its_own
+        .with_context(|| format!("JobSet {} has no Barrier yet: is the coordinator running?", quoted(name)))
 }
 
-pub async fn barrier(client: &Client, name: &str) -> anyhow::Result<Barrier> {
-    let made = barrier_if_made(client, name).await?;
-    made.with_context(|| format!("JobSet {} has no Barrier yet: is the coordinator running?", quoted(name)))
+/// That of an earlier JobSet of the same name may linger.
+pub fn belongs_to(barrier: &Barrier, jobset: &JobSet) -> bool {
+    controller_uid(&barrier.metadata) == jobset.metadata.uid.as_deref()
 }
 
 /// One that is held.
@@ -80,7 +79,7 @@ pub async fn jobset(client: &Client, name: &str) -> anyhow::Result<JobSet> {
 }
 
 /// Also reads `jobset/train`, as `kubectl get -o name` prints it.
-pub fn plain_name(text: &str) -> anyhow::Result<&str> {
+fn plain_name(text: &str) -> anyhow::Result<&str> {
     let name =
         text.split_once('/').filter(|(kind, _)| kind.starts_with("jobset") || kind.starts_with("barrier"));
     let name = name.map_or(text, |(_, name)| name);

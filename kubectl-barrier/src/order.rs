@@ -35,6 +35,7 @@ pub async fn run(action: Action, args: &Args, connection: &Connection) -> anyhow
     let barrier = cluster::barrier(&client, &args.name).await?;
     let gang = choose(&barrier, args.gang.as_deref())?;
     ensure!(action == Action::Abort || gang.arrived > 0, "no pod has arrived, so there is none to release");
+    ensure!(gang.is_due(), "it has no Job to fail yet: suspend or delete the JobSet instead");
     let note: Vec<_> = user(&client).await.into_iter().chain(args.reason.clone()).collect();
     let order = Order {
         action,
@@ -49,20 +50,37 @@ pub async fn run(action: Action, args: &Args, connection: &Connection) -> anyhow
         call(barriers.patch(&name, &PatchParams::default(), &patch)).await
     };
     give(Some(&order)).await?;
+    let outcome = outcome(&barriers, &name, &order).await;
+    let withdrawn = give(None).await;
+    outcome?;
+    withdrawn?;
+    let done = if action == Action::Release { "released" } else { "aborted" };
+    Ok(format!("{name}: {done} round {} with {} of {} pods\n", order.round, gang.arrived, gang.expected))
+}
+
+async fn outcome(barriers: &Api<Barrier>, name: &str, order: &Order) -> anyhow::Result<()> {
     let deadline = Instant::now() + PATIENCE;
     while Instant::now() < deadline {
         sleep(Duration::from_millis(250)).await;
-        let gangs = call(barriers.get(&name)).await?.status.unwrap_or_default().gangs;
-        if gangs.iter().any(|gang| gang.name == order.gang && (gang.round > order.round || !gang.is_open())) {
-            let done = if action == Action::Release { "released" } else { "aborted" };
-            let (arrived, expected) = (gang.arrived, gang.expected);
-            return Ok(format!("{name}: {done} round {} with {arrived} of {expected} pods\n", order.round));
+        let status = call(barriers.get(name)).await?.status.unwrap_or_default();
+        if status.obeyed.as_ref() == Some(order) {
+            return Ok(());
         }
+        let is_open =
+            |gang: &GangStatus| gang.name == order.gang && gang.round == order.round && gang.is_open();
+        ensure!(
+            status.gangs.iter().any(is_open),
+            "round {} ended before the order took effect: the phase is now {:?}",
+            order.round,
+            status.phase
+        );
     }
-    give(None).await?;
-    bail!(
-        "no coordinator carried the order out, so it was withdrawn. If none runs: kubectl barrier release --bypass {name}"
-    )
+    match order.action {
+        Action::Release => bail!(
+            "nothing was released: either no pod is held, or no coordinator runs, and then it takes --bypass"
+        ),
+        Action::Abort => bail!("nothing was aborted: is the coordinator running?"),
+    }
 }
 
 fn choose<'a>(barrier: &'a Barrier, wanted: Option<&str>) -> anyhow::Result<&'a GangStatus> {

@@ -10,7 +10,7 @@ use anyhow::bail;
 use barrier_k8s::barrier::{Barrier, Phase};
 use futures::StreamExt;
 use kube::{
-    Api,
+    Api, ResourceExt,
     runtime::{
         WatchStreamExt,
         watcher::{self, Event},
@@ -26,10 +26,9 @@ const CLOCK_TICK: Duration = Duration::from_secs(1);
 
 pub async fn run(name: &str, connection: &Connection) -> anyhow::Result<String> {
     let client = connection.client().await?;
-    let mut barrier = cluster::barrier_if_made(&client, name).await?;
-    let only_it = watcher::Config::default()
-        .timeout(60)
-        .fields(&format!("metadata.name={}", cluster::plain_name(name)?));
+    let (jobset, mut barrier) = (cluster::jobset(&client, name).await?, None::<Barrier>);
+    let only_it =
+        watcher::Config::default().timeout(60).fields(&format!("metadata.name={}", jobset.name_any()));
     let mut events =
         pin!(watcher::watcher(Api::<Barrier>::default_namespaced(client), only_it).default_backoff());
     let (mut painter, mut is_listed) = (Painter::default(), true);
@@ -46,9 +45,12 @@ pub async fn run(name: &str, connection: &Connection) -> anyhow::Result<String> 
         }
         match tokio::time::timeout(CLOCK_TICK, events.next()).await.ok().flatten() {
             Some(Ok(Event::Init)) => is_listed = false,
+            Some(Ok(Event::Apply(other) | Event::InitApply(other) | Event::Delete(other)))
+                if !cluster::belongs_to(&other, &jobset) => {}
             Some(Ok(Event::Apply(new) | Event::InitApply(new))) => (barrier, is_listed) = (Some(new), true),
             Some(Ok(Event::InitDone)) if is_listed || barrier.is_none() => {}
             Some(Ok(Event::Delete(_) | Event::InitDone)) => bail!("the JobSet has been deleted"),
+            Some(Err(error)) if barrier.is_none() => bail!("cannot watch its Barrier: {error}"),
             Some(Err(error)) => {
                 crate::complain("warning", &format!("{error}; retrying"));
                 painter.lines = 0;

@@ -90,6 +90,7 @@ fn causes_on_a_node() {
         one("door").late(),
         one("broken")
             .pod("initContainers: [{name: fetch, image: 'lab/busybox:1', command: [sh, -c, 'exit 3']}]"),
+        one("once").pod("restartPolicy: Never, initContainers: [{name: fetch, image: 'lab/busybox:1', command: [sh, -c, 'exit 4']}]"),
         one("typo").main("command: [/absent]"),
     ];
     space.create(&JobSet::new(jobs.map(|job| job.job("backoffLimit: 1000"))));
@@ -100,6 +101,7 @@ fn causes_on_a_node() {
         ["unmounted-0", "1 with a config error: MountVolume.SetUp failed"],
         ["door-0", "1 in an init container: container door is running"],
         ["broken-0", "1 with a crashing init container: container fetch exited with code 3"],
+        ["once-0", "1 with a crashing init container: container fetch exited with code 4"],
         ["typo-0", "1 crashing: container main exited with code 127"],
     ] {
         space.explains("train", &words);

@@ -80,6 +80,8 @@ fn release_needs_the_right_and_lets_those_go_who_wait() {
     let release =
         || space.barrier(&format!("release train --reason=enough --kubeconfig={}", file.path().display()));
 
+    space.kubectl(&["create", "role", "jobsets", "--verb=get", "--resource=jobsets"], "").unwrap();
+    space.kubectl(&["create", "rolebinding", "jobsets", "--role=jobsets", "--user=ada"], "").unwrap();
     grant("jobset-barrier-view");
     until("a refusal", release, |done| done.as_ref().is_err_and(|error| error.contains("cannot patch")))
         .unwrap_err();
@@ -91,6 +93,7 @@ fn release_needs_the_right_and_lets_those_go_who_wait() {
     );
     assert_eq!(learnt(&space.started(2), "SIZE"), [3, 3]);
     assert!(space.event("Overridden").ends_with("without 1 more, on an operator's order: ada: enough"));
+    assert_eq!(space.phase(Phase::Released).arrived, 2);
     assert!(release().unwrap_err().contains("no round is open"));
     assert_eq!(learnt(&space.open_to_start("train", 2, 1), "ROUND"), [2]);
 }

@@ -52,6 +52,16 @@ pub enum Override {
     Abort(String),
 }
 
+impl Decision {
+    pub fn is_by_operator(&self) -> bool {
+        matches!(
+            self,
+            Self::Released { left_empty: 1.., .. }
+                | Self::Failed(Failure { reason: FailureReason::Aborted, .. })
+        )
+    }
+}
+
 impl Failure {
     pub(super) fn stands(&self, slices: &[Slice]) -> bool {
         slices[self.slice].spec.job.is_some_and(|current| current.job == self.job)
@@ -66,11 +76,13 @@ impl Gang {
         }
         self.failure.take_if(|failure| !failure.stands(&self.slices));
         self.keep_clock(now);
+        // An order that cannot be obeyed now must not lie in wait for other pods.
+        let order = self.overruled.take().filter(|(round, _)| *round == self.next_round());
         if self.suspended || self.failure.is_some() {
             return None;
         }
 
-        if let Some(decision) = self.obey_operator(now) {
+        if let Some(decision) = order.and_then(|(_, order)| self.obey(order, now)) {
             return Some(decision);
         }
 
@@ -113,9 +125,8 @@ impl Gang {
         }
     }
 
-    fn obey_operator(&mut self, now: Time) -> Option<Decision> {
-        let (_, order) = self.overruled.as_ref().filter(|(round, _)| *round == self.next_round())?;
-        match order.clone() {
+    fn obey(&mut self, order: Override, now: Time) -> Option<Decision> {
+        match order {
             Override::Release => (self.counts.waiting > 0).then(|| self.release_round(now)),
             Override::Abort(_) if self.progress().phase != Phase::Waiting => None,
             Override::Abort(message) => {

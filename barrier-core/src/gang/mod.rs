@@ -89,7 +89,7 @@ impl Gang {
         self.suspended = suspended;
     }
 
-    /// An operator's order, which counts only while that round is awaited.
+    /// An operator's order, for the next decision only, and only if that round is awaited.
     pub fn set_override(&mut self, order: Option<(u64, Override)>) {
         self.overruled = order;
     }
@@ -151,6 +151,11 @@ impl Gang {
     pub fn stored(&mut self) -> Vec<(MemberId, Assignment)> {
         let untold = self.untold.take().unwrap_or_default();
         untold.into_iter().filter_map(|member| Some((member, self.assignment(member)?))).collect()
+    }
+
+    /// It is between a decision and [`Gang::stored`], and shows neither what was nor what will be.
+    pub fn is_storing(&self) -> bool {
+        self.untold.is_some()
     }
 
     /// The stored failure that still stands. The owner fails its Job.

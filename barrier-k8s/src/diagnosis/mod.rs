@@ -14,6 +14,7 @@ use barrier_core::{
     text::{printable, some_of},
 };
 pub use cause::{Cause, Stage};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
 use kube::ResourceExt;
 pub use pod::CONNECT_GRACE;
 
@@ -38,6 +39,9 @@ pub struct SliceFacts {
     pub job: Option<Arc<Job>>,
     /// The latest refusal to create one of its pods.
     pub refusal: Option<Arc<Notice>>,
+    pub last_created: Option<meta::Time>,
+    /// Its newest pod that has failed or is terminating.
+    pub last_lost: Option<Arc<Pod>>,
     pub absentees: Vec<Absentee>,
 }
 
@@ -111,32 +115,35 @@ fn findings<'a>(slice: &'a SliceFacts, around: &Surroundings) -> BTreeMap<Cause,
     let mut findings: BTreeMap<_, Finding> = BTreeMap::new();
     let mut absentees: Vec<_> = slice.absentees.iter().collect();
     absentees.sort_unstable_by_key(|absentee| &absentee.pod.metadata.name);
-    let without_pods = without_pods(slice, around);
+    let of_the_job = job_trouble(slice, around);
     // The pods of a Job that is not to run are on their way out.
-    absentees.truncate(if without_pods.0 == Cause::PodNotCreated { empty as usize } else { 0 });
+    absentees.truncate(if of_the_job.is_none() { empty as usize } else { 0 });
     for absentee in &absentees {
         let (cause, message) = pod::cause(absentee, around);
         findings.entry(cause).or_insert(Finding { seats: 0, pod: Some(&absentee.pod), message }).seats += 1;
     }
     if let seats @ 1.. = empty - absentees.len() as u32 {
-        findings.insert(without_pods.0, Finding { seats, pod: None, message: without_pods.1 });
+        let refusal = slice.refusal.as_ref().filter(|refusal| refusal.last_timestamp >= slice.last_created);
+        let lost = slice.last_lost.as_ref().filter(|_| of_the_job.is_none() && refusal.is_none());
+        let (cause, message) = of_the_job.or(lost.map(pod::fate)).unwrap_or_else(|| {
+            let message =
+                refusal.map_or("the Job controller has not made them yet", |refusal| &refusal.message);
+            (Cause::PodNotCreated, message.into())
+        });
+        findings.entry(cause).or_insert(Finding { seats: 0, pod: lost.map(Arc::as_ref), message }).seats +=
+            seats;
     }
     findings
 }
 
-fn without_pods(slice: &SliceFacts, around: &Surroundings) -> (Cause, String) {
+fn job_trouble(slice: &SliceFacts, around: &Surroundings) -> Option<(Cause, String)> {
     let Some(job) = slice.job.as_ref().filter(|job| !job.spec.suspend) else {
         let awaited =
             around.awaited.as_deref().unwrap_or("JobSet's controller has not made or resumed it yet");
-        return (Cause::JobNotCreated, awaited.into());
+        return Some((Cause::JobNotCreated, awaited.into()));
     };
-    match holds(&job.status.conditions, &["Failed", "FailureTarget"]) {
-        Some(failure) => (Cause::JobFailed, failure.message.clone()),
-        None => {
-            let refusal = slice.refusal.as_ref().map(|refusal| refusal.message.as_str());
-            (Cause::PodNotCreated, refusal.unwrap_or("the Job controller has not made them yet").into())
-        }
-    }
+    holds(&job.status.conditions, &["Failed", "FailureTarget"])
+        .map(|failure| (Cause::JobFailed, failure.message.clone()))
 }
 
 /// Messages that name a pod or a node differ, and must not crowd another cause off the list.

@@ -13,8 +13,8 @@ fn slice(name: &str, expected: u32, arrived: u32, pods: impl IntoIterator<Item =
         name: name.into(),
         progress: SliceProgress { expected, arrived, held: arrived },
         job: Some(Arc::default()),
-        refusal: None,
         absentees: pods.into_iter().map(|pod| Absentee { pod, ..Absentee::default() }).collect(),
+        ..SliceFacts::default()
     }
 }
 
@@ -33,13 +33,18 @@ fn a_pod_is_judged_by_the_first_container_that_it_has_not_got_past() {
         (DUE, DUE, Cause::Starting),
         ("state: {running: {}}", DUE, Cause::InitRunning),
         ("state: {running: {}}, lastState: {terminated: {exitCode: 3}}", DUE, Cause::InitCrashing),
+        (
+            "state: {running: {startedAt: '1970-01-01T00:00:05Z'}}, lastState: {terminated: {exitCode: 3}}",
+            DUE,
+            Cause::InitRunning,
+        ),
         (DONE, "state: {waiting: {reason: ErrImageNeverPull}}", Cause::ImageError),
         (DONE, "state: {waiting: {reason: CreateContainerConfigError}}", Cause::ConfigError),
         (DONE, "state: {running: {startedAt: '1970-01-01T00:01:35Z'}}", Cause::Starting),
         (DONE, "state: {running: {startedAt: '1970-01-01T00:00:05Z'}}", Cause::NotConnected),
     ] {
         let spec =
-            "nodeName: n, initContainers: [{name: own}, {name: jobset-barrier}], containers: [{name: main}]";
+            "nodeName: n1, initContainers: [{name: own}, {name: jobset-barrier}], containers: [{name: main}]";
         let statuses = format!("[{{name: own, {own}}}, {{name: jobset-barrier, {gate}}}]");
         let pod =
             Arc::new(yaml(&format!("{{spec: {{{spec}}}, status: {{initContainerStatuses: {statuses}}}}}")));
@@ -84,13 +89,22 @@ fn a_timeline_notes_each_stage_and_stands_still_while_nothing_changes() {
         }];
         let mut gang = GangStatus { phase, slices, ..GangStatus::default() };
         let now = Time(Duration::from_secs(100 + second));
-        timeline::carry_on(&mut gang, before, &Moment { now, held_accelerators, last_to_arrive: "p" });
+        timeline::carry_on(
+            &mut gang,
+            before,
+            &Moment { now, is_settled: true, held_accelerators, last_to_arrive: "p" },
+        );
         gang
     };
     let queued = step(None, 0, Phase::Queued, Some(Cause::Queued), 0);
     let pending = step(Some(&queued), 2, Phase::Waiting, Some(Cause::Unschedulable), 4);
     assert_eq!(step(Some(&pending), 5, Phase::Waiting, Some(Cause::Unschedulable), 4), pending);
     let pulling = step(Some(&pending), 7, Phase::Waiting, Some(Cause::Pulling), 8);
+    let held = step(Some(&pulling), 8, Phase::Waiting, None, 8);
+    assert_eq!(
+        step(Some(&held), 9, Phase::Waiting, Some(Cause::ConnectionLost), 8).slices[0].milestones,
+        [2000, 7000, 8000]
+    );
     let released = step(Some(&pulling), 10, Phase::Released, None, 0);
     assert_eq!(step(Some(&released), 60, Phase::Finished, None, 0).timeline, released.timeline);
 

@@ -9,6 +9,8 @@ use crate::barrier::{GangStatus, Phase, Timeline};
 /// What holds at this moment.
 pub struct Moment<'a> {
     pub now: Time,
+    /// Agents have had time to find this coordinator.
+    pub is_settled: bool,
     pub held_accelerators: i64,
     pub last_to_arrive: &'a str,
 }
@@ -16,9 +18,11 @@ pub struct Moment<'a> {
 /// Gives `gang` its timeline and milestones. They change only when its counts or its phase do.
 pub fn carry_on(gang: &mut GangStatus, before: Option<&GangStatus>, moment: &Moment) {
     let is_open = gang.is_open();
+    // A round that ends with no release of its own, as under `rejoin: free`, gives its number back.
+    let is_same_round =
+        |before: &GangStatus| before.round == gang.round || (!is_open && before.round > gang.round);
     let now = MicroTime(Timestamp::from_millisecond(moment.now.0.as_millis() as i64).unwrap_or_default());
-    let earlier =
-        before.filter(|before| before.round == gang.round && before.slices.len() == gang.slices.len());
+    let earlier = before.filter(|before| is_same_round(before) && before.slices.len() == gang.slices.len());
     let earlier = earlier.and_then(|before| Some((before, before.timeline.as_ref()?)));
     let mut timeline = match earlier {
         _ if gang.phase == Phase::Suspended => return,
@@ -41,7 +45,13 @@ pub fn carry_on(gang: &mut GangStatus, before: Option<&GangStatus>, moment: &Mom
         let elapsed = milliseconds(&timeline.began, &now);
         for slice in &mut gang.slices {
             let stages = slice.missing.keys().filter_map(|cause| Cause::named(cause)).map(Cause::stage);
-            slice.milestones.resize(stages.min().unwrap_or(Stage::Held) as usize, elapsed);
+            let stage = stages.min().unwrap_or(Stage::Held);
+            // Pods that are only reconnecting have been held all along.
+            let is_reconnecting =
+                !moment.is_settled || slice.missing.keys().eq([&Cause::ConnectionLost.name()]);
+            if stage != Stage::Pulling || !is_reconnecting || slice.milestones.len() < stage as usize {
+                slice.milestones.resize(stage as usize, elapsed);
+            }
         }
         let held = if is_open { moment.held_accelerators } else { 0 };
         if held != timeline.held_accelerators {

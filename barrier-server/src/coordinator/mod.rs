@@ -212,7 +212,7 @@ impl Coordinator {
             }
             Decision::Passed => return,
         };
-        let facts = self.seating(|seating| (seating.layout.gangs[gang].name.clone(), seating.order.clone()));
+        let facts = self.seating(|seating| (seating.layout.gangs[gang].name.clone(), seating.obeyed.clone()));
         let (name, order) = facts.unwrap_or_default();
         let mut message = format!(
             "released {seats} pod{} of gang {name} in round {round}, after {}",

@@ -37,8 +37,9 @@ pub async fn keep_observing(
     loop {
         let (now, started) = (clock::now(), Instant::now());
         changes.mark_unchanged();
-        let Some(mut snapshot) = coordinator.seating(|seating| Snapshot::of(seating)) else {
-            return std::future::pending().await;
+        let Some(mut snapshot) = coordinator.seating(|seating| Snapshot::of(seating)).flatten() else {
+            let _ = changes.changed().await;
+            continue;
         };
         snapshot.look_around(&coordinator.term.cache.lock(), &coordinator.key);
         // Apart, as a large gang takes long enough to delay its release.

@@ -53,7 +53,9 @@ pub struct Seating {
     pub connected: HashSet<PodId>,
     /// The pod that last did, for each gang.
     pub last_to_arrive: Vec<String>,
-    pub order: Option<Order>,
+    order: Option<Order>,
+    /// The last order that ended a round.
+    pub obeyed: Option<Order>,
 }
 
 #[derive(Default)]
@@ -73,6 +75,7 @@ impl Seating {
             last_to_arrive: vec![String::new(); layout.gangs.len()],
             connected: HashSet::new(),
             order: None,
+            obeyed: None,
             jobset,
             layout,
             yielding: false,
@@ -205,6 +208,9 @@ impl Seating {
         if !decisions.is_empty() {
             self.find_leader();
         }
+        if decisions.iter().any(|(_, decision)| decision.is_by_operator()) {
+            self.obeyed.clone_from(&self.order);
+        }
         let gangs = self.rooms.iter().map(|room| &room.gang);
         let record = (!decisions.is_empty()).then(|| record::encode(gangs.clone()));
         Step { decisions, record, deadline: gangs.filter_map(Gang::deadline).min() }
@@ -216,13 +222,12 @@ impl Seating {
 
     /// The slice's pods that could hold a seat, and do not.
     pub fn absentees(&self, id: SliceId) -> impl Iterator<Item = (PodId, &Arc<Pod>)> {
-        let pods = self.jobs.get(&id).and_then(|job| self.pods.get(job.metadata.uid.as_ref()?));
-        let live = pods
-            .into_iter()
-            .flatten()
-            .filter(|(_, pod)| !pod.is_over())
-            .map(|(uid, pod)| (PodId::of(uid), pod));
+        let live = self.pods_of(id).filter(|(_, pod)| !pod.is_over()).map(|(uid, pod)| (PodId::of(uid), pod));
         live.filter(move |(pod, _)| !self.rooms[id.gang].gang.holds_seat(id.slice, *pod))
+    }
+
+    pub fn pods_of(&self, id: SliceId) -> impl Iterator<Item = (&Uid, &Arc<Pod>)> + Clone {
+        self.jobs.get(&id).and_then(|job| self.pods.get(job.metadata.uid.as_ref()?)).into_iter().flatten()
     }
 
     fn read_order(&mut self) {
@@ -336,13 +341,8 @@ impl Seating {
             job.map(Arc::as_ref),
         );
         self.rooms[id.gang].gang.set_slice(id.slice, spec);
-        let pods = job.and_then(|job| self.pods.get(job.metadata.uid.as_ref()?));
-        pods.into_iter()
-            .flat_map(HashMap::values)
-            .cloned()
-            .collect::<Vec<_>>()
-            .iter()
-            .for_each(|pod| self.observe(id, pod));
+        let pods: Vec<_> = self.pods_of(id).map(|(_, pod)| pod.clone()).collect();
+        pods.iter().for_each(|pod| self.observe(id, pod));
     }
 
     fn set_pod(&mut self, uid: Uid, pod: Option<Arc<Pod>>) {

@@ -7,7 +7,7 @@ use barrier_core::{
     text::{printable, some_of},
 };
 use barrier_k8s::{
-    barrier::{BarrierStatus, ENDED, GangStatus, Phase, RELEASED},
+    barrier::{BarrierStatus, ENDED, GangStatus, Order, Phase, RELEASED},
     diagnosis::{
         Absentee, CONNECT_GRACE, MAX_ROWS, SliceFacts, Surroundings, diagnose,
         timeline::{self, Moment},
@@ -30,6 +30,7 @@ pub struct Snapshot {
     jobset: Arc<JobSet>,
     gangs: Vec<GangFacts>,
     standing: Option<Standing>,
+    obeyed: Option<Order>,
 }
 
 struct GangFacts {
@@ -42,9 +43,13 @@ struct GangFacts {
 }
 
 impl Snapshot {
-    pub fn of(seating: &Seating) -> Self {
+    /// `None` while a decision is being stored.
+    pub fn of(seating: &Seating) -> Option<Self> {
+        if seating.rooms.iter().any(|room| room.gang.is_storing()) {
+            return None;
+        }
         let gangs = (0..seating.rooms.len()).map(|gang| GangFacts::of(seating, gang)).collect();
-        Self { jobset: seating.jobset.clone(), gangs, standing: None }
+        Some(Self { jobset: seating.jobset.clone(), gangs, standing: None, obeyed: seating.obeyed.clone() })
     }
 
     /// Adds what the queue, the nodes and Events say.
@@ -65,29 +70,35 @@ impl Snapshot {
 
     /// `shown` is the status before, whose clocks are carried on. `age` is this coordinator's.
     pub fn compose(self, shown: &BarrierStatus, now: Time, age: Duration) -> BarrierStatus {
-        let Self { jobset, gangs: facts, standing } = self;
+        let Self { jobset, gangs: facts, standing, obeyed } = self;
         let slices_a_row = facts.iter().map(|gang| gang.slices.len()).sum::<usize>().div_ceil(MAX_ROWS);
-        let mut around = Surroundings { now, is_settled: age > CONNECT_GRACE, standing, awaited: None };
+        let is_settled = age > CONNECT_GRACE;
+        let mut around = Surroundings { now, is_settled, standing, awaited: None };
         let gangs = facts.iter().map(|facts| {
             around.awaited.clone_from(&facts.awaited);
             facts.explain(slices_a_row, &around)
         });
         let mut status = conclude(&jobset, gangs.collect(), around.standing, shown, now);
+        status.obeyed = obeyed.or_else(|| shown.obeyed.clone());
         for (number, (gang, facts)) in status.gangs.iter_mut().zip(&facts).enumerate() {
-            let moment = Moment {
-                now,
-                held_accelerators: facts.held_accelerators,
-                last_to_arrive: &facts.last_to_arrive,
-            };
-            // Once a round has failed its pods go, which would hide why it did.
+            // A round that did not fill keeps showing who was missing when it ended.
+            let was_cut_short = status
+                .obeyed
+                .as_ref()
+                .is_some_and(|order| (&order.gang, order.round) == (&gang.name, gang.round));
             let before = shown.gangs.get(number);
-            if let Some(before) =
-                before.filter(|before| gang.phase == Phase::Failed && before.round == gang.round)
+            if let Some(before) = before
+                .filter(|before| (gang.phase == Phase::Failed || was_cut_short) && before.round == gang.round)
             {
                 (gang.missing, gang.slices) = (before.missing.clone(), before.slices.clone());
+                (gang.arrived, gang.expected) = (before.arrived, before.expected);
             }
-            timeline::carry_on(gang, before, &moment);
+            let (held_accelerators, last_to_arrive) = (facts.held_accelerators, &*facts.last_to_arrive);
+            timeline::carry_on(gang, before, &Moment { now, is_settled, held_accelerators, last_to_arrive });
         }
+        let total =
+            |count: fn(&GangStatus) -> i32| status.gangs.iter().map(count).fold(0, i32::saturating_add);
+        (status.expected, status.arrived) = (total(|gang| gang.expected), total(|gang| gang.arrived));
         status
     }
 }
@@ -119,11 +130,21 @@ impl GangFacts {
                 was_connected: seating.connected.contains(&id),
                 ..Absentee::default()
             });
+            let pods = (progress.arrived < progress.expected)
+                .then(|| seating.pods_of(id))
+                .into_iter()
+                .flatten()
+                .map(|(_, pod)| pod);
+            let lost = pods.clone().filter(|pod| pod.is_over() && pod.status.phase != "Succeeded");
             SliceFacts {
                 name: seating.layout.slice_name(id),
                 progress,
                 job,
                 refusal: None,
+                last_created: pods.filter_map(|pod| pod.metadata.creation_timestamp.clone()).max(),
+                last_lost: lost
+                    .max_by_key(|pod| (&pod.metadata.creation_timestamp, &pod.metadata.name))
+                    .cloned(),
                 absentees: absentees.collect(),
             }
         });
@@ -195,17 +216,7 @@ fn conclude(
     let last = ending.map(|_| (shown.admission.clone(), shown.domains.clone()));
     let (admission, domains) =
         standing.map(|standing| (Some(standing.admission), standing.domains)).or(last).unwrap_or_default();
-    let total = |count: fn(&GangStatus) -> i32| gangs.iter().map(count).fold(0, i32::saturating_add);
-    BarrierStatus {
-        phase,
-        expected: total(|gang| gang.expected),
-        arrived: total(|gang| gang.arrived),
-        message,
-        admission,
-        domains,
-        conditions,
-        gangs,
-    }
+    BarrierStatus { phase, message, admission, domains, conditions, gangs, ..BarrierStatus::default() }
 }
 
 fn add_admission(gang: &mut GangStatus, jobset: &JobSet, standing: Option<&Standing>) {

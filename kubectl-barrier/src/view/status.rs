@@ -56,6 +56,9 @@ pub(super) fn headline(subject: &str, status: &BarrierStatus, gang: &GangStatus,
             let place = place.map(|place| format!(", number {place} in line")).unwrap_or_default();
             format!("queued{waited}{place}: {arrived} of {expected} pods arrived")
         }
+        Phase::Released if arrived < expected => {
+            format!("released in round {} by an operator, with {arrived} of {expected} pods", gang.round)
+        }
         Phase::Released => format!("released in round {}", gang.round),
         Phase::Failed => format!(
             "failed: {}",

@@ -297,6 +297,11 @@ fn an_operators_order_ends_its_own_round_and_no_other() {
     gang.set_override(Some((2, Override::Release)));
     assert_eq!(released(&mut gang), NOBODY);
     gang.set_override(Some((1, Override::Release)));
+    for suspended in [true, false] {
+        gang.set_suspended(suspended);
+        assert_eq!(released(&mut gang), NOBODY, "a suspension voids it");
+    }
+    gang.set_override(Some((1, Override::Release)));
     assert_eq!(released(&mut gang), [0, 1]);
     pod(1, 0).arrive(&mut gang);
     assert_eq!(released(&mut gang), NOBODY);

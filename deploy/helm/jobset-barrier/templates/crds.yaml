@@ -323,6 +323,32 @@ spec:
                 default: ""
                 description: What the phase is due to.
                 type: string
+              obeyed:
+                description: The last spec.override that ended a round.
+                nullable: true
+                properties:
+                  action:
+                    enum:
+                    - Release
+                    - Abort
+                    type: string
+                  gang:
+                    description: As in status.gangs.
+                    type: string
+                  note:
+                    default: ""
+                    description: Who gives it and why, in their own words, for the Event.
+                    maxLength: 500
+                    type: string
+                  round:
+                    description: It has no effect on any other round.
+                    format: int64
+                    type: integer
+                required:
+                - action
+                - gang
+                - round
+                type: object
               phase:
                 enum:
                 - Queued
