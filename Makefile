@@ -2,7 +2,7 @@ VERSION := $(shell sed -n 's/^appVersion: //p' deploy/helm/jobset-barrier/Chart.
 IMAGE ?= jobset-barrier:$(VERSION)
 ARCHIVE ?= dist/jobset-barrier.tar
 
-.PHONY: help demo cluster-demo test lint image generate
+.PHONY: help demo cluster-demo test lint image generate soak
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\): ## /\1\t/p' Makefile | expand -t 14
@@ -25,5 +25,9 @@ image: ## Write the image to $(ARCHIVE), with no Docker daemon
 	deploy/image/compile dist/root
 	deploy/image/pack dist/root $(IMAGE) $(ARCHIVE)
 
-generate: ## Rewrite the chart's CRDs and the plug-in's snapshots
+generate: ## Rewrite the CRDs, the plug-in's snapshots and the rendered manifests
 	GENERATE=1 cargo test --workspace --lib --bins -- the_charts_crds its_snapshots
+	deploy/render deploy/manifests
+
+soak: ## A million seeds of the fault simulation
+	SEEDS=1000000 cargo test --locked --release --package barrier-core -- --nocapture every_promise

@@ -1,10 +1,14 @@
 use std::{
-    fs,
+    fs, io,
+    net::SocketAddr,
+    os::fd::{AsRawFd, RawFd},
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use barrier_core::text::quoted;
+use hyper_util::rt::TokioIo;
+use tokio::{net::TcpStream, time::timeout};
 use tonic::{
     Request,
     metadata::{Ascii, MetadataValue},
@@ -13,8 +17,13 @@ use tonic::{
 
 use crate::{Error, ErrorKind};
 
-pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const KEEPALIVE: Duration = Duration::from_secs(15);
+/// A Service may lead to a replica that is cut off, and the next try to one that is not.
+const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
+/// After a failover, thousands shake hands at once.
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+/// Together, a little longer than it takes to elect a new leader.
+const KEEPALIVE: Duration = Duration::from_secs(6);
+const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How to reach a coordinator.
 #[derive(Clone)]
@@ -105,16 +114,33 @@ impl Coordinator {
         Ok(self)
     }
 
-    /// Opens a connection of its own, so that a retry can reach another replica.
+    /// Opens a connection, for a generated client.
     pub async fn connect(&self) -> Result<Channel, Error> {
         self.endpoint()?.connect().await.map_err(|error| self.out_of_reach(&error))
     }
 
-    pub(crate) fn address(&self) -> &str {
-        &self.address
+    /// Opens one connection that is never reopened, to `leader` if a replica has named one.
+    pub(crate) async fn open(&self, leader: Option<SocketAddr>) -> Result<(Channel, RawFd), Error> {
+        let endpoint = self.endpoint()?;
+        let dial = async {
+            match leader.or(self.address.parse().ok()) {
+                Some(address) => timeout(DIAL_TIMEOUT, TcpStream::connect(address)).await?,
+                None => timeout(CONNECT_TIMEOUT, TcpStream::connect(&self.address)).await?,
+            }
+        };
+        let stream = dial.await.and_then(|stream| stream.set_nodelay(true).map(|()| stream));
+        let stream = stream.map_err(|error| self.out_of_reach(&error))?;
+        let (descriptor, mut stream) = (stream.as_raw_fd(), Some(stream));
+        let only_that_stream = tower::service_fn(move |_| {
+            std::future::ready(
+                stream.take().map(TokioIo::new).ok_or(io::Error::from(io::ErrorKind::NotConnected)),
+            )
+        });
+        let channel = endpoint.connect_with_connector(only_that_stream).await;
+        Ok((channel.map_err(|error| self.out_of_reach(&error))?, descriptor))
     }
 
-    pub(crate) fn out_of_reach(&self, error: &dyn std::error::Error) -> Error {
+    fn out_of_reach(&self, error: &dyn std::error::Error) -> Error {
         Error::unreachable(&format!("cannot reach the coordinator at {}", self.address), error)
     }
 
@@ -127,7 +153,7 @@ impl Coordinator {
         request
     }
 
-    pub(crate) fn endpoint(&self) -> Result<Endpoint, Error> {
+    fn endpoint(&self) -> Result<Endpoint, Error> {
         let endpoint = match &self.tls {
             Some(tls) => Endpoint::from_shared(format!("https://{}", self.address))
                 .and_then(|plain| plain.tls_config(tls.clone())),
@@ -145,6 +171,6 @@ impl Coordinator {
         Ok(endpoint
             .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(KEEPALIVE)
-            .keep_alive_timeout(KEEPALIVE))
+            .keep_alive_timeout(KEEPALIVE_TIMEOUT))
     }
 }

@@ -1,3 +1,5 @@
+use std::net::SocketAddr;
+
 use barrier_core::text::printable;
 use tonic::{Code, Status};
 
@@ -7,6 +9,8 @@ use tonic::{Code, Status};
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    /// Where to try next.
+    pub(crate) leader: Option<SocketAddr>,
 }
 
 /// What to do about an [`Error`].
@@ -34,7 +38,7 @@ pub enum ErrorKind {
 impl Error {
     /// Escapes and shortens `message`.
     pub fn new(kind: ErrorKind, message: impl AsRef<str>) -> Self {
-        Self { kind, message: printable(message.as_ref(), 1000) }
+        Self { kind, message: printable(message.as_ref(), 1000), leader: None }
     }
 
     /// What kind of error it is.
@@ -67,6 +71,10 @@ impl From<Status> for Error {
             Code::PermissionDenied => ErrorKind::Forbidden,
             _ => ErrorKind::Unreachable,
         };
-        Self::new(kind, status.message())
+        let leader = status
+            .metadata()
+            .get(barrier_proto::LEADER_KEY)
+            .and_then(|address| address.to_str().ok()?.parse().ok());
+        Self { leader, ..Self::new(kind, status.message()) }
     }
 }

@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use barrier_core::time::{Brief, LONGEST_WAIT};
@@ -59,9 +59,9 @@ impl Member {
     pub async fn join(&self, mut on_event: impl FnMut(Event)) -> Result<Release, Error> {
         let nonce = fastrand::u64(1..);
         let deadline = self.timeout.map(|timeout| Instant::now() + timeout);
-        let mut delays = retry_delays();
+        let (mut delays, mut leader) = (retry_delays(), None);
         loop {
-            let attempt = self.attempt(nonce, deadline, |progress| {
+            let attempt = self.attempt(nonce, deadline, leader, |progress| {
                 delays = retry_delays();
                 on_event(Event::Progress(progress));
             });
@@ -70,6 +70,10 @@ impl Member {
                 Err(error) if self.is_final(&error) => return Err(error),
                 Err(error) => error,
             };
+            // Only once in a row, as two replicas may name each other.
+            if std::mem::replace(&mut leader, error.leader).is_none() && leader.is_some() {
+                continue;
+            }
             on_event(Event::Retrying(error.clone()));
             if before(deadline, sleep(delays.next().unwrap_or(LONGEST_RETRY))).await.is_none() {
                 let timeout = Brief(self.timeout.unwrap_or_default());
@@ -93,6 +97,7 @@ impl Member {
         &self,
         nonce: u64,
         deadline: Option<Instant>,
+        leader: Option<SocketAddr>,
         mut on_progress: impl FnMut(Progress),
     ) -> Result<Release, Error> {
         let (coordinator, gang, size) = match &self.home {
@@ -101,7 +106,7 @@ impl Member {
         };
         let verdict_due = deadline.map(|deadline| deadline + VERDICT_GRACE);
         let silence = || Error::new(ErrorKind::Unreachable, "the coordinator does not answer");
-        let channel = before(deadline, coordinator.connect()).await.ok_or_else(silence)??;
+        let (channel, _) = before(deadline, coordinator.open(leader)).await.ok_or_else(silence)??;
         let timeout_ms = timeout_ms(deadline);
         let request =
             coordinator.request(JoinRequest { gang, member: self.name.clone(), nonce, size, timeout_ms });

@@ -10,6 +10,8 @@ pub mod meeting;
 pub mod placement;
 pub mod pod_files;
 #[cfg(test)]
+mod simulation;
+#[cfg(test)]
 mod testing;
 pub mod text;
 pub mod time;

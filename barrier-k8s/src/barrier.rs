@@ -245,8 +245,12 @@ mod tests {
 
     #[test]
     fn the_charts_crds_match_the_types() {
-        let crds = [Barrier::crd(), BarrierRecord::crd(), crate::ledger::BarrierLedger::crd()]
-            .map(|crd| serde_saphyr::to_string(&crd).unwrap());
+        let crds =
+            [Barrier::crd(), BarrierRecord::crd(), crate::ledger::BarrierLedger::crd()].map(|mut crd| {
+                // The server that an uninstall leaves behind still needs them.
+                crd.metadata.annotations = Some([("helm.sh/resource-policy".into(), "keep".into())].into());
+                serde_saphyr::to_string(&crd).unwrap()
+            });
         let generated =
             format!("# Generated from the types in barrier-k8s by `make generate`.\n{}", crds.join("---\n"));
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/helm/jobset-barrier/templates/crds.yaml");

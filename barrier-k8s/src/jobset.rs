@@ -104,6 +104,15 @@ impl JobSet {
         self.annotations().contains_key(names::INJECTED)
     }
 
+    pub fn is_dedicated(&self) -> bool {
+        self.annotations().get(names::DEDICATED).is_some_and(|value| value == "true")
+    }
+
+    /// The one that its agents read.
+    pub fn config_map(&self) -> String {
+        if self.is_dedicated() { names::dedicated(&self.name_any()) } else { names::CONFIG_MAP.into() }
+    }
+
     /// Its `Completed` or `Failed` condition.
     pub fn ending(&self) -> Option<&Condition> {
         holds(&self.status.conditions, &["Completed", "Failed"])

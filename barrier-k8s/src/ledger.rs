@@ -130,4 +130,15 @@ mod tests {
         assert_eq!(stored.job_sets[0].entry(), entry);
         assert_eq!(LedgerEntry::new("team/train".into(), "u".into(), &entry), stored.job_sets[0]);
     }
+
+    proptest::proptest! {
+        #![proptest_config(crate::testing::seeded(500))]
+
+        #[test]
+        fn any_numbers_in_a_stored_entry_settle_on_the_first_reading(number: i64, at: i64, since: i64, parked: Option<i64>) {
+            let claims = vec![LedgerClaim { since, ..LedgerClaim::default() }];
+            let read = LedgerEntry { claims, last_yield: Some(Yield { number, at }), parked, ..LedgerEntry::default() }.entry();
+            proptest::prop_assert_eq!(LedgerEntry::new(String::new(), String::new(), &read).entry(), read);
+        }
+    }
 }

@@ -8,6 +8,10 @@ pub const ENABLED: &str = "jobset-barrier.dev/enabled";
 pub const INJECTED: &str = "jobset-barrier.dev/injected";
 /// The Namespace's settings as they were when the JobSet was created, as JSON.
 pub const DEFAULTS: &str = "jobset-barrier.dev/defaults";
+/// Set to "true" on a JobSet that has a server of its own.
+pub const DEDICATED: &str = "jobset-barrier.dev/dedicated";
+/// On a pod template, the pull secrets that injection added.
+pub const PULL_SECRETS: &str = "jobset-barrier.dev/added-pull-secrets";
 
 /// The ConfigMap that tells a namespace's agents where the coordinator is.
 pub const CONFIG_MAP: &str = "jobset-barrier";
@@ -42,4 +46,9 @@ pub mod upstream {
     pub const NAMESPACED_JOB: &str = "alpha.jobset.sigs.k8s.io/namespaced-job";
     pub const NO_SCHEDULE: &str = "alpha.jobset.sigs.k8s.io/no-schedule";
     pub const JOBSET_CONTROLLER: &str = "jobset.sigs.k8s.io/jobset-controller";
+}
+
+/// The name of a dedicated server's objects, and of its agents' ConfigMap.
+pub fn dedicated(jobset: &str) -> String {
+    format!("{jobset}-barrier")
 }

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 
 use crate::{
     jobset::{JobSet, ReplicatedJob},
-    names::{DEFAULTS, ENABLED, INJECTED, PREFIX, upstream},
+    names::{DEDICATED, DEFAULTS, ENABLED, INJECTED, PREFIX, PULL_SECRETS, upstream},
 };
 
 pub type Annotations = BTreeMap<String, String>;
@@ -92,6 +92,9 @@ impl Settings {
     /// The nearest annotation wins. Bad ones, which admission refuses, are passed over.
     pub fn of(jobset: &JobSet, job: &ReplicatedJob) -> Self {
         let mut settings = Self::default();
+        if jobset.is_dedicated() {
+            settings.admission = Policy::Off;
+        }
         for annotations in
             [&namespace_defaults(jobset), jobset.annotations(), &job.template.metadata.annotations]
         {
@@ -200,8 +203,9 @@ pub fn switch(labels: &Annotations) -> Option<bool> {
 
 /// The settings among `annotations`, without their prefix.
 pub fn ours(annotations: &Annotations) -> impl Iterator<Item = (&str, &str)> {
-    let written_by_users =
-        annotations.iter().filter(|(key, _)| ![INJECTED, DEFAULTS].contains(&key.as_str()));
+    let written_by_users = annotations
+        .iter()
+        .filter(|(key, _)| ![INJECTED, DEFAULTS, DEDICATED, PULL_SECRETS].contains(&key.as_str()));
     written_by_users.filter_map(|(key, value)| Some((key.strip_prefix(PREFIX)?, value.as_str())))
 }
 
@@ -313,5 +317,19 @@ mod tests {
             ["True", "FALSE", "maybe"].map(|value| switch(&one("enabled", value))),
             [Some(true), Some(false), None]
         );
+    }
+
+    proptest::proptest! {
+        #![proptest_config(crate::testing::seeded(2000))]
+
+        #[test]
+        fn any_annotation_is_taken_or_refused_in_one_printable_line(
+            key in "(mode|timeout|framework|rejoin|admission|exclusive-topology|exclusive-scope|domains|.{0,8})",
+            value in "(?s)[0-9]{0,25}(\\.[0-9]{0,25})?(ns|s|m|h|y| |,|e999|.{0,6}){0,3}",
+        ) {
+            for problem in check_annotations(&one(&key, &value)).into_iter().chain(check_labels(&one(&key, &value))) {
+                proptest::prop_assert!(!problem.contains(char::is_control), "{problem:?}");
+            }
+        }
     }
 }

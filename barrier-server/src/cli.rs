@@ -1,7 +1,11 @@
-use std::{path::PathBuf, time::Duration};
+use std::{net::IpAddr, path::PathBuf, time::Duration};
 
 use barrier_core::time::parse_duration;
-use barrier_k8s::dispatch::{DEFAULT_TOPOLOGY_KEYS, Rules};
+use barrier_k8s::{
+    dispatch::{DEFAULT_TOPOLOGY_KEYS, Rules},
+    inject::Installation,
+    names::CONFIG_MAP,
+};
 use clap::{ArgAction, Args, Parser, ValueEnum};
 
 /// Coordinates all-or-nothing starts, for JobSets or, with --standalone, for any processes.
@@ -56,18 +60,33 @@ pub struct ClusterArgs {
     /// Serve only this JobSet
     #[arg(long, env = "BARRIER_JOBSET", value_name = "NS/NAME", conflicts_with = "standalone", value_parser = namespaced_name)]
     pub jobset: Option<(String, String)>,
+    /// Serve that JobSet only if it is marked as dedicated, as `kubectl barrier inject --dedicated` sets up
+    #[arg(long, env = "BARRIER_DEDICATED", requires = "jobset")]
+    pub dedicated: bool,
+    /// After an uninstall: serve the JobSets that are left, from objects of this name, and then delete those
+    #[arg(long, env = "BARRIER_RETIRE", value_name = "NAME", conflicts_with_all = ["standalone", "namespace", "jobset", "agent_image"])]
+    pub retire: Option<String>,
     /// The name of this server's Service, Lease and CA Secret, in its own namespace, and of its webhook configuration
     #[arg(long, env = "BARRIER_NAME", default_value = "jobset-barrier")]
     pub name: String,
     /// This replica's pod, so that a restarted container can take its Lease back at once
     #[arg(long, env = "BARRIER_POD_NAME", value_name = "NAME")]
     pub pod_name: Option<String>,
+    /// This replica's address, to which the others send agents while it leads
+    #[arg(long, env = "BARRIER_POD_IP", value_name = "IP")]
+    pub pod_ip: Option<IpAddr>,
+    /// Take tls.crt, tls.key and ca.crt from this Secret, instead of keeping a CA
+    #[arg(long, env = "BARRIER_TLS_SECRET", value_name = "NAME", conflicts_with = "standalone")]
+    pub tls_secret: Option<String>,
     /// Serve the webhook, which injects the agent from this image
     #[arg(long, env = "BARRIER_AGENT_IMAGE", value_name = "IMAGE", conflicts_with = "standalone")]
     pub agent_image: Option<String>,
     /// That image's pull policy
     #[arg(long, env = "BARRIER_AGENT_PULL_POLICY", value_name = "POLICY", value_parser = ["Always", "IfNotPresent", "Never"])]
     pub agent_pull_policy: Option<String>,
+    /// Secrets that pull that image, which each JobSet's namespace must have
+    #[arg(long, env = "BARRIER_AGENT_PULL_SECRETS", value_name = "NAMES", value_delimiter = ',')]
+    agent_pull_secrets: Vec<String>,
     /// The node labels by which JobSets may claim domains [default: those of the big clouds, node-group, rack and pool]
     #[arg(long, env = "BARRIER_TOPOLOGY_KEYS", value_name = "KEYS", value_delimiter = ',', default_values = DEFAULT_TOPOLOGY_KEYS, hide_default_value = true)]
     topology_keys: Vec<String>,
@@ -97,8 +116,24 @@ impl ClusterArgs {
             topology_keys,
             taint: self.taint,
             patience: self.yield_after,
-            sees_cluster: self.scope().is_none(),
+            sees_cluster: self.scope().is_none() && self.retire.is_none(),
         }
+    }
+
+    /// `None` if it serves no webhook.
+    pub fn installation(&self) -> Option<Installation> {
+        Some(Installation {
+            image: self.agent_image.clone()?,
+            pull_policy: self.agent_pull_policy.clone(),
+            pull_secrets: self.agent_pull_secrets.clone(),
+            topology_keys: self.rules().topology_keys,
+            ..Installation::default()
+        })
+    }
+
+    /// The one that its agents read.
+    pub fn config_map(&self) -> &str {
+        if self.dedicated { &self.name } else { CONFIG_MAP }
     }
 
     /// The only namespace to look at, if there is one.

@@ -14,6 +14,7 @@ use tonic::{Request, Response, Status, Streaming, service::Routes};
 use crate::{
     circles::{Attachment, stepping_down},
     listen::Ends,
+    lobby::Pass,
     metrics::METRICS,
     room::Wait,
 };
@@ -40,6 +41,7 @@ pub trait Venue: Send + Sync + 'static {
 pub struct Caller {
     pub token: Option<String>,
     pub address: IpAddr,
+    pub pass: Pass,
 }
 
 pub async fn routes<V: Venue>(venue: Arc<V>) -> anyhow::Result<axum::Router> {
@@ -52,9 +54,9 @@ pub async fn routes<V: Venue>(venue: Arc<V>) -> anyhow::Result<axum::Router> {
     };
     let barrier = BarrierServiceServer::new(Service(venue)).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let routes = Routes::new(barrier)
-        .add_service(health)
-        .add_service(reflection().build_v1()?)
-        .add_service(reflection().build_v1alpha()?);
+        .add_service(health.max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(reflection().build_v1()?.max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(reflection().build_v1alpha()?.max_decoding_message_size(MAX_MESSAGE_BYTES));
     Ok(routes.prepare().into_axum_router())
 }
 
@@ -109,11 +111,9 @@ impl<V: Venue> Service<V> {
 }
 
 fn caller<T>(request: &Request<T>) -> Result<(Caller, Ends), Status> {
-    let ends = *request
-        .extensions()
-        .get::<Ends>()
-        .ok_or_else(|| Status::internal("the connection has no address"))?;
-    Ok((Caller { token: bearer_token(request), address: ends.remote }, ends))
+    let known = request.extensions().get::<Ends>().copied().zip(request.extensions().get::<Pass>().cloned());
+    let (ends, pass) = known.ok_or_else(|| Status::internal("the connection has no address"))?;
+    Ok((Caller { token: bearer_token(request), address: ends.remote, pass }, ends))
 }
 
 fn bearer_token<T>(request: &Request<T>) -> Option<String> {

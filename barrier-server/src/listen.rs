@@ -10,14 +10,15 @@ use std::{
 };
 
 use anyhow::Context;
-use axum::Router;
-use hyper::Request;
+use axum::{
+    Router,
+    response::{IntoResponse, Response},
+};
+use hyper::{Request, StatusCode, body::Incoming, header::CONTENT_TYPE};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::conn::auto::Builder,
-    service::TowerToHyperService,
 };
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use tokio::{
     net::{TcpListener, TcpSocket, TcpStream},
     time::{sleep, timeout},
@@ -25,7 +26,10 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 
-use crate::metrics::METRICS;
+use crate::{
+    lobby::{Guest, Lobby, MAX_CALLS},
+    metrics::METRICS,
+};
 
 const BACKLOG: u32 = 16_384;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
@@ -33,6 +37,8 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
 const KEEPALIVE: Duration = Duration::from_secs(8);
 const MAX_STREAMS: u32 = 128;
 const MAX_HEADER_BYTES: u32 = 16 * 1024;
+/// What a peer can send ahead of our reading it.
+const WINDOW_BYTES: u32 = 64 * 1024;
 
 /// The two ends of a request's connection.
 #[derive(Clone, Copy, Debug)]
@@ -62,47 +68,32 @@ fn bind_to(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-pub fn tls(chain_pem: &[u8], key_pem: &[u8]) -> anyhow::Result<TlsAcceptor> {
-    let chain = CertificateDer::pem_slice_iter(chain_pem)
-        .collect::<Result<Vec<_>, _>>()
-        .ok()
-        .filter(|chain| !chain.is_empty());
-    let chain = chain.context("the certificate is not in PEM format")?;
-    let key = PrivateKeyDer::from_pem_slice(key_pem).context("the private key is not in PEM format")?;
-    let mut config =
-        rustls::ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
-            .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_single_cert(chain, key)
-            .context("the key does not suit the certificate")?;
-    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    // Agents never resume a session.
-    config.send_tls13_tickets = 0;
-    Ok(TlsAcceptor::from(Arc::new(config)))
-}
-
 pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, routes: Router) -> Infallible {
     let mut http = Builder::new(TokioExecutor::new());
-    http.http1().timer(TokioTimer::new()).header_read_timeout(HANDSHAKE_TIMEOUT);
+    http.http1()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HANDSHAKE_TIMEOUT)
+        .max_buf_size(WINDOW_BYTES as usize);
     http.http2()
         .timer(TokioTimer::new())
         .keep_alive_interval(KEEPALIVE)
         .keep_alive_timeout(KEEPALIVE)
         .max_concurrent_streams(MAX_STREAMS)
+        .initial_connection_window_size(WINDOW_BYTES)
         .max_header_list_size(MAX_HEADER_BYTES);
-    let http = Arc::new(http);
+    let (http, lobby) = (Arc::new(http), Lobby::new());
     loop {
         match listener.accept().await {
-            Ok((stream, remote)) => {
-                let connection = converse(stream, remote, tls.clone(), http.clone(), routes.clone());
-                tokio::spawn(async move {
-                    METRICS.connections.inc();
+            Ok((stream, remote)) => lobby.receive(|guest| {
+                let connection = converse(stream, remote, guest, tls.clone(), http.clone(), routes.clone());
+                async move {
                     if let Err(error) = connection.await {
                         tracing::debug!(%remote, "connection ended: {error}");
                     }
-                    METRICS.connections.dec();
-                });
-            }
+                }
+            }),
+            // Most likely there is no descriptor left.
+            Err(_) if lobby.evict() => sleep(Duration::from_millis(1)).await,
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
                 sleep(Duration::from_millis(250)).await;
@@ -114,6 +105,7 @@ pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, routes: Rout
 async fn converse(
     stream: TcpStream,
     remote: SocketAddr,
+    guest: Arc<Guest>,
     tls: Option<TlsAcceptor>,
     http: Arc<Builder<TokioExecutor>>,
     routes: Router,
@@ -123,11 +115,12 @@ async fn converse(
     // Keepalives start with HTTP/2, so until the first request a silent peer needs a deadline of its own.
     let spoke = Arc::new(tokio::sync::Notify::new());
     let first_request = spoke.clone();
-    let service = TowerToHyperService::new(routes.map_request(move |mut request: Request<_>| {
+    let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
         first_request.notify_one();
         request.extensions_mut().insert(ends);
-        request
-    }));
+        // Boxed, so that a stream does not keep room for its start all its life.
+        Box::pin(answer(request, guest.clone(), routes.clone()))
+    });
     let served = async {
         match tls {
             // Boxed, so that the task does not keep room for a handshake all its life.
@@ -141,4 +134,29 @@ async fn converse(
         result = served => result,
         Err(_) = timeout(HANDSHAKE_TIMEOUT, spoke.notified()) => Err("no request in time".into()),
     }
+}
+
+async fn answer(
+    mut request: Request<Incoming>,
+    guest: Arc<Guest>,
+    routes: Router,
+) -> Result<Response, Infallible> {
+    let is_grpc = request
+        .headers()
+        .get(CONTENT_TYPE)
+        .is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
+    let refuse = |why: String| {
+        METRICS.refused("limit");
+        Ok(if is_grpc {
+            tonic::Status::resource_exhausted(why).into_http()
+        } else {
+            (StatusCode::SERVICE_UNAVAILABLE, why).into_response()
+        })
+    };
+    let Some(pass) = guest.call() else {
+        return refuse(format!("{MAX_CALLS} calls with no token are under way, which is the limit"));
+    };
+    request.extensions_mut().insert(pass.clone());
+    let answered = timeout(HANDSHAKE_TIMEOUT, routes.oneshot(request)).await;
+    answered.unwrap_or_else(|_| refuse("the request was not complete in time".into()))
 }

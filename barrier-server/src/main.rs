@@ -8,10 +8,12 @@ mod coordinator;
 mod dispatcher;
 mod grpc;
 mod listen;
+mod lobby;
 mod metrics;
 mod process;
 mod room;
 mod standalone;
+mod tls;
 
 use std::process::ExitCode;
 

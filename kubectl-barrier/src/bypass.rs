@@ -1,10 +1,7 @@
 //! `kubectl barrier release --bypass`, which works through the API server and the kubelets alone.
 
 use barrier_core::pod_files::BYPASS;
-use barrier_k8s::{
-    names::{CONFIG_MAP, upstream},
-    pod::Pod,
-};
+use barrier_k8s::{names::upstream, pod::Pod};
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::{api::core::v1::ConfigMap, jiff::Timestamp};
 use kube::{
@@ -18,19 +15,19 @@ use crate::cluster::{self, Connection, call};
 pub async fn run(name: &str, connection: &Connection) -> anyhow::Result<String> {
     let client = connection.client().await?;
     let jobset = cluster::jobset(&client, name).await?;
-    let (name, uid) = (jobset.name_any(), jobset.uid().unwrap_or_default());
+    let (name, uid, config_map) = (jobset.name_any(), jobset.uid().unwrap_or_default(), jobset.config_map());
 
     // By UID, so that a later JobSet of this name is held.
     let maps = Api::<ConfigMap>::default_namespaced(client.clone());
-    let stored = call(maps.get_opt(CONFIG_MAP)).await?.unwrap_or_default();
+    let stored = call(maps.get_opt(&config_map)).await?.unwrap_or_default();
     let listed = stored.data.as_ref().and_then(|data| data.get(BYPASS)).map_or("", String::as_str);
     if !listed.contains(&uid) {
-        let metadata = json!({"name": CONFIG_MAP, "resourceVersion": stored.resource_version()});
+        let metadata = json!({"name": config_map, "resourceVersion": stored.resource_version()});
         let data = json!({BYPASS: format!("{listed} {uid}").trim()});
         let patch = Patch::Apply(
             json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}),
         );
-        call(maps.patch(CONFIG_MAP, &PatchParams::apply("kubectl-barrier").force(), &patch)).await?;
+        call(maps.patch(&config_map, &PatchParams::apply("kubectl-barrier").force(), &patch)).await?;
     }
 
     let api = Api::<Pod>::default_namespaced(client);
@@ -51,7 +48,7 @@ pub async fn run(name: &str, connection: &Connection) -> anyhow::Result<String> 
         .await?;
     Ok(format!(
         "{name}: let {} pods go, with no BARRIER_* variables\n\
-         Its later pods are not held either, until the key {BYPASS} is removed from the ConfigMap {CONFIG_MAP}.\n\
+         Its later pods are not held either, until the key {BYPASS} is removed from the ConfigMap {config_map}.\n\
          While no coordinator runs, run this again to lift their scheduling gates.\n",
         live.len()
     ))

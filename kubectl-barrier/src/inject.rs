@@ -11,7 +11,10 @@ use barrier_k8s::{
 use kube::api::ObjectMeta;
 use serde_json::Value;
 
-use crate::manifest::{self, Document, is_jobset};
+use crate::{
+    dedicated,
+    manifest::{self, Document, is_jobset},
+};
 
 const API_VERSION: &str = "jobset.x-k8s.io/v1alpha2";
 
@@ -23,6 +26,9 @@ pub struct Args {
     /// The agent's image. A cluster's webhook replaces it with its own
     #[arg(long, env = "BARRIER_AGENT_IMAGE", value_name = "IMAGE", default_value = concat!("jobset-barrier:", env!("CARGO_PKG_VERSION")))]
     agent_image: String,
+    /// Secrets that pull it. A pod that names any gets none from its ServiceAccount
+    #[arg(long, env = "BARRIER_AGENT_PULL_SECRETS", value_name = "NAMES", value_delimiter = ',')]
+    agent_pull_secrets: Vec<String>,
     /// The chart's placement.topologyKeys, if the operator has changed them
     #[arg(long, env = "BARRIER_TOPOLOGY_KEYS", value_name = "KEYS", value_delimiter = ',', default_values = DEFAULT_TOPOLOGY_KEYS, hide_default_value = true)]
     topology_keys: Vec<String>,
@@ -32,25 +38,36 @@ impl Args {
     pub fn installation(&self) -> Installation {
         Installation {
             image: self.agent_image.clone(),
-            pull_policy: None,
+            pull_secrets: self.agent_pull_secrets.clone(),
             topology_keys: self.topology_keys.clone(),
+            ..Installation::default()
         }
     }
 }
 
 /// Gives all of the output or none, so that a pipe to `kubectl apply` never applies half.
-pub fn run(args: &Args) -> anyhow::Result<String> {
+pub fn run(args: &Args, is_dedicated: bool) -> anyhow::Result<String> {
     let mut documents = manifest::read_all(&args.filename)?;
     let namespaces = manifest::namespaces(&mut documents);
     let installation = args.installation();
-    let mut found = false;
+    let (mut found, mut servers) = (false, Vec::new());
     for document in &mut documents {
+        for jobset in document.objects().into_iter().filter(|object| is_dedicated && is_jobset(object)) {
+            servers.extend(dedicated::server_for(jobset, &installation));
+        }
         found |= inject_all(document, &namespaces, &installation)?;
     }
     if !found {
         crate::complain("warning", "found no JobSet: all is passed through as it is");
     }
-    Ok(documents.iter().map(Document::to_yaml).collect::<anyhow::Result<Vec<_>>>()?.join("---\n"))
+    // After the rest, which may make their namespace.
+    let servers = servers.iter().map(|object| Ok(serde_saphyr::to_string(object)?));
+    Ok(documents
+        .iter()
+        .map(Document::to_yaml)
+        .chain(servers)
+        .collect::<anyhow::Result<Vec<_>>>()?
+        .join("---\n"))
 }
 
 /// Returns whether the document holds a JobSet.

@@ -3,6 +3,7 @@
 mod bypass;
 mod cluster;
 mod complete;
+mod dedicated;
 mod inject;
 mod manifest;
 mod order;
@@ -51,7 +52,13 @@ enum Command {
     #[command(hide = true)]
     Complete { words: Vec<String> },
     /// Print manifests with the agent added to their JobSets, as the webhook would. Needs no cluster
-    Inject(inject::Args),
+    Inject {
+        #[command(flatten)]
+        args: inject::Args,
+        /// Also print a coordinator for each JobSet, so that no cluster-wide server is needed
+        #[arg(long)]
+        dedicated: bool,
+    },
     /// Show each slice's domain if a JobSet were created now, or why each domain does not fit. Changes nothing
     Place(inject::Args),
 }
@@ -76,7 +83,7 @@ async fn main() -> ExitCode {
         }
         Command::Abort(order) => order::run(Action::Abort, &order, &connection).await.map(Output::from),
         Command::Complete { words } => Ok(complete::run(&words).await.into()),
-        Command::Inject(args) => inject::run(&args).map(Output::from),
+        Command::Inject { args, dedicated } => inject::run(&args, dedicated).map(Output::from),
         Command::Place(args) => place::run(&args, &connection).await,
     };
     match result.and_then(Output::print) {

@@ -10,6 +10,9 @@ pub mod v1 {
     include!(concat!(env!("OUT_DIR"), "/barrier.v1.rs"));
 }
 
+/// The metadata key under which a replica names the leader.
+pub const LEADER_KEY: &str = "barrier-leader";
+
 /// The encoded `FileDescriptorSet`, for server reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 

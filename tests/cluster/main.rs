@@ -13,4 +13,6 @@ mod shapes;
 mod start;
 mod timeout;
 mod webhook;
+mod with_faults;
+mod with_other_installs;
 mod with_outages;

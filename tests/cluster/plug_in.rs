@@ -5,13 +5,13 @@ use std::{collections::BTreeSet, fs};
 use barrier_k8s::barrier::Phase;
 use barrier_tests::{
     jobset::{Job, JobSet},
-    lab::{self, PRODUCT, run},
+    lab::{self, run},
     nodes::Nodes,
     programs::{Process, program},
     space::{Space, learnt},
     until, yaml,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
 fn one_late() -> JobSet {
     JobSet::new([Job::new("early", 1, 2).staying(), Job::new("late", 1, 1).late().staying()])
@@ -122,26 +122,8 @@ fn status_writes_are_batched_and_end_on_the_true_count_and_metrics_show_the_wait
     space.create(&JobSet::new([Job::new("early", 3, 3), Job::new("late", 1, 1).late()]));
     space.waiting(9, 10);
     space.explains("train", &["in an init container"]);
-    let scrape = |server: &Value| {
-        space
-            .kubectl(
-                &[
-                    "get",
-                    "--raw",
-                    &format!("/api/v1/namespaces/{PRODUCT}/pods/{}:8080/proxy/metrics", lab::name(server)),
-                ],
-                "",
-            )
-            .unwrap()
-    };
-    let shows_it = |text: &String| {
-        text.contains("\njobset_barrier_leader 1\n") && !text.contains("{cause=\"InitRunning\"} 0")
-    };
-    until(
-        "the leader's metrics",
-        || lab::servers().iter().map(scrape).any(|text| shows_it(&text)),
-        |shown| *shown,
-    );
+    let missing = || lab::metric(&lab::leader(), "missing_seats{cause=\"InitRunning\"}");
+    until("the leader's metrics", missing, |seats| *seats >= Some(1.0));
 
     // The watch stays open for some seconds in which nothing changes.
     let settled = space.get("barriers/train");

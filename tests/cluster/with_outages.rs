@@ -1,14 +1,12 @@
 //! Scenarios that stop or replace the server. Each needs the cluster to itself, and holds up the others
-//! while it waits for that, so this module's name sorts last.
-
-use std::process::Command;
+//! while it waits for that, so this module's name, like the others that start with `with_`, sorts last.
 
 use barrier_k8s::barrier::Phase;
 use barrier_tests::{
-    checkout, eventually,
+    eventually,
     history::is_bound,
     jobset::{Job, JobSet, MODES},
-    lab::{self, PRODUCT, run},
+    lab::{self, PRODUCT},
     nodes::{Nodes, node},
     space::{Space, learnt},
     until, yaml,
@@ -67,26 +65,10 @@ fn templates(space: &Space, jobset: &str) -> Value {
 
 /// Gives the agent's image another name for the same bytes, and returns that.
 fn upgrade_agent_image() -> String {
-    let deployment = format!("/apis/apps/v1/namespaces/{PRODUCT}/deployments/{PRODUCT}");
-    let image = lab::get(&deployment)["spec"]["template"]["spec"]["containers"][0]["image"]
-        .as_str()
-        .unwrap()
-        .to_owned();
+    let image = lab::image();
     let repository =
         if image.starts_with("library/") { PRODUCT.to_owned() } else { format!("library/{PRODUCT}") };
-    let mut helm = Command::new("helm");
-    helm.args([
-        "upgrade",
-        PRODUCT,
-        "--namespace",
-        PRODUCT,
-        "--reuse-values",
-        "--set",
-        &format!("image.repository={repository}"),
-    ]);
-    run(helm.arg(checkout("deploy/helm/jobset-barrier")), "").unwrap();
-    lab::kubectl(PRODUCT, &["rollout", "status", "deployment", PRODUCT], "").unwrap();
-    lab::await_servers(2);
+    lab::upgrade(&format!("image.repository={repository}"));
     format!("{repository}:{}", image.rsplit(':').next().unwrap())
 }
 
@@ -232,8 +214,7 @@ fn a_server_for_one_jobset_or_one_namespace_leaves_the_rest_alone() {
     let elsewhere = space.sibling();
     let configure = |variables: &[&str]| {
         lab::kubectl(PRODUCT, &[&["set", "env", "deployment", PRODUCT], variables].concat(), "").unwrap();
-        lab::kubectl(PRODUCT, &["rollout", "status", "deployment", PRODUCT], "").unwrap();
-        lab::await_servers(2);
+        lab::await_rollout();
     };
     let jobset = JobSet::new([Job::new("w", 2, 1)]);
 

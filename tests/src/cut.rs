@@ -12,10 +12,19 @@ pub struct Cut(String);
 impl Cut {
     /// Nothing from this pod gets anywhere.
     pub fn off(pod: &Value) -> Self {
+        Self::new(pod, "prerouting", "saddr")
+    }
+
+    /// Nothing gets to this pod.
+    pub fn to(pod: &Value) -> Self {
+        Self::new(pod, "postrouting", "daddr")
+    }
+
+    fn new(pod: &Value, hook: &str, end: &str) -> Self {
         let address = pod["status"]["podIP"].as_str().unwrap();
         let cut = Self(format!("cut_{}", address.replace('.', "_")));
         let chain =
-            format!("chain silence {{ type filter hook prerouting priority raw; ip saddr {address} drop; }}");
+            format!("chain silence {{ type filter hook {hook} priority raw; ip {end} {address} drop; }}");
         run(Command::new("nft").args(["-f", "-"]), &format!("table ip {} {{\n{chain}\n}}\n", cut.0)).unwrap();
         cut
     }

@@ -23,6 +23,11 @@ impl JobSet {
         }))
     }
 
+    /// One pod that arrives, and one that is late. Both stay.
+    pub fn one_late() -> Self {
+        Self::new([Job::new("early", 1, 1).staying(), Job::new("late", 1, 1).late().staying()])
+    }
+
     pub fn named(self, name: &str) -> Self {
         self.with(&format!("metadata: {{name: {name}}}"))
     }

@@ -143,7 +143,38 @@ pub fn signal(pod: &Value, container: &str, signal: &str) {
 }
 
 pub fn servers() -> Vec<Value> {
-    list(&format!("/api/v1/namespaces/{PRODUCT}/pods"))
+    list(&format!("/api/v1/namespaces/{PRODUCT}/pods?labelSelector=app.kubernetes.io/name={PRODUCT}"))
+}
+
+/// The server whose metrics say that it leads.
+pub fn leader() -> Value {
+    let leads = |server: &Value| is_live(server) && metric(server, "leader") == Some(1.0);
+    crate::eventually("a leader", || servers().into_iter().find(leads).ok_or(()))
+}
+
+/// A sample by its name and labels, without the prefix.
+pub fn metric(server: &Value, sample: &str) -> Option<f64> {
+    let path = format!("/api/v1/namespaces/{PRODUCT}/pods/{}:8080/proxy/metrics", name(server));
+    let text = kubectl(PRODUCT, &["get", "--raw", &path, "--request-timeout=5s"], "").ok()?;
+    text.lines().find_map(|line| line.strip_prefix(&format!("jobset_barrier_{sample} "))?.parse().ok())
+}
+
+/// Upgrades the release with more values, and waits until that has rolled out.
+pub fn upgrade(values: &str) {
+    let mut helm = Command::new("helm");
+    helm.args(["upgrade", PRODUCT, "--namespace", PRODUCT, "--reuse-values", "--set", values]);
+    run(helm.arg(checkout("deploy/helm/jobset-barrier")), "").unwrap();
+    await_rollout();
+}
+
+pub fn await_rollout() {
+    kubectl(PRODUCT, &["rollout", "status", "deployment", PRODUCT], "").unwrap();
+    await_servers(2);
+}
+
+/// That of the server and the agent.
+pub fn image() -> String {
+    servers()[0]["spec"]["containers"][0]["image"].as_str().unwrap().to_owned()
 }
 
 pub fn is_live(pod: &Value) -> bool {

@@ -15,14 +15,8 @@ use crate::{checkout, eventually, until};
 /// Cargo does not build other packages' programs for a test, so this does.
 pub fn program(name: &str) -> Command {
     static DIRECTORY: LazyLock<PathBuf> = LazyLock::new(|| {
-        let mut build = Command::new(env!("CARGO"));
+        let mut build = cargo();
         build.args(["build", "--quiet", "--workspace", "--all-targets"]).current_dir(checkout(""));
-        // Build scripts watch some of what Cargo sets for a test, and would run again.
-        for (name, _) in env::vars()
-            .filter(|(name, _)| name.starts_with("CARGO_PKG") || name.starts_with("CARGO_MANIFEST"))
-        {
-            build.env_remove(name);
-        }
         assert!(build.status().unwrap().success(), "the programs do not build");
         env::var_os("CARGO_TARGET_DIR").map_or(checkout("target"), PathBuf::from).join("debug")
     });
@@ -31,6 +25,24 @@ pub fn program(name: &str) -> Command {
         command.env_remove(name);
     }
     command
+}
+
+pub fn cargo() -> Command {
+    let mut cargo = Command::new(env!("CARGO"));
+    // Build scripts watch some of what Cargo sets for a test, and would run again.
+    for (name, _) in
+        env::vars().filter(|(name, _)| name.starts_with("CARGO_PKG") || name.starts_with("CARGO_MANIFEST"))
+    {
+        cargo.env_remove(name);
+    }
+    cargo
+}
+
+/// Needs Linux.
+pub fn resident_bytes(process: u32) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB"));
+    kilobytes.unwrap().parse::<u64>().unwrap() * 1024
 }
 
 /// Killed when dropped.
@@ -74,6 +86,14 @@ impl Process {
         status.code().unwrap_or_else(|| panic!("{status}: {}", self.stderr()))
     }
 
+    pub fn resident_bytes(&self) -> u64 {
+        resident_bytes(self.child.id())
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
@@ -98,8 +118,11 @@ impl Server {
     }
 
     pub fn start_at(address: &str, flags: &[&str]) -> Self {
-        let process =
-            Process::spawn(program("barrier-server").args(["--standalone", "--listen", address]).args(flags));
+        Self::start_from(program("barrier-server").args(["--standalone", "--listen", address]).args(flags))
+    }
+
+    pub fn start_from(command: &mut Command) -> Self {
+        let process = Process::spawn(command);
         let address = process.says("listening on").rsplit(' ').next().unwrap().to_owned();
         Self { process, address }
     }

@@ -2,5 +2,7 @@
 
 mod grpc;
 mod inject;
+mod install;
+mod limits;
 mod mistakes;
 mod release;

@@ -2,6 +2,7 @@
 
 use std::{
     io,
+    net::SocketAddr,
     os::{
         fd::{AsRawFd, RawFd},
         unix::process::CommandExt,
@@ -20,9 +21,8 @@ use barrier_proto::v1::{
     Attach, MeetRequest, MeetResponse, barrier_service_client::BarrierServiceClient, meet_request::Event,
 };
 use futures::{Sink, SinkExt, StreamExt, TryStreamExt, stream::BoxStream};
-use hyper_util::rt::TokioIo;
 use tokio::{
-    net::{TcpStream, UnixStream},
+    net::UnixStream,
     sync::oneshot,
     time::{sleep, timeout},
 };
@@ -38,6 +38,7 @@ const RELAY_POLL: Duration = Duration::from_millis(5);
 pub struct Route {
     home: Home,
     relay: Option<Relay>,
+    leader: Option<SocketAddr>,
     pub descriptor: Descriptor,
 }
 
@@ -63,7 +64,7 @@ struct InUse(Descriptor);
 
 impl Route {
     pub fn new(home: Home, relay: Option<Relay>) -> Self {
-        Self { home, relay, descriptor: Descriptor(Arc::new(AtomicI32::new(-1))) }
+        Self { home, relay, leader: None, descriptor: Descriptor(Arc::new(AtomicI32::new(-1))) }
     }
 
     pub async fn open(&mut self, attach: Attach) -> Result<Wire, Error> {
@@ -75,7 +76,10 @@ impl Route {
             }
         }
         let silence = |_| Error::new(ErrorKind::Unreachable, "the coordinator does not answer");
-        timeout(CONNECT_TIMEOUT * 3, self.to_coordinator(first)).await.map_err(silence)?
+        let opened =
+            timeout(CONNECT_TIMEOUT * 2, self.to_coordinator(first)).await.map_err(silence).flatten();
+        self.leader = opened.as_ref().err().and_then(|error| error.leader);
+        opened
     }
 
     pub fn is_final(&self, error: &Error) -> bool {
@@ -105,20 +109,8 @@ impl Route {
             Home::Pod => pod::coordinator()?,
             Home::Standalone { coordinator, .. } => (**coordinator).clone(),
         };
-        let connected = TcpStream::connect(coordinator.address())
-            .await
-            .and_then(|stream| stream.set_nodelay(true).map(|()| stream));
-        let stream = connected.map_err(|error| coordinator.out_of_reach(&error))?;
-        let (descriptor, mut stream) = (stream.as_raw_fd(), Some(stream));
-        let only_that_stream = tower::service_fn(move |_| {
-            std::future::ready(
-                stream.take().map(TokioIo::new).ok_or(io::Error::from(io::ErrorKind::NotConnected)),
-            )
-        });
-        let channel = coordinator.endpoint()?.connect_with_connector(only_that_stream).await;
-        let mut client =
-            BarrierServiceClient::new(channel.map_err(|error| coordinator.out_of_reach(&error))?);
-
+        let (channel, descriptor) = coordinator.open(self.leader).await?;
+        let mut client = BarrierServiceClient::new(channel);
         let (requests, sent) = futures::channel::mpsc::channel(16);
         let answers = client.meet(coordinator.request(futures::stream::iter([first]).chain(sent))).await;
         let answers = answers.map_err(|status| match status.code() {

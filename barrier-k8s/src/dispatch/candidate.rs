@@ -171,7 +171,7 @@ impl Candidate {
             .collect()
     }
 
-    fn is_behind_gate(&self, pod: &Pod) -> bool {
+    pub(super) fn is_behind_gate(&self, pod: &Pod) -> bool {
         pod.spec.gate().is_some() && !pod.metadata.uid.as_ref().is_some_and(|uid| self.lifted.contains(uid))
     }
 }

@@ -123,6 +123,33 @@ pub fn plan(snapshot: &Snapshot, rules: &Rules, now: Time) -> Plan {
     Plan { outcomes, node_patches: node_patches(&snapshot.nodes, &site.nodes, wanted_marks) }
 }
 
+/// For a server that retires: every gate is lifted, and every node given back.
+pub fn wind_down(snapshot: &Snapshot, _: &Rules, _: Time) -> Plan {
+    let outcome = |candidate: &Candidate| {
+        let gated = candidate.pods.iter().filter(|pod| !pod.is_over() && candidate.is_behind_gate(pod));
+        let admission = AdmissionStatus {
+            policy: "off".into(),
+            admitted: true,
+            message: "jobset-barrier has been uninstalled".into(),
+            ..AdmissionStatus::default()
+        };
+        Outcome {
+            verdict: Verdict::default(),
+            standing: Standing { admission, ..Standing::default() },
+            lifts: gated
+                .filter_map(|pod| Some(Lift { pod: pod.clone(), after: None, patch: lift_patch(pod, None)? }))
+                .collect(),
+            unfinished_jobs: Vec::new(),
+            starved_jobs: Vec::new(),
+        }
+    };
+    let unmark = |node: &Arc<Node>| Some((node.name_any(), None, node.patch_for(None)?));
+    Plan {
+        outcomes: snapshot.candidates.iter().map(outcome).collect(),
+        node_patches: snapshot.nodes.iter().filter_map(unmark).collect(),
+    }
+}
+
 fn lifts(reading: &Reading, claims: &HashMap<&str, (&Claim, Marks)>) -> Vec<Lift> {
     let lift = |(pod, owner): &(Arc<Pod>, Option<String>)| {
         let domain = match owner {

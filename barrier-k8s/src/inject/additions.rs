@@ -1,10 +1,10 @@
 //! What injection adds to one pod template, as a value that can be taken out and put back.
 
 use barrier_core::pod_files::AGENT;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::json::{append, extract, field, items, items_mut, remove, remove_entry, set};
-use crate::names::{GATE_CONTAINER, PORT, SCHEDULING_GATE};
+use crate::names::{GATE_CONTAINER, PORT, PULL_SECRETS, SCHEDULING_GATE};
 
 pub const STATE_VOLUME: &str = "jobset-barrier";
 pub const CONFIG_VOLUME: &str = "jobset-barrier-config";
@@ -19,6 +19,7 @@ pub struct Additions {
     pub volumes: Vec<Value>,
     pub scheduling_gates: Vec<Value>,
     pub containers: Vec<ContainerAdditions>,
+    pub pull_secrets: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -33,6 +34,8 @@ pub struct ContainerAdditions {
 impl Additions {
     /// Takes any injection, whole or partial, out of a pod template.
     pub fn take(template: &mut Value) -> Self {
+        let added = template["metadata"]["annotations"][PULL_SECRETS].as_str().unwrap_or_default();
+        let pull_secrets: Vec<_> = added.split_terminator(',').map(str::to_owned).collect();
         let Some(pod) = template.get_mut("spec") else { return Self::default() };
         // Without this, whatever looks like ours is the user's own.
         let mounts = ["initContainers", "containers"]
@@ -46,12 +49,15 @@ impl Additions {
             container["name"].as_str().is_some_and(|name| name.starts_with(GATE_CONTAINER))
                 && runs_the_agent(container)
         };
+        extract(pod, "imagePullSecrets", |secret| pull_secrets.iter().any(|name| secret["name"] == *name));
         let taken = Self {
+            pull_secrets,
             init_containers: extract(pod, "initContainers", is_our_container),
             volumes: extract(pod, "volumes", names_our_volume),
             scheduling_gates: extract(pod, "schedulingGates", |gate| gate["name"] == SCHEDULING_GATE),
             containers: items_mut(pod, "containers").iter_mut().map(ContainerAdditions::take).collect(),
         };
+        template.get_mut("metadata").and_then(|metadata| remove_entry(metadata, "annotations", PULL_SECRETS));
         exclude_from_mesh(template, false);
         taken
     }
@@ -61,7 +67,15 @@ impl Additions {
             return;
         }
         exclude_from_mesh(template, true);
+        if !self.pull_secrets.is_empty() {
+            set(
+                field(field(template, "metadata"), "annotations"),
+                PULL_SECRETS,
+                self.pull_secrets.join(",").into(),
+            );
+        }
         let pod = field(template, "spec");
+        append(pod, "imagePullSecrets", self.pull_secrets.iter().map(|name| json!({"name": name})).collect());
         append(pod, "initContainers", self.init_containers);
         append(pod, "volumes", self.volumes);
         append(pod, "schedulingGates", self.scheduling_gates);

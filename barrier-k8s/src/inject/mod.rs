@@ -7,10 +7,16 @@ mod resources;
 #[cfg(test)]
 mod tests;
 
-use std::fmt;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use additions::Additions;
-use barrier_core::text::{printable, quoted};
+use barrier_core::{
+    admission::Policy,
+    text::{printable, quoted},
+};
 use json::{field, items, items_mut, remove_entry, set, without_nulls};
 use kube::{ResourceExt, api::ObjectMeta};
 use serde_json::Value;
@@ -19,7 +25,7 @@ use crate::{
     dispatch::{check_placement, check_topology_keys},
     jobset::JobSet,
     layout::Layout,
-    names::{DEFAULTS, ENABLED, INJECTED, PREFIX},
+    names::{self, DEDICATED, DEFAULTS, ENABLED, INJECTED, PREFIX},
     settings::{self, Annotations, Mode, Settings},
 };
 
@@ -29,11 +35,14 @@ const MISPLACED: &str =
 const POD_TEMPLATE: &str = "/template/spec/template";
 
 /// What the operator has chosen.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Installation {
     /// The agent's.
     pub image: String,
     pub pull_policy: Option<String>,
+    pub pull_secrets: Vec<String>,
+    /// Those of each of [`service_accounts`], which Kubernetes gives only to a pod that names none itself.
+    pub account_secrets: BTreeMap<String, Vec<String>>,
     /// The node labels by which domains may be claimed.
     pub topology_keys: Vec<String>,
 }
@@ -117,6 +126,13 @@ pub fn on_update(jobset: &mut Value, stored: &Value) -> Result<Warnings, Refusal
     ))
 }
 
+/// Those that its pods run as.
+pub fn service_accounts(jobset: &Value) -> BTreeSet<String> {
+    let templates =
+        items(&jobset["spec"], "replicatedJobs").iter().filter_map(|job| job.pointer(POD_TEMPLATE));
+    templates.map(|template| plan::service_account(&template["spec"]).to_owned()).collect()
+}
+
 fn strip(jobset: &mut Value) {
     for template in replicated_jobs(jobset).iter_mut().filter_map(|job| job.pointer_mut(POD_TEMPLATE)) {
         Additions::take(template);
@@ -139,7 +155,7 @@ fn inject(jobset: &mut Value, installation: &Installation) -> Result<(), Refusal
         {
             Err("framework needs all its pods to run at once: make completions equal to parallelism".into())
         } else {
-            plan::plan(&template["spec"], &settings, installation)
+            plan::plan(&template["spec"], &settings, installation, &typed.config_map())
         };
         match planned {
             Ok(additions) => additions.add_to(template),
@@ -150,7 +166,7 @@ fn inject(jobset: &mut Value, installation: &Installation) -> Result<(), Refusal
 }
 
 fn copy_injection(stored: &Value, jobset: &mut Value) {
-    for key in [DEFAULTS, INJECTED] {
+    for key in [DEFAULTS, INJECTED, DEDICATED] {
         match stored["metadata"]["annotations"].get(key) {
             Some(value) => annotate(jobset, key, value.clone()),
             None => drop(remove_entry(field(jobset, "metadata"), "annotations", key)),
@@ -206,6 +222,19 @@ fn check(jobset: &JobSet) -> Vec<String> {
 
 fn check_injected(jobset: &JobSet) -> Result<(), Refusal> {
     Layout::of(jobset).map_err(|too_large| Refusal(vec![too_large.to_string()]))?;
+    let needs_the_cluster = |job| {
+        let settings = Settings::of(jobset, job);
+        settings.admission != Policy::Off
+            || settings.topology().is_some_and(|(_, strategy)| strategy != settings::Strategy::Leader)
+    };
+    if jobset.is_dedicated() && jobset.spec.replicated_jobs.iter().any(needs_the_cluster) {
+        return Err(Refusal(vec!["a dedicated server sees no nodes, so it can neither queue nor place: set admission to off and exclusive-topology to none".into()]));
+    }
+    if jobset.is_dedicated()
+        && jobset.metadata.name.as_ref().is_none_or(|name| names::dedicated(name).len() > 63)
+    {
+        return Err(Refusal(vec!["a dedicated server is named after its JobSet, which needs a metadata.name of at most 55 characters".into()]));
+    }
     check_placement(jobset).map_err(|problem| Refusal(vec![problem]))
 }
 

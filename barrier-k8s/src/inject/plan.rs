@@ -1,5 +1,7 @@
 //! Chooses what to add to a pod.
 
+use std::collections::BTreeSet;
+
 use barrier_core::{
     Framework,
     admission::Policy,
@@ -22,7 +24,12 @@ use crate::{
 };
 
 /// `pod` is a pod spec with no injection.
-pub fn plan(pod: &Value, settings: &Settings, installation: &Installation) -> Result<Additions, String> {
+pub fn plan(
+    pod: &Value,
+    settings: &Settings,
+    installation: &Installation,
+    config_map: &str,
+) -> Result<Additions, String> {
     let containers = items(pod, "containers");
     let mode = match (settings.mode, containers.iter().find_map(obstacle_to_exec)) {
         (Mode::Skip, _) => return Ok(Additions::default()),
@@ -63,11 +70,31 @@ pub fn plan(pod: &Value, settings: &Settings, installation: &Installation) -> Re
     }
     let containers =
         containers.iter().map(|container| for_main_container(container, mode, settings.framework)).collect();
-    // A pod that names its node never meets the scheduler, and may have no gate.
-    let is_gated = (settings.admission != Policy::Off || settings.topology().is_some())
+    // A pod that names its node never meets the scheduler, and may have no gate. A dedicated server lifts none.
+    let is_gated = config_map == CONFIG_MAP
+        && (settings.admission != Policy::Off || settings.topology().is_some())
         && pod["nodeName"].as_str().is_none_or(str::is_empty);
     let scheduling_gates = Vec::from_iter(is_gated.then(|| json!({"name": SCHEDULING_GATE})));
-    Ok(Additions { init_containers, volumes: volumes(), scheduling_gates, containers })
+    Ok(Additions {
+        init_containers,
+        volumes: volumes(config_map),
+        scheduling_gates,
+        containers,
+        pull_secrets: pull_secrets(pod, installation),
+    })
+}
+
+pub fn service_account(pod: &Value) -> &str {
+    let mut named = ["serviceAccountName", "serviceAccount"].into_iter().filter_map(|key| pod[key].as_str());
+    named.find(|name| !name.is_empty()).unwrap_or("default")
+}
+
+fn pull_secrets(pod: &Value, installation: &Installation) -> Vec<String> {
+    let own = items(pod, "imagePullSecrets");
+    let inherited = installation.account_secrets.get(service_account(pod)).filter(|_| own.is_empty());
+    let wanted = inherited.into_iter().flatten().chain(&installation.pull_secrets);
+    let missing = wanted.filter(|name| own.iter().all(|secret| secret["name"] != **name));
+    missing.cloned().collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 fn obstacle_to_exec(container: &Value) -> Option<String> {
@@ -183,12 +210,12 @@ fn release_probe(program: &str, container: &str, delay: Option<u64>) -> Value {
     json!({"exec": {"command": command}, "periodSeconds": 1, "timeoutSeconds": 660, "failureThreshold": i32::MAX})
 }
 
-fn volumes() -> Vec<Value> {
+fn volumes(config_map: &str) -> Vec<Value> {
     let label =
         |path, label| json!({"path": path, "fieldRef": {"fieldPath": format!("metadata.labels['{label}']")}});
     let sources = json!([
         {"serviceAccountToken": {"audience": AUDIENCE, "expirationSeconds": 3600, "path": pod_files::TOKEN}},
-        {"configMap": {"name": CONFIG_MAP}},
+        {"configMap": {"name": config_map}},
         {"downwardAPI": {"items": [label(pod_files::JOBSET, upstream::JOBSET_NAME), label(pod_files::JOBSET_UID, upstream::JOBSET_UID)]}},
     ]);
     vec![

@@ -7,7 +7,11 @@ use crate::testing::{seeded, yaml};
 const PLAIN: &str = "containers: [{name: main, image: train, command: [python, train.py], args: [--fast]}]";
 
 fn installation(image: &str) -> Installation {
-    Installation { image: image.into(), pull_policy: None, topology_keys: vec!["rack".into(), "pool".into()] }
+    Installation {
+        image: image.into(),
+        topology_keys: vec!["rack".into(), "pool".into()],
+        ..Installation::default()
+    }
 }
 
 fn jobset(mode: &str, pod: &str) -> Value {
@@ -77,6 +81,39 @@ fn a_framework_is_passed_to_the_agent_or_refused_where_it_cannot_work() {
     ] {
         assert!(with_torch(mode, spec, more).unwrap_err().to_string().contains(fix), "{fix}");
     }
+}
+
+#[test]
+fn the_agents_pull_secret_does_not_cost_a_pod_those_of_its_account() {
+    let account_secrets = [("default".to_owned(), vec!["accounts".to_owned()])].into();
+    let private =
+        Installation { pull_secrets: vec!["agents".into()], account_secrets, ..installation("agent:1") };
+    for (own, all) in [
+        ("", "accounts agents"),
+        (", imagePullSecrets: [{name: own}]", "own agents"),
+        (", imagePullSecrets: [{name: agents}]", "agents"),
+    ] {
+        let original = jobset("exec", &format!("{PLAIN}{own}"));
+        let (mut stored, mut update) = (original.clone(), original.clone());
+        on_create(&mut stored, &ObjectMeta::default(), &private).unwrap();
+        let names =
+            items(pod(&stored), "imagePullSecrets").iter().map(|secret| secret["name"].as_str().unwrap());
+        assert_eq!(names.collect::<Vec<_>>().join(" "), all);
+        on_update(&mut update, &stored).unwrap();
+        assert_eq!(update, stored);
+        strip(&mut stored);
+        assert_eq!(stored, original);
+    }
+}
+
+#[test]
+fn a_dedicated_jobset_reads_its_own_config_map_and_is_never_gated() {
+    let mut jobset = jobset("exec", PLAIN);
+    jobset["metadata"]["annotations"][DEDICATED] = json!("true");
+    let pod = pod(&create(jobset.clone()).unwrap()).clone();
+    assert!(pod["schedulingGates"].is_null() && pod["volumes"].to_string().contains("train-barrier"));
+    jobset["metadata"]["annotations"]["jobset-barrier.dev/exclusive-topology"] = json!("rack");
+    assert!(create(jobset).unwrap_err().to_string().contains("neither queue nor place"));
 }
 
 #[test]

@@ -34,6 +34,8 @@ pub struct Cache {
 
 #[derive(Default)]
 pub struct Objects {
+    /// This server has a JobSet to itself, which other servers leave alone.
+    is_dedicated: bool,
     pub families: HashMap<FamilyKey, Family>,
     pub pods: HashMap<Uid, Arc<Pod>>,
     /// By name.
@@ -73,6 +75,10 @@ pub struct Changes {
 }
 
 impl Cache {
+    pub fn new(is_dedicated: bool) -> Self {
+        Self { objects: Mutex::new(Objects { is_dedicated, ..Objects::default() }), ..Self::default() }
+    }
+
     pub fn lock(&self) -> MutexGuard<'_, Objects> {
         self.objects.lock()
     }
@@ -148,10 +154,14 @@ fn look_up<K>(changed: &mut HashSet<Uid>, objects: &HashMap<Uid, Arc<K>>) -> Vec
 }
 
 impl Objects {
-    /// The JobSets that hold our agent and are not being deleted.
+    /// The JobSets that hold our agent, are this server's, and are not being deleted.
     pub fn injected(&self) -> impl Iterator<Item = (&FamilyKey, &Arc<JobSet>)> {
         let jobsets = self.families.iter().filter_map(|(key, family)| Some((key, family.jobset.as_ref()?)));
-        jobsets.filter(|(_, jobset)| jobset.is_injected() && jobset.metadata.deletion_timestamp.is_none())
+        jobsets.filter(|(_, jobset)| {
+            jobset.is_injected()
+                && jobset.is_dedicated() == self.is_dedicated
+                && jobset.metadata.deletion_timestamp.is_none()
+        })
     }
 
     pub fn notice(&self, reason: &str, about: &str) -> Option<&Arc<Notice>> {

@@ -1,6 +1,6 @@
 //! Leader election on a Lease, by compare-and-swap. Only monotonic clocks decide who leads.
 
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::{
@@ -8,10 +8,13 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::MicroTime,
 };
 use kube::{
-    Api, Client,
+    Api, Client, ResourceExt,
     api::{ObjectMeta, PostParams},
 };
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout, timeout_at},
+};
 
 use super::api::{ApiError, Retry, call};
 
@@ -21,11 +24,27 @@ const LEASE: Duration = Duration::from_secs(10);
 const STEP_DOWN: Duration = Duration::from_secs(8);
 const RENEW: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(500);
+/// Callers are not sent to a leader that has missed a renewal.
+const SILENCE: Duration = Duration::from_millis(3500);
+/// The holder's identity, a space, and where it serves gRPC.
+const ADDRESS: &str = "jobset-barrier.dev/address";
+
+/// Who leads, as far as this replica knows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lead {
+    Unsettled,
+    Here,
+    Elsewhere(Option<SocketAddr>),
+}
 
 pub struct Election {
     leases: Api<Lease>,
+    /// Of the Lease, should it have to be made.
+    metadata: ObjectMeta,
     name: String,
     pub identity: String,
+    address: Option<SocketAddr>,
+    pub lead: watch::Sender<Lead>,
 }
 
 pub struct Tenure {
@@ -37,9 +56,15 @@ pub struct Tenure {
 }
 
 impl Election {
-    pub fn new(client: Client, name: &str, pod_name: Option<String>) -> Self {
+    pub fn new(
+        client: Client,
+        metadata: ObjectMeta,
+        pod_name: Option<String>,
+        address: Option<SocketAddr>,
+    ) -> Self {
         let identity = pod_name.unwrap_or_else(|| format!("barrier-server-{:016x}", fastrand::u64(..)));
-        Self { leases: Api::default_namespaced(client), name: name.to_owned(), identity }
+        let (name, lead) = (metadata.name.clone().unwrap_or_default(), watch::Sender::new(Lead::Unsettled));
+        Self { leases: Api::default_namespaced(client), metadata, name, identity, address, lead }
     }
 
     pub async fn win(&self) -> Tenure {
@@ -86,21 +111,42 @@ impl Election {
         }
     }
 
-    async fn contend(&self, unchanged: &mut (Option<String>, Instant)) -> Result<Option<Tenure>, ApiError> {
-        let absent = || Lease {
-            metadata: ObjectMeta { name: Some(self.name.clone()), ..ObjectMeta::default() },
-            spec: None,
-        };
-        let mut lease = call(self.leases.get_opt(&self.name)).await?.unwrap_or_else(absent);
+    /// Keeps [`Self::lead`] true for a replica that will not lead again.
+    pub async fn follow(&self) -> std::convert::Infallible {
+        let mut unchanged = (None, Instant::now());
+        loop {
+            let _ = self.look(&mut unchanged).await;
+            sleep(POLL).await;
+        }
+    }
+
+    /// Returns the Lease if it is free to take.
+    async fn look(&self, unchanged: &mut (Option<String>, Instant)) -> Result<Option<Lease>, ApiError> {
+        let found = call(self.leases.get_opt(&self.name)).await?;
+        let lease = found.unwrap_or_else(|| Lease { metadata: self.metadata.clone(), spec: None });
         if lease.metadata.resource_version != unchanged.0 {
             *unchanged = (lease.metadata.resource_version.clone(), Instant::now());
         }
-        let before = lease.spec.clone().unwrap_or_default();
-        let is_free = before.holder_identity.as_deref().unwrap_or_default().is_empty() || self.holds(&lease);
-        if !is_free && unchanged.1.elapsed() < LEASE {
-            return Ok(None);
-        }
+        let holder = lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref());
+        let other = holder.filter(|holder| !holder.is_empty() && *holder != self.identity);
+        let lead = other.filter(|_| unchanged.1.elapsed() < SILENCE).map_or(Lead::Unsettled, |holder| {
+            Lead::Elsewhere(
+                lease
+                    .annotations()
+                    .get(ADDRESS)
+                    .and_then(|text| text.strip_prefix(holder)?.strip_prefix(' ')?.parse().ok()),
+            )
+        });
+        self.lead.send_if_modified(|known| std::mem::replace(known, lead) != lead);
+        Ok((other.is_none() || unchanged.1.elapsed() >= LEASE).then_some(lease))
+    }
 
+    async fn contend(&self, unchanged: &mut (Option<String>, Instant)) -> Result<Option<Tenure>, ApiError> {
+        let Some(mut lease) = self.look(unchanged).await? else { return Ok(None) };
+        let before = lease.spec.clone().unwrap_or_default();
+        lease
+            .annotations_mut()
+            .extend(self.address.map(|address| (ADDRESS.into(), format!("{} {address}", self.identity))));
         let just_after =
             before.acquire_time.and_then(|time| time.0.checked_add(SignedDuration::from_micros(1)).ok());
         let acquired = Timestamp::now().max(just_after.unwrap_or_default());

@@ -7,22 +7,30 @@ pub mod cache;
 pub mod events;
 mod identity;
 mod leader;
+mod retire;
 pub mod roster;
+mod service;
 pub mod store;
 mod watch;
 mod webhook;
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    net::SocketAddr,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use agent_config::AgentConfig;
 use anyhow::{Context, bail};
-use authority::Authority;
+use authority::{Authority, Source};
 use axum::{Router, http::StatusCode, routing::get};
-use barrier_k8s::{inject::Installation, names::PORT};
+use barrier_k8s::names::PORT;
 use cache::Cache;
 use kube::Client;
 use leader::Election;
 use roster::Roster;
+use service::OwnService;
 use tokio::{sync::watch as signal, task::JoinSet};
 
 use crate::{
@@ -41,63 +49,78 @@ pub async fn run(cli: Cli) -> anyhow::Result<()> {
     let client = api::connect()
         .await
         .context("found no cluster: run in a pod, set KUBECONFIG, or pass --standalone")?;
-    let election = Arc::new(Election::new(client.clone(), &cli.cluster.name, cli.cluster.pod_name.clone()));
-    let mut tasks = JoinSet::new();
+    let (mut tasks, election) = (JoinSet::new(), OnceLock::new());
     tokio::select! {
         result = serve(&cli, client, &election, &mut tasks) => match result? {},
         () = termination => {}
     }
     METRICS.leader.set(0);
     tracing::info!("shutting down");
-    tokio::join!(election.resign(), tokio::time::sleep(DRAIN));
+    if let Some(election) = election.get() {
+        let hand_over = async {
+            election.resign().await;
+            election.follow().await
+        };
+        let _ = tokio::time::timeout(DRAIN, hand_over).await;
+    }
     Ok(())
 }
 
 async fn serve(
     cli: &Cli,
     client: Client,
-    election: &Election,
+    election: &OnceLock<Election>,
     tasks: &mut JoinSet<Infallible>,
 ) -> anyhow::Result<Infallible> {
-    let (args, rules) = (&cli.cluster, cli.cluster.rules());
-    let awaited = signal::Sender::new(Some("its certificate authority"));
-    tasks.spawn(listen::serve(
-        listen::bind(args.http_listen.as_deref(), 8080).await?,
-        None,
-        probes(awaited.subscribe()).merge(metrics::routes()),
-    ));
+    let args = &cli.cluster;
+    let awaited = signal::Sender::new(Some("its Service"));
+    let http = listen::bind(args.http_listen.as_deref(), 8080).await?;
+    tasks.spawn(listen::serve(http, None, probes(awaited.subscribe()).merge(metrics::routes())));
+    let service = OwnService::find(&client, args.retire.as_ref().unwrap_or(&args.name), args.dedicated).await;
 
-    let authority = Authority::load_or_create(&client, &args.name).await?;
-    let tls = authority.acceptor()?;
-    if let Some(image) = args.agent_image.clone() {
-        let routes = webhook::routes(
-            client.clone(),
-            Installation {
-                image,
-                pull_policy: args.agent_pull_policy.clone(),
-                topology_keys: rules.topology_keys.clone(),
-            },
-        );
+    awaited.send_replace(Some("its certificate"));
+    let server_name = format!("{}.{}.svc", args.name, client.default_namespace());
+    let own_ca = || Source::OwnCa(Box::new(service.metadata(&format!("{}-ca", args.name))));
+    let authority = Authority::load(
+        &client,
+        args.tls_secret.clone().map_or_else(own_ca, Source::Supplied),
+        server_name.clone(),
+    )
+    .await;
+    let (tls, bundle) = (authority.served.acceptor()?, authority.bundle.subscribe());
+    let agent_config = AgentConfig {
+        metadata: service.metadata(args.config_map()),
+        address: service.address,
+        server_name,
+        bundle,
+    };
+
+    let mut trust = None;
+    if let Some(installation) = args.installation() {
+        let listener = listen::bind(args.webhook_listen.as_deref(), 9443).await?;
         tasks.spawn(listen::serve(
-            listen::bind(args.webhook_listen.as_deref(), 9443).await?,
+            listener,
             Some(tls.clone()),
-            routes,
+            webhook::routes(client.clone(), installation),
         ));
         awaited.send_replace(Some("its webhook configuration"));
-        tasks.spawn(
-            webhook::keep_trusted(client.clone(), args.name.clone(), authority.certificate.clone()).await,
-        );
+        let bundle = authority.bundle.borrow().clone();
+        trust = Some(webhook::Trust::establish(client.clone(), &args.name, &bundle).await);
     }
+    tasks.spawn(authority.keep_fresh(trust));
 
-    awaited.send_replace(Some("its Service"));
-    let agent_config = AgentConfig::discover(&client, &args.name, &authority).await;
     awaited.send_replace(Some("the first list of JobSets, Jobs, pods and nodes"));
-    let cache = Arc::new(Cache::default());
+    let cache = Arc::new(Cache::new(args.dedicated));
     watch::start(&client, args, &cache, tasks).await;
 
-    let roster = Arc::new(Roster::new(client.clone(), cache.clone()));
     let listener = listen::bind(cli.listen.as_deref(), PORT).await?;
-    tracing::info!("listening on {}", listener.local_addr()?);
+    let bound = listener.local_addr()?;
+    let address = args.pod_ip.map(|ip| SocketAddr::new(ip, bound.port()));
+    let election = election.get_or_init(|| {
+        Election::new(client.clone(), service.metadata(&args.name), args.pod_name.clone(), address)
+    });
+    let roster = Arc::new(Roster::new(client.clone(), cache.clone(), election.lead.clone()));
+    tracing::info!("listening on {bound}");
     tasks.spawn(listen::serve(listener, Some(tls), grpc::routes(roster.clone()).await?));
     awaited.send_replace(None);
 
@@ -117,13 +140,14 @@ async fn serve(
             tokio::select! {
                 () = election.keep(tenure) => {}
                 never = roster.supervise(&term) => match never {},
-                never = dispatcher::run(&term, &roster, &args.name, &rules) => match never {},
+                never = dispatcher::run(&term, &roster, args) => match never {},
                 never = agent_config.publish(&term) => match never {},
             }
         }
     };
     tokio::select! {
         never = lead => never,
+        Some(never) = async { Some(retire::when_done(&client, &cache, &roster, args.retire.as_ref()?, &args.name).await) } => match never {},
         Some(Err(error)) = tasks.join_next() => bail!("a vital task died: {error}"),
     }
 }

@@ -1,19 +1,24 @@
 //! Runs one coordinator for each JobSet while this replica leads, and takes callers to theirs.
 
-use std::{collections::HashMap, convert::Infallible, sync::Arc};
+use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use barrier_core::text::quoted;
 use barrier_k8s::{names::upstream, pod::Pod};
 use barrier_proto::v1::{Attach, JoinRequest};
 use kube::{Client, ResourceExt};
 use parking_lot::RwLock;
-use tokio::task::{AbortHandle, JoinSet};
+use tokio::{
+    sync::watch,
+    task::{AbortHandle, JoinSet},
+    time::timeout,
+};
 use tonic::Status;
 use tracing::Instrument;
 
 use super::{
     cache::{Cache, Cached, FamilyKey},
     identity::Verifier,
+    leader::Lead,
 };
 use crate::{
     circles::Attachment,
@@ -22,7 +27,11 @@ use crate::{
     room::Wait,
 };
 
+/// During a change of leader, callers are kept waiting: backing off would cost them longer.
+const HOLD: Duration = Duration::from_secs(5);
+
 pub struct Roster {
+    lead: watch::Sender<Lead>,
     cache: Arc<Cache>,
     verifier: Verifier,
     /// `None` unless this replica leads.
@@ -38,8 +47,8 @@ struct Running {
 struct StepDown<'a>(&'a Roster);
 
 impl Roster {
-    pub fn new(client: Client, cache: Arc<Cache>) -> Self {
-        Self { cache, verifier: Verifier::new(client), running: RwLock::default() }
+    pub fn new(client: Client, cache: Arc<Cache>, lead: watch::Sender<Lead>) -> Self {
+        Self { lead, cache, verifier: Verifier::new(client), running: RwLock::default() }
     }
 
     pub async fn supervise(&self, term: &Term) -> Infallible {
@@ -48,6 +57,7 @@ impl Roster {
         let mut tasks = JoinSet::new();
         loop {
             self.reconcile(term, &mut tasks);
+            self.lead.send_replace(Lead::Here);
             tokio::select! {
                 _ = changes.changed() => {}
                 Some(Err(ended)) = tasks.join_next() => {
@@ -86,12 +96,19 @@ impl Roster {
         }
     }
 
+    /// Whether no JobSet is left that could still need a coordinator.
+    pub fn is_idle(&self) -> bool {
+        self.running.read().as_ref().is_some_and(HashMap::is_empty)
+    }
+
     pub fn coordinator(&self, key: &FamilyKey) -> Option<Arc<Coordinator>> {
         Some(self.running.read().as_ref()?.get(key)?.coordinator.clone())
     }
 
     async fn identify(&self, caller: &Caller, gang: &str) -> Result<(Arc<Coordinator>, Arc<Pod>), Status> {
         let uid = self.verifier.pod_uid(caller.token.as_deref()).await?;
+        caller.pass.authenticated();
+        self.await_lead().await?;
         let pod = self.cache.lock().pods.get(&uid).cloned();
         let pod = pod.ok_or_else(|| Status::unavailable("the coordinator has not seen this pod yet"))?;
         let owner = pod.labels().get(upstream::JOBSET_NAME);
@@ -103,14 +120,26 @@ impl Roster {
                 quoted(gang)
             )));
         }
-        if self.running.read().is_none() {
-            return Err(Status::unavailable("this replica is not the leader"));
-        }
         let coordinator = pod.family().and_then(|key| self.coordinator(&key));
         let coordinator = coordinator.ok_or_else(|| {
             Status::unavailable("this pod's JobSet has ended or is gone, or has not been seen yet")
         })?;
+        let _ = timeout(HOLD, coordinator.started()).await;
         Ok((coordinator, pod))
+    }
+
+    async fn await_lead(&self) -> Result<(), Status> {
+        let _ = timeout(HOLD, self.lead.subscribe().wait_for(|lead| *lead != Lead::Unsettled)).await;
+        let leader = match *self.lead.borrow() {
+            Lead::Here => return Ok(()),
+            Lead::Unsettled => return Err(Status::unavailable("no replica leads just now")),
+            Lead::Elsewhere(leader) => leader,
+        };
+        let mut status = Status::unavailable("this replica is not the leader");
+        if let Some(address) = leader.and_then(|leader| leader.to_string().parse().ok()) {
+            status.metadata_mut().insert(barrier_proto::LEADER_KEY, address);
+        }
+        Err(status)
     }
 }
 
@@ -139,6 +168,7 @@ impl Drop for Running {
 
 impl Drop for StepDown<'_> {
     fn drop(&mut self) {
+        self.0.lead.send_replace(Lead::Unsettled);
         *self.0.running.write() = None;
     }
 }

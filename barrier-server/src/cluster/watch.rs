@@ -6,7 +6,7 @@ use barrier_k8s::{
     barrier::Barrier,
     job::Job,
     jobset::JobSet,
-    names::{CONFIG_MAP, upstream},
+    names::upstream,
     node::Node,
     notice::{self, Notice},
     pod::Pod,
@@ -46,7 +46,7 @@ pub async fn start(client: &Client, args: &ClusterArgs, cache: &Arc<Cache>, task
     watches.add(scoped::<Barrier>(client, args), owners);
     watches.add(scoped::<Job>(client, args), jobs);
     watches.add(scoped::<Pod>(client, args), pods);
-    watches.add(scoped::<ConfigMap>(client, args), named(CONFIG_MAP));
+    watches.add(scoped::<ConfigMap>(client, args), named(args.config_map()));
     for (reason, kind) in notice::WATCHED {
         watches.add(
             scoped::<Notice>(client, args),

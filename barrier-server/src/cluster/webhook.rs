@@ -1,30 +1,34 @@
 //! The mutating webhook on JobSets.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use axum::{
-    Json, Router,
-    extract::{DefaultBodyLimit, State},
-    routing::post,
-};
+use axum::{Json, Router, body::Body, extract::State, http::StatusCode, routing::post};
 use barrier_k8s::inject::{self, Installation, Warnings};
+use futures::StreamExt;
 use k8s_openapi::{
     ByteString,
-    api::{admissionregistration::v1::MutatingWebhookConfiguration, core::v1::Namespace},
+    api::{
+        admissionregistration::v1::MutatingWebhookConfiguration,
+        core::v1::{Namespace, ServiceAccount},
+    },
 };
 use kube::{Api, Client, api::Patch};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::api::{ApiError, Retry, call, patch_params};
 use crate::metrics::METRICS;
 
 /// An object and its old version, each at the API server's limit of 3 MiB.
 const MAX_BODY_BYTES: usize = 7 << 20;
-const TRUST_CHECK: Duration = Duration::from_secs(10);
+/// For all the bodies that are being read or reviewed.
+const BUDGET_BYTES: usize = 32 << 20;
+const MAX_ACCOUNTS: usize = 16;
 
 struct Webhook {
-    namespaces: Api<Namespace>,
+    client: Client,
+    budget: Semaphore,
     installation: Installation,
 }
 
@@ -43,14 +47,40 @@ struct Request {
 }
 
 pub fn routes(client: Client, installation: Installation) -> Router {
-    let webhook = Arc::new(Webhook { namespaces: Api::all(client), installation });
-    Router::new()
-        .route("/mutate", post(review))
-        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
-        .with_state(webhook)
+    let webhook = Arc::new(Webhook { client, budget: Semaphore::new(BUDGET_BYTES), installation });
+    Router::new().route("/mutate", post(review)).with_state(webhook)
 }
 
-async fn review(State(webhook): State<Arc<Webhook>>, Json(Review { request }): Json<Review>) -> Json<Value> {
+type Rejection = (StatusCode, String);
+
+async fn read(body: Body, budget: &Semaphore) -> Result<(Review, Option<SemaphorePermit<'_>>), Rejection> {
+    let (mut chunks, mut bytes, mut spent) = (body.into_data_stream(), Vec::new(), None::<SemaphorePermit>);
+    while let Some(chunk) = chunks.next().await {
+        let chunk = chunk.map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?;
+        if bytes.len() + chunk.len() > MAX_BODY_BYTES {
+            return Err((StatusCode::PAYLOAD_TOO_LARGE, format!("a review may have {MAX_BODY_BYTES} bytes")));
+        }
+        let busy = |_| {
+            (
+                StatusCode::SERVICE_UNAVAILABLE,
+                format!("{BUDGET_BYTES} bytes are under review already: try again"),
+            )
+        };
+        let more = budget.try_acquire_many(chunk.len() as u32).map_err(busy)?;
+        match &mut spent {
+            Some(all) => all.merge(more),
+            None => spent = Some(more),
+        }
+        bytes.extend(chunk);
+    }
+    let review = serde_json::from_slice(&bytes)
+        .map_err(|error| (StatusCode::BAD_REQUEST, format!("this is no AdmissionReview: {error}")))?;
+    Ok((review, spent))
+}
+
+async fn review(State(webhook): State<Arc<Webhook>>, body: Body) -> Result<Json<Value>, Rejection> {
+    let (Review { request }, _spent) =
+        read(body, &webhook.budget).await.inspect_err(|_| METRICS.refused("limit"))?;
     let mut jobset = request.object.clone();
     let mut response = match webhook.mutate(&request, &mut jobset).await {
         Ok(warnings) => {
@@ -60,7 +90,7 @@ async fn review(State(webhook): State<Arc<Webhook>>, Json(Review { request }): J
         Err((code, message)) => json!({"allowed": false, "status": {"code": code, "message": message}}),
     };
     response["uid"] = request.uid.into();
-    Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
+    Ok(Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})))
 }
 
 impl Webhook {
@@ -69,42 +99,84 @@ impl Webhook {
             Some(stored) => inject::on_update(jobset, stored),
             None => {
                 // Read afresh: a script may label a Namespace and create its JobSet in the same instant.
-                let namespace = call(self.namespaces.get_metadata(&request.namespace)).await;
+                let namespace =
+                    call(Api::<Namespace>::all(self.client.clone()).get_metadata(&request.namespace)).await;
                 let namespace =
                     namespace.map_err(|error| (503, format!("cannot read the Namespace: {error}")))?;
-                inject::on_create(jobset, &namespace.metadata, &self.installation)
+                let installation = self.with_accounts(&request.namespace, jobset).await;
+                let installation =
+                    installation.map_err(|error| (503, format!("cannot read a ServiceAccount: {error}")))?;
+                inject::on_create(jobset, &namespace.metadata, &installation)
             }
         };
         outcome.inspect_err(|_| METRICS.refused("webhook")).map_err(|refusal| (400, refusal.0.join("; ")))
     }
-}
 
-/// Puts our CA into the webhook configuration, then returns a task that keeps it there.
-pub async fn keep_trusted(client: Client, name: String, ca: String) -> impl Future<Output = Infallible> {
-    let configurations = Api::all(client);
-    let what = format!("put the CA into the MutatingWebhookConfiguration {name}");
-    let ca = ByteString(ca.into_bytes());
-    Retry::new(&what).until_done(|| trust(&configurations, &name, &ca)).await;
-    async move {
-        loop {
-            tokio::time::sleep(TRUST_CHECK).await;
-            Retry::new(&what).until_done(|| trust(&configurations, &name, &ca)).await;
+    async fn with_accounts(&self, namespace: &str, jobset: &Value) -> Result<Installation, ApiError> {
+        let mut installation = self.installation.clone();
+        if installation.pull_secrets.is_empty() {
+            return Ok(installation);
         }
+        let accounts = Api::<ServiceAccount>::namespaced(self.client.clone(), namespace);
+        for name in inject::service_accounts(jobset).into_iter().take(MAX_ACCOUNTS) {
+            let secrets = call(accounts.get_opt(&name)).await?.and_then(|account| account.image_pull_secrets);
+            installation
+                .account_secrets
+                .insert(name, secrets.into_iter().flatten().map(|secret| secret.name).collect());
+        }
+        Ok(installation)
     }
 }
 
-async fn trust(
-    configurations: &Api<MutatingWebhookConfiguration>,
-    name: &str,
-    ca: &ByteString,
-) -> Result<(), ApiError> {
-    let webhooks = call(configurations.get(name)).await?.webhooks.unwrap_or_default();
-    let untrusting = webhooks.iter().filter(|webhook| webhook.client_config.ca_bundle.as_ref() != Some(ca));
-    let patches: Vec<_> =
-        untrusting.map(|webhook| json!({"name": webhook.name, "clientConfig": {"caBundle": ca}})).collect();
-    if !patches.is_empty() {
-        call(configurations.patch(name, &patch_params(), &Patch::Strategic(json!({"webhooks": patches}))))
-            .await?;
+/// Tells the API server which CA to trust.
+pub struct Trust {
+    configurations: Api<MutatingWebhookConfiguration>,
+    name: String,
+}
+
+impl Trust {
+    pub async fn establish(client: Client, name: &str, bundle: &str) -> Self {
+        let trust = Self { configurations: Api::all(client), name: name.into() };
+        Retry::new(format!("put the CA into the MutatingWebhookConfiguration {name}"))
+            .until_done(|| trust.set(bundle))
+            .await;
+        trust
     }
-    Ok(())
+
+    pub async fn set(&self, bundle: &str) -> Result<(), ApiError> {
+        let bundle = ByteString(bundle.into());
+        let webhooks = call(self.configurations.get(&self.name)).await?.webhooks.unwrap_or_default();
+        let untrusting =
+            webhooks.iter().filter(|webhook| webhook.client_config.ca_bundle.as_ref() != Some(&bundle));
+        let patches: Vec<_> = untrusting
+            .map(|webhook| json!({"name": webhook.name, "clientConfig": {"caBundle": bundle}}))
+            .collect();
+        if !patches.is_empty() {
+            call(self.configurations.patch(
+                &self.name,
+                &patch_params(),
+                &Patch::Strategic(json!({"webhooks": patches})),
+            ))
+            .await?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_endless_body_or_one_too_many_is_refused_and_gives_its_bytes_back() {
+        let endless = || {
+            Body::from_stream(futures::stream::repeat(Ok::<_, std::convert::Infallible>(vec![b' '; 1 << 20])))
+        };
+        let budget = Semaphore::new(BUDGET_BYTES);
+        let refusal = async |body| read(body, &budget).await.err().unwrap().0;
+        assert_eq!(refusal(endless()).await, StatusCode::PAYLOAD_TOO_LARGE);
+        assert_eq!(refusal(Body::from("[]")).await, StatusCode::BAD_REQUEST);
+        let _others = budget.try_acquire_many(BUDGET_BYTES as u32 - 1).unwrap();
+        assert_eq!(refusal(endless()).await, StatusCode::SERVICE_UNAVAILABLE);
+    }
 }

@@ -109,6 +109,14 @@ impl Coordinator {
         }
     }
 
+    /// Returns once the record has been read.
+    pub async fn started(&self) {
+        let mut changes = self.changed.subscribe();
+        while matches!(*self.state.lock(), State::Starting) {
+            let _ = changes.changed().await;
+        }
+    }
+
     pub fn seat(self: Arc<Self>, pod: &Pod, container: &str, nonce: u64) -> Result<Wait, Status> {
         let seated = self.caught_up(|seating| seating.enter(pod, container, nonce));
         let (gang, ticket, mut wait) = seated.ok_or_else(starting)??;

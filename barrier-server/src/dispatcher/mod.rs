@@ -7,6 +7,7 @@ mod survey;
 use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use actions::Actions;
+use barrier_core::Time;
 use barrier_k8s::{
     dispatch::{self, Plan, Rules, Snapshot},
     ledger::{self, BarrierLedger, BarrierLedgerSpec, LedgerEntry},
@@ -16,6 +17,7 @@ use survey::{Surveyor, key_of};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
+    cli::ClusterArgs,
     clock,
     cluster::{api::Retry, events::Severity, roster::Roster, store::Store},
     coordinator::Term,
@@ -33,8 +35,10 @@ enum Ledger {
     InMemory(Vec<LedgerEntry>),
 }
 
-pub async fn run(term: &Term, roster: &Roster, name: &str, rules: &Rules) -> Infallible {
-    let mut ledger = Ledger::open(term, name, rules).await;
+pub async fn run(term: &Term, roster: &Roster, args: &ClusterArgs) -> Infallible {
+    let rules = &args.rules();
+    let planner = if args.retire.is_some() { dispatch::wind_down } else { dispatch::plan };
+    let mut ledger = Ledger::open(term, &args.name, rules).await;
     let mut changes = term.cache.anything_changed.subscribe();
     let mut surveyor = Surveyor::default();
     let mut retry = Retry::new("act on admission and placement");
@@ -42,7 +46,7 @@ pub async fn run(term: &Term, roster: &Roster, name: &str, rules: &Rules) -> Inf
         changes.mark_unchanged();
         let (snapshot, leftovers) = surveyor.survey(term, roster, ledger.entries()).await;
         let planning = Instant::now();
-        let (snapshot, mut plan) = make_plan(snapshot, rules.clone()).await;
+        let (snapshot, mut plan) = make_plan(planner, snapshot, rules.clone()).await;
         let pause = LEAST_PAUSE.max(planning.elapsed() * 3);
 
         if hold_yielders(roster, &snapshot, &plan) {
@@ -62,10 +66,14 @@ pub async fn run(term: &Term, roster: &Roster, name: &str, rules: &Rules) -> Inf
     }
 }
 
-async fn make_plan(snapshot: Snapshot, rules: Rules) -> (Arc<Snapshot>, Plan) {
+async fn make_plan(
+    planner: fn(&Snapshot, &Rules, Time) -> Plan,
+    snapshot: Snapshot,
+    rules: Rules,
+) -> (Arc<Snapshot>, Plan) {
     let snapshot = Arc::new(snapshot);
     let shared = snapshot.clone();
-    match tokio::task::spawn_blocking(move || dispatch::plan(&shared, &rules, clock::now())).await {
+    match tokio::task::spawn_blocking(move || planner(&shared, &rules, clock::now())).await {
         Ok(plan) => (snapshot, plan),
         Err(error) => match error.try_into_panic() {
             Ok(panic) => std::panic::resume_unwind(panic),

@@ -112,6 +112,10 @@ impl Gathering {
         Some((self.room.announce(String::new()), due))
     }
 
+    pub fn idle_since(&self) -> Option<Time> {
+        self.waiting.is_empty().then_some(self.last_used)
+    }
+
     fn agree_on(&mut self, size: u32) -> Result<(), Status> {
         if size == self.size {
             return Ok(());

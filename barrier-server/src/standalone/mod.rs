@@ -2,7 +2,16 @@
 
 mod gathering;
 
-use std::{collections::HashMap, fs, path::Path, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    fs,
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
 
 use anyhow::{Context, ensure};
 use barrier_core::{gang::record::MAX_SEATS, meeting::Roll};
@@ -20,9 +29,13 @@ use crate::{
     grpc::{self, Caller, Venue},
     listen, process,
     room::Wait,
+    tls,
 };
 
 const MAX_GANGS: usize = 10_000;
+/// Gangs in which nobody waits are kept only for members that missed their release.
+const IDLE_GANGS: usize = 1000;
+const SWEEP_EVERY: u64 = 100;
 
 pub async fn run(Cli { listen: address, alone, .. }: Cli) -> anyhow::Result<()> {
     let termination = process::termination()?;
@@ -40,7 +53,9 @@ pub async fn run(Cli { listen: address, alone, .. }: Cli) -> anyhow::Result<()> 
         "the token must be one line of ASCII text, and not empty"
     );
     let tls = match alone.tls_cert.zip(alone.tls_key) {
-        Some((chain, key)) => Some(listen::tls(read(&chain)?.as_bytes(), read(&key)?.as_bytes())?),
+        Some((chain, key)) => {
+            Some(tls::Served::new(tls::certified_key(&read(&chain)?, &read(&key)?)?).acceptor()?)
+        }
         None => None,
     };
 
@@ -52,6 +67,7 @@ pub async fn run(Cli { listen: address, alone, .. }: Cli) -> anyhow::Result<()> 
     let routes = grpc::routes(Arc::new(Standalone {
         token,
         gangs: Mutex::default(),
+        newcomers: AtomicU64::new(0),
         circles: Circles::new(MAX_GANGS),
     }))
     .await?;
@@ -70,6 +86,7 @@ fn read(path: &Path) -> anyhow::Result<String> {
 struct Standalone {
     token: Option<String>,
     gangs: Mutex<HashMap<String, Arc<Entry>>>,
+    newcomers: AtomicU64,
     circles: Circles,
 }
 
@@ -82,6 +99,7 @@ struct Entry {
 impl Venue for Standalone {
     async fn seat(self: &Arc<Self>, caller: Caller, request: JoinRequest) -> Result<Wait, Status> {
         self.authenticate(caller.token.as_deref())?;
+        caller.pass.authenticated();
         check_member(&request.member, request.size)?;
         let entry = self.entry(&request.gang)?;
         let joined = entry
@@ -105,6 +123,7 @@ impl Venue for Standalone {
     /// Members are believed as to their ranks, as a restarted coordinator has nothing else to go on.
     async fn attach(&self, caller: Caller, attach: Attach) -> Result<Attachment, Status> {
         self.authenticate(caller.token.as_deref())?;
+        caller.pass.authenticated();
         let size = attach.size;
         check_member(&attach.member, size)?;
         let roll = move || Some(Roll { slice_ends: vec![size], ..Roll::default() });
@@ -139,6 +158,9 @@ impl Standalone {
         if let Some(entry) = gangs.get(name) {
             return Ok(entry.clone());
         }
+        if self.newcomers.fetch_add(1, Ordering::Relaxed).is_multiple_of(SWEEP_EVERY) {
+            forget_idle(&mut gangs);
+        }
         if gangs.len() >= MAX_GANGS {
             return Err(Status::resource_exhausted(format!(
                 "the coordinator is at its limit of {MAX_GANGS} gangs"
@@ -170,6 +192,24 @@ impl Standalone {
                 () = clock::until(Some(due)) => {}
             }
         }
-        self.gangs.lock().remove(&name);
+        let mut gangs = self.gangs.lock();
+        if gangs.get(&name).is_some_and(|current| Arc::ptr_eq(current, &entry)) {
+            gangs.remove(&name);
+        }
     }
+}
+
+fn forget_idle(gangs: &mut HashMap<String, Arc<Entry>>) {
+    let idle_since = |gathering: &Option<Gathering>| gathering.as_ref()?.idle_since();
+    let mut times: Vec<_> = gangs.values().filter_map(|entry| idle_since(&entry.gathering.lock())).collect();
+    let Some(surplus) = times.len().checked_sub(IDLE_GANGS) else { return };
+    let oldest_kept = *times.select_nth_unstable(surplus).1;
+    gangs.retain(|_, entry| {
+        let mut gathering = entry.gathering.lock();
+        if idle_since(&gathering).is_some_and(|since| since < oldest_kept) {
+            *gathering = None;
+            entry.changed.notify_one();
+        }
+        gathering.is_some()
+    });
 }

@@ -4,6 +4,8 @@ image:
   # Defaults to the chart's appVersion.
   tag: ""
   pullPolicy: IfNotPresent
+  # Names of Secrets, which must also be in each JobSet's namespace, for the agent.
+  pullSecrets: []
 
 # One replica leads; all serve the webhook.
 replicas: 2
@@ -34,6 +36,22 @@ placement:
     - node-group
     - rack
     - pool
+
+# By default the server keeps a CA of its own.
+tls:
+  # A Secret with tls.crt, tls.key and ca.crt, for the name jobset-barrier.NAMESPACE.svc.
+  secretName: ""
+  certManager:
+    enabled: false
+    # An issuer that fills in ca.crt, such as a CA issuer.
+    issuerRef: {}
+
+networkPolicy:
+  enabled: false
+  # Who may reach each port, as a NetworkPolicy's `from`. Empty is anyone.
+  agents: []
+  apiServer: []
+  monitoring: []
 
 # text or json
 logFormat: text

@@ -24,3 +24,8 @@ namespace: {{ .Release.Namespace }}
 {{- define "barrier.image" -}}
 {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
 {{- end }}
+
+{{/* Empty if the server keeps a CA of its own. */}}
+{{- define "barrier.tlsSecret" -}}
+{{ .Values.tls.secretName | default (ternary "jobset-barrier-tls" "" .Values.tls.certManager.enabled) }}
+{{- end }}

@@ -2,6 +2,8 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    helm.sh/resource-policy: keep
   name: barriers.jobset-barrier.dev
 spec:
   group: jobset-barrier.dev
@@ -375,6 +377,8 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    helm.sh/resource-policy: keep
   name: barrierrecords.jobset-barrier.dev
 spec:
   group: jobset-barrier.dev
@@ -414,6 +418,8 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    helm.sh/resource-policy: keep
   name: barrierledgers.jobset-barrier.dev
 spec:
   group: jobset-barrier.dev

@@ -13,68 +13,10 @@ spec:
     metadata:
       labels:
         {{- include "barrier.labels" . | nindent 8 }}
+      annotations:
+        sidecar.istio.io/inject: "false"
     spec:
-      serviceAccountName: jobset-barrier
-      enableServiceLinks: false
-      terminationGracePeriodSeconds: 10
-      securityContext:
-        runAsNonRoot: true
-        seccompProfile: {type: RuntimeDefault}
-      containers:
-        - name: server
-          image: {{ include "barrier.image" . | quote }}
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
-          command: [/barrier-server]
-          args:
-            - --agent-image={{ include "barrier.image" . }}
-            - --agent-pull-policy={{ .Values.image.pullPolicy }}
-            - --topology-keys={{ join "," .Values.placement.topologyKeys }}
-            - --taint={{ .Values.placement.taint }}
-            - --yield-after={{ .Values.admission.yieldAfter }}
-            - --log-format={{ .Values.logFormat }}
-          env:
-            - name: BARRIER_POD_NAME
-              valueFrom:
-                fieldRef: {fieldPath: metadata.name}
-          ports:
-            - {name: grpc, containerPort: 7600}
-            - {name: webhook, containerPort: 9443}
-            - {name: http, containerPort: 8080}
-          startupProbe:
-            httpGet: {path: /readyz, port: http}
-            periodSeconds: 1
-            failureThreshold: 600
-          readinessProbe:
-            httpGet: {path: /readyz, port: http}
-            timeoutSeconds: 5
-          livenessProbe:
-            httpGet: {path: /healthz, port: http}
-            timeoutSeconds: 5
-          resources:
-            {{- toYaml .Values.resources | nindent 12 }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
-      topologySpreadConstraints:
-        - maxSkew: 1
-          topologyKey: kubernetes.io/hostname
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              {{- include "barrier.selector" . | nindent 14 }}
-      {{- with .Values.nodeSelector }}
-      nodeSelector:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- with .Values.tolerations }}
-      tolerations:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- with .Values.priorityClassName }}
-      priorityClassName: {{ . | quote }}
-      {{- end }}
+      {{- include "barrier.pod" (merge (dict "name" "jobset-barrier") (pick . "Values" "Chart")) | nindent 6 }}
 ---
 apiVersion: v1
 kind: Service

@@ -1,0 +1,77 @@
+//! The server that `helm uninstall` leaves behind. Stored JobSets have our gate and our agent in their
+//! immutable templates, so it serves them until the last has ended, and then deletes itself.
+
+use std::{convert::Infallible, time::Duration};
+
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{Service, ServiceAccount},
+    rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding},
+};
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{DeleteParams, Patch},
+};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::time::sleep;
+
+use super::{
+    api::{ApiError, Retry, call, call_unless, patch_params},
+    cache::Cache,
+    roster::Roster,
+};
+
+const LOOK: Duration = Duration::from_secs(1);
+
+/// `ours` names all its objects, and `successor` the Deployment of a new installation.
+pub async fn when_done(
+    client: &Client,
+    cache: &Cache,
+    roster: &Roster,
+    ours: &str,
+    successor: &str,
+) -> Infallible {
+    let deployments = Api::<Deployment>::default_namespaced(client.clone());
+    loop {
+        sleep(LOOK).await;
+        let installed = call(deployments.get_opt(successor)).await.ok().flatten();
+        if installed.is_some_and(|installed| installed.metadata.deletion_timestamp.is_none())
+            || (roster.is_idle() && is_clean(cache))
+        {
+            break;
+        }
+    }
+    tracing::info!("nothing needs this server any more: deleting it");
+    Retry::new("delete this server").until_done(|| delete(client, ours)).await;
+    std::future::pending().await
+}
+
+fn is_clean(cache: &Cache) -> bool {
+    let objects = cache.lock();
+    let mut jobs = objects.families.values().flat_map(|family| family.jobs.values());
+    objects.nodes.values().all(|node| node.patch_for(None).is_none())
+        && !jobs.any(|job| job.finalizers().iter().any(|finalizer| finalizer == barrier_k8s::names::PARKED))
+}
+
+/// Each deletion would take a right that the next one needs, so all are made to depend on one object.
+async fn delete(client: &Client, name: &str) -> Result<(), ApiError> {
+    let roles = Api::<ClusterRole>::all(client.clone());
+    let owner = call(roles.get(name)).await?.owner_ref(&());
+    let patch = serde_json::json!({"metadata": {"ownerReferences": [owner]}});
+    adopt(Api::<ClusterRoleBinding>::all(client.clone()), name, &patch).await?;
+    adopt(Api::<Role>::default_namespaced(client.clone()), name, &patch).await?;
+    adopt(Api::<RoleBinding>::default_namespaced(client.clone()), name, &patch).await?;
+    adopt(Api::<ServiceAccount>::default_namespaced(client.clone()), name, &patch).await?;
+    adopt(Api::<Service>::default_namespaced(client.clone()), name, &patch).await?;
+    adopt(Api::<Deployment>::default_namespaced(client.clone()), name, &patch).await?;
+    call(roles.delete(name, &DeleteParams::background())).await.map(drop)
+}
+
+async fn adopt<K: Clone + DeserializeOwned + std::fmt::Debug>(
+    api: Api<K>,
+    name: &str,
+    patch: &Value,
+) -> Result<(), ApiError> {
+    call_unless(&[404], api.patch(name, &patch_params(), &Patch::Merge(patch))).await
+}

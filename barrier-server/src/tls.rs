@@ -1,0 +1,57 @@
+//! A server certificate that can be replaced while it is served.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use parking_lot::RwLock;
+use rustls::{
+    ServerConfig,
+    crypto::aws_lc_rs::default_provider,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::{ClientHello, ResolvesServerCert},
+    sign::CertifiedKey,
+};
+use tokio_rustls::TlsAcceptor;
+
+#[derive(Debug)]
+pub struct Served(RwLock<Arc<CertifiedKey>>);
+
+pub fn certified_key(chain_pem: &str, key_pem: &str) -> anyhow::Result<Arc<CertifiedKey>> {
+    let chain = CertificateDer::pem_slice_iter(chain_pem.as_bytes()).collect::<Result<Vec<_>, _>>().ok();
+    let chain = chain.filter(|chain| !chain.is_empty()).context("the certificate is not in PEM format")?;
+    let key =
+        PrivateKeyDer::from_pem_slice(key_pem.as_bytes()).context("the private key is not in PEM format")?;
+    Ok(Arc::new(
+        CertifiedKey::from_der(chain, key, &default_provider())
+            .context("the key does not suit the certificate")?,
+    ))
+}
+
+impl Served {
+    pub fn new(key: Arc<CertifiedKey>) -> Arc<Self> {
+        Arc::new(Self(RwLock::new(key)))
+    }
+
+    /// Open connections are not affected.
+    pub fn replace(&self, key: Arc<CertifiedKey>) {
+        *self.0.write() = key;
+    }
+
+    pub fn acceptor(self: &Arc<Self>) -> anyhow::Result<TlsAcceptor> {
+        let builder = ServerConfig::builder_with_provider(Arc::new(default_provider()));
+        let mut config = builder
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_cert_resolver(self.clone());
+        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        // Agents never resume a session.
+        config.send_tls13_tickets = 0;
+        Ok(TlsAcceptor::from(Arc::new(config)))
+    }
+}
+
+impl ResolvesServerCert for Served {
+    fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
+        Some(self.0.read().clone())
+    }
+}

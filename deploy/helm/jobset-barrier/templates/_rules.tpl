@@ -1,0 +1,73 @@
+{{/* What a coordinator needs, with or without the webhook. */}}
+{{- define "barrier.clusterRules" -}}
+- apiGroups: [jobset.x-k8s.io]
+  resources: [jobsets]
+  verbs: [list, watch]
+# Patching a Job's deadline fails an attempt. Deleting it yields its nodes.
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [list, watch, patch, delete]
+# Patching lifts the scheduling gate. Only the pods of a Job that yields its quota are deleted.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list, watch, patch, delete]
+# Claimed nodes get a label and a taint.
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [list, watch, patch]
+# They say why a pod was not created, and what a kubelet is pulling or cannot mount.
+- apiGroups: [""]
+  resources: [events]
+  verbs: [list, watch]
+# Owners of JobSets that Kueue may manage.
+- apiGroups: [trainer.kubeflow.org]
+  resources: [trainjobs]
+  verbs: [get]
+- apiGroups: [workload.codeflare.dev]
+  resources: [appwrappers]
+  verbs: [get]
+# It is created by server-side apply, which a name can restrict.
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [jobset-barrier]
+  verbs: [list, watch, create, patch]
+- apiGroups: [jobset-barrier.dev]
+  resources: [barriers]
+  verbs: [get, list, watch, create, delete]
+- apiGroups: [jobset-barrier.dev]
+  resources: [barriers/status]
+  verbs: [patch]
+- apiGroups: [jobset-barrier.dev]
+  resources: [barrierrecords, barrierledgers]
+  verbs: [get, create, update]
+- apiGroups: [events.k8s.io]
+  resources: [events]
+  verbs: [create]
+# Tokens are checked against these keys, or else by the API server.
+- nonResourceURLs: [/openid/v1/jwks]
+  verbs: [get]
+- apiGroups: [authentication.k8s.io]
+  resources: [tokenreviews]
+  verbs: [create]
+{{- end }}
+
+{{- define "barrier.namespaceRules" -}}
+- apiGroups: [""]
+  resources: [services]
+  resourceNames: [jobset-barrier]
+  verbs: [get]
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [{{ include "barrier.tlsSecret" . | default "jobset-barrier-ca" }}]
+  verbs: [get]
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [create]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [jobset-barrier]
+  verbs: [get, update]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create]
+{{- end }}

@@ -1,0 +1,515 @@
+# Generated from the chart by "make generate".
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: barriers.jobset-barrier.dev
+spec:
+  group: jobset-barrier.dev
+  names:
+    kind: Barrier
+    plural: barriers
+    singular: barrier
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.arrived
+      name: Arrived
+      type: integer
+    - jsonPath: .status.expected
+      name: Expected
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: How far the start of the JobSet of the same name has come.
+        properties:
+          spec:
+            properties:
+              override:
+                description: >-
+                  An operator's order to end one round. `kubectl barrier release` and `abort` set
+                  it.
+                nullable: true
+                properties:
+                  action:
+                    enum:
+                    - Release
+                    - Abort
+                    type: string
+                  gang:
+                    description: As in status.gangs.
+                    type: string
+                  note:
+                    default: ""
+                    description: Who gives it and why, in their own words, for the Event.
+                    maxLength: 500
+                    type: string
+                  round:
+                    description: It has no effect on any other round.
+                    format: int64
+                    type: integer
+                required:
+                - action
+                - gang
+                - round
+                type: object
+            type: object
+          status:
+            nullable: true
+            properties:
+              admission:
+                description: How the queue treats the JobSet. Absent if its pods have no scheduling gate.
+                nullable: true
+                properties:
+                  admitted:
+                    description: Its pods may be scheduled.
+                    type: boolean
+                  message:
+                    default: ""
+                    description: What it lacks, or who queues it instead.
+                    type: string
+                  policy:
+                    description: "The policy in force: ordered, strict or off."
+                    type: string
+                  position:
+                    description: >-
+                      While it does not fit, its place among the JobSets that want the same nodes.
+                      The first is 1.
+                    format: int32
+                    nullable: true
+                    type: integer
+                  yields:
+                    default: 0
+                    description: How often it has given its nodes or quota back.
+                    format: int32
+                    type: integer
+                required:
+                - admitted
+                - policy
+                type: object
+              arrived:
+                description: Seats that are filled, in all gangs.
+                format: int32
+                type: integer
+              conditions:
+                default: []
+                description: Released is true while no gang waits. JobSetEnded appears with the last update.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              domains:
+                description: The domains that its slices have. At most 256 are listed.
+                items:
+                  description: The nodes whose label `key` has this value.
+                  properties:
+                    key:
+                      type: string
+                    owner:
+                      description: A slice, like workers-0, or "jobset".
+                      type: string
+                    value:
+                      type: string
+                  required:
+                  - key
+                  - owner
+                  - value
+                  type: object
+                type: array
+              expected:
+                description: Seats that must be filled, in all gangs.
+                format: int32
+                type: integer
+              gangs:
+                default: []
+                description: One for each stage of the JobSet.
+                items:
+                  description: The pods that start together.
+                  properties:
+                    arrived:
+                      format: int32
+                      type: integer
+                    expected:
+                      format: int32
+                      type: integer
+                    message:
+                      default: ""
+                      type: string
+                    missing:
+                      description: Why seats are empty, the most first. At most 12 are listed.
+                      items:
+                        description: Seats that are empty for the same reason.
+                        properties:
+                          cause:
+                            description: Like Unschedulable. Later releases may add causes.
+                            type: string
+                          message:
+                            default: ""
+                            description: About that pod, in Kubernetes' words where it has any.
+                            type: string
+                          pod:
+                            description: One of their pods, if they have any.
+                            type: string
+                          seats:
+                            format: int32
+                            type: integer
+                          sliceCount:
+                            description: How many slices they are in.
+                            format: int32
+                            type: integer
+                          slices:
+                            description: The first few slices that they are in.
+                            items:
+                              type: string
+                            type: array
+                        required:
+                        - cause
+                        - seats
+                        - sliceCount
+                        - slices
+                        type: object
+                      type: array
+                    name:
+                      description: The name of its first ReplicatedJob.
+                      type: string
+                    phase:
+                      enum:
+                      - Queued
+                      - Waiting
+                      - Released
+                      - Suspended
+                      - Failed
+                      - Finished
+                      type: string
+                    replicatedJobs:
+                      items:
+                        type: string
+                      type: array
+                    round:
+                      description: The round that is awaited, or else the last that ended. The first is 1.
+                      format: int64
+                      type: integer
+                    slices:
+                      description: One for each slice. If the JobSet has more than 256, neighbours share one.
+                      items:
+                        properties:
+                          expected:
+                            format: int32
+                            type: integer
+                          milestones:
+                            description: |-
+                              When its last pod reached the scheduler, then got a node, then arrived, as far as it has come.
+                              In milliseconds from timeline.began.
+                            items:
+                              format: int64
+                              type: integer
+                            type: array
+                          missing:
+                            additionalProperties:
+                              format: int32
+                              type: integer
+                            description: Empty seats, by cause.
+                            type: object
+                          name:
+                            description: Like workers-3, or workers-0..workers-31.
+                            type: string
+                        required:
+                        - expected
+                        - name
+                        type: object
+                      type: array
+                    timeline:
+                      description: The course of the round in `round`, as the coordinator saw it.
+                      nullable: true
+                      properties:
+                        acceleratorMilliseconds:
+                          description: >-
+                            The accelerator time spent held, up to countedAt. It has grown at the rate of
+                            heldAccelerators since.
+                          format: int64
+                          type: integer
+                        began:
+                          description: MicroTime is version of Time with microsecond level precision.
+                          format: date-time
+                          type: string
+                        countedAt:
+                          description: MicroTime is version of Time with microsecond level precision.
+                          format: date-time
+                          type: string
+                        ended:
+                          description: MicroTime is version of Time with microsecond level precision.
+                          format: date-time
+                          nullable: true
+                          type: string
+                        heldAccelerators:
+                          description: The accelerators of the pods that are held now.
+                          format: int64
+                          type: integer
+                        lastToArrive:
+                          description: The pod that arrived last, once the round has ended.
+                          type: string
+                      required:
+                      - acceleratorMilliseconds
+                      - began
+                      - countedAt
+                      - heldAccelerators
+                      type: object
+                    waitingSince:
+                      description: The open round's first arrival, from which a timeout counts.
+                      format: date-time
+                      nullable: true
+                      type: string
+                  required:
+                  - arrived
+                  - expected
+                  - name
+                  - phase
+                  - replicatedJobs
+                  - round
+                  type: object
+                type: array
+              message:
+                default: ""
+                description: What the phase is due to.
+                type: string
+              obeyed:
+                description: The last spec.override that ended a round.
+                nullable: true
+                properties:
+                  action:
+                    enum:
+                    - Release
+                    - Abort
+                    type: string
+                  gang:
+                    description: As in status.gangs.
+                    type: string
+                  note:
+                    default: ""
+                    description: Who gives it and why, in their own words, for the Event.
+                    maxLength: 500
+                    type: string
+                  round:
+                    description: It has no effect on any other round.
+                    format: int64
+                    type: integer
+                required:
+                - action
+                - gang
+                - round
+                type: object
+              phase:
+                enum:
+                - Queued
+                - Waiting
+                - Released
+                - Suspended
+                - Failed
+                - Finished
+                type: string
+            required:
+            - arrived
+            - expected
+            - phase
+            type: object
+        required:
+        - spec
+        title: Barrier
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: barrierrecords.jobset-barrier.dev
+spec:
+  group: jobset-barrier.dev
+  names:
+    kind: BarrierRecord
+    plural: barrierrecords
+    singular: barrierrecord
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Who was released, kept so that a new coordinator honours it. For the
+          coordinator's use alone.
+        properties:
+          spec:
+            properties:
+              data:
+                default: ""
+                description: Empty until a round has ended.
+                type: string
+              epoch:
+                description: The term of the leader that may write it.
+                format: int64
+                type: integer
+            required:
+            - epoch
+            type: object
+        required:
+        - spec
+        title: BarrierRecord
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: barrierledgers.jobset-barrier.dev
+spec:
+  group: jobset-barrier.dev
+  names:
+    kind: BarrierLedger
+    plural: barrierledgers
+    singular: barrierledger
+  scope: Cluster
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Which JobSets are admitted, and the domains that they own. Only the coordinator
+          writes it.
+        properties:
+          spec:
+            properties:
+              epoch:
+                description: The term of the leader that may write it.
+                format: int64
+                type: integer
+              jobSets:
+                default: []
+                items:
+                  properties:
+                    admitted:
+                      default: false
+                      type: boolean
+                    claims:
+                      items:
+                        properties:
+                          key:
+                            type: string
+                          owner:
+                            type: string
+                          since:
+                            description: In seconds since the Unix epoch.
+                            format: int64
+                            type: integer
+                          value:
+                            type: string
+                        required:
+                        - key
+                        - owner
+                        - since
+                        - value
+                        type: object
+                      type: array
+                    hasRun:
+                      default: false
+                      type: boolean
+                    lastYield:
+                      nullable: true
+                      properties:
+                        at:
+                          description: In seconds since the Unix epoch.
+                          format: int64
+                          type: integer
+                        number:
+                          description: Counts the JobSet's yields from 1.
+                          format: int64
+                          type: integer
+                      required:
+                      - at
+                      - number
+                      type: object
+                    name:
+                      description: NAMESPACE/NAME, for people.
+                      type: string
+                    parked:
+                      description: >-
+                        Since when its Jobs have been kept from taking quota, in seconds since the Unix
+                        epoch.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    uid:
+                      type: string
+                  required:
+                  - name
+                  - uid
+                  type: object
+                type: array
+              version:
+                description: Of this format.
+                format: int32
+                type: integer
+            required:
+            - epoch
+            - version
+            type: object
+        required:
+        - spec
+        title: BarrierLedger
+        type: object
+    served: true
+    storage: true

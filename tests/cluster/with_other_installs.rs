@@ -1,0 +1,194 @@
+//! Other certificates, other ways to install, and uninstalling.
+
+use std::process::Command;
+
+use barrier_tests::{
+    checkout, eventually,
+    history::is_bound,
+    jobset::{Job, JobSet},
+    lab::{self, PRODUCT, get, kubectl, lab, list, run, send},
+    nodes::Nodes,
+    space::{Space, learnt},
+    until, yaml,
+};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use serde_json::{Value, json};
+
+use crate::placement::{by_pool, pools};
+
+/// As cert-manager would, but from a new CA each time. Returns that.
+fn supply_certificate() -> String {
+    let mut params = CertificateParams::default();
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.distinguished_name.push(DnType::CommonName, "test CA");
+    let ca = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+    let key = KeyPair::generate().unwrap();
+    let certificate =
+        CertificateParams::new([format!("{PRODUCT}.{PRODUCT}.svc")]).unwrap().signed_by(&key, &ca).unwrap();
+    let data = json!({"tls.crt": certificate.pem(), "tls.key": key.serialize_pem(), "ca.crt": ca.pem()});
+    let secret =
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "supplied"}, "stringData": data});
+    kubectl(PRODUCT, &["apply", "-f-"], &secret.to_string()).unwrap();
+    ca.pem()
+}
+
+/// Until it is dropped, nobody may read the API server's signing keys.
+struct HiddenKeys(Value);
+
+const DISCOVERY: &str =
+    "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/system:service-account-issuer-discovery";
+
+impl HiddenKeys {
+    fn hide() -> Self {
+        let hidden = Self(get(DISCOVERY)["subjects"].clone());
+        send("PATCH", DISCOVERY, &json!({"subjects": []})).unwrap();
+        let role = format!("/apis/rbac.authorization.k8s.io/v1/clusterroles/{PRODUCT}");
+        let rules = get(&role)["rules"].as_array().unwrap().clone();
+        let rules: Value = rules.into_iter().filter(|rule| rule["nonResourceURLs"].is_null()).collect();
+        send("PATCH", &format!("{role}?fieldManager=helm"), &json!({"rules": rules})).unwrap();
+        hidden
+    }
+}
+
+impl Drop for HiddenKeys {
+    fn drop(&mut self) {
+        let _ = send("PATCH", DISCOVERY, &json!({"subjects": self.0}));
+    }
+}
+
+#[test]
+fn a_supplied_certificate_is_renewed_with_no_restart_and_tokens_are_reviewed_where_keys_are_hidden() {
+    let space = Space::alone();
+    supply_certificate();
+    lab::upgrade("tls.secretName=supplied,image.pullSecrets={agents},networkPolicy.enabled=true");
+    let hidden = HiddenKeys::hide();
+    space.patch("serviceaccounts/default", json!({"imagePullSecrets": [{"name": "accounts"}]}));
+    space.create(&JobSet::one_late());
+    space.waiting(1, 2);
+    assert_eq!(
+        space.pod("train-early")["spec"]["imagePullSecrets"],
+        json!([{"name": "accounts"}, {"name": "agents"}])
+    );
+    assert!(lab::metric(&lab::leader(), "api_writes_total{resource=\"tokenreviews\"}") >= Some(1.0));
+
+    let (servers, ca) = (lab::servers(), supply_certificate());
+    for server in &servers {
+        let connect = [
+            "s_client",
+            "-connect",
+            &format!("{}:7600", server["status"]["podIP"].as_str().unwrap()),
+            "-verify_return_error",
+            "-CAfile",
+        ]
+        .map(str::to_owned);
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(file.path(), &ca).unwrap();
+        eventually("the new certificate", || {
+            run(Command::new("openssl").args(&connect).arg(file.path()), "")
+        });
+    }
+    space.open_to_start("train", 0, 2);
+    space.create(&JobSet::new([Job::new("w", 1, 1)]).named("later"));
+    space.ends("later", "Completed");
+    let lives = |servers: &[Value]| {
+        servers
+            .iter()
+            .map(|server| server["status"]["containerStatuses"][0]["containerID"].clone())
+            .collect::<Vec<_>>()
+    };
+    assert_eq!((lives(&lab::servers()), space.restarts()), (lives(&servers), 0));
+
+    drop(hidden);
+    lab(&["chart"]);
+    lab::await_rollout();
+}
+
+/// Runs a JobSet on a coordinator of its own, and deletes both.
+fn run_dedicated(space: &Space, image: &str) {
+    let inject = format!("inject --dedicated -f - --agent-image={image}");
+    let manifests = run(&mut space.plug_in(&inject), &space.manifest(&JobSet::one_late())).unwrap();
+    // Other scenarios' nodes come and go.
+    let manifests = manifests.replace(
+        "      enableServiceLinks:",
+        "      nodeSelector: {pool: shared}\n      enableServiceLinks:",
+    );
+    space.kubectl(&["apply", "-f-"], &manifests).unwrap();
+    space.waiting(1, 2);
+    assert_eq!(learnt(&space.open_to_start("train", 0, 2), "RANK"), [0, 1]);
+    space.event("Released");
+    assert!(
+        space.list("events?fieldSelector=reason=Released")[0]["reportingInstance"]
+            .as_str()
+            .unwrap()
+            .starts_with("train-barrier-")
+    );
+    assert!(space.get("configmaps/jobset-barrier").is_null());
+
+    space.kubectl(&["delete", "-f-"], &manifests).unwrap();
+    let left = || {
+        space.kubectl(&["get", "secrets,leases,configmaps,barriers,barrierrecords", "-oname"], "").unwrap()
+    };
+    until("all that it made to go", left, |left| !left.contains("train"));
+}
+
+#[test]
+fn a_dedicated_server_runs_its_jobset_beside_the_clusters_own() {
+    run_dedicated(&Space::new(), &lab::image());
+}
+
+fn await_no_retiring_server() {
+    let kinds =
+        "deployments,pods,services,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings";
+    let left = || kubectl(PRODUCT, &["get", kinds, "-oname"], "").unwrap();
+    until("the retiring server to go", left, |left| !left.contains("retiring"));
+}
+
+#[test]
+fn an_uninstall_gives_all_back_and_strands_no_jobset_and_the_rendered_manifests_install() {
+    let space = Space::alone();
+    let (placed, nodes, image) = (space.sibling(), Nodes::new(&space), lab::image());
+    nodes.bare("a", 2);
+    let unmarked = nodes.marks();
+    placed.create(&by_pool(&nodes, 1));
+    pools(&placed, &nodes, "train", 2);
+    placed.create(&by_pool(&nodes, 1).named("queued"));
+    placed.explains("queued", &["with no domain"]);
+    space.create(&JobSet::one_late().spec("failurePolicy: {maxRestarts: 1}"));
+    space.waiting(1, 2);
+
+    run(Command::new("helm").args(["uninstall", PRODUCT, "--namespace", PRODUCT]), "").unwrap();
+    until("the marks to go", || nodes.marks(), |marks| *marks == unmarked);
+    until(
+        "the gates to go",
+        || placed.list("pods"),
+        |pods| pods.iter().all(|pod| pod["spec"]["schedulingGates"].is_null()),
+    );
+    assert_eq!(placed.list("pods").iter().filter(|pod| is_bound(pod)).count(), 2);
+    space.open_to_start("train", 0, 2);
+    assert_eq!(space.restarts(), 0);
+    space.patch("jobs/train-early-0", json!({"spec": {"activeDeadlineSeconds": 1}}));
+    assert_eq!(learnt(&space.started(4), "ROUND"), [1, 1, 2, 2]);
+
+    space.end("all", 0);
+    ["train", "queued"].iter().for_each(|name| placed.delete(&format!("jobsets/{name}")));
+    await_no_retiring_server();
+    assert!(
+        list("/apis/batch/v1/jobs")
+            .iter()
+            .all(|job| !job["metadata"]["finalizers"].to_string().contains(PRODUCT))
+    );
+    run_dedicated(&space.sibling(), &image);
+
+    let rendered = std::fs::read_to_string(checkout("deploy/manifests/server.yaml")).unwrap();
+    let rendered = rendered.replace(&format!("{PRODUCT}:{}", env!("CARGO_PKG_VERSION")), &image);
+    let objects: Vec<_> =
+        rendered.split("\n---\n").map(yaml).filter(|object| object["kind"] != "Namespace").collect();
+    let objects = json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string();
+    kubectl(PRODUCT, &["apply", "-f-"], &objects).unwrap();
+    lab::await_rollout();
+    placed.create(&JobSet::new([Job::new("w", 2, 1)]).named("rendered"));
+    placed.ends("rendered", "Completed");
+    kubectl(PRODUCT, &["delete", "-f-"], &objects).unwrap();
+    lab(&["chart"]);
+    lab::await_servers(2);
+}
