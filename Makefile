@@ -2,7 +2,7 @@ VERSION := $(shell sed -n 's/^appVersion: //p' deploy/helm/jobset-barrier/Chart.
 IMAGE ?= jobset-barrier:$(VERSION)
 ARCHIVE ?= dist/jobset-barrier.tar
 
-.PHONY: help demo cluster-demo test lint image generate soak
+.PHONY: help demo cluster-demo test lint image generate soak bench
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\): ## /\1\t/p' Makefile | expand -t 14
@@ -31,3 +31,6 @@ generate: ## Rewrite the CRDs, the plug-in's snapshots and the rendered manifest
 
 soak: ## A million seeds of the fault simulation
 	SEEDS=1000000 cargo test --locked --release --package barrier-core -- --nocapture every_promise
+
+bench: ## Measure against the peers, into target/bench.json. PARTS picks some. Needs root on Linux
+	@tests/run bench $(PARTS)

@@ -67,11 +67,8 @@ impl WaitLog {
         }
     }
 
-    pub fn waited(&self) -> String {
-        match self.started.elapsed() {
-            elapsed if elapsed.as_secs() == 0 => "0s".to_owned(),
-            elapsed => Brief(elapsed).to_string(),
-        }
+    pub fn waited(&self) -> Brief {
+        Brief(self.started.elapsed().max(Duration::from_millis(1)))
     }
 
     fn say(&mut self) {

@@ -12,8 +12,10 @@ use std::{
 use anyhow::Context;
 use axum::{
     Router,
+    body::Body,
     response::{IntoResponse, Response},
 };
+use http_body_util::BodyExt;
 use hyper::{Request, StatusCode, body::Incoming, header::CONTENT_TYPE};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
@@ -27,7 +29,7 @@ use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 
 use crate::{
-    lobby::{Guest, Lobby, MAX_CALLS},
+    lobby::{Guest, Lobby, MAX_CALLS, Pass},
     metrics::METRICS,
 };
 
@@ -158,5 +160,12 @@ async fn answer(
     };
     request.extensions_mut().insert(pass.clone());
     let answered = timeout(HANDSHAKE_TIMEOUT, routes.oneshot(request)).await;
-    answered.unwrap_or_else(|_| refuse("the request was not complete in time".into()))
+    let Ok(Ok(response)) = answered else { return refuse("the request was not complete in time".into()) };
+    // A stranger's stream, such as one that watches health, counts for as long as it is open.
+    let keep = |pass: Pass| move |frame| (frame, &pass).0;
+    Ok(if pass.is_a_strangers() {
+        response.map(|body| Body::new(body.map_frame(keep(pass))))
+    } else {
+        response
+    })
 }

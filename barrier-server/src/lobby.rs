@@ -77,11 +77,13 @@ impl Lobby {
 }
 
 impl Guest {
-    /// `None` if too many calls of strangers are under way.
+    /// `None` if too many calls of strangers are under way. The oldest stranger then makes way for the next try.
     pub fn call(self: &Arc<Self>) -> Option<Pass> {
         let permit = match self.is_known.load(Ordering::Relaxed) {
             true => None,
-            false => Some(self.lobby.calls.clone().try_acquire_owned().ok()?),
+            false => Some(
+                self.lobby.calls.clone().try_acquire_owned().inspect_err(|_| _ = self.lobby.evict()).ok()?,
+            ),
         };
         Some(Pass(Arc::new((self.clone(), Mutex::new(permit)))))
     }
@@ -95,6 +97,10 @@ impl Drop for Guest {
 }
 
 impl Pass {
+    pub fn is_a_strangers(&self) -> bool {
+        self.0.1.lock().is_some()
+    }
+
     /// The call's token is good, so its connection leaves the lobby.
     pub fn authenticated(&self) {
         let (guest, permit) = &*self.0;

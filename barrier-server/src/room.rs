@@ -72,7 +72,7 @@ impl Room {
         }
         let (verdict, receiver) = oneshot::channel();
         self.waiters.insert(member, Waiter { ticket: ticket.number, verdict });
-        let first = Some(self.current_progress(self.progress.borrow().detail.clone()));
+        let first = Some(self.current_progress(String::new()));
         Some((ticket, Wait { first, progress: self.progress.subscribe(), verdict: receiver, on_close: None }))
     }
 
@@ -116,7 +116,7 @@ impl Room {
     /// Tells the members how far the round has come, and returns how long to wait before the next time.
     pub fn announce(&mut self, detail: String) -> Duration {
         let progress = self.current_progress(detail);
-        // One that arrived during a dip in the count must hear that it is over.
+        // A newcomer has heard only a count, and perhaps one from a passing dip.
         let is_news = std::mem::take(&mut self.has_newcomers) || *self.progress.borrow() != progress;
         if !is_news {
             return Duration::ZERO;

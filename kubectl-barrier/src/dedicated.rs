@@ -29,7 +29,7 @@ pub fn server_for(jobset: &mut Value, installation: &Installation) -> Vec<Value>
     };
     let rbac = "rbac.authorization.k8s.io";
     let binding = json!({"roleRef": {"apiGroup": rbac, "kind": "Role", "name": name}, "subjects": [{"kind": "ServiceAccount", "name": name}]});
-    let template = json!({"metadata": {"labels": labels}, "spec": pod(owner, &name, installation)});
+    let template = json!({"metadata": {"labels": labels, "annotations": {"sidecar.istio.io/inject": "false"}}, "spec": pod(owner, &name, installation)});
     vec![
         object("v1", "ServiceAccount", json!({})),
         object(&format!("{rbac}/v1"), "Role", json!({"rules": rules(owner, &name)})),

@@ -9,7 +9,7 @@ use barrier_tests::{
     lab::{self, PRODUCT, get, kubectl, lab, list, run, send},
     nodes::Nodes,
     space::{Space, learnt},
-    until, yaml,
+    until,
 };
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::{Value, json};
@@ -179,16 +179,27 @@ fn an_uninstall_gives_all_back_and_strands_no_jobset_and_the_rendered_manifests_
     );
     run_dedicated(&space.sibling(), &image);
 
-    let rendered = std::fs::read_to_string(checkout("deploy/manifests/server.yaml")).unwrap();
-    let rendered = rendered.replace(&format!("{PRODUCT}:{}", env!("CARGO_PKG_VERSION")), &image);
-    let objects: Vec<_> =
-        rendered.split("\n---\n").map(yaml).filter(|object| object["kind"] != "Namespace").collect();
-    let objects = json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string();
-    kubectl(PRODUCT, &["apply", "-f-"], &objects).unwrap();
+    let rendered = |verb: &str, file: &str| {
+        let text = std::fs::read_to_string(checkout("deploy/manifests").join(file)).unwrap();
+        kubectl(
+            PRODUCT,
+            &[verb, "-f-"],
+            &text.replace(&format!("{PRODUCT}:{}", env!("CARGO_PKG_VERSION")), &image),
+        )
+        .unwrap();
+    };
+    rendered("apply", "install/server.yaml");
     lab::await_rollout();
-    placed.create(&JobSet::new([Job::new("w", 2, 1)]).named("rendered"));
-    placed.ends("rendered", "Completed");
-    kubectl(PRODUCT, &["delete", "-f-"], &objects).unwrap();
+    let last = space.sibling();
+    last.create(&JobSet::one_late());
+    last.waiting(1, 2);
+    rendered("delete", "install/server.yaml");
+    rendered("apply", "retiring.yaml");
+    kubectl(PRODUCT, &["rollout", "status", "deployment/jobset-barrier-retiring"], "").unwrap();
+
+    // A new installation takes over from the retiring server.
     lab(&["chart"]);
+    await_no_retiring_server();
     lab::await_servers(2);
+    last.open_to_start("train", 0, 2);
 }

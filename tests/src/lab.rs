@@ -23,6 +23,10 @@ static CLIENT: LazyLock<Client> = LazyLock::new(|| {
     block_on(Client::try_default()).unwrap()
 });
 
+pub fn client() -> &'static Client {
+    &CLIENT
+}
+
 /// Adds the witness's image and the pool "shared", once.
 pub fn prepare() {
     static PREPARED: LazyLock<()> = LazyLock::new(|| {

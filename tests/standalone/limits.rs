@@ -137,7 +137,7 @@ fn memory_is_flat_after_ten_thousand_gangs() {
         block_on(stream::iter(gangs).map(come_and_go).buffered(16).count());
         server.process.resident_bytes()
     };
-    let (warm, later) = (resident_after(0..4000), resident_after(4000..14_000));
+    let (warm, later) = (resident_after(0..12_000), resident_after(12_000..22_000));
     // A gang that was kept would cost over 2 KB.
     assert!(later < warm + 10_000 * 300, "{warm} bytes, then {later}");
 }

@@ -15,7 +15,7 @@ use crate::gang::{
 pub struct Record {
     bytes: Vec<u8>,
     /// For the checks alone: the decision that released each process.
-    released: BTreeMap<Process, (usize, Pod)>,
+    released: BTreeMap<Process, usize>,
 }
 
 pub struct Coordinator {
@@ -143,15 +143,10 @@ impl Coordinator {
             let processes = self.processes(self.gang.clone().stored().into_iter().map(|(member, _)| member));
             let members: Vec<_> =
                 processes.into_iter().map(|process| (process, self.pods[&process.0])).collect();
-            // A pod that runs may have been released by a leader whose record this one has not seen.
-            let running = self.pods.values().filter(|pod| pod.runs);
-            let earlier: Vec<_> =
-                self.record.value.released.values().map(|(_, pod)| pod).chain(running).copied().collect();
-            let number = cluster.decided(self.jobset, members.clone(), &earlier)?;
-            self.record
-                .value
-                .released
-                .extend(members.into_iter().map(|(process, pod)| (process, (number, pod))));
+            // Only the watch can tell that a command runs, so it is believed even when it lags.
+            let running: Vec<_> = self.pods.values().filter(|pod| pod.runs).copied().collect();
+            let number = cluster.decided(self.jobset, members.clone(), &running)?;
+            self.record.value.released.extend(members.into_iter().map(|(process, _)| (process, number)));
         }
         (self.record.value.bytes, self.is_writing) = (record::encode([&self.gang]), true);
         Ok(())
@@ -168,7 +163,7 @@ impl Coordinator {
 
     fn tell(&mut self, process: Process, cluster: &mut Cluster) {
         self.streams.remove(&process.0);
-        cluster.in_flight.push((process, self.epoch, self.record.value.released[&process].0));
+        cluster.in_flight.push((process, self.epoch, self.record.value.released[&process]));
     }
 }
 

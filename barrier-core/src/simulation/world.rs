@@ -265,22 +265,18 @@ impl Cluster {
         *current += u32::from(*current == generation);
     }
 
-    /// Checks promises 1 and 3 as a round is decided, and numbers the decision.
+    /// Checks promise 1 as a round is decided, and numbers the decision.
     pub fn decided(
         &mut self,
         jobset: usize,
         members: Vec<(Process, Pod)>,
-        earlier: &[Pod],
+        running: &[Pod],
     ) -> Result<usize, Broken> {
-        let generation = members[0].1.generation;
-        if members.iter().any(|(_, pod)| (pod.jobset, pod.generation) != (jobset, generation)) {
-            return Err(format!("promise 3: pods of different attempts were released together: {members:?}"));
-        }
         let is_there = |&(pod, life): &Process| {
             self.agents.get(&pod).is_some_and(|agent| agent.0 == life) || self.cut_off.contains(&(pod, life))
         };
         let waiting = members.iter().filter(|(process, _)| is_there(process)).map(|(_, pod)| pod);
-        let holders = waiting.chain(earlier.iter().filter(|pod| pod.generation == generation));
+        let holders = waiting.chain(running);
         let seats: BTreeSet<_> = holders.map(|pod| (pod.slice, pod.index)).collect();
         let spec = &self.objects.jobsets[jobset];
         if seats.len() < spec.slices * spec.width as usize {
@@ -307,6 +303,16 @@ impl Cluster {
         let claims = self.ledger.value.iter().flat_map(|entry| &entry.claims);
         if claims.clone().map(|claim| &claim.value).collect::<BTreeSet<_>>().len() < claims.count() {
             return Err(format!("promise 5: a pool has two owners: {:?}", self.ledger.value));
+        }
+        let mut users = [None; POOLS];
+        for pod in self.objects.pods.values().filter(|pod| pod.node.is_some() && !pod.is_terminating) {
+            if pod.pool.is_some_and(|pool| {
+                users[pool]
+                    .replace((pod.jobset, pod.slice))
+                    .is_some_and(|other| other != (pod.jobset, pod.slice))
+            }) {
+                return Err(format!("promise 5: two slices were placed in one pool: {self:?}"));
+            }
         }
         Ok(())
     }

@@ -8,7 +8,11 @@ mod stages;
 mod tests;
 mod topology;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use barrier_core::{
     Time,
@@ -27,7 +31,7 @@ pub use topology::{DEFAULT_TOPOLOGY_KEYS, check_placement, check_topology_keys};
 use crate::{
     barrier::{AdmissionStatus, Domain},
     job::Job,
-    names::{CLAIMED_BY, OWNER},
+    names::{CLAIMED_BY, OWNER, SET_NAMESPACED_JOB},
     node::{Marks, Node},
     pod::Pod,
 };
@@ -143,7 +147,17 @@ pub fn wind_down(snapshot: &Snapshot, _: &Rules, _: Time) -> Plan {
             starved_jobs: Vec::new(),
         }
     };
-    let unmark = |node: &Arc<Node>| Some((node.name_any(), None, node.patch_for(None)?));
+    // Pods under JobSet's node-selector strategy can go nowhere but to nodes with their label.
+    let name = |candidate: &Candidate| {
+        format!("{}/{}", candidate.jobset.namespace().unwrap_or_default(), candidate.jobset.name_any())
+    };
+    let live: HashSet<_> = snapshot.candidates.iter().map(name).collect();
+    let is_needed = |node: &Node| {
+        let owner = node.annotations().get(CLAIMED_BY).and_then(|claimed_by| claimed_by.split(' ').next());
+        node.annotations().contains_key(SET_NAMESPACED_JOB) && owner.is_some_and(|owner| live.contains(owner))
+    };
+    let unmark =
+        |node: &Arc<Node>| Some((node.name_any(), None, node.patch_for(None).filter(|_| !is_needed(node))?));
     Plan {
         outcomes: snapshot.candidates.iter().map(outcome).collect(),
         node_patches: snapshot.nodes.iter().filter_map(unmark).collect(),

@@ -231,9 +231,13 @@ fn check_injected(jobset: &JobSet) -> Result<(), Refusal> {
         return Err(Refusal(vec!["a dedicated server sees no nodes, so it can neither queue nor place: set admission to off and exclusive-topology to none".into()]));
     }
     if jobset.is_dedicated()
-        && jobset.metadata.name.as_ref().is_none_or(|name| names::dedicated(name).len() > 63)
+        && jobset
+            .metadata
+            .name
+            .as_ref()
+            .is_none_or(|name| names::dedicated(name).len() > 63 || name == "jobset")
     {
-        return Err(Refusal(vec!["a dedicated server is named after its JobSet, which needs a metadata.name of at most 55 characters".into()]));
+        return Err(Refusal(vec!["a dedicated server is named after its JobSet, which needs a metadata.name of at most 55 characters, other than \"jobset\"".into()]));
     }
     check_placement(jobset).map_err(|problem| Refusal(vec![problem]))
 }

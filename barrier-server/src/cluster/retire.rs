@@ -4,8 +4,10 @@
 use std::{convert::Infallible, time::Duration};
 
 use k8s_openapi::api::{
+    admissionregistration::v1::MutatingWebhookConfiguration,
     apps::v1::Deployment,
     core::v1::{Service, ServiceAccount},
+    networking::v1::NetworkPolicy,
     rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding},
 };
 use kube::{
@@ -24,7 +26,7 @@ use super::{
 
 const LOOK: Duration = Duration::from_secs(1);
 
-/// `ours` names all its objects, and `successor` the Deployment of a new installation.
+/// `ours` names all its objects, and `successor` those of a new installation.
 pub async fn when_done(
     client: &Client,
     cache: &Cache,
@@ -32,19 +34,31 @@ pub async fn when_done(
     ours: &str,
     successor: &str,
 ) -> Infallible {
-    let deployments = Api::<Deployment>::default_namespaced(client.clone());
     loop {
         sleep(LOOK).await;
-        let installed = call(deployments.get_opt(successor)).await.ok().flatten();
-        if installed.is_some_and(|installed| installed.metadata.deletion_timestamp.is_none())
-            || (roster.is_idle() && is_clean(cache))
-        {
+        if is_succeeded(client, successor).await.unwrap_or(false) || (roster.is_idle() && is_clean(cache)) {
             break;
         }
     }
     tracing::info!("nothing needs this server any more: deleting it");
     Retry::new("delete this server").until_done(|| delete(client, ours)).await;
     std::future::pending().await
+}
+
+async fn is_succeeded(client: &Client, name: &str) -> Result<bool, ApiError> {
+    let Some(installed) =
+        call(Api::<MutatingWebhookConfiguration>::all(client.clone()).get_opt(name)).await?
+    else {
+        return Ok(false);
+    };
+    // One in another namespace has a Lease of its own, so the two would both lead.
+    let mut services =
+        installed.webhooks.into_iter().flatten().filter_map(|webhook| webhook.client_config.service);
+    if services.any(|service| service.namespace != client.default_namespace()) {
+        return Ok(true);
+    }
+    let deployment = call(Api::<Deployment>::default_namespaced(client.clone()).get_opt(name)).await?;
+    Ok(deployment.and_then(|deployment| deployment.status?.available_replicas) > Some(0))
 }
 
 fn is_clean(cache: &Cache) -> bool {
@@ -63,6 +77,7 @@ async fn delete(client: &Client, name: &str) -> Result<(), ApiError> {
     adopt(Api::<Role>::default_namespaced(client.clone()), name, &patch).await?;
     adopt(Api::<RoleBinding>::default_namespaced(client.clone()), name, &patch).await?;
     adopt(Api::<ServiceAccount>::default_namespaced(client.clone()), name, &patch).await?;
+    adopt(Api::<NetworkPolicy>::default_namespaced(client.clone()), name, &patch).await?;
     adopt(Api::<Service>::default_namespaced(client.clone()), name, &patch).await?;
     adopt(Api::<Deployment>::default_namespaced(client.clone()), name, &patch).await?;
     call(roles.delete(name, &DeleteParams::background())).await.map(drop)

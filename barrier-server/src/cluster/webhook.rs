@@ -22,8 +22,9 @@ use crate::metrics::METRICS;
 
 /// An object and its old version, each at the API server's limit of 3 MiB.
 const MAX_BODY_BYTES: usize = 7 << 20;
-/// For all the bodies that are being read or reviewed.
-const BUDGET_BYTES: usize = 32 << 20;
+/// For all the bodies that are being read or reviewed, each with what its values take once parsed.
+const BUDGET_BYTES: usize = 64 << 20;
+const BYTES_A_VALUE: usize = size_of::<Value>();
 const MAX_ACCOUNTS: usize = 16;
 
 struct Webhook {
@@ -61,12 +62,10 @@ async fn read(body: Body, budget: &Semaphore) -> Result<(Review, Option<Semaphor
             return Err((StatusCode::PAYLOAD_TOO_LARGE, format!("a review may have {MAX_BODY_BYTES} bytes")));
         }
         let busy = |_| {
-            (
-                StatusCode::SERVICE_UNAVAILABLE,
-                format!("{BUDGET_BYTES} bytes are under review already: try again"),
-            )
+            (StatusCode::SERVICE_UNAVAILABLE, format!("the {BUDGET_BYTES} bytes for reviews are used up"))
         };
-        let more = budget.try_acquire_many(chunk.len() as u32).map_err(busy)?;
+        let values = chunk.iter().filter(|byte| b",[{".contains(byte)).count();
+        let more = budget.try_acquire_many((chunk.len() + values * BYTES_A_VALUE) as u32).map_err(busy)?;
         match &mut spent {
             Some(all) => all.merge(more),
             None => spent = Some(more),
@@ -176,6 +175,7 @@ mod tests {
         let refusal = async |body| read(body, &budget).await.err().unwrap().0;
         assert_eq!(refusal(endless()).await, StatusCode::PAYLOAD_TOO_LARGE);
         assert_eq!(refusal(Body::from("[]")).await, StatusCode::BAD_REQUEST);
+        assert_eq!(refusal(Body::from("0,".repeat(3 << 20))).await, StatusCode::SERVICE_UNAVAILABLE);
         let _others = budget.try_acquire_many(BUDGET_BYTES as u32 - 1).unwrap();
         assert_eq!(refusal(endless()).await, StatusCode::SERVICE_UNAVAILABLE);
     }

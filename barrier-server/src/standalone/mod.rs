@@ -2,16 +2,7 @@
 
 mod gathering;
 
-use std::{
-    collections::HashMap,
-    fs,
-    path::Path,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
-    time::Duration,
-};
+use std::{collections::HashMap, fs, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
 use barrier_core::{gang::record::MAX_SEATS, meeting::Roll};
@@ -33,9 +24,8 @@ use crate::{
 };
 
 const MAX_GANGS: usize = 10_000;
-/// Gangs in which nobody waits are kept only for members that missed their release.
-const IDLE_GANGS: usize = 1000;
-const SWEEP_EVERY: u64 = 100;
+/// At that limit, the gangs that have been idle longest make way, this many at a time.
+const FORGOTTEN_AT_ONCE: usize = 500;
 
 pub async fn run(Cli { listen: address, alone, .. }: Cli) -> anyhow::Result<()> {
     let termination = process::termination()?;
@@ -67,7 +57,7 @@ pub async fn run(Cli { listen: address, alone, .. }: Cli) -> anyhow::Result<()> 
     let routes = grpc::routes(Arc::new(Standalone {
         token,
         gangs: Mutex::default(),
-        newcomers: AtomicU64::new(0),
+
         circles: Circles::new(MAX_GANGS),
     }))
     .await?;
@@ -86,7 +76,6 @@ fn read(path: &Path) -> anyhow::Result<String> {
 struct Standalone {
     token: Option<String>,
     gangs: Mutex<HashMap<String, Arc<Entry>>>,
-    newcomers: AtomicU64,
     circles: Circles,
 }
 
@@ -101,14 +90,20 @@ impl Venue for Standalone {
         self.authenticate(caller.token.as_deref())?;
         caller.pass.authenticated();
         check_member(&request.member, request.size)?;
-        let entry = self.entry(&request.gang)?;
-        let joined = entry
-            .gathering
-            .lock()
-            .as_mut()
-            .map(|gathering| gathering.join(&request, caller.address, clock::now()));
-        let (ticket, mut wait) = joined.ok_or_else(|| Status::unavailable("the gang has just expired"))??;
+        // It may be forgotten between the two steps.
+        let (entry, joined) = loop {
+            let entry = self.entry(&request.gang)?;
+            let joined = entry
+                .gathering
+                .lock()
+                .as_mut()
+                .map(|gathering| gathering.join(&request, caller.address, clock::now()));
+            if let Some(joined) = joined {
+                break (entry, joined);
+            }
+        };
         entry.changed.notify_one();
+        let (ticket, mut wait) = joined?;
         wait.on_close = ticket.map(|ticket| {
             Box::new(move || {
                 if let Some(gathering) = &mut *entry.gathering.lock() {
@@ -155,10 +150,10 @@ impl Standalone {
 
     fn entry(self: &Arc<Self>, name: &str) -> Result<Arc<Entry>, Status> {
         let mut gangs = self.gangs.lock();
-        if let Some(entry) = gangs.get(name) {
+        if let Some(entry) = gangs.get(name).filter(|entry| entry.gathering.lock().is_some()) {
             return Ok(entry.clone());
         }
-        if self.newcomers.fetch_add(1, Ordering::Relaxed).is_multiple_of(SWEEP_EVERY) {
+        if gangs.len() >= MAX_GANGS {
             forget_idle(&mut gangs);
         }
         if gangs.len() >= MAX_GANGS {
@@ -177,6 +172,7 @@ impl Standalone {
 
     /// Announces progress, times the round out, and forgets the gang once it has long been idle.
     async fn tend(self: Arc<Self>, name: String, entry: Arc<Entry>) {
+        entry.changed.notified().await;
         loop {
             let (pause, due) = {
                 let mut slot = entry.gathering.lock();
@@ -202,11 +198,11 @@ impl Standalone {
 fn forget_idle(gangs: &mut HashMap<String, Arc<Entry>>) {
     let idle_since = |gathering: &Option<Gathering>| gathering.as_ref()?.idle_since();
     let mut times: Vec<_> = gangs.values().filter_map(|entry| idle_since(&entry.gathering.lock())).collect();
-    let Some(surplus) = times.len().checked_sub(IDLE_GANGS) else { return };
-    let oldest_kept = *times.select_nth_unstable(surplus).1;
+    times.sort_unstable();
+    let Some(&newest) = times.iter().take(FORGOTTEN_AT_ONCE).next_back() else { return };
     gangs.retain(|_, entry| {
         let mut gathering = entry.gathering.lock();
-        if idle_since(&gathering).is_some_and(|since| since < oldest_kept) {
+        if idle_since(&gathering).is_some_and(|since| since <= newest) {
             *gathering = None;
             entry.changed.notify_one();
         }

@@ -25,7 +25,7 @@ namespace: {{ .Release.Namespace }}
 {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
 {{- end }}
 
-{{/* Empty if the server keeps a CA of its own. */}}
+{{/* Empty if the server keeps a CA of its own. The brackets are for --reuse-values, which gives no new defaults. */}}
 {{- define "barrier.tlsSecret" -}}
-{{ .Values.tls.secretName | default (ternary "jobset-barrier-tls" "" .Values.tls.certManager.enabled) }}
+{{ (.Values.tls).secretName | default (ternary "jobset-barrier-tls" "" (((.Values.tls).certManager).enabled | default false)) }}
 {{- end }}

@@ -21,11 +21,11 @@ containers:
       {{- with .Values.image.pullSecrets }}
       - --agent-pull-secrets={{ join "," . }}
       {{- end }}
-      {{- else }}
-      - --retire={{ .name }}
-      {{- end }}
       {{- with include "barrier.tlsSecret" . }}
       - --tls-secret={{ . }}
+      {{- end }}
+      {{- else }}
+      - --retire={{ .name }}
       {{- end }}
       - --log-format={{ .Values.logFormat }}
     env:

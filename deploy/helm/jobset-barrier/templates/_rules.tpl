@@ -58,7 +58,7 @@
   verbs: [get]
 - apiGroups: [""]
   resources: [secrets]
-  resourceNames: [{{ include "barrier.tlsSecret" . | default "jobset-barrier-ca" }}]
+  resourceNames: [jobset-barrier-ca{{ with include "barrier.tlsSecret" . }}, {{ . }}{{ end }}]
   verbs: [get]
 - apiGroups: [""]
   resources: [secrets]

@@ -1,15 +1,21 @@
-{{- if .Values.networkPolicy.enabled }}
+{{- if (.Values.networkPolicy).enabled }}
+{{- range $name, $metadata := dict "jobset-barrier" "barrier.metadata" "jobset-barrier-retiring" "barrier.retiring" }}
+---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  {{- include "barrier.metadata" . | nindent 2 }}
+  {{- include $metadata $ | nindent 2 }}
+  {{- if ne $name "jobset-barrier" }}
+  namespace: {{ $.Release.Namespace }}
+  {{- end }}
 spec:
   podSelector:
     matchLabels:
-      {{- include "barrier.selector" . | nindent 6 }}
+      app.kubernetes.io/name: {{ $name }}
   policyTypes: [Ingress]
   ingress:
-    {{- range $port, $from := dict "grpc" .Values.networkPolicy.agents "webhook" .Values.networkPolicy.apiServer "http" .Values.networkPolicy.monitoring }}
+    {{- $peers := $.Values.networkPolicy }}
+    {{- range $port, $from := dict "grpc" $peers.agents "webhook" $peers.apiServer "http" $peers.monitoring }}
     - ports:
         - port: {{ $port }}
       {{- with $from }}
@@ -17,4 +23,5 @@ spec:
         {{- toYaml . | nindent 8 }}
       {{- end }}
     {{- end }}
+{{- end }}
 {{- end }}

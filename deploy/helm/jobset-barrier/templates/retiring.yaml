@@ -23,6 +23,10 @@ metadata:
   {{- include "barrier.retiring" . | nindent 2 }}
 rules:
   {{- include "barrier.clusterRules" . | nindent 2 }}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [jobset-barrier]
+    verbs: [get]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles, clusterrolebindings]
     resourceNames: [{{ $name }}]
@@ -35,8 +39,8 @@ metadata:
   namespace: {{ .Release.Namespace }}
 rules:
   {{- include "barrier.namespaceRules" . | nindent 2 }}
-  - apiGroups: ["", apps, rbac.authorization.k8s.io]
-    resources: [services, serviceaccounts, deployments, roles, rolebindings]
+  - apiGroups: ["", apps, networking.k8s.io, rbac.authorization.k8s.io]
+    resources: [services, serviceaccounts, deployments, networkpolicies, roles, rolebindings]
     resourceNames: [{{ $name }}]
     verbs: [get, patch, delete]
   # It makes way for a new installation.

@@ -1,8 +1,4 @@
 # Generated from the chart by "make generate".
-apiVersion: v1
-kind: Namespace
-metadata:
-  name: jobset-barrier
 ---
 apiVersion: v1
 kind: ServiceAccount

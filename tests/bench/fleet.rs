@@ -1,0 +1,129 @@
+//! Nodes with no kubelet, and the real Pod objects that the real scheduler binds to them.
+
+use std::{
+    collections::HashSet,
+    sync::atomic::{AtomicUsize, Ordering},
+    thread,
+    time::{Duration, Instant},
+};
+
+use barrier_tests::{
+    block_on,
+    jobset::Job,
+    lab::{self, get, send},
+    space::Space,
+};
+use futures::{AsyncBufReadExt, StreamExt};
+use serde_json::{Value, json};
+
+pub const NODES: usize = 1000;
+pub const NODES_A_DOMAIN: usize = 8;
+const PATIENCE: Duration = Duration::from_secs(900);
+
+/// With about as many labels and annotations as a cloud's.
+pub fn node(number: usize, a_domain: usize) -> Value {
+    let (name, room) = (
+        format!("fleet-{number}"),
+        json!({"cpu": "64", "memory": "512Gi", "pods": "110", "lab.test/accelerator": "8"}),
+    );
+    let filler = |count| {
+        (0..count)
+            .map(|key| (format!("cloud.lab.test/property-{key}"), json!("a-value-of-usual-length")))
+            .collect::<Value>()
+    };
+    let mut labels = filler(25);
+    json_patch::merge(
+        &mut labels,
+        &json!({"pool": "fleet", "rack": format!("rack-{}", number / a_domain), "kubernetes.io/hostname": name}),
+    );
+    json!({
+        "metadata": {"name": name, "labels": labels, "annotations": filler(6)},
+        "status": {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]},
+    })
+}
+
+/// Its pods each take `1 / a_node` of a node.
+pub fn job(name: &str, slices: u32, pods: u32, a_node: u32) -> Job {
+    let job = Job::new(name, slices, pods).on("fleet").pod("terminationGracePeriodSeconds: 0");
+    job.main(&format!("resources: {{limits: {{lab.test/accelerator: {}}}}}", 8 / a_node))
+}
+
+/// Makes those that are missing.
+pub fn add_nodes(count: usize) {
+    let known = lab::list("/api/v1/nodes?labelSelector=pool=fleet").len();
+    in_parallel(&Vec::from_iter(known..count), |&number| {
+        send("POST", "/api/v1/nodes", &node(number, NODES_A_DOMAIN)).map(drop).unwrap()
+    });
+    await_untainted();
+}
+
+pub fn await_untainted() {
+    patiently(|| {
+        lab::list("/api/v1/nodes?labelSelector=pool=fleet")
+            .iter()
+            .all(|node| node["spec"]["taints"].is_null())
+    });
+}
+
+/// Creates JobSets, and returns how long it took until `count` pods were bound, with those.
+pub fn bind(
+    space: &Space,
+    jobsets: &[barrier_tests::jobset::JobSet],
+    count: usize,
+) -> (Duration, Vec<Value>) {
+    let since = get(&space.path("pods?limit=1"))["metadata"]["resourceVersion"].as_str().unwrap().to_owned();
+    let started = Instant::now();
+    let manifests: Vec<Value> =
+        jobsets.iter().map(|jobset| serde_json::from_str(&space.manifest(jobset)).unwrap()).collect();
+    let path = space.path("jobsets");
+    let mut events =
+        watch(&space.path(&format!("pods?fieldSelector=spec.nodeName!%3D&resourceVersion={since}")));
+    in_parallel(&manifests, |jobset| send("POST", &path, jobset).map(drop).unwrap());
+    let mut seen = HashSet::new();
+    let pods =
+        events.by_ref().filter(|pod| seen.insert(lab::name(pod).to_owned())).take(count).collect::<Vec<_>>();
+    assert_eq!(pods.len(), count, "the watch ended");
+    (started.elapsed(), pods)
+}
+
+pub fn clear(space: &Space) {
+    send("DELETE", &space.path("jobsets"), &json!({"propagationPolicy": "Background"})).unwrap();
+    patiently(|| ["pods?limit=1", "jobs?limit=1"].iter().all(|kind| space.list(kind).is_empty()));
+}
+
+/// The objects of a watch, as they come. `path` has a query.
+pub fn watch(path: &str) -> impl Iterator<Item = Value> + use<> {
+    let request =
+        hyper::Request::get(format!("{path}&watch=1&timeoutSeconds={}", PATIENCE.as_secs())).body(Vec::new());
+    let mut lines = block_on(lab::client().request_stream(request.unwrap())).unwrap().lines().boxed();
+    std::iter::from_fn(move || {
+        Some(serde_json::from_str::<Value>(&block_on(lines.next())?.unwrap()).unwrap()["object"].take())
+    })
+}
+
+pub fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    let next = AtomicUsize::new(0);
+    let worker = || {
+        std::iter::from_fn(|| items.get(next.fetch_add(1, Ordering::Relaxed))).map(&work).collect::<Vec<_>>()
+    };
+    thread::scope(|scope| {
+        (0..16)
+            .map(|_| scope.spawn(worker))
+            .collect::<Vec<_>>()
+            .into_iter()
+            .flat_map(|worker| worker.join().unwrap())
+            .collect()
+    })
+}
+
+pub fn patiently(mut is_done: impl FnMut() -> bool) {
+    let started = Instant::now();
+    loop {
+        let looked = Instant::now();
+        if is_done() {
+            return;
+        }
+        assert!(started.elapsed() < PATIENCE, "gave up waiting");
+        thread::sleep((looked.elapsed() * 4).max(Duration::from_millis(20)));
+    }
+}

@@ -1,0 +1,45 @@
+//! `make bench`. docs/performance.md gives the method.
+//!
+//!   bench PART...     needs BENCH_PROGRAMS, the directory of the shipped programs, and BENCH_JSON
+
+mod agents;
+mod failover;
+mod fanout;
+mod fleet;
+mod place;
+mod plan;
+mod report;
+mod scale;
+mod start;
+mod wire;
+
+use std::env;
+
+use report::Report;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+fn main() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+    for part in env::args().skip(1) {
+        let run: fn(&mut Report) = match part.as_str() {
+            "floor-server" => return fanout::serve_floor(),
+            "release" => fanout::release,
+            "ranks" => fanout::ranks,
+            "plan" => plan::run,
+            "start" => start::run,
+            "failover" => failover::run,
+            "place" => place::run,
+            "scale" => scale::run,
+            "table" => return Report::open().print(),
+            other => panic!("no part is named {other}"),
+        };
+        eprintln!("-- {part}");
+        run(&mut Report::open());
+    }
+}
+
+/// How often each side of a ratio is measured. Fewer than 9 are only for trying something out.
+fn rounds() -> usize {
+    env::var("ROUNDS").map_or(9, |rounds| rounds.parse().unwrap())
+}

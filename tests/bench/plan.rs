@@ -1,0 +1,73 @@
+//! One whole pass of the dispatcher's planner, with no cluster.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use barrier_core::Time;
+use barrier_k8s::{
+    dispatch::{self, Candidate, Rules, Snapshot},
+    inject::{Installation, on_create},
+};
+use barrier_tests::jobset::JobSet;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::{fleet, report::Report, rounds};
+
+const SLICES: usize = 1000;
+const NODES_A_DOMAIN: usize = 15;
+
+fn typed<T: DeserializeOwned>(object: Value) -> Arc<T> {
+    Arc::new(serde_json::from_value(object).unwrap())
+}
+
+pub fn run(report: &mut Report) {
+    let mut jobset = JobSet::new([fleet::job("w", SLICES as u32, NODES_A_DOMAIN as u32, 1)])
+        .setting("exclusive-topology", "rack")
+        .0;
+    let topology_keys = vec!["rack".to_owned()];
+    on_create(
+        &mut jobset,
+        &Default::default(),
+        &Installation { topology_keys: topology_keys.clone(), ..Default::default() },
+    )
+    .unwrap();
+    jobset["metadata"]["uid"] = json!("set");
+    let template = &jobset["spec"]["replicatedJobs"][0]["template"]["spec"];
+    let labels = |slice: usize| json!({"jobset.sigs.k8s.io/replicatedjob-name": "w", "jobset.sigs.k8s.io/job-index": slice.to_string(), "jobset.sigs.k8s.io/jobset-uid": "set"});
+    let job = |slice| {
+        typed(json!({"metadata": {"uid": format!("job-{slice}"), "labels": labels(slice)}, "spec": template}))
+    };
+    let pod = |number: usize| {
+        let (slice, name) = (number / NODES_A_DOMAIN, format!("pod-{number}"));
+        let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": "job", "uid": format!("job-{slice}"), "controller": true});
+        typed(
+            json!({"metadata": {"name": name, "uid": name, "labels": labels(slice), "ownerReferences": [owner]}, "spec": template["template"]["spec"]}),
+        )
+    };
+    let pods: Vec<_> = (0..SLICES * NODES_A_DOMAIN).map(pod).collect();
+    let candidate = Candidate {
+        jobs: (0..SLICES).map(job).collect(),
+        pods: pods.clone(),
+        jobset: typed(jobset.clone()),
+        started: Some(false),
+        ..Candidate::default()
+    };
+    let nodes = (0..pods.len()).map(|number| typed(fleet::node(number, NODES_A_DOMAIN))).collect();
+    let snapshot = Snapshot { nodes, pods, candidates: vec![candidate] };
+
+    let rules = Rules { topology_keys, taint: true, patience: Duration::from_secs(300), sees_cluster: true };
+    let pass = |_| {
+        let started = Instant::now();
+        let plan = dispatch::plan(&snapshot, &rules, Time::default());
+        let took = started.elapsed();
+        assert_eq!(
+            (plan.outcomes[0].lifts.len(), plan.node_patches.len()),
+            (snapshot.pods.len(), snapshot.nodes.len())
+        );
+        took
+    };
+    report.median("plan_15k_ms", (0..rounds()).map(pass));
+}

@@ -1,0 +1,67 @@
+//! The figures, kept in one file across the parts of a run.
+
+use std::{env, fs, time::Duration};
+
+use serde_json::{Map, Value};
+
+/// The most that each may be.
+const TARGETS: [(&str, f64); 17] = [
+    ("release_vs_tcpstore", 1.25),
+    ("ranks_vs_tcpstore", 0.25),
+    ("growth_10x", 1.3),
+    ("start_vs_in_place", 0.5),
+    ("place_vs_leader", 0.7),
+    ("plan_15k_ms", 100.0),
+    ("api_writes_per_release", 1.0),
+    ("server_kb_per_member", 32.0),
+    ("agent_rss_mb", 5.0),
+    ("agent_binary_mb", 6.0),
+    ("status_p99_ms", 2000.0),
+    ("failover_rolling_s", 3.0),
+    ("failover_sigkill_s", 15.0),
+    ("failover_partition_s", 15.0),
+    ("uncounted_s", 20.0),
+    ("storm_failures", 0.0),
+    ("storm_leases_lost", 0.0),
+];
+
+pub struct Report(Map<String, Value>);
+
+impl Report {
+    pub fn open() -> Self {
+        Self(fs::read(path()).map(|bytes| serde_json::from_slice(&bytes).unwrap()).unwrap_or_default())
+    }
+
+    pub fn set(&mut self, key: &str, value: f64) {
+        eprintln!("{key} = {value:.3}");
+        self.0.insert(key.into(), ((value * 1000.0).round() / 1000.0).into());
+        fs::write(path(), serde_json::to_string_pretty(&self.0).unwrap() + "\n").unwrap();
+    }
+
+    /// Notes and returns the median, in milliseconds.
+    pub fn median(&mut self, key: &str, samples: impl IntoIterator<Item = Duration>) -> f64 {
+        let mut samples: Vec<_> = samples.into_iter().map(|sample| sample.as_secs_f64() * 1000.0).collect();
+        samples.sort_by(f64::total_cmp);
+        eprintln!("{key}: {samples:.1?}");
+        self.set(key, samples[samples.len() / 2]);
+        samples[samples.len() / 2]
+    }
+
+    pub fn print(&self) {
+        println!("{:<30}{:>12}{:>10}", "KEY", "MEASURED", "AT MOST");
+        for (key, target) in TARGETS {
+            let Some(value) = self.0.get(key).and_then(Value::as_f64) else { continue };
+            println!(
+                "{key:<30}{value:>12.2}{target:>10}  {}",
+                if value <= target { "met" } else { "MISSED" }
+            );
+        }
+        for (key, value) in self.0.iter().filter(|(key, _)| TARGETS.iter().all(|(target, _)| target != key)) {
+            println!("{key:<30}{:>12.2}", value.as_f64().unwrap());
+        }
+    }
+}
+
+fn path() -> String {
+    env::var("BENCH_JSON").unwrap()
+}

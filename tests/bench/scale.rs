@@ -1,0 +1,156 @@
+//! The whole path through Kubernetes: one JobSet of 5,000 pods with 16,000 members, then 500 small ones.
+
+use std::{
+    fs,
+    process::Command,
+    thread::{self, sleep},
+    time::{Duration, Instant},
+};
+
+use barrier_tests::{
+    jobset::{Job, JobSet, witness},
+    lab::{self, PRODUCT, name},
+    programs::resident_bytes,
+    space::Space,
+};
+use serde_json::Value;
+
+use crate::{
+    agents::{self, Crowd, Seat, Tally},
+    fleet::{self, NODES},
+    report::Report,
+};
+
+const PODS: usize = 5000;
+const ARRIVAL_INTERVAL: Duration = Duration::from_millis(5);
+const IDLE: Duration = Duration::from_secs(24);
+const SMALL_JOBSETS: usize = 500;
+
+pub fn run(report: &mut Report) {
+    let space = Space::new();
+    measure_nodes(report);
+    let follower = lab::servers().into_iter().find(|server| name(server) != name(&lab::leader())).unwrap();
+    let before = resident_bytes(process(&follower));
+    let jobset = JobSet::new([with_containers("a", 40, 3), with_containers("b", 10, 4)]);
+    let (took, pods) = fleet::bind(&space, &[jobset], PODS);
+    report.set("bind_5k_s", took.as_secs_f64());
+    let seats = agents::seats(&space, &pods);
+    report.set(
+        "server_kb_per_pod",
+        (resident_bytes(process(&follower)) - before) as f64 / 1000.0 / PODS as f64,
+    );
+
+    let (last, most) = seats.split_last().unwrap();
+    measure_status(report, &space, most);
+    space.waiting(0, PODS as i32);
+    let mut crowd = measure_storms(report, most);
+    space.waiting(PODS as i32 - 1, PODS as i32);
+
+    let leader = lab::leader();
+    let records = || lab::metric(&leader, "api_writes_total{resource=\"barrierrecords\"}").unwrap();
+    let (written, arrived) = (records(), Instant::now());
+    crowd.add([last]);
+    report.set("release_5k_pods_ms", (crowd.released() - arrived).as_secs_f64() * 1000.0);
+    report.set("api_writes_per_release", records() - written);
+    fleet::clear(&space);
+
+    let small = |number| JobSet::new([fleet::job("w", 2, 1, 8)]).named(&format!("small-{number}"));
+    let (took, pods) =
+        fleet::bind(&space, &(0..SMALL_JOBSETS).map(small).collect::<Vec<_>>(), 2 * SMALL_JOBSETS);
+    report.set("bind_500_jobsets_s", took.as_secs_f64());
+    let (seats, mut crowd, arrived) = (agents::seats(&space, &pods), Crowd::default(), Instant::now());
+    crowd.add(&seats);
+    report.set("release_500_jobsets_s", (crowd.released() - arrived).as_secs_f64());
+}
+
+/// Against a fresh replica that watches no nodes, as memory that was freed would be used again.
+fn measure_nodes(report: &mut Report) {
+    let fresh = |setting: &str| {
+        lab::kubectl(PRODUCT, &["set", "env", "deployment", PRODUCT, setting], "").unwrap();
+        lab::await_rollout();
+        lab::servers().iter().map(|server| resident_bytes(process(server))).min().unwrap() as f64
+    };
+    fleet::add_nodes(NODES);
+    let without = fresh("BARRIER_NAMESPACE=default");
+    report.set("server_idle_mb", without / 1e6);
+    report.set("server_kb_per_node", (fresh("BARRIER_NAMESPACE-") - without) / 1000.0 / NODES as f64);
+}
+
+fn with_containers(name: &str, slices: u32, containers: usize) -> Job {
+    let mut job = fleet::job(name, slices, 100, 8);
+    let more = (1..containers).map(|number| witness(&format!("more-{number}"), &[]));
+    job.pod_mut()["containers"].as_array_mut().unwrap().extend(more);
+    job
+}
+
+/// The nth seat to begin connecting, against the first status that counts n.
+fn measure_status(report: &mut Report, space: &Space, seats: &[Seat]) {
+    let statuses = fleet::watch(&space.path("barriers?fieldSelector=metadata.name=train"));
+    let (mut crowd, mut arrivals, mut shown) = (Crowd::default(), Vec::new(), Vec::new());
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            for barrier in statuses {
+                let arrived = barrier["status"]["arrived"].as_u64().unwrap_or_default() as usize;
+                shown.resize(arrived.max(shown.len()), Instant::now());
+                if arrived == seats.len() {
+                    return;
+                }
+            }
+        });
+        for seat in seats {
+            arrivals.push(Instant::now());
+            crowd.add([seat]);
+            sleep(ARRIVAL_INTERVAL);
+        }
+    });
+    let mut delays: Vec<_> = shown.iter().zip(arrivals).map(|(shown, arrival)| *shown - arrival).collect();
+    delays.sort();
+    report.set("status_p99_ms", delays[delays.len() * 99 / 100].as_secs_f64() * 1000.0);
+}
+
+fn measure_storms(report: &mut Report, seats: &[Seat]) -> Crowd {
+    let lease = format!("/apis/coordination.k8s.io/v1/namespaces/{PRODUCT}/leases/{PRODUCT}");
+    let terms = || lab::get(&lease)["spec"]["leaseTransitions"].as_f64().unwrap();
+    let (mut crowd, first_term, started) = (Crowd::default(), terms(), Instant::now());
+    crowd.add(seats);
+    let connecting = crowd.seated();
+    report.set("storm_connect_s", (*connecting.seatings.last().unwrap() - started).as_secs_f64());
+
+    let leader = lab::leader();
+    let before = cpu_seconds(process(&leader));
+    sleep(IDLE);
+    report.set("idle_cpu_percent", 100.0 * (cpu_seconds(process(&leader)) - before) / IDLE.as_secs_f64());
+    report.set("server_16k_mb", resident_bytes(process(&leader)) as f64 / 1e6);
+    let idle = std::mem::take(&mut *crowd.tally.lock());
+
+    lab::kubectl(PRODUCT, &["delete", "pod", name(&leader), "--wait=false"], "").unwrap();
+    let again = crowd.seated();
+    report.set("storm_failover_s", (*again.seatings.last().unwrap() - again.losses[0]).as_secs_f64());
+    report.set("storm_leases_lost", terms() - first_term - 1.0);
+    eprintln!("failed tries: {:#?}", [&connecting.failures, &again.failures]);
+    // Those that were cut off as the old leader left are not the new one's doing.
+    let dropped =
+        connecting.losses.len() + idle.losses.len() + again.losses.len() - seats.iter().flatten().count();
+    let refused = |tally: &Tally| {
+        tally.failures.iter().filter(|(why, _)| why.contains("limit")).map(|(_, count)| count).sum::<usize>()
+    };
+    report.set("storm_failures", (dropped + refused(&connecting) + refused(&again)) as f64);
+    report.set(
+        "storm_retries",
+        connecting.failures.values().chain(again.failures.values()).sum::<usize>() as f64,
+    );
+    lab::await_servers(2);
+    crowd
+}
+
+/// The host's number for a server's process.
+fn process(server: &Value) -> u32 {
+    let id = server["status"]["containerStatuses"][0]["containerID"].as_str().unwrap();
+    lab::lab(&["pid", server["spec"]["nodeName"].as_str().unwrap(), id]).trim().parse().unwrap()
+}
+
+fn cpu_seconds(process: u32) -> f64 {
+    let stat = fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
+    let ticks: f64 = stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum();
+    ticks / lab::run(Command::new("getconf").arg("CLK_TCK"), "").unwrap().trim().parse::<f64>().unwrap()
+}
