@@ -36,18 +36,26 @@ pub fn some_of<T: Display>(items: impl IntoIterator<Item = T>, limit: usize) -> 
 
 /// Orders `n2` before `n10`.
 pub fn natural_order(left: &str, right: &str) -> Ordering {
-    runs(left).cmp(runs(right)).then_with(|| left.cmp(right))
+    natural_key(left).cmp(&natural_key(right))
 }
 
-/// Runs of digits and of other bytes. A number sorts by its length first.
-fn runs(text: &str) -> impl Iterator<Item = (bool, usize, &[u8])> {
-    text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()).map(|run| {
-        if !run[0].is_ascii_digit() {
-            return (true, 0, run);
+/// Bytes that sort as [`natural_order`] does: its runs, with a number's length before it, and then the text itself.
+pub fn natural_key(text: &str) -> Vec<u8> {
+    let mut key = Vec::with_capacity(2 * text.len() + 16);
+    for run in text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
+        if run[0].is_ascii_digit() {
+            let digits = &run[run.iter().take_while(|&&digit| digit == b'0').count()..];
+            key.extend([1, digits.len().min(255) as u8]);
+            key.extend(digits);
+        } else {
+            key.push(2);
+            key.extend(run);
+            key.push(0);
         }
-        let digits = &run[run.iter().take_while(|&&digit| digit == b'0').count()..];
-        (false, digits.len(), digits)
-    })
+    }
+    key.push(0);
+    key.extend(text.as_bytes());
+    key
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use crate::{
     child::Child,
-    job::{Condition, JobSpec, count, holds},
+    job::{Condition, Job, JobSpec, count, holds},
     names::{self, upstream},
     pod::{Pod, PodSpec, PodTemplate, TemplateMeta},
 };
@@ -152,6 +152,14 @@ impl ReplicatedJob {
 
     pub fn job(&self) -> &JobSpec {
         &self.template.spec.job
+    }
+
+    /// How many pods a slice still wants at once, given its Job if it has one. A failed Job comes back whole.
+    pub fn wanted(&self, job: Option<&Job>) -> u32 {
+        match job {
+            Some(job) if !job.has_failed() => job.wanted(),
+            _ => job.map_or(self.job(), |job| &job.spec).width(),
+        }
     }
 
     pub fn pod(&self) -> &PodSpec {

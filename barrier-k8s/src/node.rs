@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::{
     job::{Condition, holds},
     names::{CLAIMED_BY, OWNER, SET_NAMESPACED_JOB, upstream},
-    pod::Amounts,
+    pod::{Amounts, keep_only},
     shape::resources,
 };
 
@@ -55,6 +55,16 @@ pub struct Marks {
 }
 
 impl Node {
+    /// Drops what nothing reads. All its labels stay in [`Self::facts`], and only ours in its metadata.
+    pub fn trim(&mut self) {
+        self.facts();
+        keep_only(&mut self.metadata.labels, &[OWNER, upstream::NAMESPACED_JOB]);
+        keep_only(&mut self.metadata.annotations, &[CLAIMED_BY, SET_NAMESPACED_JOB]);
+        self.status.allocatable = Amounts::new();
+        self.status.conditions.retain(|condition| condition.kind == "Ready");
+        self.status.conditions.shrink_to_fit();
+    }
+
     /// As it would be without our marks.
     pub fn facts(&self) -> Arc<fit::Node> {
         let read = || {
@@ -89,34 +99,45 @@ impl Node {
             .filter(|job| self.annotations().get(SET_NAMESPACED_JOB) != Some(job))
     }
 
-    /// A merge patch that leaves exactly `marks` of ours on it, unless that is so already.
-    pub fn patch_for(&self, marks: Option<&Marks>) -> Option<Value> {
-        let mut taints: Vec<_> = self.spec.taints.iter().filter(|taint| !is_ours(taint)).cloned().collect();
-        let wanted = marks.filter(|marks| marks.tainted).map(|marks| match marks.namespaced_job {
-            Some(_) => no_schedule(upstream::NO_SCHEDULE, OUR_VALUE),
-            None => no_schedule(OWNER, &marks.owner),
-        });
-        let wanted = wanted.filter(|ours| {
-            taints.iter().all(|theirs| (&theirs.key, &theirs.effect) != (&ours.key, &ours.effect))
-        });
-        let taints_are_right = self.spec.taints.iter().filter(|taint| is_ours(taint)).eq(&wanted);
-        taints.extend(wanted);
+    /// Whether it has exactly `marks` of ours.
+    pub fn bears(&self, marks: Option<&Marks>) -> bool {
+        let [labels, annotations] = self.entries_for(marks);
+        labels.iter().all(|&(key, value)| self.labels().get(key) == value)
+            && annotations.iter().all(|&(key, value)| self.annotations().get(key) == value)
+            && self.spec.taints.iter().filter(|taint| is_ours(taint)).eq(&self.taint_for(marks))
+    }
 
+    /// A merge patch that makes that so.
+    pub fn patch_for(&self, marks: Option<&Marks>) -> Value {
+        let theirs = self.spec.taints.iter().filter(|taint| !is_ours(taint)).cloned();
+        let taints: Vec<_> = theirs.chain(self.taint_for(marks)).collect();
+        let [labels, annotations] = self
+            .entries_for(marks)
+            .map(|entries| entries.into_iter().map(|(key, value)| (key, json!(value))).collect::<Value>());
+        // Taints are one list, so the version keeps us from overwriting a change to it.
+        let metadata =
+            json!({"resourceVersion": self.resource_version(), "labels": labels, "annotations": annotations});
+        json!({"metadata": metadata, "spec": {"taints": taints}})
+    }
+
+    /// Labels, then annotations.
+    fn entries_for<'a>(&'a self, marks: Option<&'a Marks>) -> [[(&'static str, Option<&'a String>); 2]; 2] {
         let by_hand = self.reserved_by_hand();
         let job = marks.and_then(|marks| marks.namespaced_job.as_ref()).filter(|_| by_hand.is_none());
-        let labels = [(OWNER, marks.map(|marks| &marks.owner)), (upstream::NAMESPACED_JOB, job.or(by_hand))];
-        let annotations = [(CLAIMED_BY, marks.map(|marks| &marks.claimed_by)), (SET_NAMESPACED_JOB, job)];
-        let is_right = taints_are_right
-            && labels.iter().all(|&(key, value)| self.labels().get(key) == value)
-            && annotations.iter().all(|&(key, value)| self.annotations().get(key) == value);
-        let map = |entries: [(&str, Option<&String>); 2]| {
-            entries.into_iter().map(|(key, value)| (key, json!(value))).collect::<Value>()
-        };
-        // Taints are one list, so the version keeps us from overwriting a change to it.
-        (!is_right).then(|| {
-            let metadata = json!({"resourceVersion": self.resource_version(), "labels": map(labels), "annotations": map(annotations)});
-            json!({"metadata": metadata, "spec": {"taints": taints}})
-        })
+        [
+            [(OWNER, marks.map(|marks| &marks.owner)), (upstream::NAMESPACED_JOB, job.or(by_hand))],
+            [(CLAIMED_BY, marks.map(|marks| &marks.claimed_by)), (SET_NAMESPACED_JOB, job)],
+        ]
+    }
+
+    /// `None` also if somebody else has set the same one.
+    fn taint_for(&self, marks: Option<&Marks>) -> Option<Taint> {
+        let ours = marks.filter(|marks| marks.tainted).map(|marks| match marks.namespaced_job {
+            Some(_) => no_schedule(upstream::NO_SCHEDULE, OUR_VALUE),
+            None => no_schedule(OWNER, &marks.owner),
+        })?;
+        let mut theirs = self.spec.taints.iter().filter(|taint| !is_ours(taint));
+        theirs.all(|theirs| (&theirs.key, &theirs.effect) != (&ours.key, &ours.effect)).then_some(ours)
     }
 }
 
@@ -136,8 +157,8 @@ mod tests {
     fn mark(node: &Value, marks: Option<&Marks>) -> Value {
         let read = |node: &Value| serde_json::from_value::<Node>(node.clone()).unwrap();
         let mut marked = node.clone();
-        json_patch::merge(&mut marked, &read(node).patch_for(marks).unwrap());
-        assert_eq!(read(&marked).patch_for(marks), None);
+        json_patch::merge(&mut marked, &read(node).patch_for(marks));
+        assert!(!read(node).bears(marks) && read(&marked).bears(marks));
         marked
     }
 

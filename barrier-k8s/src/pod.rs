@@ -146,6 +146,36 @@ pub struct Terminated {
 }
 
 impl Pod {
+    /// Drops what nothing reads. A server holds every pod of the cluster.
+    pub fn trim(&mut self) {
+        use upstream::*;
+        let (metadata, spec) = (&mut self.metadata, &mut self.spec);
+        keep_only(
+            &mut metadata.labels,
+            &[JOBSET_NAME, JOBSET_UID, REPLICATED_JOB, JOB_INDEX, RESTART_ATTEMPT, JOB_UID],
+        );
+        keep_only(&mut metadata.annotations, &[COMPLETION_INDEX]);
+        (metadata.generate_name, metadata.finalizers) = (None, None);
+        metadata.owner_references.iter_mut().for_each(Vec::shrink_to_fit);
+        self.status
+            .conditions
+            .retain(|condition| condition.kind == "PodScheduled" && condition.status != "True");
+        self.status.conditions.shrink_to_fit();
+        for containers in [&mut spec.init_containers, &mut spec.containers] {
+            containers.shrink_to_fit();
+            containers
+                .iter_mut()
+                .for_each(|container| container.command = container.command.drain(..).take(1).collect());
+        }
+        let is_in_a_jobset = metadata.labels.as_ref().is_some_and(|labels| labels.contains_key(JOBSET_UID));
+        for statuses in [&mut self.status.init_container_statuses, &mut self.status.container_statuses] {
+            statuses.retain(|_| is_in_a_jobset);
+            statuses.shrink_to_fit();
+        }
+        spec.tolerations.retain(|_| is_in_a_jobset);
+        spec.tolerations.shrink_to_fit();
+    }
+
     /// It is terminating or has finished, and that is never undone.
     pub fn is_over(&self) -> bool {
         self.metadata.deletion_timestamp.is_some() || self.has_finished()
@@ -192,6 +222,11 @@ impl Container {
     pub fn is_sidecar(&self) -> bool {
         self.restart_policy.as_deref() == Some("Always")
     }
+}
+
+pub(crate) fn keep_only(entries: &mut Option<BTreeMap<String, String>>, keys: &[&str]) {
+    let kept = entries.take().into_iter().flatten().filter(|(key, _)| keys.contains(&key.as_str()));
+    *entries = Some(kept.collect::<BTreeMap<_, _>>()).filter(|kept| !kept.is_empty());
 }
 
 pub fn controller(metadata: &ObjectMeta) -> Option<&OwnerReference> {

@@ -85,8 +85,7 @@ pub fn slice_spec(
         name,
         group: template.group().to_owned(),
         width: spec.width(),
-        // A failed Job comes back whole or not at all.
-        wanted: job.filter(|job| !job.has_failed()).map_or(spec.width(), Job::wanted),
+        wanted: template.wanted(job),
         members_per_seat: hold.members(),
         has_waves: spec.has_waves(),
         rejoin,

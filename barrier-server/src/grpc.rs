@@ -21,6 +21,8 @@ use crate::{
 
 const MAX_MESSAGE_BYTES: usize = 16 * 1024;
 const MAX_NAME_BYTES: usize = 253;
+const LARGE_GANG: u32 = 1000;
+const LINGER: Duration = Duration::from_secs(1);
 const ATTACH_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Whatever has seats to give.
@@ -161,13 +163,22 @@ fn answers(attachment: Attachment, requests: Streaming<MeetRequest>) -> Answers<
 fn responses(wait: Wait, local: IpAddr) -> Answers<JoinResponse> {
     let stream = futures::stream::unfold(Some((wait, None)), move |state| async move {
         let (mut wait, sent) = state?;
-        let (event, rest) = match next(&mut wait, sent.as_ref()).await {
-            Ok(Event::Progress(progress)) => {
-                (Ok(Event::Progress(progress.clone())), Some((wait, Some(progress))))
+        let event = match &sent {
+            Some(Event::Progress(progress)) => next(&mut wait, Some(progress)).await,
+            None => next(&mut wait, None).await,
+            Some(Event::Release(release)) => {
+                // Ending a stream costs as much as a release, so in a large gang it waits until all have theirs.
+                if release.size >= LARGE_GANG {
+                    tokio::time::sleep(LINGER).await;
+                }
+                return None;
             }
-            Ok(Event::Release(release)) => (Ok(Event::Release(as_seen_through(local, release))), None),
-            Err(status) => (Err(status), None),
         };
+        let event = event.map(|event| match event {
+            Event::Release(release) => Event::Release(as_seen_through(local, release)),
+            progress => progress,
+        });
+        let rest = event.as_ref().ok().map(|event| (wait, Some(event.clone())));
         Some((event.map(|event| JoinResponse { event: Some(event) }), rest))
     });
     stream.boxed()

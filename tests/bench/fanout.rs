@@ -17,6 +17,7 @@ use barrier_proto::v1::{
 };
 use barrier_tests::programs::{Process, Server, resident_bytes};
 use futures::{FutureExt, StreamExt, future::join_all};
+use rcgen::{CertificateParams, KeyPair, PKCS_ECDSA_P256_SHA256};
 use tempfile::TempDir;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -126,20 +127,16 @@ struct Ours {
 
 impl Ours {
     fn start() -> Self {
-        let (files, issued) =
-            (TempDir::new().unwrap(), rcgen::generate_simple_self_signed(["localhost".into()]).unwrap());
-        fs::write(files.path().join("crt"), issued.cert.pem()).unwrap();
-        fs::write(files.path().join("key"), issued.signing_key.serialize_pem()).unwrap();
+        let (files, key) = (TempDir::new().unwrap(), KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).unwrap());
+        let certificate =
+            CertificateParams::new(["localhost".into()]).unwrap().self_signed(&key).unwrap().pem();
+        fs::write(files.path().join("crt"), &certificate).unwrap();
+        fs::write(files.path().join("key"), key.serialize_pem()).unwrap();
         let flags =
             ["--standalone", "--listen=127.0.0.1:0", "--tls-cert=crt", "--tls-key=key", "--token", TOKEN];
         let server =
             Server::start_from(Command::new(shipped("barrier-server")).args(flags).current_dir(&files));
-        Self {
-            address: server.address.parse().unwrap(),
-            tls: wire::connector(&issued.cert.pem()),
-            server,
-            files,
-        }
+        Self { address: server.address.parse().unwrap(), tls: wire::connector(&certificate), server, files }
     }
 
     fn variables(&self, gang: &str) -> Vec<(String, String)> {

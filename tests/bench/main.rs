@@ -18,6 +18,10 @@ use std::env;
 use report::Report;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+/// The server's, for the planner that runs in here.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();

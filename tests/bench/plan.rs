@@ -9,6 +9,8 @@ use barrier_core::Time;
 use barrier_k8s::{
     dispatch::{self, Candidate, Rules, Snapshot},
     inject::{Installation, on_create},
+    node::Node,
+    pod::Pod,
 };
 use barrier_tests::jobset::JobSet;
 use serde::de::DeserializeOwned;
@@ -20,7 +22,14 @@ const SLICES: usize = 1000;
 const NODES_A_DOMAIN: usize = 15;
 
 fn typed<T: DeserializeOwned>(object: Value) -> Arc<T> {
-    Arc::new(serde_json::from_value(object).unwrap())
+    trimmed(object, |_| {})
+}
+
+/// As the server's watches keep it.
+fn trimmed<T: DeserializeOwned>(object: Value, trim: fn(&mut T)) -> Arc<T> {
+    let mut object = serde_json::from_value(object).unwrap();
+    trim(&mut object);
+    Arc::new(object)
 }
 
 pub fn run(report: &mut Report) {
@@ -43,9 +52,9 @@ pub fn run(report: &mut Report) {
     let pod = |number: usize| {
         let (slice, name) = (number / NODES_A_DOMAIN, format!("pod-{number}"));
         let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": "job", "uid": format!("job-{slice}"), "controller": true});
-        typed(
-            json!({"metadata": {"name": name, "uid": name, "labels": labels(slice), "ownerReferences": [owner]}, "spec": template["template"]["spec"]}),
-        )
+        let metadata =
+            json!({"name": name, "uid": name, "labels": labels(slice), "ownerReferences": [owner]});
+        trimmed(json!({"metadata": metadata, "spec": template["template"]["spec"]}), Pod::trim)
     };
     let pods: Vec<_> = (0..SLICES * NODES_A_DOMAIN).map(pod).collect();
     let candidate = Candidate {
@@ -55,7 +64,8 @@ pub fn run(report: &mut Report) {
         started: Some(false),
         ..Candidate::default()
     };
-    let nodes = (0..pods.len()).map(|number| typed(fleet::node(number, NODES_A_DOMAIN))).collect();
+    let nodes =
+        (0..pods.len()).map(|number| trimmed(fleet::node(number, NODES_A_DOMAIN), Node::trim)).collect();
     let snapshot = Snapshot { nodes, pods, candidates: vec![candidate] };
 
     let rules = Rules { topology_keys, taint: true, patience: Duration::from_secs(300), sees_cluster: true };
@@ -64,7 +74,7 @@ pub fn run(report: &mut Report) {
         let plan = dispatch::plan(&snapshot, &rules, Time::default());
         let took = started.elapsed();
         assert_eq!(
-            (plan.outcomes[0].lifts.len(), plan.node_patches.len()),
+            (plan.outcomes[0].lifts.len(), plan.markings.len()),
             (snapshot.pods.len(), snapshot.nodes.len())
         );
         took

@@ -103,14 +103,14 @@ impl Call {
             frame(SETTINGS, 0, 0, &[]),
             frame(HEADERS, END_HEADERS, 1, &fields.map(literal).concat()),
         ];
-        stream.write_all(&opening.concat()).await.unwrap();
+        write(&mut stream, &opening.concat()).await;
         Self { stream, frames: Vec::with_capacity(512), messages: Vec::new() }
     }
 
     pub async fn send(&mut self, message: &impl Message, is_last: bool) {
         let body =
             [&[0][..], &(message.encoded_len() as u32).to_be_bytes(), &message.encode_to_vec()].concat();
-        self.stream.write_all(&frame(DATA, if is_last { END_STREAM } else { 0 }, 1, &body)).await.unwrap();
+        write(&mut self.stream, &frame(DATA, if is_last { END_STREAM } else { 0 }, 1, &body)).await;
     }
 
     pub async fn receive<M: Message + Default>(&mut self) -> M {
@@ -145,15 +145,18 @@ impl Call {
         match kind {
             DATA => self.messages.extend(payload),
             HEADERS => assert!(flags & END_STREAM == 0, "the call was refused"),
-            PING if flags & ACK == 0 => self.stream.write_all(&frame(PING, ACK, 0, payload)).await.unwrap(),
-            SETTINGS if flags & ACK == 0 => {
-                self.stream.write_all(&frame(SETTINGS, ACK, 0, &[])).await.unwrap()
-            }
+            PING if flags & ACK == 0 => write(&mut self.stream, &frame(PING, ACK, 0, payload)).await,
+            SETTINGS if flags & ACK == 0 => write(&mut self.stream, &frame(SETTINGS, ACK, 0, &[])).await,
             _ => {}
         }
         self.frames.drain(..end);
         kind
     }
+}
+
+async fn write(stream: &mut TlsStream<TcpStream>, bytes: &[u8]) {
+    stream.write_all(bytes).await.unwrap();
+    stream.flush().await.unwrap();
 }
 
 fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {

@@ -31,7 +31,7 @@ pub struct Floor<'a> {
 
 #[derive(Clone, Debug, Default)]
 struct Spot {
-    free: Resources,
+    used: Resources,
     /// For pods that are not bound yet.
     promised: Resources,
     /// Jobs that have pods here, or a promise.
@@ -109,18 +109,12 @@ impl Usage {
 impl<'a> Floor<'a> {
     /// With nothing running.
     pub fn new(nodes: &'a Nodes) -> Self {
-        Self {
-            nodes,
-            spots: nodes
-                .iter()
-                .map(|node| Spot { free: node.allocatable.clone(), ..Spot::default() })
-                .collect(),
-        }
+        Self { nodes, spots: vec![Spot::default(); nodes.len()] }
     }
 
     /// Counts a bound pod. Only a Job's pod has a tenant, and makes its domain taken.
     pub fn bind(&mut self, node: usize, requests: &Resources, tenant: Option<&Tenant>) {
-        self.spots[node].free.add(requests, -1);
+        self.spots[node].used.add(requests, 1);
         self.spots[node].host(tenant);
     }
 
@@ -165,7 +159,8 @@ impl View<'_> {
         let spot = &self.floor.spots[node];
         // What others were promised on a node of ours is theirs only once we have given it back.
         let promised = if self.owns(node) { 0 } else { spot.promised.get(resource) };
-        spot.free.get(resource).saturating_sub(promised).saturating_add(self.credit.get(node, resource))
+        let free = self.floor.nodes[node].allocatable.get(resource).saturating_sub(spot.used.get(resource));
+        free.saturating_sub(promised).saturating_add(self.credit.get(node, resource))
     }
 
     pub fn owns(&self, node: usize) -> bool {

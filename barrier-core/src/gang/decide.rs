@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{
     Gang, JobId, MemberId, OpenRound, Phase, Presence, Rejoin,
     ranks::Ranks,
-    slice::{Counts, Member, Place, Slice},
+    slice::{Counts, Slice},
 };
 use crate::{Time, time::Brief};
 
@@ -162,8 +162,10 @@ impl Gang {
     }
 
     fn mark_released(&mut self) {
-        for slice in 0..self.slices.len() {
-            self.change_slice(slice, |slice| slice.revise(|slice| slice.released_run = slice.run()));
+        for number in 0..self.slices.len() {
+            if self.slices[number].released_run != self.slices[number].run() {
+                self.change_slice(number, |slice| slice.revise(|slice| slice.released_run = slice.run()));
+            }
         }
     }
 
@@ -171,33 +173,13 @@ impl Gang {
     fn release(&mut self, goes: impl Fn(&Slice, &Presence) -> bool) -> usize {
         let round = self.rounds;
         let mut untold = Vec::new();
-        let mut seats = 0;
         for number in 0..self.slices.len() {
             self.change_slice(number, |slice| {
-                slice.released_width = slice.spec.width;
-                let waiting =
-                    slice.occupants.iter().filter(|(_, occupant)| occupant.waiting().next().is_some());
-                let going = waiting
-                    .filter(|(_, occupant)| occupant.presence.as_ref().is_some_and(|pod| goes(slice, pod)));
-                let pods: Vec<_> = going.map(|(pod, _)| *pod).collect();
-                if pods.is_empty() {
-                    return;
-                }
-                seats += pods.len();
-                for (pod, rank_in_slice) in slice.choose_ranks(&pods) {
-                    slice.update(pod, |occupant| {
-                        occupant.place = Some(Place { round, rank_in_slice });
-                        for (container, member) in occupant.members.iter_mut().enumerate() {
-                            if let Member::Waiting(nonce) = *member {
-                                *member = Member::Released(nonce);
-                                untold.push(MemberId { slice: number, pod, container });
-                            }
-                        }
-                    });
-                }
-                slice.revise(|slice| slice.released_run = slice.run());
+                let released = slice.release(round, &goes).into_iter();
+                untold.extend(released.map(|(pod, container)| MemberId { slice: number, pod, container }));
             });
         }
+        let seats = untold.chunk_by(|a, b| (a.slice, a.pod) == (b.slice, b.pod)).count();
         self.ranks = Ranks::new(&self.slices, |_, slice| slice.first_address());
         self.untold = Some(untold.into_iter().collect());
         seats

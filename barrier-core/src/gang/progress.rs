@@ -5,7 +5,7 @@ use std::fmt;
 use super::{Gang, PodId};
 use crate::{
     Time,
-    text::{natural_order, some_of},
+    text::{natural_key, some_of},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,7 +109,7 @@ impl Gang {
     pub fn holders(&self) -> Vec<&str> {
         let occupants = self.slices.iter().flat_map(|slice| slice.occupants.values());
         let mut names: Vec<_> = occupants.filter_map(|occupant| Some(&*occupant.holder()?.name)).collect();
-        names.sort_unstable_by(|a, b| natural_order(a, b));
+        names.sort_by_cached_key(|name| natural_key(name));
         names
     }
 }

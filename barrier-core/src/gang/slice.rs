@@ -1,13 +1,13 @@
 //! Who holds the seats of one slice.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, HashMap},
     net::IpAddr,
     ops::{AddAssign, SubAssign},
 };
 
 use super::{JobId, Life, Nonce, PodId, Presence, Rejoin, SliceSpec};
-use crate::text::natural_order;
+use crate::text::natural_key;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Slice {
@@ -159,27 +159,53 @@ impl Slice {
         self.spec.has_waves && self.is_released() && pod.index.is_none_or(|index| index >= self.spec.width)
     }
 
-    /// Gives each of `pods` a rank that no other holder has: its index or its earlier rank where
-    /// that is free, and else the lowest free one, in the order of their names.
-    pub fn choose_ranks(&self, pods: &[PodId]) -> Vec<(PodId, u32)> {
-        let newcomers: HashSet<_> = pods.iter().collect();
-        let others =
-            self.occupants.iter().filter(|(pod, occupant)| !newcomers.contains(pod) && occupant.is_in_use());
-        let mut taken: HashSet<_> =
-            others.filter_map(|(_, occupant)| self.preferred_rank(occupant)).collect();
-        let mut ranks = Vec::with_capacity(pods.len());
-        let mut unranked = Vec::new();
-        for (pod, occupant) in pods.iter().filter_map(|pod| self.occupants.get_key_value(pod)) {
-            match self.preferred_rank(occupant) {
-                Some(rank) if taken.insert(rank) => ranks.push((*pod, rank)),
-                preferred => unranked.push((occupant.name(), *pod, preferred)),
-            }
+    /// Releases the waiting members of the pods that `goes` picks, and returns those pods with their containers.
+    pub fn release(&mut self, round: u64, goes: impl Fn(&Self, &Presence) -> bool) -> Vec<(PodId, usize)> {
+        self.released_width = self.spec.width;
+        let ranks = self.choose_ranks(|occupant| {
+            occupant.waiting().next().is_some()
+                && occupant.presence.as_ref().is_some_and(|pod| goes(self, pod))
+        });
+        let mut released = Vec::new();
+        if ranks.iter().all(Option::is_none) {
+            return released;
         }
-        unranked.sort_by(|a, b| natural_order(a.0, b.0));
-        let mut free = (0..self.spec.width).filter(|rank| !taken.contains(rank));
-        ranks.extend(
-            unranked.into_iter().map(|(_, pod, preferred)| (pod, free.next().or(preferred).unwrap_or(0))),
-        );
+        self.revise(|slice| {
+            slice.released_run = slice.run();
+            for ((pod, occupant), rank) in slice.occupants.iter_mut().zip(ranks) {
+                let Some(rank_in_slice) = rank else { continue };
+                occupant.place = Some(Place { round, rank_in_slice });
+                for (container, member) in occupant.members.iter_mut().enumerate() {
+                    if let Member::Waiting(nonce) = *member {
+                        *member = Member::Released(nonce);
+                        released.push((*pod, container));
+                    }
+                }
+            }
+        });
+        released
+    }
+
+    /// For each occupant that `goes`, in their order, a rank that no other holder has: its index or its
+    /// earlier rank where that is free, and else the lowest free one, in the order of their names.
+    fn choose_ranks(&self, goes: impl Fn(&Occupant) -> bool) -> Vec<Option<u32>> {
+        let (going, staying): (Vec<_>, Vec<_>) =
+            self.occupants.values().enumerate().partition(|(_, occupant)| goes(occupant));
+        let mut is_taken = vec![false; self.spec.width as usize];
+        let mut take = |rank: &u32| !std::mem::replace(&mut is_taken[*rank as usize], true);
+        let in_use = staying.iter().filter(|(_, occupant)| occupant.is_in_use());
+        in_use.filter_map(|(_, occupant)| self.preferred_rank(occupant)).for_each(|rank| _ = take(&rank));
+
+        let (mut ranks, mut unranked) = (vec![None; self.occupants.len()], Vec::new());
+        for (number, occupant) in going {
+            ranks[number] = self.preferred_rank(occupant).filter(&mut take);
+            unranked.extend(ranks[number].is_none().then_some((number, occupant)));
+        }
+        unranked.sort_by_cached_key(|(_, occupant)| natural_key(occupant.name()));
+        let mut free = (0..self.spec.width).filter(take);
+        for (number, occupant) in unranked {
+            ranks[number] = free.next().or_else(|| self.preferred_rank(occupant)).or(Some(0));
+        }
         ranks
     }
 

@@ -7,6 +7,7 @@ mod stages;
 #[cfg(test)]
 mod tests;
 mod topology;
+mod writes;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -17,7 +18,6 @@ use std::{
 use barrier_core::{
     Time,
     admission::{self, Cluster, Policy, Request, Verdict},
-    fit::Nodes,
     placement::{self, Claim, Misfit, NoPlan},
 };
 pub use candidate::Candidate;
@@ -25,14 +25,15 @@ use candidate::Reading;
 use floors::Site;
 use kube::ResourceExt;
 pub use other_queues::queue_of;
-use serde_json::{Value, json};
 pub use topology::{DEFAULT_TOPOLOGY_KEYS, check_placement, check_topology_keys};
+use writes::Destination;
+pub use writes::{Lift, Marking};
 
 use crate::{
     barrier::{AdmissionStatus, Domain},
     job::Job,
-    names::{CLAIMED_BY, OWNER, SET_NAMESPACED_JOB},
-    node::{Marks, Node},
+    names::{CLAIMED_BY, SET_NAMESPACED_JOB},
+    node::Node,
     pod::Pod,
 };
 
@@ -57,8 +58,7 @@ pub struct Rules {
 pub struct Plan {
     /// One for each candidate.
     pub outcomes: Vec<Outcome>,
-    /// Nodes whose marks are wrong, with the mark that they should have, and the merge patch.
-    pub node_patches: Vec<(String, Option<String>, Value)>,
+    pub markings: Vec<Marking>,
 }
 
 pub struct Outcome {
@@ -79,14 +79,6 @@ pub struct Standing {
     pub lacks_domain: bool,
 }
 
-/// A pod to let through to the scheduler.
-pub struct Lift {
-    pub pod: Arc<Pod>,
-    /// The mark that its domain's nodes must have first.
-    pub after: Option<String>,
-    pub patch: json_patch::Patch,
-}
-
 pub fn plan(snapshot: &Snapshot, rules: &Rules, now: Time) -> Plan {
     let site = Site::new(&snapshot.nodes);
     let (requests, readings): (Vec<_>, Vec<_>) =
@@ -100,19 +92,17 @@ pub fn plan(snapshot: &Snapshot, rules: &Rules, now: Time) -> Plan {
     let verdicts =
         admission::decide(&requests, Cluster { now: floor, empty, time: now, patience: rules.patience });
 
-    let mut wanted_marks = Vec::new();
+    let mut destinations = Vec::new();
     let outcomes = verdicts.into_iter().zip(&requests).zip(readings).zip(&snapshot.candidates).map(
         |(((verdict, request), reading), candidate)| {
-            let claims: HashMap<_, _> = verdict
-                .entry
-                .claims
-                .iter()
-                .map(|claim| (claim.owner.as_str(), (claim, reading.marks(candidate, claim, rules))))
-                .collect();
-            let lifts = if verdict.entry.admitted { lifts(&reading, &claims) } else { Vec::new() };
-            wanted_marks.extend(claims.values().map(|(claim, marks)| {
-                ((*claim).clone(), marks.clone(), reading.extended_resources(&claim.owner))
-            }));
+            let destination = |claim: &Claim| {
+                let (marks, resources) =
+                    (reading.marks(candidate, claim, rules), reading.extended_resources(&claim.owner));
+                (claim.owner.clone(), Arc::new(Destination { claim: claim.clone(), marks, resources }))
+            };
+            let claimed: HashMap<_, _> = verdict.entry.claims.iter().map(destination).collect();
+            let lifts = if verdict.entry.admitted { lifts(&reading, &claimed) } else { Vec::new() };
+            destinations.extend(claimed.into_values());
             let standing = standing(request, &verdict, &reading);
             Outcome {
                 verdict,
@@ -124,7 +114,7 @@ pub fn plan(snapshot: &Snapshot, rules: &Rules, now: Time) -> Plan {
         },
     );
     let outcomes = outcomes.collect();
-    Plan { outcomes, node_patches: node_patches(&snapshot.nodes, &site.nodes, wanted_marks) }
+    Plan { outcomes, markings: writes::markings(&snapshot.nodes, &site.nodes, destinations) }
 }
 
 /// For a server that retires: every gate is lifted, and every node given back.
@@ -140,9 +130,7 @@ pub fn wind_down(snapshot: &Snapshot, _: &Rules, _: Time) -> Plan {
         Outcome {
             verdict: Verdict::default(),
             standing: Standing { admission, ..Standing::default() },
-            lifts: gated
-                .filter_map(|pod| Some(Lift { pod: pod.clone(), after: None, patch: lift_patch(pod, None)? }))
-                .collect(),
+            lifts: gated.map(|pod| Lift { pod: pod.clone(), to: None }).collect(),
             unfinished_jobs: Vec::new(),
             starved_jobs: Vec::new(),
         }
@@ -156,77 +144,22 @@ pub fn wind_down(snapshot: &Snapshot, _: &Rules, _: Time) -> Plan {
         let owner = node.annotations().get(CLAIMED_BY).and_then(|claimed_by| claimed_by.split(' ').next());
         node.annotations().contains_key(SET_NAMESPACED_JOB) && owner.is_some_and(|owner| live.contains(owner))
     };
-    let unmark =
-        |node: &Arc<Node>| Some((node.name_any(), None, node.patch_for(None).filter(|_| !is_needed(node))?));
+    let marked = snapshot.nodes.iter().filter(|node| !node.bears(None) && !is_needed(node));
     Plan {
         outcomes: snapshot.candidates.iter().map(outcome).collect(),
-        node_patches: snapshot.nodes.iter().filter_map(unmark).collect(),
+        markings: marked.map(|node| Marking { node: node.clone(), of: None }).collect(),
     }
 }
 
-fn lifts(reading: &Reading, claims: &HashMap<&str, (&Claim, Marks)>) -> Vec<Lift> {
+fn lifts(reading: &Reading, claimed: &HashMap<String, Arc<Destination>>) -> Vec<Lift> {
     let lift = |(pod, owner): &(Arc<Pod>, Option<String>)| {
-        let domain = match owner {
-            Some(owner) => Some(claims.get(owner.as_str())?),
+        let to = match owner {
+            Some(owner) => Some(claimed.get(owner)?.clone()),
             None => None,
         };
-        Some(Lift {
-            pod: pod.clone(),
-            after: domain.map(|(_, marks)| marks.owner.clone()),
-            patch: lift_patch(pod, domain)?,
-        })
+        Some(Lift { pod: pod.clone(), to })
     };
     reading.gated.iter().filter_map(lift).collect()
-}
-
-/// Takes our gate off a pod, sending it to its domain in the same write. `None` if it has none.
-fn lift_patch(pod: &Pod, domain: Option<&(&Claim, Marks)>) -> Option<json_patch::Patch> {
-    let gate = format!("/spec/schedulingGates/{}", pod.spec.gate()?);
-    let mut operations = vec![
-        json!({"op": "test", "path": "/metadata/uid", "value": pod.uid()}),
-        json!({"op": "test", "path": format!("{gate}/name"), "value": crate::names::SCHEDULING_GATE}),
-        json!({"op": "remove", "path": gate}),
-    ];
-    if let Some((claim, marks)) = domain {
-        let mut selector = pod.spec.node_selector.clone();
-        selector.insert(claim.key.clone(), claim.value.clone());
-        operations.push(json!({"op": "add", "path": "/spec/nodeSelector", "value": selector}));
-        // Also with taints off, so that turning them on keeps no pod out of its own domain.
-        let ours = json!({"key": OWNER, "value": marks.owner, "effect": "NoSchedule"});
-        let tolerations: Vec<_> =
-            pod.spec.tolerations.iter().map(|theirs| json!(theirs)).chain([ours]).collect();
-        operations.push(json!({"op": "add", "path": "/spec/tolerations", "value": tolerations}));
-    }
-    serde_json::from_value(operations.into()).ok()
-}
-
-fn node_patches(
-    objects: &[Arc<Node>],
-    nodes: &Nodes,
-    mut wanted: Vec<(Claim, Marks, Vec<String>)>,
-) -> Vec<(String, Option<String>, Value)> {
-    // A node that joins late may lie in two domains, and goes to the older claim.
-    wanted.sort_by(|a, b| (a.0.since, &a.1.owner).cmp(&(b.0.since, &b.1.owner)));
-    let mut owners = vec![None; nodes.len()];
-    for (claim, marks, resources) in &wanted {
-        for index in nodes.in_domain(&claim.key, &claim.value) {
-            let (object, node) = (&objects[index], &nodes[index]);
-            // A device plug-in that does not tolerate our taint must get onto a new node first.
-            let is_equipped = resources.iter().all(|resource| node.allocatable.get(resource) > 0);
-            let was_there = node.usable
-                && object
-                    .creation_timestamp()
-                    .is_some_and(|created| created.0.as_second() < claim.since.0.as_secs() as i64);
-            let is_marked = node.labels.get(OWNER) == Some(&marks.owner);
-            if is_marked || (owners[index].is_none() && (is_equipped || was_there)) {
-                owners[index] = Some(marks);
-            }
-        }
-    }
-    let patch = |(node, marks): (&Arc<Node>, Option<&Marks>)| {
-        Some((node.name_any(), marks.map(|marks| marks.owner.clone()), node.patch_for(marks)?))
-    };
-    objects.iter().zip(owners).filter_map(patch).collect()
 }
 
 fn standing(request: &Request, verdict: &Verdict, reading: &Reading) -> Standing {

@@ -164,7 +164,7 @@ impl SecretReader {
         params.distinguished_name.push(DnType::CommonName, "jobset-barrier");
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         certified_key(&params.signed_by(&key, &issuer)?.pem(), &key.serialize_pem())
     }
 }
@@ -174,7 +174,7 @@ fn new_ca(metadata: &ObjectMeta) -> anyhow::Result<Secret> {
     params.distinguished_name.push(DnType::CommonName, "jobset-barrier CA");
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-    let key = KeyPair::generate()?;
+    let key = new_key()?;
     let fields = [(CERTIFICATE, params.self_signed(&key)?.pem()), (KEY, key.serialize_pem())];
     Ok(Secret {
         metadata: metadata.clone(),
@@ -182,4 +182,9 @@ fn new_ca(metadata: &ObjectMeta) -> anyhow::Result<Secret> {
         data: Some(fields.map(|(key, pem)| (key.to_owned(), ByteString(pem.into_bytes()))).into()),
         ..Secret::default()
     })
+}
+
+/// rcgen's default is P-384, which makes a handshake several times as dear.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }

@@ -200,6 +200,8 @@ pub trait Cached: Resource + Sized {
         Some((self.namespace()?, controller_uid(self.meta())?.to_owned()))
     }
 
+    fn trim(&mut self) {}
+
     fn join(&self, _: &mut Family, _value: Option<Arc<Self>>) {}
 
     fn index(&self, _: &mut Objects, _value: Option<Arc<Self>>) {}
@@ -249,6 +251,10 @@ impl Cached for Job {
 }
 
 impl Cached for Pod {
+    fn trim(&mut self) {
+        Pod::trim(self);
+    }
+
     fn family(&self) -> Option<FamilyKey> {
         Some((self.namespace()?, self.labels().get(upstream::JOBSET_UID)?.clone()))
     }
@@ -267,6 +273,10 @@ impl Cached for Pod {
 }
 
 impl Cached for Node {
+    fn trim(&mut self) {
+        Node::trim(self);
+    }
+
     fn index(&self, objects: &mut Objects, value: Option<Arc<Self>>) {
         put(&mut objects.nodes, self.name_any(), value);
     }

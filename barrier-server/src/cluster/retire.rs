@@ -64,7 +64,7 @@ async fn is_succeeded(client: &Client, name: &str) -> Result<bool, ApiError> {
 fn is_clean(cache: &Cache) -> bool {
     let objects = cache.lock();
     let mut jobs = objects.families.values().flat_map(|family| family.jobs.values());
-    objects.nodes.values().all(|node| node.patch_for(None).is_none())
+    objects.nodes.values().all(|node| node.bears(None))
         && !jobs.any(|job| job.finalizers().iter().any(|finalizer| finalizer == barrier_k8s::names::PARKED))
 }
 

@@ -134,7 +134,8 @@ async fn follow<K: Watched>(
 }
 
 /// Drops the bulkiest metadata, which nothing reads.
-fn trim<K: Resource>(mut object: K) -> (Uid, Arc<K>) {
+fn trim<K: Cached>(mut object: K) -> (Uid, Arc<K>) {
+    object.trim();
     object.meta_mut().managed_fields = None;
     if let Some(annotations) = &mut object.meta_mut().annotations {
         annotations.remove("kubectl.kubernetes.io/last-applied-configuration");

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use barrier_k8s::{
-    dispatch::{Lift, Outcome, Plan, Snapshot},
+    dispatch::{Lift, Marking, Outcome, Plan, Snapshot},
     job::Job,
     names::{NUDGED, PARKED},
     node::Node,
@@ -77,17 +77,17 @@ impl<'a> Actions<'a> {
     /// Returns the marks that some node still lacks.
     async fn mark_nodes(&self, report: &mut Report) -> HashSet<&str> {
         let nodes = Api::<Node>::all(self.term.client.clone());
-        let patches = &self.plan.node_patches;
-        let writes = patches.iter().take(BATCH).map(|(name, _, patch)| async {
-            call(nodes.patch(name, &patch_params(), &Patch::Merge(&*patch))).await
-        });
-        let done = report.of(writes.collect()).await;
-        let failed = patches.iter().enumerate().filter(|(index, _)| done.get(*index) != Some(&true));
-        failed.filter_map(|(_, (_, mark, _))| mark.as_deref()).collect()
+        let markings = &self.plan.markings;
+        let mark = async |marking: &Marking| {
+            call(nodes.patch(&marking.node.name_any(), &patch_params(), &Patch::Merge(marking.patch()))).await
+        };
+        let done = report.of(markings.iter().take(BATCH).map(&mark).collect()).await;
+        let failed = markings.iter().enumerate().filter(|(index, _)| done.get(*index) != Some(&true));
+        failed.filter_map(|(_, marking)| marking.owner()).collect()
     }
 
     async fn lift_gates(&self, unready: &HashSet<&str>, report: &mut Report) {
-        let is_ready = |lift: &&Lift| lift.after.as_deref().is_none_or(|mark| !unready.contains(mark));
+        let is_ready = |lift: &&Lift| lift.after().is_none_or(|mark| !unready.contains(mark));
         let mut lifts: Vec<_> = self
             .plan
             .outcomes
@@ -109,7 +109,7 @@ impl<'a> Actions<'a> {
         call(self.api(&*lift.pod).patch(
             &lift.pod.name_any(),
             &patch_params(),
-            &Patch::Json::<()>(lift.patch.clone()),
+            &Patch::Json::<()>(lift.patch()),
         ))
         .await
     }

@@ -119,7 +119,7 @@ fn fit_into_ledger(stored: &[LedgerEntry], snapshot: &Snapshot, plan: &mut Plan)
     if wanted == stored || serde_json::to_vec(&wanted).is_ok_and(|bytes| bytes.len() <= MAX_LEDGER_BYTES) {
         return wanted;
     }
-    plan.node_patches.retain(|(_, mark, _)| mark.is_none());
+    plan.markings.retain(|marking| marking.owner().is_none());
     for (candidate, outcome) in snapshot.candidates.iter().zip(&mut plan.outcomes) {
         if outcome.verdict.entry != candidate.entry && outcome.verdict.entry.admitted {
             outcome.verdict.entry = candidate.entry.clone();

@@ -24,7 +24,7 @@ use kube::{
 use crate::{
     cluster::{
         api::call,
-        cache::{FamilyKey, Objects, Uid},
+        cache::{Cached, FamilyKey, Objects, Uid},
         roster::Roster,
     },
     coordinator::Term,
@@ -56,7 +56,7 @@ pub struct ParkedJob {
 }
 
 pub fn key_of(jobset: &JobSet) -> FamilyKey {
-    (jobset.namespace().unwrap_or_default(), jobset.uid().unwrap_or_default())
+    jobset.family().unwrap_or_default()
 }
 
 impl Surveyor {

@@ -1,5 +1,7 @@
 //! Reads one JobSet, with its Jobs and pods, as a request for admission.
 
+mod domains;
+
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
     sync::Arc,
@@ -9,9 +11,10 @@ use std::{
 use barrier_core::{
     Time,
     admission::{Entry, Part, Policy, Request},
-    fit::{Pods, Shape, Toleration},
-    placement::{Claim, Need, Owner},
+    fit::{Shape, Toleration},
+    placement::Need,
 };
+use domains::{WHOLE_JOBSET, Wish};
 use kube::ResourceExt;
 
 use super::{Rules, floors::Site, other_queues, stages::Stages, topology};
@@ -22,13 +25,9 @@ use crate::{
     jobset::{JobSet, ReplicatedJob},
     layout::prerequisites,
     names::upstream,
-    node::Marks,
     pod::{Pod, controller_uid},
     settings::{Scope, Settings, Strategy},
 };
-
-/// The owner of a domain under `exclusive-scope: jobset`. Slices' names end in a number.
-const WHOLE_JOBSET: &str = "jobset";
 
 /// A JobSet whose pods have our scheduling gate, and that is neither suspended nor over.
 #[derive(Default)]
@@ -60,12 +59,6 @@ pub(super) struct Reading {
     pub cannot_place: Option<String>,
     /// By owner.
     wishes: HashMap<String, Wish>,
-}
-
-#[derive(Default)]
-struct Wish {
-    shapes: Vec<Arc<Shape>>,
-    namespaced_job: Option<String>,
 }
 
 /// A Job of the current attempt, which may not exist yet, and its live pods.
@@ -231,16 +224,11 @@ impl Reader<'_> {
         match topology {
             Some((key, Strategy::Leader)) => self.note_leaders(key, slices),
             Some(topology) => {
-                for pod in self
-                    .candidate
-                    .pods
-                    .iter()
-                    .filter(|pod| pod.position().is_some_and(|(name, _)| name == template.name))
+                let bound = self.candidate.pods.iter().filter_map(|pod| Some((self.site.node_of(pod)?, pod)));
+                for (node, pod) in
+                    bound.filter(|(_, pod)| pod.position().is_some_and(|(name, _)| name == template.name))
                 {
-                    self.site
-                        .node_of(pod)
-                        .into_iter()
-                        .for_each(|node| self.request.placed_usage.add_on(node, &pod.spec.requests(), 1));
+                    self.request.placed_usage.add_on(node, &pod.spec.requests(), 1);
                 }
                 for phase in (0..self.needs.len())
                     .filter(|&phase| self.request.phases[phase].contains(&number))
@@ -269,79 +257,11 @@ impl Reader<'_> {
             self.reading.starved_jobs.push(job.clone());
         }
     }
-
-    fn note_leaders(&mut self, key: &str, slices: &[Slice]) {
-        let domain = |slice: &Slice| {
-            let node = slice.pods.iter().find_map(|pod| self.site.node_of(pod))?;
-            Some(Domain {
-                owner: slice.name.clone(),
-                key: key.to_owned(),
-                value: self.site.nodes[node].labels.get(key)?.clone(),
-            })
-        };
-        self.reading.leaders_domains.extend(slices.iter().filter_map(domain));
-    }
-
-    fn add_need(
-        &mut self,
-        phase: usize,
-        (key, strategy): (&str, Strategy),
-        settings: &Settings,
-        template: &ReplicatedJob,
-        slices: &[Slice],
-        shape: Arc<Shape>,
-    ) {
-        let candidate = self.candidate;
-        let claimed: HashSet<_> = candidate.entry.claims.iter().map(|claim| claim.owner.as_str()).collect();
-        let is_pinned = |slice: &Slice| {
-            slice.wanted(template) == 0 || slice.pods.iter().any(|pod| !candidate.is_behind_gate(pod))
-        };
-        let widths = slices.iter().map(|slice| slice.job.map_or(template.job(), |job| &job.spec).width());
-        let mut need = Need { key: key.to_owned(), allowed: settings.domains.clone(), ..Need::default() };
-
-        if strategy == Strategy::Ours && settings.exclusive_scope == Scope::JobSet {
-            need.owners.push(Owner { name: WHOLE_JOBSET.into(), pinned: false });
-            let needs = &mut self.needs[phase];
-            if let Some(earlier) = needs
-                .iter()
-                .position(|need| need.owners.first().is_some_and(|owner| owner.name == WHOLE_JOBSET))
-            {
-                need = needs.remove(earlier);
-                topology::narrow(&mut need.allowed, &settings.domains);
-            }
-            need.owners[0].pinned |= claimed.contains(WHOLE_JOBSET)
-                && slices.iter().any(|slice| !slice.pods.is_empty() && is_pinned(slice));
-            need.pods.push(Pods { shape: shape.clone(), count: widths.fold(0, u32::saturating_add) });
-            self.reading.wishes.entry(WHOLE_JOBSET.into()).or_default().shapes.push(shape);
-        } else {
-            need.pods.push(Pods { shape: shape.clone(), count: widths.max().unwrap_or_default() });
-            for slice in slices
-                .iter()
-                .filter(|slice| slice.wanted(template) > 0 || claimed.contains(slice.name.as_str()))
-            {
-                need.owners.push(Owner {
-                    name: slice.name.clone(),
-                    pinned: claimed.contains(slice.name.as_str()) && is_pinned(slice),
-                });
-                let namespaced_job = (strategy == Strategy::NodeSelector).then(|| self.namespaced_job(slice));
-                self.reading
-                    .wishes
-                    .insert(slice.name.clone(), Wish { shapes: vec![shape.clone()], namespaced_job });
-            }
-        }
-        if !need.owners.is_empty() {
-            self.needs[phase].push(need);
-        }
-    }
-
-    fn namespaced_job(&self, slice: &Slice) -> String {
-        format!("{}_{}-{}", self.request.namespace, self.request.name, slice.name)
-    }
 }
 
 impl Slice<'_> {
     fn wanted(&self, template: &ReplicatedJob) -> u32 {
-        self.job.filter(|job| !job.has_failed()).map_or(template.job().width(), |job| job.wanted())
+        template.wanted(self.job.map(Arc::as_ref))
     }
 }
 
@@ -369,43 +289,4 @@ fn shape(template: &ReplicatedJob, pod: Option<&Pod>, settings: &Settings) -> Sh
 
 fn extended(shape: &Shape) -> impl Iterator<Item = &str> {
     shape.requests.iter().map(|(name, _)| name).filter(|name| name.contains('/'))
-}
-
-impl Reading {
-    pub fn marks(&self, candidate: &Candidate, claim: &Claim, rules: &Rules) -> Marks {
-        let jobset = &candidate.jobset;
-        // The claim's owner and a part of the UID make it unique. Labels have 63 characters.
-        let (name, uid) = (jobset.name_any(), jobset.uid().unwrap_or_default());
-        let name = name.chars().take(53_usize.saturating_sub(claim.owner.len())).chain(".".chars());
-        let owner: String =
-            name.chain(claim.owner.chars()).chain(".".chars()).chain(uid.chars().take(8)).collect();
-        Marks {
-            owner: owner[owner.len().saturating_sub(63)..].trim_start_matches(['.', '-']).to_owned(),
-            claimed_by: format!(
-                "{}/{} {}",
-                jobset.namespace().unwrap_or_default(),
-                jobset.name_any(),
-                claim.owner
-            ),
-            namespaced_job: self
-                .wishes
-                .get(&claim.owner)
-                .and_then(|wish| wish.namespaced_job.clone())
-                .filter(|label| label.len() <= 63),
-            tainted: rules.taint,
-        }
-    }
-
-    /// What every pod of an owner asks for beyond CPU and memory.
-    pub fn extended_resources(&self, owner: &str) -> Vec<String> {
-        let shapes = self.wishes.get(owner).map_or(&[][..], |wish| &wish.shapes);
-        let asked_by_all = |name: &&str| shapes.iter().all(|shape| shape.requests.get(name) > 0);
-        shapes
-            .iter()
-            .take(1)
-            .flat_map(|shape| extended(shape))
-            .filter(asked_by_all)
-            .map(str::to_owned)
-            .collect()
-    }
 }
