@@ -54,13 +54,14 @@ struct Host {
 struct State {
     circle: Circle,
     streams: HashMap<Line, Stream>,
+    attached: u64,
     last_used: Time,
 }
 
 struct Stream {
     answers: mpsc::Sender<Answer>,
-    /// Tells it from a stream that it displaced.
-    identity: Arc<()>,
+    /// In the order of attaching, which also tells it from a stream that it displaced.
+    number: u64,
 }
 
 type Answer = Result<Arc<MeetResponse>, Box<Status>>;
@@ -69,7 +70,7 @@ type Answer = Result<Arc<MeetResponse>, Box<Status>>;
 pub struct Attachment {
     host: Weak<Host>,
     line: Line,
-    identity: Arc<()>,
+    number: u64,
     pub answers: mpsc::Receiver<Answer>,
 }
 
@@ -90,6 +91,7 @@ impl Circles {
             let state = State {
                 circle: Circle::new(roll, clock::now()),
                 streams: HashMap::new(),
+                attached: 0,
                 last_used: clock::now(),
             };
             let host = Arc::new(Host { state: Mutex::new(state), busy: Arc::default() });
@@ -109,14 +111,14 @@ impl Circles {
 
         // A stream reads on only when its answers have been sent, so they cannot outnumber its meetings.
         let (sender, answers) = mpsc::channel(MAX_OPEN_MEETINGS + 2);
-        let identity = Arc::new(());
-        if let Some(old) = state.streams.insert(line, Stream { answers: sender, identity: identity.clone() })
-        {
+        state.attached += 1;
+        let number = state.attached;
+        if let Some(old) = state.streams.insert(line, Stream { answers: sender, number }) {
             let _ = old.answers.try_send(Err(Box::new(Status::aborted(
                 "superseded: another process speaks for the same ranks",
             ))));
         }
-        Ok(Attachment { host: Arc::downgrade(host), line, identity, answers })
+        Ok(Attachment { host: Arc::downgrade(host), line, number, answers })
     }
 
     pub fn close(&self) {
@@ -202,7 +204,10 @@ impl State {
                 Outcome::Broken(text) => meet_response::Outcome::Broken(text),
             }),
         });
-        for stream in lines.iter().filter_map(|line| self.streams.get(line)) {
+        let mut streams: Vec<_> = lines.iter().filter_map(|line| self.streams.get(line)).collect();
+        // As in a release, the order in which they lie in memory.
+        streams.sort_unstable_by_key(|stream| stream.number);
+        for stream in streams {
             let _ = stream.answers.try_send(Ok(answer.clone()));
         }
     }
@@ -266,7 +271,7 @@ impl Attachment {
     fn with_state<T>(&self, action: impl FnOnce(&mut State) -> T) -> Option<T> {
         let host = self.host.upgrade()?;
         let mut state = host.state.lock();
-        state.streams.get(&self.line).filter(|stream| Arc::ptr_eq(&stream.identity, &self.identity))?;
+        state.streams.get(&self.line).filter(|stream| stream.number == self.number)?;
         state.last_used = clock::now();
         Some(action(&mut state))
     }

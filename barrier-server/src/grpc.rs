@@ -161,30 +161,40 @@ fn answers(attachment: Attachment, requests: Streaming<MeetRequest>) -> Answers<
 
 /// Nothing queues: a slow reader skips to the latest progress.
 fn responses(wait: Wait, local: IpAddr) -> Answers<JoinResponse> {
-    let stream = futures::stream::unfold(Some((wait, None)), move |state| async move {
+    let stream = futures::stream::unfold(Some((wait, Sent::Nothing)), move |state| async move {
         let (mut wait, sent) = state?;
-        let event = match &sent {
-            Some(Event::Progress(progress)) => next(&mut wait, Some(progress)).await,
-            None => next(&mut wait, None).await,
-            Some(Event::Release(release)) => {
+        let (event, sent) = match &sent {
+            Sent::Release { size } => {
                 // Ending a stream costs as much as a release, so in a large gang it waits until all have theirs.
-                if release.size >= LARGE_GANG {
-                    tokio::time::sleep(LINGER).await;
+                if *size >= LARGE_GANG {
+                    Box::pin(tokio::time::sleep(LINGER)).await;
                 }
                 return None;
             }
+            Sent::Nothing | Sent::Progress(_) => match next(&mut wait, &sent).await {
+                Ok(Event::Progress(progress)) => {
+                    (Event::Progress(progress.clone()), Sent::Progress(progress))
+                }
+                Ok(Event::Release(release)) => {
+                    let size = release.size;
+                    (Event::Release(as_seen_through(local, release)), Sent::Release { size })
+                }
+                Err(status) => return Some((Err(status), None)),
+            },
         };
-        let event = event.map(|event| match event {
-            Event::Release(release) => Event::Release(as_seen_through(local, release)),
-            progress => progress,
-        });
-        let rest = event.as_ref().ok().map(|event| (wait, Some(event.clone())));
-        Some((event.map(|event| JoinResponse { event: Some(event) }), rest))
+        Some((Ok(JoinResponse { event: Some(event) }), Some((wait, sent))))
     });
     stream.boxed()
 }
 
-async fn next(wait: &mut Wait, sent: Option<&Progress>) -> Result<Event, Status> {
+/// A stream's last message.
+enum Sent {
+    Nothing,
+    Progress(Progress),
+    Release { size: u32 },
+}
+
+async fn next(wait: &mut Wait, sent: &Sent) -> Result<Event, Status> {
     if let Some(first) = wait.first.take().filter(|_| wait.verdict.is_empty()) {
         return Ok(Event::Progress(first));
     }
@@ -196,7 +206,7 @@ async fn next(wait: &mut Wait, sent: Option<&Progress>) -> Result<Event, Status>
             }
             Ok(()) = wait.progress.changed() => {
                 let progress = wait.progress.borrow_and_update();
-                if sent != Some(&*progress) {
+                if !matches!(sent, Sent::Progress(last) if *last == *progress) {
                     return Ok(Event::Progress(progress.clone()));
                 }
             }

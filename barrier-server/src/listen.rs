@@ -15,6 +15,7 @@ use axum::{
     body::Body,
     response::{IntoResponse, Response},
 };
+use futures::TryFutureExt;
 use http_body_util::BodyExt;
 use hyper::{Request, StatusCode, body::Incoming, header::CONTENT_TYPE};
 use hyper_util::{
@@ -80,6 +81,7 @@ pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, routes: Rout
         .timer(TokioTimer::new())
         .keep_alive_interval(KEEPALIVE)
         .keep_alive_timeout(KEEPALIVE)
+        .auto_date_header(false)
         .max_concurrent_streams(MAX_STREAMS)
         .initial_connection_window_size(WINDOW_BYTES)
         .max_header_list_size(MAX_HEADER_BYTES);
@@ -88,11 +90,8 @@ pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, routes: Rout
         match listener.accept().await {
             Ok((stream, remote)) => lobby.receive(|guest| {
                 let connection = converse(stream, remote, guest, tls.clone(), http.clone(), routes.clone());
-                async move {
-                    if let Err(error) = connection.await {
-                        tracing::debug!(%remote, "connection ended: {error}");
-                    }
-                }
+                // Not an async block, which would keep room for the connection twice.
+                connection.unwrap_or_else(move |error| tracing::debug!(%remote, "connection ended: {error}"))
             }),
             // Most likely there is no descriptor left.
             Err(_) if lobby.evict() => sleep(Duration::from_millis(1)).await,
@@ -125,16 +124,17 @@ async fn converse(
     });
     let served = async {
         match tls {
-            // Boxed, so that the task does not keep room for a handshake all its life.
+            // Boxed, so that the task does not keep room for a handshake, or for several streams, all its life.
             Some(tls) => {
-                http.serve_connection(TokioIo::new(Box::pin(tls.accept(stream)).await?), service).await
+                http.serve_connection(TokioIo::new(Box::new(Box::pin(tls.accept(stream)).await?)), service)
+                    .await
             }
             None => http.serve_connection(TokioIo::new(stream), service).await,
         }
     };
     tokio::select! {
         result = served => result,
-        Err(_) = timeout(HANDSHAKE_TIMEOUT, spoke.notified()) => Err("no request in time".into()),
+        Err(_) = async { Box::pin(timeout(HANDSHAKE_TIMEOUT, spoke.notified())).await } => Err("no request in time".into()),
     }
 }
 

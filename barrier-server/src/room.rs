@@ -89,14 +89,19 @@ impl Room {
 
     /// Call once the gang's record is stored. Returns all who were released, connected or not.
     pub fn deliver(&mut self) -> Vec<(MemberId, Release)> {
-        let released = self.gang.stored().into_iter().map(|(member, assignment)| {
-            let release = self.release(&assignment);
-            if let Some(waiter) = self.waiters.remove(&member) {
-                let _ = waiter.verdict.send(Ok(release.clone()));
-            }
-            (member, release)
-        });
-        released.collect()
+        let assignments = self.gang.stored();
+        let released: Vec<_> =
+            assignments.iter().map(|(member, assignment)| (*member, self.release(assignment))).collect();
+        let mut waiters: Vec<_> = released
+            .iter()
+            .filter_map(|(member, release)| Some((self.waiters.remove(member)?, release)))
+            .collect();
+        // Connections lie in memory in the order of their arrival, so that is the quickest to wake them in.
+        waiters.sort_unstable_by_key(|(waiter, _)| waiter.ticket);
+        for (waiter, release) in waiters {
+            let _ = waiter.verdict.send(Ok(release.clone()));
+        }
+        released
     }
 
     /// Ends a member's stream. The gang is not told.
