@@ -76,12 +76,12 @@ pub fn bind(
     let manifests: Vec<Value> =
         jobsets.iter().map(|jobset| serde_json::from_str(&space.manifest(jobset)).unwrap()).collect();
     let path = space.path("jobsets");
-    let mut events =
-        watch(&space.path(&format!("pods?fieldSelector=spec.nodeName!%3D&resourceVersion={since}")));
-    in_parallel(&manifests, |jobset| send("POST", &path, jobset).map(drop).unwrap());
+    let events = watch(&space.path(&format!("pods?fieldSelector=spec.nodeName!%3D&resourceVersion={since}")));
     let mut seen = HashSet::new();
-    let pods =
-        events.by_ref().filter(|pod| seen.insert(lab::name(pod).to_owned())).take(count).collect::<Vec<_>>();
+    let pods: Vec<_> = thread::scope(|scope| {
+        scope.spawn(|| in_parallel(&manifests, |jobset| send("POST", &path, jobset).map(drop).unwrap()));
+        events.filter(|pod| seen.insert(lab::name(pod).to_owned())).take(count).collect()
+    });
     assert_eq!(pods.len(), count, "the watch ended");
     (started.elapsed(), pods)
 }

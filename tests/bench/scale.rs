@@ -121,8 +121,14 @@ fn measure_storms(report: &mut Report, seats: &[Seat]) -> Crowd {
     sleep(IDLE);
     report.set("idle_cpu_percent", 100.0 * (cpu_seconds(process(&leader)) - before) / IDLE.as_secs_f64());
     report.set("server_16k_mb", resident_bytes(process(&leader)) as f64 / 1e6);
+    fleet::patiently(|| {
+        let tally = crowd.tally.lock();
+        tally.seatings.len() >= tally.losses.len()
+    });
     let idle = std::mem::take(&mut *crowd.tally.lock());
 
+    let evictions = |server: &Value| lab::metric(server, "refusals_total{reason=\"connection\"}").unwrap();
+    let evicted_before = evictions(&leader);
     lab::kubectl(PRODUCT, &["delete", "pod", name(&leader), "--wait=false"], "").unwrap();
     let again = crowd.seated();
     report.set("storm_failover_s", (*again.seatings.last().unwrap() - again.losses[0]).as_secs_f64());
@@ -132,9 +138,15 @@ fn measure_storms(report: &mut Report, seats: &[Seat]) -> Crowd {
     let dropped =
         connecting.losses.len() + idle.losses.len() + again.losses.len() - seats.iter().flatten().count();
     let refused = |tally: &Tally| {
-        tally.failures.iter().filter(|(why, _)| why.contains("limit")).map(|(_, count)| count).sum::<usize>()
+        tally
+            .failures
+            .iter()
+            .filter(|(why, _)| why.contains("limit") || why.contains("in time"))
+            .map(|(_, count)| count)
+            .sum::<usize>()
     };
-    report.set("storm_failures", (dropped + refused(&connecting) + refused(&again)) as f64);
+    let evicted = evicted_before + evictions(&lab::leader());
+    report.set("storm_failures", (dropped + refused(&connecting) + refused(&again)) as f64 + evicted);
     report.set(
         "storm_retries",
         connecting.failures.values().chain(again.failures.values()).sum::<usize>() as f64,

@@ -38,6 +38,7 @@ fn start(side: &str) -> Duration {
         space.create(&JobSet::new(jobs).setting("mode", side));
         space.waiting(EARLY as i32, EARLY as i32 + 1);
     }
+    until("its address", || space.pod("train-late"), |pod| pod["status"]["podIP"].is_string());
     let last = space.open_to_start("train", 0, EARLY + 1).pop().unwrap().time();
 
     let (late, container) =
@@ -52,7 +53,8 @@ fn start(side: &str) -> Duration {
         if side == PEER { Duration::ZERO } else { parse_duration(words[3].trim_end_matches(':')).unwrap() };
     space.end("all", 0);
     crate::fleet::clear(&space);
-    last - (logged - waited)
+    // The log's clock is read a little late.
+    last.saturating_sub(logged - waited).max(waited)
 }
 
 fn create_in_place(space: &Space, jobs: [Job; 2]) {
