@@ -15,6 +15,8 @@ fn the_programs_install_from_a_git_url_and_run_outside_the_checkout() {
     let packages = ["barrier-agent", "barrier-server", "kubectl-barrier"];
     let mut install = cargo();
     install.args(["install", "--quiet", "--locked", "--debug", "--git", &url, "--root", "."]).args(packages);
+    // Apart, or it would hold the lock that other tests need for their builds.
+    install.args(["--target-dir", concat!(env!("CARGO_TARGET_TMPDIR"), "/install")]);
     run(install.current_dir(&home), "").unwrap();
     let installed = |name: &str, arguments: &str| {
         let mut command = Command::new(home.path().join("bin").join(name));

@@ -67,9 +67,10 @@ impl Gang {
         Progress { phase: Phase::Released, round: self.rounds, arrived: seats, expected: seats, since: None }
     }
 
-    /// Whether a command of the Jobs' present runs has started, or has been told to.
+    /// Whether a command runs, or has been told to. Once all have ended and are held again, the gang has no
+    /// work to lose, and it must be free to yield: two such gangs could wait for each other's nodes for ever.
     pub fn has_started(&self) -> bool {
-        self.counts.running > 0 || self.slices.iter().any(|slice| slice.is_released())
+        self.counts.running > 0 || self.counts.released > 0
     }
 
     pub fn next_round(&self) -> u64 {

@@ -54,6 +54,8 @@ pub(super) struct Counts {
     pub free: i64,
     /// Other waiting members under `rejoin: gang`.
     pub in_step: i64,
+    /// Members that were told to start, and have not come back.
+    pub released: i64,
     /// Members whose commands run.
     pub running: i64,
     /// Pods under `rejoin: gang` that restarted without passing the gate.
@@ -143,6 +145,8 @@ impl Slice {
             passing,
             free: (waiting - passing) * under(Rejoin::Free),
             in_step: (waiting - passing) * under(Rejoin::Gang),
+            released: occupant.members.iter().filter(|member| matches!(member, Member::Released(_))).count()
+                as i64,
             running: occupant
                 .members
                 .iter()
@@ -273,6 +277,7 @@ impl Counts {
         self.passing += times * other.passing;
         self.free += times * other.free;
         self.in_step += times * other.in_step;
+        self.released += times * other.released;
         self.running += times * other.running;
         self.out_of_step += times * other.out_of_step;
         self.arrived += times * other.arrived;

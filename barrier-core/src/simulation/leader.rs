@@ -1,6 +1,10 @@
 //! A leader's watches and its dispatcher, around the real [`decide`].
 
-use std::{collections::VecDeque, sync::LazyLock, time::Duration};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::LazyLock,
+    time::Duration,
+};
 
 use super::{
     Broken,
@@ -28,6 +32,8 @@ pub struct Leader {
     nodes: Nodes,
     seen: Objects,
     ledger: Option<Stored<Vec<Entry>>>,
+    /// Pods whose gate it has lifted, which the watch may not show yet.
+    lifted: BTreeSet<u32>,
     /// What is left of the last plan.
     writes: VecDeque<Write>,
     /// For each JobSet, what last counted as progress, and when.
@@ -55,6 +61,7 @@ impl Leader {
             coordinators: objects.jobsets.iter().map(|_| None).collect(),
             seen: objects.clone(),
             ledger: None,
+            lifted: BTreeSet::new(),
             writes: VecDeque::new(),
             progress: vec![([usize::MAX; 4], Time::default()); objects.jobsets.len()],
         }
@@ -113,6 +120,7 @@ impl Leader {
 
     fn carry_out(&mut self, write: Write, cluster: &mut Cluster) {
         let (fate, is_fenced) = (cluster.fate(), cluster.is_fenced());
+        cluster.has_had_a_stale_write |= !self.is_latest && !matches!(write, Write::Ledger);
         match write {
             Write::Ledger => {
                 if !cluster.ledger.swap(self.ledger.as_mut().unwrap(), fate, is_fenced) {
@@ -132,6 +140,7 @@ impl Leader {
             }
             Write::DeleteJobs { jobset, generation } => cluster.restart(jobset, generation),
             Write::Lift { pod, pool } => {
+                self.lifted.extend((fate == Fate::Answered).then_some(pod));
                 if let Some(pod) =
                     cluster.objects.pods.get_mut(&pod).filter(|pod| fate != Fate::Dropped && !pod.is_through)
                 {
@@ -142,6 +151,7 @@ impl Leader {
     }
 
     fn plan(&mut self, now: Time) {
+        self.seen.pods.iter_mut().for_each(|(id, pod)| pod.is_through |= self.lifted.contains(id));
         let live: Vec<_> =
             (0..self.coordinators.len()).filter(|&jobset| !self.seen.jobsets[jobset].is_finished).collect();
         let requests: Vec<_> = live.iter().map(|&jobset| self.request(jobset, now)).collect();

@@ -73,6 +73,8 @@ pub struct Cluster {
     pub now: Time,
     pub mistake: Option<Mistake>,
     pub rng: Rng,
+    /// Writes to pods and nodes have no epoch. Only the Lease keeps a deposed leader from making them.
+    pub has_had_a_stale_write: bool,
     /// Who each decision released.
     decisions: Vec<Vec<Process>>,
     /// The decision that binds a process, as one of its members has started.
@@ -114,6 +116,7 @@ impl World {
             now: Time::from_secs(1000),
             mistake,
             rng,
+            has_had_a_stale_write: false,
             decisions: Vec::new(),
             bound_by: BTreeMap::new(),
             cut_off: BTreeSet::new(),
@@ -164,6 +167,14 @@ impl World {
         let ended: Vec<_> =
             self.cluster.agents.keys().copied().filter(|pod| !pods.contains_key(pod)).collect();
         ended.into_iter().for_each(|pod| self.kill(pod));
+        // Sooner or later a command gives up on a peer that has no node.
+        let pods = &self.cluster.objects.pods;
+        let lacks_a_peer =
+            |pod: &Pod| pods.values().any(|peer| peer.jobset == pod.jobset && peer.node.is_none());
+        let lonely = pods.iter().find(|(_, pod)| pod.runs && lacks_a_peer(pod)).map(|(id, _)| *id);
+        if let Some(pod) = lonely.filter(|_| self.cluster.rng.u8(..20) == 0) {
+            self.kill(pod);
+        }
         self.run_agents()?;
         for leader in &mut self.leaders {
             leader.work(&mut self.cluster)?;
@@ -303,6 +314,9 @@ impl Cluster {
         let claims = self.ledger.value.iter().flat_map(|entry| &entry.claims);
         if claims.clone().map(|claim| &claim.value).collect::<BTreeSet<_>>().len() < claims.count() {
             return Err(format!("promise 5: a pool has two owners: {:?}", self.ledger.value));
+        }
+        if self.has_had_a_stale_write {
+            return Ok(());
         }
         let mut users = [None; POOLS];
         for pod in self.objects.pods.values().filter(|pod| pod.node.is_some() && !pod.is_terminating) {

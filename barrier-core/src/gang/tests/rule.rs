@@ -315,6 +315,19 @@ fn an_operators_order_ends_its_own_round_and_no_other() {
 }
 
 #[test]
+fn a_gang_has_started_from_its_release_until_no_command_is_left() {
+    let (mut gang, pods) = two_by_two(Rejoin::Alone);
+    pods.iter().for_each(|pod| _ = pod.arrive(&mut gang));
+    assert_eq!((released(&mut gang).len(), gang.has_started()), (4, true));
+    pods[0].delete(&mut gang);
+    for pod in &pods[1..] {
+        assert!(gang.has_started());
+        pod.arrive_as(&mut gang, "second process");
+    }
+    assert!(!gang.has_started());
+}
+
+#[test]
 fn no_timeout_runs_while_suspended() {
     let mut gang = waiting_for_slice_1();
     gang.set_suspended(true);
