@@ -10,7 +10,7 @@ use std::{
 use barrier_tests::{
     block_on,
     jobset::Job,
-    lab::{self, get, send},
+    lab::{self, send},
     space::Space,
 };
 use futures::{AsyncBufReadExt, StreamExt};
@@ -71,18 +71,16 @@ pub fn bind(
     jobsets: &[barrier_tests::jobset::JobSet],
     count: usize,
 ) -> (Duration, Vec<Value>) {
-    let since = get(&space.path("pods?limit=1"))["metadata"]["resourceVersion"].as_str().unwrap().to_owned();
     let started = Instant::now();
     let manifests: Vec<Value> =
         jobsets.iter().map(|jobset| serde_json::from_str(&space.manifest(jobset)).unwrap()).collect();
     let path = space.path("jobsets");
-    let events = watch(&space.path(&format!("pods?fieldSelector=spec.nodeName!%3D&resourceVersion={since}")));
+    let events = watch(&space.path("pods?fieldSelector=spec.nodeName!%3D"));
     let mut seen = HashSet::new();
     let pods: Vec<_> = thread::scope(|scope| {
         scope.spawn(|| in_parallel(&manifests, |jobset| send("POST", &path, jobset).map(drop).unwrap()));
         events.filter(|pod| seen.insert(lab::name(pod).to_owned())).take(count).collect()
     });
-    assert_eq!(pods.len(), count, "the watch ended");
     (started.elapsed(), pods)
 }
 
@@ -91,14 +89,17 @@ pub fn clear(space: &Space) {
     patiently(|| ["pods?limit=1", "jobs?limit=1"].iter().all(|kind| space.list(kind).is_empty()));
 }
 
-/// The objects of a watch, as they come. `path` has a query.
-pub fn watch(path: &str) -> impl Iterator<Item = Value> + use<> {
-    let request =
-        hyper::Request::get(format!("{path}&watch=1&timeoutSeconds={}", PATIENCE.as_secs())).body(Vec::new());
-    let mut lines = block_on(lab::client().request_stream(request.unwrap())).unwrap().lines().boxed();
-    std::iter::from_fn(move || {
-        Some(serde_json::from_str::<Value>(&block_on(lines.next())?.unwrap()).unwrap()["object"].take())
-    })
+/// The objects that match, and then each change. A busy API server ends watches, and then all come again.
+pub fn watch(path_and_query: &str) -> impl Iterator<Item = Value> + use<> {
+    let (path, started) = (format!("{path_and_query}&watch=1&timeoutSeconds=300"), Instant::now());
+    let open = move || {
+        assert!(started.elapsed() < PATIENCE, "gave up watching {path}");
+        let request = hyper::Request::get(&path).body(Vec::new()).unwrap();
+        let mut lines = block_on(lab::client().request_stream(request)).unwrap().lines().boxed();
+        std::iter::from_fn(move || serde_json::from_str::<Value>(&block_on(lines.next())?.ok()?).ok())
+    };
+    let events = std::iter::repeat_with(open).flatten();
+    events.filter(|event| event["type"] != "ERROR").map(|mut event| event["object"].take())
 }
 
 pub fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
