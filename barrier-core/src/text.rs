@@ -1,6 +1,6 @@
 //! Other people's text in our messages: bounded, and inert in a terminal.
 
-use std::{cmp::Ordering, fmt::Display};
+use std::fmt::Display;
 
 /// One line of at most `limit` characters, with control and direction characters escaped.
 pub fn printable(text: &str, limit: usize) -> String {
@@ -34,12 +34,7 @@ pub fn some_of<T: Display>(items: impl IntoIterator<Item = T>, limit: usize) -> 
     }
 }
 
-/// Orders `n2` before `n10`.
-pub fn natural_order(left: &str, right: &str) -> Ordering {
-    natural_key(left).cmp(&natural_key(right))
-}
-
-/// Bytes that sort as [`natural_order`] does: its runs, with a number's length before it, and then the text itself.
+/// Bytes that sort `n2` before `n10`: the text's runs, with a number's length before it, and then the text itself.
 pub fn natural_key(text: &str) -> Vec<u8> {
     let mut key = Vec::with_capacity(2 * text.len() + 16);
     for run in text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
@@ -77,7 +72,7 @@ mod tests {
     #[test]
     fn numbers_in_names_sort_by_value() {
         let mut names = ["n10", "10", "n2", "9", "n02", "m", ""];
-        names.sort_by(|a, b| natural_order(a, b));
+        names.sort_by_key(|name| natural_key(name));
         assert_eq!(names, ["", "9", "10", "m", "n02", "n2", "n10"]);
     }
 }

@@ -3,7 +3,7 @@
 use std::{fmt::Write, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
-use barrier_core::text::{natural_order, printable, some_of};
+use barrier_core::text::{natural_key, printable, some_of};
 use barrier_k8s::{
     dispatch::{self, Candidate, Preview, Rules, Snapshot},
     inject,
@@ -65,7 +65,7 @@ fn describe(out: &mut String, subject: &str, preview: Preview) -> std::fmt::Resu
         }
         Ok(mut claims) => {
             writeln!(out, "{subject} can be placed:")?;
-            claims.sort_by(|a, b| natural_order(&a.owner, &b.owner));
+            claims.sort_by_cached_key(|claim| natural_key(&claim.owner));
             table(
                 out,
                 claims.iter().map(|claim| (claim.owner.as_str(), format!("{}={}", claim.key, claim.value))),

@@ -175,7 +175,7 @@ fn standing(request: &Request, verdict: &Verdict, reading: &Reading) -> Standing
         value: claim.value.clone(),
     });
     let mut domains: Vec<_> = claimed.chain(reading.leaders_domains.iter().cloned()).collect();
-    domains.sort_by(|a, b| barrier_core::text::natural_order(&a.owner, &b.owner));
+    domains.sort_by_cached_key(|domain| barrier_core::text::natural_key(&domain.owner));
     domains.truncate(LISTED_DOMAINS);
     let count = |count: u32| i32::try_from(count).unwrap_or(i32::MAX);
     let admission = AdmissionStatus {
