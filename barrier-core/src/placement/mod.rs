@@ -23,6 +23,8 @@ pub struct Need {
     pub key: String,
     /// Empty for any.
     pub allowed: Vec<String>,
+    /// No domain of this key may be claimed.
+    pub is_forbidden: bool,
     pub pods: Vec<Pods>,
     pub owners: Vec<Owner>,
 }
@@ -96,7 +98,8 @@ pub fn survey(view: &View, need: &Need) -> Vec<(String, Result<(), Misfit>)> {
 }
 
 fn check(view: &View, need: &Need, value: &str, nodes: &[usize]) -> Result<(), Misfit> {
-    if !need.allowed.is_empty() && !need.allowed.iter().any(|allowed| allowed == value) {
+    let is_listed = need.allowed.is_empty() || need.allowed.iter().any(|allowed| allowed == value);
+    if need.is_forbidden || !is_listed {
         return Err(Misfit::NotListed);
     }
     if let Some(owner) = nodes.iter().find_map(|&node| view.other_owner(node)) {

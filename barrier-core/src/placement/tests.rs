@@ -23,7 +23,7 @@ fn pools(sizes: &[&[u32]]) -> Vec<Arc<Node>> {
 
 fn need(name: &str, slices: usize, pods: Pods) -> Need {
     let owners = (0..slices).map(|slice| Owner { name: format!("{name}-{slice}"), pinned: false }).collect();
-    Need { key: "pool".into(), allowed: Vec::new(), pods: vec![pods], owners }
+    Need { key: "pool".into(), pods: vec![pods], owners, ..Need::default() }
 }
 
 fn held(values: &[&str]) -> Vec<Claim> {

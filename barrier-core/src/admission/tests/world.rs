@@ -171,9 +171,9 @@ impl World {
             phases: vec![(0..job.parts.len()).collect()],
             needs: Vec::from_iter(job.placed.then(|| Need {
                 key: "pool".into(),
-                allowed: Vec::new(),
                 pods: vec![job.parts[0].clone()],
                 owners,
+                ..Need::default()
             })),
             later_needs: Vec::new(),
             uncoordinated: false,

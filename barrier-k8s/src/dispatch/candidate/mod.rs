@@ -130,8 +130,7 @@ impl Candidate {
                 unseen.or(topology::check_topology_keys(jobset, &rules.topology_keys).err());
         }
         if reading.cannot_place.is_some() {
-            // No label has this value.
-            request.needs.iter_mut().for_each(|need| need.allowed = vec![" ".into()]);
+            request.needs.iter_mut().for_each(|need| need.is_forbidden = true);
         }
         (request, reading)
     }
