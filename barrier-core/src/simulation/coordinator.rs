@@ -26,6 +26,7 @@ pub struct Coordinator {
     epoch: u32,
     record: Stored<Record>,
     is_writing: bool,
+    has_strays: bool,
     pods: BTreeMap<u32, Pod>,
     /// Each waiting pod's process.
     streams: BTreeMap<u32, u32>,
@@ -48,12 +49,11 @@ impl Coordinator {
             epoch,
             record,
             is_writing: false,
+            has_strays: true,
             pods,
             streams,
         };
         coordinator.see(seen);
-        let alive: Vec<_> = coordinator.pods.keys().map(|pod| PodId::of(pod.to_le_bytes())).collect();
-        coordinator.gang.retain_pods(|pod| alive.contains(&pod));
         coordinator
     }
 
@@ -147,6 +147,10 @@ impl Coordinator {
             let running: Vec<_> = self.pods.values().filter(|pod| pod.runs).copied().collect();
             let number = cluster.decided(self.jobset, members.clone(), &running)?;
             self.record.value.released.extend(members.into_iter().map(|(process, _)| (process, number)));
+        }
+        if std::mem::take(&mut self.has_strays) {
+            let alive: Vec<_> = self.pods.keys().map(|pod| PodId::of(pod.to_le_bytes())).collect();
+            self.gang.retain_pods(|pod| alive.contains(&pod));
         }
         (self.record.value.bytes, self.is_writing) = (record::encode([&self.gang]), true);
         Ok(())

@@ -1,6 +1,8 @@
 //! Seats a JobSet's members in its gangs, and decides their rounds.
 
 mod follow;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -54,6 +56,8 @@ pub struct Seating {
     pub connected: HashSet<PodId>,
     /// The pod that last did, for each gang.
     pub last_to_arrive: Vec<String>,
+    /// The restored record may name pods that went while nobody led.
+    has_strays: bool,
     order: Option<Order>,
     /// The last order that ended a round.
     pub obeyed: Option<Order>,
@@ -75,6 +79,7 @@ impl Seating {
             rooms: layout.gangs.iter().map(|gang| room(gang.slices.len())).collect(),
             last_to_arrive: vec![String::new(); layout.gangs.len()],
             connected: HashSet::new(),
+            has_strays: false,
             order: None,
             obeyed: None,
             jobset,
@@ -99,16 +104,13 @@ impl Seating {
                 .iter_mut()
                 .zip(record::restore(&fresh, stored)?)
                 .for_each(|(room, gang)| room.gang = gang);
+            self.has_strays = true;
         }
         Ok(())
     }
 
-    /// Call after the first [`Self::apply`]: drops pods that went while nobody led, and carries on the clocks.
+    /// Call after the first [`Self::apply`]: carries on the clocks.
     pub fn resume(&mut self, status: Option<BarrierStatus>, now: Time) {
-        let current = self.slices.keys().filter_map(|job| self.pods.get(job)).flatten();
-        let alive: HashSet<_> =
-            current.filter(|(_, pod)| !pod.is_over()).map(|(uid, _)| PodId::of(uid)).collect();
-        self.rooms.iter_mut().for_each(|room| room.gang.retain_pods(|pod| alive.contains(&pod)));
         self.find_leader();
 
         for (gang, (room, shown)) in self.rooms.iter_mut().zip(status.unwrap_or_default().gangs).enumerate() {
@@ -181,6 +183,7 @@ impl Seating {
         let decisions: Vec<_> =
             rooms.filter_map(|(gang, room)| Some((gang, room.gang.decide(now)?))).collect();
         if !decisions.is_empty() {
+            self.drop_strays();
             self.find_leader();
         }
         if decisions.iter().any(|(_, decision)| decision.is_by_operator()) {
@@ -203,6 +206,16 @@ impl Seating {
 
     pub fn pods_of(&self, id: SliceId) -> impl Iterator<Item = (&Uid, &Arc<Pod>)> + Clone {
         self.jobs.get(&id).and_then(|job| self.pods.get(job.metadata.uid.as_ref()?)).into_iter().flatten()
+    }
+
+    /// Not before the record is rewritten: until then, a pod that is missing may be one that the watch has yet to show.
+    fn drop_strays(&mut self) {
+        if std::mem::take(&mut self.has_strays) {
+            let current = self.slices.keys().filter_map(|job| self.pods.get(job)).flatten();
+            let alive: HashSet<_> =
+                current.filter(|(_, pod)| !pod.is_over()).map(|(uid, _)| PodId::of(uid)).collect();
+            self.rooms.iter_mut().for_each(|room| room.gang.retain_pods(|pod| alive.contains(&pod)));
+        }
     }
 
     /// Points every gang at the pod of `spec.coordinator`, which may be in another gang or in none.
