@@ -87,21 +87,17 @@ impl Room {
         holds_seat
     }
 
-    /// Call once the gang's record is stored. Returns all who were released, connected or not.
-    pub fn deliver(&mut self) -> Vec<(MemberId, Release)> {
-        let assignments = self.gang.stored();
-        let released: Vec<_> =
-            assignments.iter().map(|(member, assignment)| (*member, self.release(assignment))).collect();
+    /// Call once the gang's record is stored.
+    pub fn deliver(&mut self) {
+        let released = self.gang.stored().into_iter();
         let mut waiters: Vec<_> = released
-            .iter()
-            .filter_map(|(member, release)| Some((self.waiters.remove(member)?, release)))
+            .filter_map(|(member, assignment)| Some((self.waiters.remove(&member)?, assignment)))
             .collect();
         // Connections lie in memory in the order of their arrival, so that is the quickest to wake them in.
         waiters.sort_unstable_by_key(|(waiter, _)| waiter.ticket);
-        for (waiter, release) in waiters {
-            let _ = waiter.verdict.send(Ok(release.clone()));
+        for (waiter, assignment) in waiters {
+            let _ = waiter.verdict.send(Ok(self.release(&assignment)));
         }
-        released
     }
 
     /// Ends a member's stream. The gang is not told.
@@ -135,7 +131,7 @@ impl Room {
         Progress { arrived: progress.arrived, expected: progress.expected, detail }
     }
 
-    fn release(&self, assignment: &Assignment) -> Release {
+    pub fn release(&self, assignment: &Assignment) -> Release {
         let &Assignment { round, rank, size, slice, slices, rank_in_slice, leader } = assignment;
         let first = leader.map(|ip| ip.to_string()).unwrap_or_default();
         let (leader_addr, rank0_addr) = match &self.leader {

@@ -118,6 +118,12 @@ impl Gang {
         }
     }
 
+    /// Starts afresh, with only its slices and its count of rounds, and returns the gang as it was.
+    pub fn vacate(&mut self) -> Self {
+        let empty = Self::new(self.slices.iter().map(|slice| slice.spec.clone()));
+        std::mem::replace(self, Self { rounds: self.rounds, ..empty })
+    }
+
     /// Seats a member, displacing any other process in its place.
     pub fn arrive(&mut self, member: MemberId, nonce: Nonce) -> Arrival {
         let occupant = self.slices.get(member.slice).and_then(|slice| slice.occupants.get(&member.pod));

@@ -38,7 +38,7 @@ use crate::{
         store::Store,
     },
     metrics::METRICS,
-    room::Wait,
+    room::{Room, Wait},
 };
 
 /// Each group, round and cohort of a JobSet has a circle.
@@ -200,7 +200,7 @@ impl Coordinator {
             if let Some(record) = record {
                 let decided = Instant::now();
                 store.write(|stored| stored.spec.data = ByteString(record)).await;
-                self.seating(|seating| seating.rooms.iter_mut().for_each(|room| drop(room.deliver())));
+                self.seating(|seating| seating.rooms.iter_mut().for_each(Room::deliver));
                 decisions.iter().for_each(|(gang, decision)| self.record(*gang, decision, decided));
                 continue;
             }

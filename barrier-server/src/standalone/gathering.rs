@@ -26,9 +26,14 @@ pub struct Gathering {
     size: u32,
     waiting: HashMap<MemberId, Waiter>,
     deadlines: BTreeSet<(Time, MemberId)>,
-    /// How the last round ended for each process in it.
-    verdicts: HashMap<(MemberId, u64), Result<Release, Status>>,
+    last_round: Option<Ended>,
     last_used: Time,
+}
+
+/// Set aside whole, as taking it apart would compete with the release.
+struct Ended {
+    members: HashMap<MemberId, Waiter>,
+    verdict: Result<Gang, Status>,
 }
 
 struct Waiter {
@@ -47,7 +52,7 @@ impl Gathering {
             size: 0,
             waiting: HashMap::new(),
             deadlines: BTreeSet::new(),
-            verdicts: HashMap::new(),
+            last_round: None,
             last_used: now,
         }
     }
@@ -59,8 +64,8 @@ impl Gathering {
         now: Time,
     ) -> Result<(Option<Ticket>, Wait), Status> {
         let member = MemberId { slice: 0, pod: PodId::of(&request.member), container: 0 };
-        if let Some(verdict) = self.verdicts.get(&(member, request.nonce)) {
-            return Ok((None, Wait::over(verdict.clone()?)));
+        if let Some(verdict) = self.missed_verdict(member, request.nonce) {
+            return Ok((None, Wait::over(verdict?)));
         }
         self.agree_on(request.size)?;
         self.last_used = now;
@@ -84,9 +89,9 @@ impl Gathering {
         self.waiting.insert(member, Waiter { nonce: request.nonce, since: now, deadline });
 
         if self.room.gang.decide(now).is_some() {
-            let mut releases: HashMap<_, _> = self.room.deliver().into_iter().collect();
+            self.room.deliver();
             tracing::info!(gang = self.name, "released {} members", self.size);
-            self.end_round(|member| releases.remove(&member).map(Ok));
+            self.end_round(Ok(()));
         }
         Ok((Some(ticket), wait))
     }
@@ -106,7 +111,7 @@ impl Gathering {
         }
         if self.waiting.is_empty() {
             let expiry = self.last_used + MEMORY;
-            return (now < expiry && !self.verdicts.is_empty()).then_some((Duration::ZERO, expiry));
+            return (now < expiry && self.last_round.is_some()).then_some((Duration::ZERO, expiry));
         }
         let due = self.deadlines.first().map_or(now + MEMORY, |&(deadline, _)| deadline);
         Some((self.room.announce(String::new()), due))
@@ -150,18 +155,24 @@ impl Gathering {
         tracing::warn!(gang = self.name, "{message}");
         let status = Status::deadline_exceeded(message);
         self.room.dismiss_all(&status);
-        self.end_round(|_| Some(Err(status.clone())));
+        self.end_round(Err(status));
         self.last_used = now;
     }
 
-    fn end_round(&mut self, mut verdict: impl FnMut(MemberId) -> Option<Result<Release, Status>>) {
-        self.verdicts = self
-            .waiting
-            .drain()
-            .filter_map(|(member, waiter)| Some(((member, waiter.nonce), verdict(member)?)))
-            .collect();
+    fn end_round(&mut self, verdict: Result<(), Status>) {
+        let (gang, members) = (self.room.gang.vacate(), std::mem::take(&mut self.waiting));
+        self.last_round = Some(Ended { members, verdict: verdict.map(|()| gang) });
         self.deadlines.clear();
-        self.room.gang.retain_pods(|_| false);
+    }
+
+    /// `None` unless this very process was in the last round.
+    fn missed_verdict(&self, member: MemberId, nonce: u64) -> Option<Result<Release, Status>> {
+        let ended = self.last_round.as_ref()?;
+        ended.members.get(&member).filter(|waiter| waiter.nonce == nonce)?;
+        Some(match &ended.verdict {
+            Ok(gang) => Ok(self.room.release(&gang.place_of(0, member.pod)?)),
+            Err(status) => Err(status.clone()),
+        })
     }
 
     fn strike(&mut self, member: MemberId) {
