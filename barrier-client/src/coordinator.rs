@@ -116,7 +116,7 @@ impl Coordinator {
 
     /// Opens a connection, for a generated client.
     pub async fn connect(&self) -> Result<Channel, Error> {
-        self.endpoint()?.connect().await.map_err(|error| self.out_of_reach(&error))
+        self.endpoint()?.connect().await.map_err(|error| self.out_of_reach(None, &error))
     }
 
     /// Opens one connection that is never reopened, to `leader` if a replica has named one.
@@ -129,7 +129,7 @@ impl Coordinator {
             }
         };
         let stream = dial.await.and_then(|stream| stream.set_nodelay(true).map(|()| stream));
-        let stream = stream.map_err(|error| self.out_of_reach(&error))?;
+        let stream = stream.map_err(|error| self.out_of_reach(leader, &error))?;
         let (descriptor, mut stream) = (stream.as_raw_fd(), Some(stream));
         let only_that_stream = tower::service_fn(move |_| {
             std::future::ready(
@@ -137,11 +137,12 @@ impl Coordinator {
             )
         });
         let channel = endpoint.connect_with_connector(only_that_stream).await;
-        Ok((channel.map_err(|error| self.out_of_reach(&error))?, descriptor))
+        Ok((channel.map_err(|error| self.out_of_reach(leader, &error))?, descriptor))
     }
 
-    fn out_of_reach(&self, error: &dyn std::error::Error) -> Error {
-        Error::unreachable(&format!("cannot reach the coordinator at {}", self.address), error)
+    fn out_of_reach(&self, leader: Option<SocketAddr>, error: &dyn std::error::Error) -> Error {
+        let address = leader.map_or(self.address.clone(), |leader| leader.to_string());
+        Error::unreachable(&format!("cannot reach the coordinator at {address}"), error)
     }
 
     /// Wraps `message` with the token.
