@@ -199,12 +199,19 @@ async fn next(wait: &mut Wait, sent: &Sent) -> Result<Event, Status> {
         return Ok(Event::Progress(first));
     }
     loop {
+        let news = async {
+            wait.progress.changed().await.ok()?;
+            if !wait.lag.is_zero() {
+                Box::pin(tokio::time::sleep(wait.lag)).await;
+            }
+            Some(())
+        };
         tokio::select! {
             biased;
             verdict = &mut wait.verdict => {
                 return verdict.unwrap_or_else(|_| Err(stepping_down())).map(Event::Release);
             }
-            Ok(()) = wait.progress.changed() => {
+            Some(()) = news => {
                 let progress = wait.progress.borrow_and_update();
                 if !matches!(sent, Sent::Progress(last) if *last == *progress) {
                     return Ok(Event::Progress(progress.clone()));

@@ -38,6 +38,8 @@ pub struct Ticket {
 pub struct Wait {
     pub first: Option<Progress>,
     pub progress: watch::Receiver<Progress>,
+    /// How long after the first member this one hears of progress, as a burst would hold up all else.
+    pub lag: Duration,
     pub verdict: oneshot::Receiver<Result<Release, Status>>,
     /// Called when the stream ends, for whatever reason.
     pub on_close: Option<Box<dyn FnOnce() + Send>>,
@@ -73,7 +75,11 @@ impl Room {
         let (verdict, receiver) = oneshot::channel();
         self.waiters.insert(member, Waiter { ticket: ticket.number, verdict });
         let first = Some(self.current_progress(String::new()));
-        Some((ticket, Wait { first, progress: self.progress.subscribe(), verdict: receiver, on_close: None }))
+        let lag = self.time_to_tell_all();
+        Some((
+            ticket,
+            Wait { first, progress: self.progress.subscribe(), lag, verdict: receiver, on_close: None },
+        ))
     }
 
     /// Returns whether the stream still held its seat.
@@ -123,6 +129,10 @@ impl Room {
             return Duration::ZERO;
         }
         self.progress.send_replace(progress);
+        self.time_to_tell_all()
+    }
+
+    fn time_to_tell_all(&self) -> Duration {
         Duration::from_millis(self.waiters.len() as u64 * 1000 / PROGRESS_MESSAGES_A_SECOND)
     }
 
@@ -160,6 +170,7 @@ impl Wait {
         Self {
             first: None,
             progress: watch::Sender::default().subscribe(),
+            lag: Duration::ZERO,
             verdict: receiver,
             on_close: None,
         }

@@ -17,6 +17,8 @@ use crate::{
 };
 
 const LEAST_PAUSE: Duration = Duration::from_millis(200);
+/// A busy machine makes a look seem dear, and the status must keep up all the same.
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// Nodes, Events and the passing of time do not wake a coordinator.
 const SECOND_LOOK: Duration = Duration::from_secs(2);
 const ANNOUNCE_INTERVAL: Duration = Duration::from_secs(1);
@@ -44,9 +46,13 @@ pub async fn keep_observing(
         snapshot.look_around(&coordinator.term.cache.lock(), &coordinator.key);
         // Apart, as a large gang takes long enough to delay its release.
         let before = status.clone();
-        let composed =
-            tokio::task::spawn_blocking(move || snapshot.compose(&before, now, now.since(opened))).await;
-        status = composed.map_or(status, Arc::new);
+        let copied = started.elapsed();
+        let compose = move || {
+            let started = Instant::now();
+            (Arc::new(snapshot.compose(&before, now, now.since(opened))), copied + started.elapsed())
+        };
+        let cost;
+        (status, cost) = tokio::task::spawn_blocking(compose).await.unwrap_or((status, copied));
         observed.send_if_modified(|last| last.replace(status.clone()).as_ref() != Some(&status));
 
         METRICS
@@ -59,7 +65,7 @@ pub async fn keep_observing(
             announce_at = now + pause.max(ANNOUNCE_INTERVAL);
         }
 
-        sleep(LEAST_PAUSE.max(started.elapsed() * 5)).await;
+        sleep((cost * 5).clamp(LEAST_PAUSE, LONGEST_PAUSE)).await;
         let next_look = if is_announced { now + SECOND_LOOK } else { announce_at.min(now + SECOND_LOOK) };
         tokio::select! {
             _ = changes.changed() => {}
