@@ -32,6 +32,7 @@ use tower::ServiceExt;
 use crate::{
     lobby::{Guest, Lobby, MAX_CALLS, Pass},
     metrics::METRICS,
+    tls,
 };
 
 const BACKLOG: u32 = 16_384;
@@ -124,10 +125,10 @@ async fn converse(
     });
     let served = async {
         match tls {
-            // Boxed, so that the task does not keep room for a handshake, or for several streams, all its life.
+            // Boxed, so that the task does not keep room for a handshake all its life.
             Some(tls) => {
-                http.serve_connection(TokioIo::new(Box::new(Box::pin(tls.accept(stream)).await?)), service)
-                    .await
+                let stream = Box::pin(tls::shake_hands(tls, stream)).await?;
+                http.serve_connection(TokioIo::new(stream), service).await
             }
             None => http.serve_connection(TokioIo::new(stream), service).await,
         }

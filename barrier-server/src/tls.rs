@@ -1,20 +1,34 @@
-//! A server certificate that can be replaced while it is served.
+//! TLS, with a certificate that can be replaced while it is served.
 
-use std::sync::Arc;
+use std::{io, sync::Arc};
 
 use anyhow::Context;
 use parking_lot::RwLock;
 use rustls::{
-    ServerConfig,
+    CipherSuite, ServerConfig,
     crypto::aws_lc_rs::default_provider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     server::{ClientHello, ResolvesServerCert},
     sign::CertifiedKey,
 };
-use tokio_rustls::TlsAcceptor;
+use tokio::{net::TcpStream, sync::Semaphore, task::yield_now};
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
+
+/// How many handshakes may be ahead of other work.
+static TURNS: Semaphore = Semaphore::const_new(16);
 
 #[derive(Debug)]
 pub struct Served(RwLock<Arc<CertifiedKey>>);
+
+/// Handshakes queue apart, or thousands at once would delay the keepalives of those who have a seat. No turn is held
+/// while a peer is awaited. The stream is boxed, as its task would keep room for several.
+pub async fn shake_hands(acceptor: TlsAcceptor, stream: TcpStream) -> io::Result<Box<TlsStream<TcpStream>>> {
+    stream.readable().await?;
+    let turn = TURNS.acquire().await;
+    yield_now().await;
+    drop(turn);
+    acceptor.accept(stream).await.map(Box::new)
+}
 
 pub fn certified_key(chain_pem: &str, key_pem: &str) -> anyhow::Result<Arc<CertifiedKey>> {
     let chain = CertificateDer::pem_slice_iter(chain_pem.as_bytes()).collect::<Result<Vec<_>, _>>().ok();
@@ -38,11 +52,15 @@ impl Served {
     }
 
     pub fn acceptor(self: &Arc<Self>) -> anyhow::Result<TlsAcceptor> {
-        let builder = ServerConfig::builder_with_provider(Arc::new(default_provider()));
+        let mut provider = default_provider();
+        // Most processors have instructions for SHA-256, and none for the SHA-384 that clients would choose.
+        provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
+        let builder = ServerConfig::builder_with_provider(Arc::new(provider));
         let mut config = builder
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_cert_resolver(self.clone());
+        config.ignore_client_order = true;
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         // Agents never resume a session.
         config.send_tls13_tickets = 0;

@@ -16,6 +16,7 @@ mod webhook;
 
 use std::{
     convert::Infallible,
+    io,
     net::SocketAddr,
     sync::{Arc, OnceLock},
     time::Duration,
@@ -31,7 +32,11 @@ use kube::Client;
 use leader::Election;
 use roster::Roster;
 use service::OwnService;
-use tokio::{sync::watch as signal, task::JoinSet};
+use tokio::{
+    runtime::{Builder, Handle},
+    sync::watch as signal,
+    task::JoinSet,
+};
 
 use crate::{
     cli::Cli,
@@ -119,9 +124,11 @@ async fn serve(
     let election = election.get_or_init(|| {
         Election::new(client.clone(), service.metadata(&args.name), args.pod_name.clone(), address)
     });
-    let roster = Arc::new(Roster::new(client.clone(), cache.clone(), election.lead.clone()));
+    // A client of its own, whose connections may then live among the agents'.
+    let roster = Arc::new(Roster::new(api::connect().await?, cache.clone(), election.lead.clone()));
     tracing::info!("listening on {bound}");
-    tasks.spawn(listen::serve(listener, Some(tls), grpc::routes(roster.clone()).await?));
+    tasks
+        .spawn_on(listen::serve(listener, Some(tls), grpc::routes(roster.clone()).await?), agents_threads()?);
     awaited.send_replace(None);
 
     let (events, publisher) = events::channel(client.clone(), election.identity.clone());
@@ -150,6 +157,12 @@ async fn serve(
         Some(never) = async { Some(retire::when_done(&client, &cache, &roster, args.retire.as_ref()?, &args.name).await) } => match never {},
         Some(Err(error)) = tasks.join_next() => bail!("a vital task died: {error}"),
     }
+}
+
+/// Threads for the process's whole life, so that a storm of agents never queues ahead of the Lease or the probes.
+fn agents_threads() -> io::Result<&'static Handle> {
+    let runtime = Builder::new_multi_thread().thread_name("agents").enable_all().build()?;
+    Ok(Box::leak(Box::new(runtime)).handle())
 }
 
 fn probes(awaited: signal::Receiver<Option<&'static str>>) -> Router {
