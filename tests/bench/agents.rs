@@ -1,6 +1,12 @@
 //! Simulated agents: the real client with each pod's real token, many to a process.
 
-use std::{collections::BTreeMap, sync::Arc, time::Instant};
+use std::{
+    collections::BTreeMap,
+    future::poll_fn,
+    sync::{Arc, LazyLock},
+    task::Context,
+    time::Instant,
+};
 
 use barrier_client::{Coordinator, Event, Member};
 use barrier_tests::{
@@ -10,9 +16,16 @@ use barrier_tests::{
 };
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::task::JoinSet;
+use tokio::{
+    runtime::{Builder, Handle, Runtime},
+    task::JoinSet,
+};
 
 use crate::fleet::{in_parallel, patiently};
+
+/// Apart from the open connections, since a real agent answers a ping however many others shake hands.
+static HANDSHAKES: LazyLock<Runtime> =
+    LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).build().unwrap());
 
 /// A pod's members.
 pub type Seat = Vec<Arc<Member>>;
@@ -68,8 +81,9 @@ pub struct Tally {
 }
 
 impl Crowd {
-    pub fn add<'a>(&mut self, seats: impl IntoIterator<Item = &'a Seat>) {
-        for member in seats.into_iter().flatten() {
+    pub fn add<'a>(&mut self, members: impl IntoIterator<Item = &'a Arc<Member>>) {
+        let connections = block_on(async { Handle::current() });
+        for member in members {
             let (member, tally, mut is_seated) = (member.clone(), self.tally.clone(), false);
             let note = move |event| match event {
                 Event::Progress(_) if !std::mem::replace(&mut is_seated, true) => {
@@ -81,9 +95,13 @@ impl Crowd {
                 Event::Retrying(error) => *tally.lock().failures.entry(error.to_string()).or_default() += 1,
                 _ => {}
             };
-            block_on(async {
-                self.tasks.spawn(async move { member.join(note).await.map(|_| Instant::now()).unwrap() })
-            });
+            let connections = connections.clone();
+            let mut join = Box::pin(async move { member.join(note).await.map(|_| Instant::now()).unwrap() });
+            let poll = move |context: &mut Context| {
+                let _spawning_there = connections.enter();
+                join.as_mut().poll(context)
+            };
+            self.tasks.spawn_on(poll_fn(poll), HANDSHAKES.handle());
         }
     }
 

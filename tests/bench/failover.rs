@@ -23,7 +23,7 @@ pub fn run(report: &mut Report) {
     fleet::add_nodes(8);
     let (_, pods) = fleet::bind(&space, &[JobSet::new([fleet::job("w", 1, PODS, 8)])], PODS as usize);
     let mut crowd = Crowd::default();
-    crowd.add(&agents::seats(&space, &pods)[1..]);
+    crowd.add(agents::seats(&space, &pods)[1..].iter().flatten());
     crowd.seated();
     let mut worst = |key, strike: &dyn Fn() -> Duration| {
         let times: Vec<_> = (0..TRIES).map(|_| (strike(), lab::await_servers(2)).0).collect();

@@ -94,7 +94,7 @@ fn race<Waiter: 'static, Trigger>(
             .map(spawn)
             .collect()
             .await;
-        // Long enough for the last of the progress messages to be out of the way.
+        // Long enough for the last of the handshakes to be out of the way.
         sleep(Duration::from_millis(1500)).await;
         let mut last = prepare.await;
         let started = Instant::now();

@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashSet,
+    fs,
     sync::atomic::{AtomicUsize, Ordering},
     thread,
     time::{Duration, Instant},
@@ -9,7 +10,7 @@ use std::{
 
 use barrier_tests::{
     block_on,
-    jobset::Job,
+    jobset::{Job, JobSet},
     lab::{self, send},
     space::Space,
 };
@@ -66,14 +67,14 @@ pub fn await_untainted() {
 }
 
 /// Creates JobSets, and returns how long it took until `count` pods were bound, with those.
-pub fn bind(
-    space: &Space,
-    jobsets: &[barrier_tests::jobset::JobSet],
-    count: usize,
-) -> (Duration, Vec<Value>) {
+pub fn bind(space: &Space, jobsets: &[JobSet], count: usize) -> (Duration, Vec<Value>) {
+    // Keeping a Service's endpoints for thousands of pods would take half of the machine.
+    let manifest = |jobset: &JobSet| {
+        let jobset = jobset.clone().spec("network: {enableDNSHostnames: false}");
+        serde_json::from_str(&space.manifest(&jobset)).unwrap()
+    };
     let started = Instant::now();
-    let manifests: Vec<Value> =
-        jobsets.iter().map(|jobset| serde_json::from_str(&space.manifest(jobset)).unwrap()).collect();
+    let manifests: Vec<Value> = jobsets.iter().map(manifest).collect();
     let path = space.path("jobsets");
     let events = watch(&space.path("pods?fieldSelector=spec.nodeName!%3D"));
     let mut seen = HashSet::new();
@@ -115,6 +116,26 @@ pub fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync)
             .flat_map(|worker| worker.join().unwrap())
             .collect()
     })
+}
+
+/// Waits until the control plane has caught up, as it shares the cores with what is measured.
+pub fn settle() {
+    let ticks = || {
+        let stat = fs::read_to_string("/proc/stat").unwrap();
+        let fields: Vec<u64> =
+            stat.split_whitespace().skip(1).take(8).map(|ticks| ticks.parse().unwrap()).collect();
+        (fields[3], fields.iter().sum::<u64>())
+    };
+    let started = Instant::now();
+    loop {
+        let before = ticks();
+        thread::sleep(Duration::from_secs(1));
+        let (idle, all) = ticks();
+        if (idle - before.0) * 2 > all - before.1 {
+            return;
+        }
+        assert!(started.elapsed() < PATIENCE, "the machine never became half idle");
+    }
 }
 
 pub fn patiently(mut is_done: impl FnMut() -> bool) {

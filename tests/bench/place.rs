@@ -19,6 +19,7 @@ pub fn run(report: &mut Report) {
         .unlabelled()
         .with("metadata: {annotations: {alpha.jobset.sigs.k8s.io/exclusive-topology: rack}}");
     let place = |jobset: &JobSet| {
+        fleet::settle();
         let (took, pods) = fleet::bind(&space, std::slice::from_ref(jobset), NODES);
         let mut domains: HashMap<_, HashSet<_>> = HashMap::new();
         for pod in &pods {

@@ -1,4 +1,4 @@
-//! The whole path through Kubernetes: one JobSet of 5,000 pods with 16,000 members, then 500 small ones.
+//! The whole path through Kubernetes: 500 small JobSets, then one of 5,000 pods with 16,000 members.
 
 use std::{
     fs,
@@ -25,16 +25,24 @@ const PODS: usize = 5000;
 const ARRIVAL_INTERVAL: Duration = Duration::from_millis(5);
 const IDLE: Duration = Duration::from_secs(24);
 const SMALL_JOBSETS: usize = 500;
+/// In the message of a failed try: a refusal, a keepalive or a handshake that was not answered.
+const SIGNS_OF_OVERLOAD: [&str; 5] =
+    ["limit", "in time", "operation timed out", "handshake timeout", "deadline"];
 
 pub fn run(report: &mut Report) {
     let space = Space::new();
+    fleet::add_nodes(NODES);
+    measure_small_jobsets(report, &space);
     measure_nodes(report);
-    let follower = lab::servers().into_iter().find(|server| name(server) != name(&lab::leader())).unwrap();
+
+    let leader = lab::leader();
+    let follower = lab::servers().into_iter().find(|server| name(server) != name(&leader)).unwrap();
     let before = resident_bytes(process(&follower));
     let jobset = JobSet::new([with_containers("a", 40, 3), with_containers("b", 10, 4)]);
     let (took, pods) = fleet::bind(&space, &[jobset], PODS);
     report.set("bind_5k_s", took.as_secs_f64());
     let seats = agents::seats(&space, &pods);
+    fleet::settle();
     report.set(
         "server_kb_per_pod",
         (resident_bytes(process(&follower)) - before) as f64 / 1000.0 / PODS as f64,
@@ -43,24 +51,39 @@ pub fn run(report: &mut Report) {
     let (last, most) = seats.split_last().unwrap();
     measure_status(report, &space, most);
     space.waiting(0, PODS as i32);
-    let mut crowd = measure_storms(report, most);
+    fleet::settle();
+    let crowd = measure_storms(report, most);
     space.waiting(PODS as i32 - 1, PODS as i32);
+    measure_release(report, crowd, last);
+}
 
-    let leader = lab::leader();
-    let records = || lab::metric(&leader, "api_writes_total{resource=\"barrierrecords\"}").unwrap();
-    let (written, arrived) = (records(), Instant::now());
-    crowd.add([last]);
-    report.set("release_5k_pods_ms", (crowd.released() - arrived).as_secs_f64() * 1000.0);
-    report.set("api_writes_per_release", records() - written);
-    fleet::clear(&space);
-
+fn measure_small_jobsets(report: &mut Report, space: &Space) {
     let small = |number| JobSet::new([fleet::job("w", 2, 1, 8)]).named(&format!("small-{number}"));
     let (took, pods) =
-        fleet::bind(&space, &(0..SMALL_JOBSETS).map(small).collect::<Vec<_>>(), 2 * SMALL_JOBSETS);
+        fleet::bind(space, &(0..SMALL_JOBSETS).map(small).collect::<Vec<_>>(), 2 * SMALL_JOBSETS);
     report.set("bind_500_jobsets_s", took.as_secs_f64());
-    let (seats, mut crowd, arrived) = (agents::seats(&space, &pods), Crowd::default(), Instant::now());
-    crowd.add(&seats);
+    let seats = agents::seats(space, &pods);
+    fleet::settle();
+    let (mut crowd, arrived) = (Crowd::default(), Instant::now());
+    crowd.add(seats.iter().flatten());
     report.set("release_500_jobsets_s", (crowd.released() - arrived).as_secs_f64());
+    fleet::clear(space);
+}
+
+fn measure_release(report: &mut Report, mut crowd: Crowd, last: &Seat) {
+    let leader = lab::leader();
+    // Nobody waits for these three, which go on before a release and after it.
+    let counts = |sample: &str| {
+        sample.starts_with("api_writes_total")
+            && ["\"leases\"", "\"barriers\"", "\"events\""].iter().all(|resource| !sample.contains(resource))
+    };
+    let writes = || {
+        lab::metrics(&leader).iter().filter(|(sample, _)| counts(sample)).map(|(_, value)| value).sum::<f64>()
+    };
+    let (written, arrived) = (writes(), Instant::now());
+    crowd.add(last);
+    report.set("release_5k_pods_ms", (crowd.released() - arrived).as_secs_f64() * 1000.0);
+    report.set("api_writes_per_release", writes() - written);
 }
 
 /// Against a fresh replica that watches no nodes, as memory that was freed would be used again.
@@ -70,7 +93,6 @@ fn measure_nodes(report: &mut Report) {
         lab::await_rollout();
         lab::servers().iter().map(|server| resident_bytes(process(server))).min().unwrap() as f64
     };
-    fleet::add_nodes(NODES);
     let without = fresh("BARRIER_NAMESPACE=default");
     report.set("server_idle_mb", without / 1e6);
     report.set("server_kb_per_node", (fresh("BARRIER_NAMESPACE-") - without) / 1000.0 / NODES as f64);
@@ -83,10 +105,13 @@ fn with_containers(name: &str, slices: u32, containers: usize) -> Job {
     job
 }
 
-/// The nth seat to begin connecting, against the first status that counts n.
+/// The nth seat whose last member begins to connect, against the first status that counts n.
 fn measure_status(report: &mut Report, space: &Space, seats: &[Seat]) {
-    let statuses = fleet::watch(&space.path("barriers?fieldSelector=metadata.name=train"));
     let (mut crowd, mut arrivals, mut shown) = (Crowd::default(), Vec::new(), Vec::new());
+    crowd.add(seats.iter().flat_map(|seat| &seat[1..]));
+    crowd.seated();
+    let statuses = fleet::watch(&space.path("barriers?fieldSelector=metadata.name=train"));
+
     thread::scope(|scope| {
         scope.spawn(|| {
             for barrier in statuses {
@@ -99,20 +124,23 @@ fn measure_status(report: &mut Report, space: &Space, seats: &[Seat]) {
         });
         for seat in seats {
             arrivals.push(Instant::now());
-            crowd.add([seat]);
+            crowd.add(&seat[..1]);
             sleep(ARRIVAL_INTERVAL);
         }
     });
     let mut delays: Vec<_> = shown.iter().zip(arrivals).map(|(shown, arrival)| *shown - arrival).collect();
     delays.sort();
+    report.set("status_p50_ms", delays[delays.len() / 2].as_secs_f64() * 1000.0);
     report.set("status_p99_ms", delays[delays.len() * 99 / 100].as_secs_f64() * 1000.0);
 }
 
 fn measure_storms(report: &mut Report, seats: &[Seat]) -> Crowd {
+    // All agents share one address here, so a port that once led to the old leader is soon used again.
+    fs::write("/proc/sys/net/netfilter/nf_conntrack_tcp_timeout_syn_sent", "1").unwrap();
     let lease = format!("/apis/coordination.k8s.io/v1/namespaces/{PRODUCT}/leases/{PRODUCT}");
     let terms = || lab::get(&lease)["spec"]["leaseTransitions"].as_f64().unwrap();
     let (mut crowd, first_term, started) = (Crowd::default(), terms(), Instant::now());
-    crowd.add(seats);
+    crowd.add(seats.iter().flatten());
     let connecting = crowd.seated();
     report.set("storm_connect_s", (*connecting.seatings.last().unwrap() - started).as_secs_f64());
 
@@ -141,7 +169,7 @@ fn measure_storms(report: &mut Report, seats: &[Seat]) -> Crowd {
         tally
             .failures
             .iter()
-            .filter(|(why, _)| why.contains("limit") || why.contains("in time"))
+            .filter(|(why, _)| SIGNS_OF_OVERLOAD.iter().any(|sign| why.contains(sign)))
             .map(|(_, count)| count)
             .sum::<usize>()
     };

@@ -1,6 +1,7 @@
 //! The cluster of `tests/lab`. A process that uses it must run inside its network: `tests/lab run ...`.
 
 use std::{
+    collections::HashMap,
     io::Write,
     process::{Command, Stdio},
     sync::LazyLock,
@@ -158,9 +159,15 @@ pub fn leader() -> Value {
 
 /// A sample by its name and labels, without the prefix.
 pub fn metric(server: &Value, sample: &str) -> Option<f64> {
+    metrics(server).remove(sample)
+}
+
+/// Empty if the server does not answer.
+pub fn metrics(server: &Value) -> HashMap<String, f64> {
     let path = format!("/api/v1/namespaces/{PRODUCT}/pods/{}:8080/proxy/metrics", name(server));
-    let text = kubectl(PRODUCT, &["get", "--raw", &path, "--request-timeout=5s"], "").ok()?;
-    text.lines().find_map(|line| line.strip_prefix(&format!("jobset_barrier_{sample} "))?.parse().ok())
+    let text = kubectl(PRODUCT, &["get", "--raw", &path, "--request-timeout=5s"], "").unwrap_or_default();
+    let samples = text.lines().filter_map(|line| line.strip_prefix("jobset_barrier_")?.rsplit_once(' '));
+    samples.filter_map(|(sample, value)| Some((sample.to_owned(), value.parse().ok()?))).collect()
 }
 
 /// Upgrades the release with more values, and waits until that has rolled out.

@@ -253,7 +253,8 @@ impl Space {
 
 impl Drop for Space {
     fn drop(&mut self) {
-        if std::thread::panicking() {
+        // Reading the logs of a benchmark's thousands of pods would take hours.
+        if std::thread::panicking() && self.list("pods?limit=100").len() < 100 {
             let logs = [
                 "logs",
                 "--all-containers",
