@@ -92,7 +92,9 @@ pub fn clear(space: &Space) {
 
 /// The objects that match, and then each change. A busy API server ends watches, and then all come again.
 pub fn watch(path_and_query: &str) -> impl Iterator<Item = Value> + use<> {
-    let (path, started) = (format!("{path_and_query}&watch=1&timeoutSeconds=300"), Instant::now());
+    // With no version, a watch waits for its cache to catch up with etcd, which that of a quiet kind may never do.
+    let path = format!("{path_and_query}&watch=1&resourceVersion=0&timeoutSeconds=300");
+    let started = Instant::now();
     let open = move || {
         assert!(started.elapsed() < PATIENCE, "gave up watching {path}");
         let request = hyper::Request::get(&path).body(Vec::new()).unwrap();
