@@ -56,8 +56,8 @@ pub struct Seating {
     pub connected: HashSet<PodId>,
     /// The pod that last did, for each gang.
     pub last_to_arrive: Vec<String>,
-    /// The restored record may name pods that went while nobody led.
-    has_strays: bool,
+    /// The gangs whose restored records may name pods that went while nobody led.
+    unpruned: HashSet<usize>,
     order: Option<Order>,
     /// The last order that ended a round.
     pub obeyed: Option<Order>,
@@ -79,7 +79,7 @@ impl Seating {
             rooms: layout.gangs.iter().map(|gang| room(gang.slices.len())).collect(),
             last_to_arrive: vec![String::new(); layout.gangs.len()],
             connected: HashSet::new(),
-            has_strays: false,
+            unpruned: HashSet::new(),
             order: None,
             obeyed: None,
             jobset,
@@ -104,7 +104,7 @@ impl Seating {
                 .iter_mut()
                 .zip(record::restore(&fresh, stored)?)
                 .for_each(|(room, gang)| room.gang = gang);
-            self.has_strays = true;
+            self.unpruned = (0..self.rooms.len()).collect();
         }
         Ok(())
     }
@@ -182,8 +182,8 @@ impl Seating {
         let rooms = self.rooms.iter_mut().enumerate();
         let decisions: Vec<_> =
             rooms.filter_map(|(gang, room)| Some((gang, room.gang.decide(now)?))).collect();
+        decisions.iter().for_each(|(gang, _)| self.drop_strays(*gang));
         if !decisions.is_empty() {
-            self.drop_strays();
             self.find_leader();
         }
         if decisions.iter().any(|(_, decision)| decision.is_by_operator()) {
@@ -208,13 +208,13 @@ impl Seating {
         self.jobs.get(&id).and_then(|job| self.pods.get(job.metadata.uid.as_ref()?)).into_iter().flatten()
     }
 
-    /// Not before the record is rewritten: until then, a pod that is missing may be one that the watch has yet to show.
-    fn drop_strays(&mut self) {
-        if std::mem::take(&mut self.has_strays) {
+    /// Not before the gang's next decision: until then, a missing pod may be one that the watch has yet to show.
+    fn drop_strays(&mut self, gang: usize) {
+        if self.unpruned.remove(&gang) {
             let current = self.slices.keys().filter_map(|job| self.pods.get(job)).flatten();
             let alive: HashSet<_> =
                 current.filter(|(_, pod)| !pod.is_over()).map(|(uid, _)| PodId::of(uid)).collect();
-            self.rooms.iter_mut().for_each(|room| room.gang.retain_pods(|pod| alive.contains(&pod)));
+            self.rooms[gang].gang.retain_pods(|pod| alive.contains(&pod));
         }
     }
 
