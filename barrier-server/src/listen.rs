@@ -26,13 +26,12 @@ use tokio::{
     net::{TcpListener, TcpSocket, TcpStream},
     time::{sleep, timeout},
 };
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tower::ServiceExt;
 
 use crate::{
     lobby::{Guest, Lobby, MAX_CALLS, Pass},
     metrics::METRICS,
-    tls,
 };
 
 const BACKLOG: u32 = 16_384;
@@ -88,12 +87,21 @@ pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, routes: Rout
         .max_header_list_size(MAX_HEADER_BYTES);
     let (http, lobby) = (Arc::new(http), Lobby::new());
     loop {
-        match listener.accept().await {
-            Ok((stream, remote)) => lobby.receive(|guest| {
-                let connection = converse(stream, remote, guest, tls.clone(), http.clone(), routes.clone());
-                // Not an async block, which would keep room for the connection twice.
-                connection.unwrap_or_else(move |error| tracing::debug!(%remote, "connection ended: {error}"))
-            }),
+        let accepted = listener.accept().await;
+        if accepted.is_err() {
+            lobby.await_queue().await;
+        }
+        match accepted {
+            Ok((stream, remote)) => {
+                let serve = |guest| {
+                    let connection =
+                        converse(stream, remote, guest, tls.clone(), http.clone(), routes.clone());
+                    // Not an async block, which would keep room for the connection twice.
+                    connection
+                        .unwrap_or_else(move |error| tracing::debug!(%remote, "connection ended: {error}"))
+                };
+                lobby.receive(serve).await;
+            }
             // Most likely there is no descriptor left.
             Err(_) if lobby.evict() => sleep(Duration::from_millis(1)).await,
             Err(error) => {
@@ -116,7 +124,7 @@ async fn converse(
     let ends = Ends { remote: remote.ip().to_canonical(), local: stream.local_addr()?.ip().to_canonical() };
     // Keepalives start with HTTP/2, so until the first request a silent peer needs a deadline of its own.
     let spoke = Arc::new(tokio::sync::Notify::new());
-    let first_request = spoke.clone();
+    let (first_request, lobby) = (spoke.clone(), guest.lobby.clone());
     let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
         first_request.notify_one();
         request.extensions_mut().insert(ends);
@@ -127,7 +135,7 @@ async fn converse(
         match tls {
             // Boxed, so that the task does not keep room for a handshake all its life.
             Some(tls) => {
-                let stream = Box::pin(tls::shake_hands(tls, stream)).await?;
+                let stream = Box::pin(shake_hands(tls, stream, lobby)).await?;
                 http.serve_connection(TokioIo::new(stream), service).await
             }
             None => http.serve_connection(TokioIo::new(stream), service).await,
@@ -137,6 +145,17 @@ async fn converse(
         result = served => result,
         Err(_) = async { Box::pin(timeout(HANDSHAKE_TIMEOUT, spoke.notified())).await } => Err("no request in time".into()),
     }
+}
+
+/// The stream is boxed, as its task would keep room for several.
+async fn shake_hands(
+    tls: TlsAcceptor,
+    stream: TcpStream,
+    lobby: Arc<Lobby>,
+) -> io::Result<Box<TlsStream<TcpStream>>> {
+    stream.readable().await?;
+    lobby.take_turn().await;
+    tls.accept(stream).await.map(Box::new)
 }
 
 async fn answer(

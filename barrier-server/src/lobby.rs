@@ -12,13 +12,15 @@ use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
-    task::AbortHandle,
+    task::{AbortHandle, yield_now},
 };
 
 use crate::metrics::METRICS;
 
 const MAX_CONNECTIONS: u64 = 16_384;
 pub const MAX_CALLS: usize = 4096;
+/// How many handshakes may be ahead of other work.
+const TURNS: usize = 16;
 
 /// One listener's connections that have not authenticated. Past the limit the oldest is closed, so
 /// that idle ones cannot keep a member out.
@@ -28,11 +30,12 @@ pub struct Lobby {
     arrivals: AtomicU64,
     limit: usize,
     calls: Arc<Semaphore>,
+    turns: Semaphore,
 }
 
 /// One connection.
 pub struct Guest {
-    lobby: Arc<Lobby>,
+    pub lobby: Arc<Lobby>,
     number: u64,
     is_known: AtomicBool,
 }
@@ -44,19 +47,27 @@ pub struct Pass(Arc<(Arc<Guest>, Mutex<Option<OwnedSemaphorePermit>>)>);
 impl Lobby {
     pub fn new() -> Arc<Self> {
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        Self::with_limit(MAX_CONNECTIONS.min(descriptors - descriptors / 8) as usize)
+    }
+
+    fn with_limit(limit: usize) -> Arc<Self> {
         Arc::new(Self {
             strangers: Mutex::default(),
             arrivals: AtomicU64::new(0),
-            limit: MAX_CONNECTIONS.min(descriptors - descriptors / 8) as usize,
+            limit,
             calls: Arc::new(Semaphore::new(MAX_CALLS)),
+            turns: Semaphore::new(TURNS),
         })
     }
 
-    pub fn receive<F: Future<Output = ()> + Send + 'static>(
+    pub async fn receive<F: Future<Output = ()> + Send + 'static>(
         self: &Arc<Self>,
         serve: impl FnOnce(Arc<Guest>) -> F,
     ) {
-        if self.strangers.lock().len() >= self.limit {
+        if self.is_full() {
+            self.await_queue().await;
+        }
+        if self.is_full() {
             self.evict();
         }
         let number = self.arrivals.fetch_add(1, Ordering::Relaxed);
@@ -65,6 +76,23 @@ impl Lobby {
         let task =
             tokio::spawn(serve(Arc::new(Guest { lobby: self.clone(), number, is_known: false.into() })));
         self.strangers.lock().entry(number).and_modify(|slot| *slot = Some(task.abort_handle()));
+    }
+
+    /// Handshakes queue apart, or thousands at once would delay the keepalives of those who have a seat.
+    pub async fn take_turn(&self) {
+        let _turn = self.turns.acquire().await;
+        yield_now().await;
+    }
+
+    /// Call before [`Self::evict`]: in a storm, the oldest is the next to be served.
+    pub async fn await_queue(&self) {
+        // So that those just accepted are ahead too.
+        yield_now().await;
+        self.take_turn().await;
+    }
+
+    fn is_full(&self) -> bool {
+        self.strangers.lock().len() >= self.limit
     }
 
     /// Returns whether there was one to close.
@@ -108,5 +136,44 @@ impl Pass {
         if !guest.is_known.swap(true, Ordering::Relaxed) {
             guest.lobby.strangers.lock().remove(&guest.number);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::future::join_all;
+    use tokio::sync::oneshot;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_storm_larger_than_the_lobby_is_served_whole() {
+        let (lobby, mut outcomes) = (Lobby::with_limit(100), Vec::new());
+        for _ in 0..1000 {
+            let (served, outcome) = oneshot::channel();
+            let member = async move |guest: Arc<Guest>| {
+                guest.lobby.take_turn().await;
+                guest.call().unwrap().authenticated();
+                served.send(()).unwrap();
+            };
+            lobby.receive(member).await;
+            outcomes.push(outcome);
+        }
+        assert_eq!(join_all(outcomes).await.iter().flatten().count(), 1000);
+    }
+
+    #[tokio::test]
+    async fn only_strangers_run_out_of_calls() {
+        let lobby = Lobby::with_limit(100);
+        let guest = |number| {
+            METRICS.connections.inc();
+            Arc::new(Guest { lobby: lobby.clone(), number, is_known: false.into() })
+        };
+        let (member, stranger) = (guest(0), guest(1));
+        member.call().unwrap().authenticated();
+        let calls: Vec<_> = std::iter::from_fn(|| stranger.call()).collect();
+        assert_eq!((calls.len(), member.call().is_some()), (MAX_CALLS, true));
+        drop(calls);
+        assert!(stranger.call().is_some());
     }
 }

@@ -1,6 +1,6 @@
-//! TLS, with a certificate that can be replaced while it is served.
+//! A server certificate that can be replaced while it is served.
 
-use std::{io, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::Context;
 use parking_lot::RwLock;
@@ -11,24 +11,10 @@ use rustls::{
     server::{ClientHello, ResolvesServerCert},
     sign::CertifiedKey,
 };
-use tokio::{net::TcpStream, sync::Semaphore, task::yield_now};
-use tokio_rustls::{TlsAcceptor, server::TlsStream};
-
-/// How many handshakes may be ahead of other work.
-static TURNS: Semaphore = Semaphore::const_new(16);
+use tokio_rustls::TlsAcceptor;
 
 #[derive(Debug)]
 pub struct Served(RwLock<Arc<CertifiedKey>>);
-
-/// Handshakes queue apart, or thousands at once would delay the keepalives of those who have a seat. No turn is held
-/// while a peer is awaited. The stream is boxed, as its task would keep room for several.
-pub async fn shake_hands(acceptor: TlsAcceptor, stream: TcpStream) -> io::Result<Box<TlsStream<TcpStream>>> {
-    stream.readable().await?;
-    let turn = TURNS.acquire().await;
-    yield_now().await;
-    drop(turn);
-    acceptor.accept(stream).await.map(Box::new)
-}
 
 pub fn certified_key(chain_pem: &str, key_pem: &str) -> anyhow::Result<Arc<CertifiedKey>> {
     let chain = CertificateDer::pem_slice_iter(chain_pem.as_bytes()).collect::<Result<Vec<_>, _>>().ok();
