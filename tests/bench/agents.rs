@@ -19,9 +19,10 @@ use serde_json::{Value, json};
 use tokio::{
     runtime::{Builder, Handle, Runtime},
     task::JoinSet,
+    time::timeout,
 };
 
-use crate::fleet::{in_parallel, patiently};
+use crate::fleet::{PATIENCE, in_parallel, patiently};
 
 /// Apart from the open connections, since a real agent answers a ping however many others shake hands.
 static HANDSHAKES: LazyLock<Runtime> =
@@ -117,6 +118,11 @@ impl Crowd {
 
     /// When the last was released.
     pub fn released(self) -> Instant {
-        block_on(self.tasks.join_all()).into_iter().max().unwrap()
+        let released = block_on(async { timeout(PATIENCE, self.tasks.join_all()).await });
+        released
+            .unwrap_or_else(|_| panic!("not all were released: {:#?}", self.tally.lock().failures))
+            .into_iter()
+            .max()
+            .unwrap()
     }
 }

@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 
 pub const NODES: usize = 1000;
 pub const NODES_A_DOMAIN: usize = 8;
-const PATIENCE: Duration = Duration::from_secs(900);
+pub const PATIENCE: Duration = Duration::from_secs(900);
 
 /// With about as many labels and annotations as a cloud's.
 pub fn node(number: usize, a_domain: usize) -> Value {

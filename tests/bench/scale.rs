@@ -12,11 +12,12 @@ use barrier_tests::{
     lab::{self, PRODUCT, name},
     programs::resident_bytes,
     space::Space,
+    until,
 };
 use serde_json::Value;
 
 use crate::{
-    agents::{self, Crowd, Seat, Tally},
+    agents::{self, Crowd, Seat},
     fleet::{self, NODES},
     report::Report,
 };
@@ -25,9 +26,9 @@ const PODS: usize = 5000;
 const ARRIVAL_INTERVAL: Duration = Duration::from_millis(5);
 const IDLE: Duration = Duration::from_secs(24);
 const SMALL_JOBSETS: usize = 500;
-/// In the message of a failed try: a refusal, a keepalive or a handshake that was not answered.
-const SIGNS_OF_OVERLOAD: [&str; 5] =
-    ["limit", "in time", "operation timed out", "handshake timeout", "deadline"];
+/// In the message of a failed try: a refusal, or a keepalive or a handshake that was not answered.
+const SIGNS_OF_OVERLOAD: [&str; 6] =
+    ["limit", "too many", "in time", "operation timed out", "handshake timeout", "deadline"];
 
 pub fn run(report: &mut Report) {
     let space = Space::new();
@@ -78,7 +79,8 @@ fn measure_release(report: &mut Report, mut crowd: Crowd, last: &Seat) {
             && ["\"leases\"", "\"barriers\"", "\"events\""].iter().all(|resource| !sample.contains(resource))
     };
     let writes = || {
-        lab::metrics(&leader).iter().filter(|(sample, _)| counts(sample)).map(|(_, value)| value).sum::<f64>()
+        let samples = until("its metrics", || lab::metrics(&leader), |samples| !samples.is_empty());
+        samples.iter().filter(|(sample, _)| counts(sample)).map(|(_, value)| value).sum::<f64>()
     };
     let (written, arrived) = (writes(), Instant::now());
     crowd.add(last);
@@ -161,24 +163,15 @@ fn measure_storms(report: &mut Report, seats: &[Seat]) -> Crowd {
     let again = crowd.seated();
     report.set("storm_failover_s", (*again.seatings.last().unwrap() - again.losses[0]).as_secs_f64());
     report.set("storm_leases_lost", terms() - first_term - 1.0);
-    eprintln!("failed tries: {:#?}", [&connecting.failures, &again.failures]);
-    // Those that were cut off as the old leader left are not the new one's doing.
+    eprintln!("failed tries: {:#?}", [&connecting.failures, &idle.failures, &again.failures]);
+    // Those that were cut off as the old leader left, or that still dialled it, are not the new one's doing.
     let dropped =
         connecting.losses.len() + idle.losses.len() + again.losses.len() - seats.iter().flatten().count();
-    let refused = |tally: &Tally| {
-        tally
-            .failures
-            .iter()
-            .filter(|(why, _)| SIGNS_OF_OVERLOAD.iter().any(|sign| why.contains(sign)))
-            .map(|(_, count)| count)
-            .sum::<usize>()
-    };
-    let evicted = evicted_before + evictions(&lab::leader());
-    report.set("storm_failures", (dropped + refused(&connecting) + refused(&again)) as f64 + evicted);
-    report.set(
-        "storm_retries",
-        connecting.failures.values().chain(again.failures.values()).sum::<usize>() as f64,
-    );
+    let is_refusal = |(why, _): &(&String, &usize)| SIGNS_OF_OVERLOAD.iter().any(|sign| why.contains(sign));
+    let refusals = again.failures.iter().filter(is_refusal).chain(&connecting.failures).chain(&idle.failures);
+    let refused: usize = refusals.map(|(_, count)| count).sum();
+    report.set("storm_failures", (dropped + refused) as f64 + evicted_before + evictions(&lab::leader()));
+    report.set("storm_retries", again.failures.values().sum::<usize>() as f64);
     lab::await_servers(2);
     crowd
 }
