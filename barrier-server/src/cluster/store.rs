@@ -9,8 +9,12 @@ use barrier_k8s::{
 };
 use kube::{Api, Resource, ResourceExt, api::PostParams};
 use serde::{Serialize, de::DeserializeOwned};
+use tokio::sync::Semaphore;
 
 use super::api::{Retry, call};
+
+/// The API server queues only some hundreds of our calls, and past that it refuses those for the Lease too.
+static CALLS: Semaphore = Semaphore::const_new(64);
 
 pub trait Fenced: Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned {
     fn epoch(&self) -> i64;
@@ -60,6 +64,7 @@ impl<K: Fenced> Store<K> {
     }
 
     async fn reread(&mut self) -> anyhow::Result<Option<K>> {
+        let _turn = CALLS.acquire().await;
         let stored = call(self.api.get_opt(&self.object.name_any())).await?;
         let epoch = stored.as_ref().map_or(0, K::epoch);
         ensure!(epoch <= self.object.epoch(), "a later leader (epoch {epoch}) has taken over");
@@ -68,7 +73,7 @@ impl<K: Fenced> Store<K> {
     }
 
     async fn swap(&mut self) -> anyhow::Result<()> {
-        let params = PostParams::default();
+        let (params, _turn) = (PostParams::default(), CALLS.acquire().await);
         let stored = match self.object.resource_version() {
             Some(_) => call(self.api.replace(&self.object.name_any(), &params, &self.object)).await?,
             None => call(self.api.create(&params, &self.object)).await?,

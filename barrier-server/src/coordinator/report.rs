@@ -11,12 +11,17 @@ use kube::{
     api::{DeleteParams, Patch, PostParams, Preconditions},
 };
 use serde_json::json;
-use tokio::{sync::watch, time::sleep};
+use tokio::{
+    sync::{Semaphore, watch},
+    time::sleep,
+};
 
 use super::Coordinator;
 use crate::cluster::api::{ApiError, Retry, call, owned_by, patch_params};
 
 const WRITE_INTERVAL: Duration = Duration::from_secs(1);
+/// For all JobSets together, so that statuses do not crowd out releases and the Lease at the API server.
+static WRITES: Semaphore = Semaphore::const_new(16);
 
 /// It compares with what the watch shows, and the watch wakes it, so it always ends on the true value.
 pub async fn keep_reporting(
@@ -68,6 +73,7 @@ async fn write(
     seen: Option<Arc<Barrier>>,
     status: &BarrierStatus,
 ) -> Result<(), ApiError> {
+    let _turn = WRITES.acquire().await;
     let uid = match seen {
         Some(barrier) => barrier.uid(),
         None => create(coordinator, barriers).await?.uid(),
