@@ -43,15 +43,20 @@ pub async fn keep_reporting(
             _ => shown != Some(status),
         };
         if let Some(status) = status.filter(is_news) {
-            if let Err(error) = write(coordinator, &barriers, barrier.clone(), &status).await {
+            let turn = WRITES.acquire().await;
+            // It runs from the write's start, or a slow API server would delay the next one twice over.
+            let interval = sleep(WRITE_INTERVAL);
+            let outcome = write(coordinator, &barriers, barrier.clone(), &status).await;
+            drop(turn);
+            if let Err(error) = outcome {
                 written = None;
-                tokio::join!(retry.after(error), sleep(WRITE_INTERVAL));
+                tokio::join!(retry.after(error), interval);
                 continue;
             }
             // With no Barrier before, its deletion could not be told from a watch that lags.
             written = version.is_some().then_some((status, version));
             retry.reset();
-            sleep(WRITE_INTERVAL).await;
+            interval.await;
             continue;
         }
         // Comparing costs O(slices), so it must not run for each arrival.
@@ -73,7 +78,6 @@ async fn write(
     seen: Option<Arc<Barrier>>,
     status: &BarrierStatus,
 ) -> Result<(), ApiError> {
-    let _turn = WRITES.acquire().await;
     let uid = match seen {
         Some(barrier) => barrier.uid(),
         None => create(coordinator, barriers).await?.uid(),
