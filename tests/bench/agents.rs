@@ -3,8 +3,12 @@
 use std::{
     collections::BTreeMap,
     future::poll_fn,
-    sync::{Arc, LazyLock},
-    task::Context,
+    pin::pin,
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    task::Poll,
     time::Instant,
 };
 
@@ -18,7 +22,8 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{
     runtime::{Builder, Handle, Runtime},
-    task::JoinSet,
+    sync::Semaphore,
+    task::{JoinSet, yield_now},
     time::timeout,
 };
 
@@ -85,24 +90,8 @@ impl Crowd {
     pub fn add<'a>(&mut self, members: impl IntoIterator<Item = &'a Arc<Member>>) {
         let connections = block_on(async { Handle::current() });
         for member in members {
-            let (member, tally, mut is_seated) = (member.clone(), self.tally.clone(), false);
-            let note = move |event| match event {
-                Event::Progress(_) if !std::mem::replace(&mut is_seated, true) => {
-                    tally.lock().seatings.push(Instant::now())
-                }
-                Event::Retrying(_) if std::mem::take(&mut is_seated) => {
-                    tally.lock().losses.push(Instant::now())
-                }
-                Event::Retrying(error) => *tally.lock().failures.entry(error.to_string()).or_default() += 1,
-                _ => {}
-            };
-            let connections = connections.clone();
-            let mut join = Box::pin(async move { member.join(note).await.map(|_| Instant::now()).unwrap() });
-            let poll = move |context: &mut Context| {
-                let _spawning_there = connections.enter();
-                join.as_mut().poll(context)
-            };
-            self.tasks.spawn_on(poll_fn(poll), HANDSHAKES.handle());
+            let waiting = wait(member.clone(), self.tally.clone(), connections.clone());
+            self.tasks.spawn_on(waiting, HANDSHAKES.handle());
         }
     }
 
@@ -124,5 +113,37 @@ impl Crowd {
             .into_iter()
             .max()
             .unwrap()
+    }
+}
+
+/// Returns when it was released. A try begins only once this process can see it through, as a real agent would.
+async fn wait(member: Arc<Member>, tally: Arc<Mutex<Tally>>, connections: Handle) -> Instant {
+    static TURNS: Semaphore = Semaphore::const_new(64);
+    let (will_retry, mut is_seated) = (AtomicBool::new(false), false);
+    let mut join = pin!(member.join(|event| {
+        will_retry.store(matches!(event, Event::Retrying(_)), Relaxed);
+        match event {
+            Event::Progress(_) if !std::mem::replace(&mut is_seated, true) => {
+                tally.lock().seatings.push(Instant::now())
+            }
+            Event::Retrying(_) if std::mem::take(&mut is_seated) => tally.lock().losses.push(Instant::now()),
+            Event::Retrying(error) => *tally.lock().failures.entry(error.to_string()).or_default() += 1,
+            _ => {}
+        }
+    }));
+    loop {
+        let turn = TURNS.acquire().await;
+        yield_now().await;
+        drop(turn);
+        let one_try = poll_fn(|context| {
+            if will_retry.swap(false, Relaxed) {
+                return Poll::Ready(None);
+            }
+            let _spawning_there = connections.enter();
+            join.as_mut().poll(context).map(Some)
+        });
+        if let Some(outcome) = one_try.await {
+            return outcome.map(|_| Instant::now()).unwrap();
+        }
     }
 }

@@ -34,6 +34,7 @@ fn main() {
             "start" => start::run,
             "failover" => failover::run,
             "place" => place::run,
+            "many" => scale::many,
             "scale" => scale::run,
             "table" => return Report::open().print(),
             other => panic!("no part is named {other}"),

@@ -33,7 +33,6 @@ const SIGNS_OF_OVERLOAD: [&str; 6] =
 pub fn run(report: &mut Report) {
     let space = Space::new();
     fleet::add_nodes(NODES);
-    measure_small_jobsets(report, &space);
     measure_nodes(report);
 
     let leader = lab::leader();
@@ -58,7 +57,9 @@ pub fn run(report: &mut Report) {
     measure_release(report, crowd, last);
 }
 
-fn measure_small_jobsets(report: &mut Report, space: &Space) {
+pub fn many(report: &mut Report) {
+    let space = &Space::new();
+    fleet::add_nodes(NODES);
     let small = |number| JobSet::new([fleet::job("w", 2, 1, 8)]).named(&format!("small-{number}"));
     let (took, pods) =
         fleet::bind(space, &(0..SMALL_JOBSETS).map(small).collect::<Vec<_>>(), 2 * SMALL_JOBSETS);
@@ -73,19 +74,21 @@ fn measure_small_jobsets(report: &mut Report, space: &Space) {
 
 fn measure_release(report: &mut Report, mut crowd: Crowd, last: &Seat) {
     let leader = lab::leader();
-    // Nobody waits for these three, which go on before a release and after it.
-    let counts = |sample: &str| {
-        sample.starts_with("api_writes_total")
-            && ["\"leases\"", "\"barriers\"", "\"events\""].iter().all(|resource| !sample.contains(resource))
-    };
     let writes = || {
-        let samples = until("its metrics", || lab::metrics(&leader), |samples| !samples.is_empty());
-        samples.iter().filter(|(sample, _)| counts(sample)).map(|(_, value)| value).sum::<f64>()
+        let mut samples = until("its metrics", || lab::metrics(&leader), |samples| !samples.is_empty());
+        samples.retain(|sample, _| sample.starts_with("api_writes_total"));
+        samples
     };
     let (written, arrived) = (writes(), Instant::now());
     crowd.add(last);
     report.set("release_5k_pods_ms", (crowd.released() - arrived).as_secs_f64() * 1000.0);
-    report.set("api_writes_per_release", writes() - written);
+    let since: Vec<_> =
+        writes().into_iter().map(|(sample, count)| (count - written[&sample], sample)).collect();
+    eprintln!("writes meanwhile: {since:?}");
+    // Other tasks write these, before the release or after it, and no member waits for them.
+    let beside = ["leases", "barriers", "events", "barrierledgers"].map(|resource| format!("{resource:?}"));
+    let awaited = since.iter().filter(|(_, sample)| !beside.iter().any(|resource| sample.contains(resource)));
+    report.set("api_writes_per_release", awaited.map(|(count, _)| count).sum());
 }
 
 /// Against a fresh replica that watches no nodes, as memory that was freed would be used again.
@@ -112,6 +115,7 @@ fn measure_status(report: &mut Report, space: &Space, seats: &[Seat]) {
     let (mut crowd, mut arrivals, mut shown) = (Crowd::default(), Vec::new(), Vec::new());
     crowd.add(seats.iter().flat_map(|seat| &seat[1..]));
     crowd.seated();
+    fleet::settle();
     let statuses = fleet::watch(&space.path("barriers?fieldSelector=metadata.name=train"));
 
     thread::scope(|scope| {
