@@ -116,7 +116,7 @@ impl Crowd {
     }
 }
 
-/// Returns when it was released. A try begins only once this process can see it through, as a real agent would.
+/// Returns when it was released. New tries queue apart, so that those under way are held up less.
 async fn wait(member: Arc<Member>, tally: Arc<Mutex<Tally>>, connections: Handle) -> Instant {
     static TURNS: Semaphore = Semaphore::const_new(64);
     let (will_retry, mut is_seated) = (AtomicBool::new(false), false);

@@ -1,4 +1,4 @@
-//! The whole path through Kubernetes: 500 small JobSets, then one of 5,000 pods with 16,000 members.
+//! The whole path through Kubernetes: one JobSet of 5,000 pods with 16,000 members, or 500 small ones.
 
 use std::{
     fs,
