@@ -115,7 +115,7 @@ fn a_failed_job_is_a_cause_until_it_is_replaced() {
     let doomed = one("doomed").late().pod("terminationGracePeriodSeconds: 600");
     space.create(&JobSet::new([doomed, one("other")]));
     space.explains("train", &["doomed-0", "in an init container"]);
-    space.patch("jobs/train-doomed-0", json!({"spec": {"activeDeadlineSeconds": 1}}));
+    space.fail_job("train-doomed-0");
     space.explains("train", &["doomed-0", "1 of a failed Job: ", "deadline"]);
     space.open("train");
 }

@@ -133,7 +133,7 @@ fn restarts_and_replacements_return_to_their_domains_unless_those_are_gone() {
     space.delete_pod("train-w-1-0");
     assert_eq!(pools(&space, &nodes, "train", 4), ["y", "z"]);
     let restart = |attempt: &str| {
-        space.patch("jobs/train-w-1", json!({"spec": {"activeDeadlineSeconds": 1}}));
+        space.fail_job("train-w-1");
         let is_new = |pod: &Value| pod["metadata"]["labels"]["jobset.sigs.k8s.io/restart-attempt"] == attempt;
         until("the next attempt", || space.list("pods"), |pods| pods.len() == 4 && pods.iter().all(is_new));
         pools(&space, &nodes, "train", 4)

@@ -166,7 +166,7 @@ fn an_uninstall_gives_all_back_and_strands_no_jobset_and_the_rendered_manifests_
     assert_eq!(placed.list("pods").iter().filter(|pod| is_bound(pod)).count(), 2);
     space.open_to_start("train", 0, 2);
     assert_eq!(space.restarts(), 0);
-    space.patch("jobs/train-early-0", json!({"spec": {"activeDeadlineSeconds": 1}}));
+    space.fail_job("train-early-0");
     assert_eq!(learnt(&space.started(4), "ROUND"), [1, 1, 2, 2]);
 
     space.end("all", 0);

@@ -175,7 +175,8 @@ fn nodes_are_as_before_once_their_owner_is_suspended_failed_or_deleted_with_no_s
     is_given_back();
     space.patch("jobsets/train", json!({"spec": {"suspend": false}}));
     is_claimed("train");
-    space.patch("jobs/train-w-0", json!({"spec": {"activeDeadlineSeconds": 1}}));
+    until("the marks to come back", || nodes.marks(), |marks| *marks == marked);
+    space.fail_job("train-w-0");
     is_given_back();
 
     space.create(&by_pool(&nodes, 1).named("again"));

@@ -96,6 +96,11 @@ impl Space {
     }
 
     #[track_caller]
+    pub fn fail_job(&self, name: &str) {
+        self.patch(&format!("jobs/{name}"), json!({"spec": {"activeDeadlineSeconds": 0}}));
+    }
+
+    #[track_caller]
     pub fn delete(&self, object: &str) {
         send("DELETE", &self.path(object), &json!({"propagationPolicy": "Background"})).unwrap();
     }

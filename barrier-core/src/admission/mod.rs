@@ -29,7 +29,7 @@ pub enum Policy {
     Off,
 }
 
-/// A JobSet that is neither suspended nor over.
+/// A JobSet that is neither over nor stopped by a suspension.
 #[derive(Clone, Debug, Default)]
 pub struct Request {
     pub namespace: String,

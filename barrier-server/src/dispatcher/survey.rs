@@ -24,7 +24,7 @@ use kube::{
 use crate::{
     cluster::{
         api::call,
-        cache::{Cached, FamilyKey, Objects, Uid},
+        cache::{Cached, Family, FamilyKey, Objects, Uid},
         roster::Roster,
     },
     coordinator::Term,
@@ -105,16 +105,8 @@ impl Surveyor {
         self.lifted.retain(|uid| objects.pods.get(uid).is_some_and(|pod| pod.spec.gate().is_some()));
         let mut snapshot =
             Snapshot { nodes: objects.nodes.values().cloned().collect(), ..Snapshot::default() };
-        for (key, jobset) in objects
-            .injected()
-            .filter(|(_, jobset)| jobset.is_gated() && !jobset.spec.suspend && jobset.ending().is_none())
-        {
-            // Its Jobs may run in another cluster, and then it needs nothing here.
-            let Some(family) = objects
-                .families
-                .get(key)
-                .filter(|family| jobset.foreign_manager().is_none() || !family.jobs.is_empty())
-            else {
+        for (key, jobset) in objects.injected() {
+            let Some(family) = objects.families.get(key).filter(|family| needs_nodes(jobset, family)) else {
                 continue;
             };
             let is_over_quota =
@@ -167,6 +159,14 @@ impl Surveyor {
     }
 }
 
+fn needs_nodes(jobset: &JobSet, family: &Family) -> bool {
+    // If it is resumed before its pods are deleted, they stay in their domains.
+    let has_stopped =
+        jobset.spec.suspend && family.pods.values().all(|pod| pod.is_over() || pod.spec.gate().is_some());
+    let may_run_elsewhere = jobset.foreign_manager().is_some() && family.jobs.is_empty();
+    jobset.is_gated() && jobset.ending().is_none() && !has_stopped && !may_run_elsewhere
+}
+
 /// `None` if the owner is to be read again.
 async fn owners_queue(term: &Term, jobset: Arc<JobSet>) -> Option<(Uid, Option<&'static str>)> {
     let (namespace, uid) = key_of(&jobset);
@@ -183,5 +183,28 @@ async fn owners_queue(term: &Term, jobset: Arc<JobSet>) -> Option<(Uid, Option<&
         // A kind that the chart does not let us read, or an owner with a malformed name.
         Err(error) if error.has_code(&[400, 403, 404]) || !error.may_pass() => Some((uid, None)),
         Err(_) => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use barrier_k8s::names::SCHEDULING_GATE;
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_suspended_jobset_keeps_its_nodes_until_its_pods_are_being_deleted() {
+        let gated = json!({"spec": {"schedulingGates": [{"name": SCHEDULING_GATE}]}});
+        let jobs = json!([{"name": "w", "template": {"spec": {"template": gated}}}]);
+        let jobset = from_value(json!({"spec": {"suspend": true, "replicatedJobs": jobs}})).unwrap();
+        let needs_them = |pod: Value| {
+            let mut family = Family::default();
+            family.pods.insert("a".into(), from_value(pod).unwrap());
+            needs_nodes(&jobset, &family)
+        };
+        let deleted = json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}});
+        let bound = json!({"spec": {"nodeName": "n"}});
+        assert_eq!([bound, deleted, gated].map(needs_them), [true, false, false]);
     }
 }

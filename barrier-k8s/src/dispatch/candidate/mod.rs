@@ -29,7 +29,7 @@ use crate::{
     settings::{Scope, Settings, Strategy},
 };
 
-/// A JobSet whose pods have our scheduling gate, and that is neither suspended nor over.
+/// A JobSet whose pods have our scheduling gate, and that is neither over nor stopped by a suspension.
 #[derive(Default)]
 pub struct Candidate {
     pub jobset: Arc<JobSet>,
