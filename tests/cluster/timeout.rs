@@ -2,7 +2,9 @@
 
 use barrier_k8s::barrier::Phase;
 use barrier_tests::{
+    eventually,
     jobset::{Job, JobSet, MODES},
+    lab::send,
     space::{Space, learnt},
     until,
 };
@@ -59,4 +61,23 @@ fn a_timeout_ends_the_attempt_even_if_the_late_pod_never_goes() {
     space.create(&JobSet::new([Job::new("early", 1, 1), stuck]).setting("timeout", "2s"));
     space.ends("train", "Failed");
     space.open("train");
+}
+
+#[test]
+fn a_timeout_fails_a_job_that_has_lost_its_start_time() {
+    let space = Space::new();
+    space.create(&JobSet::new([Job::new("early", 1, 1), Job::new("absent", 1, 1).late()]));
+    space.waiting(1, 2);
+    // JobSet clears it on resuming. The API server lets us do so only as the Job is marked resumed.
+    for job in ["jobs/train-early-0", "jobs/train-absent-0"] {
+        until("its pod to be counted", || space.get(job), |job| job["status"]["active"] == 1);
+        let set = |status| send("PATCH", &space.path(&format!("{job}/status")), &json!({"status": status}));
+        let suspended = |status| json!([{"type": "Suspended", "status": status}]);
+        eventually("its start time to be cleared", || {
+            set(json!({"conditions": suspended("True")}))?;
+            set(json!({"conditions": suspended("False"), "startTime": null}))
+        });
+    }
+    space.patch("jobsets/train", json!({"metadata": {"annotations": {"jobset-barrier.dev/timeout": "1s"}}}));
+    space.ends("train", "Failed");
 }

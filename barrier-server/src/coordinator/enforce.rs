@@ -84,8 +84,11 @@ fn orders(seating: &Seating) -> Vec<Order> {
 
 async fn fail(coordinator: &Coordinator, job: &Job) {
     let jobs = Api::<Job>::namespaced(coordinator.term.client.clone(), &coordinator.key.0);
+    // A Job that was resumed before its controller saw it suspended has no start time, and stays 0 seconds old.
+    let seconds = u8::from(job.status.start_time.is_some());
     // The UID keeps the patch off a successor of the same name.
-    let patch = Patch::Merge(json!({"metadata": {"uid": job.uid()}, "spec": {"activeDeadlineSeconds": 1}}));
+    let patch =
+        Patch::Merge(json!({"metadata": {"uid": job.uid()}, "spec": {"activeDeadlineSeconds": seconds}}));
     let (name, params) = (job.name_any(), patch_params());
     let attempt = || call_unless(&[404, 409, 422], jobs.patch(&name, &params, &patch));
     Retry::new(format!("fail the Job {name}")).until_done(attempt).await;
