@@ -87,11 +87,7 @@ pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, routes: Rout
         .max_header_list_size(MAX_HEADER_BYTES);
     let (http, lobby) = (Arc::new(http), Lobby::new());
     loop {
-        let accepted = listener.accept().await;
-        if accepted.is_err() {
-            lobby.await_queue().await;
-        }
-        match accepted {
+        match listener.accept().await {
             Ok((stream, remote)) => {
                 let serve = |guest| {
                     let connection =
@@ -103,7 +99,7 @@ pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, routes: Rout
                 lobby.receive(serve).await;
             }
             // Most likely there is no descriptor left.
-            Err(_) if lobby.evict() => sleep(Duration::from_millis(1)).await,
+            Err(_) if lobby.make_room().await => sleep(Duration::from_millis(1)).await,
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
                 sleep(Duration::from_millis(250)).await;

@@ -84,8 +84,14 @@ impl Lobby {
         yield_now().await;
     }
 
-    /// Call before [`Self::evict`]: in a storm, the oldest is the next to be served.
-    pub async fn await_queue(&self) {
+    /// Returns whether there was a connection to close.
+    pub async fn make_room(&self) -> bool {
+        self.await_queue().await;
+        self.evict()
+    }
+
+    /// Comes before an eviction, since in a storm the oldest is the next to be served.
+    async fn await_queue(&self) {
         // So that those just accepted are ahead too.
         yield_now().await;
         self.take_turn().await;
@@ -95,8 +101,7 @@ impl Lobby {
         self.strangers.lock().len() >= self.limit
     }
 
-    /// Returns whether there was one to close.
-    pub fn evict(&self) -> bool {
+    fn evict(&self) -> bool {
         let Some((_, Some(task))) = self.strangers.lock().pop_first() else { return false };
         METRICS.refused("connection");
         task.abort();
