@@ -1,6 +1,6 @@
 //! A gang and the open streams of its waiting members.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use barrier_core::gang::{Arrival, Assignment, Gang, MemberId, Nonce};
 use barrier_proto::v1::{Progress, Release};
@@ -16,7 +16,8 @@ pub struct Room {
     pub leader: Option<String>,
     /// Goes into every release.
     pub round_id: String,
-    waiters: HashMap<MemberId, Waiter>,
+    /// In the order in which the gang names those that it releases.
+    waiters: BTreeMap<MemberId, Waiter>,
     tickets: u64,
     has_newcomers: bool,
     progress: watch::Sender<Progress>,
@@ -51,7 +52,7 @@ impl Room {
             gang,
             leader: None,
             round_id: String::new(),
-            waiters: HashMap::new(),
+            waiters: BTreeMap::new(),
             tickets: 0,
             has_newcomers: false,
             progress: watch::Sender::default(),
@@ -114,7 +115,7 @@ impl Room {
     }
 
     pub fn dismiss_all(&mut self, why: &Status) {
-        for (member, waiter) in self.waiters.drain() {
+        for (member, waiter) in std::mem::take(&mut self.waiters) {
             self.gang.leave(member);
             let _ = waiter.verdict.send(Err(why.clone()));
         }

@@ -6,6 +6,8 @@ use std::{
     ops::{AddAssign, SubAssign},
 };
 
+use smallvec::SmallVec;
+
 use super::{JobId, Life, Nonce, PodId, Presence, Rejoin, SliceSpec};
 use crate::text::natural_key;
 
@@ -25,7 +27,8 @@ pub(super) struct Slice {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Occupant {
     pub presence: Option<Presence>,
-    pub members: Vec<Member>,
+    /// Inline, as a release visits every occupant before anyone hears of it.
+    pub members: SmallVec<[Member; 2]>,
     /// From its latest release.
     pub place: Option<Place>,
 }
