@@ -178,3 +178,40 @@ impl Ledger {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use barrier_core::{
+        admission::{Entry, Verdict},
+        placement::Claim,
+    };
+    use barrier_k8s::dispatch::{Candidate, Outcome, Standing};
+
+    use super::*;
+
+    #[test]
+    fn a_full_ledger_keeps_what_it_has_and_admits_no_more() {
+        let admitted = |claims| {
+            let claim =
+                Claim { owner: "o".repeat(1000), key: "k".into(), value: "v".into(), since: Time::default() };
+            Entry { admitted: true, claims: vec![claim; claims], ..Entry::default() }
+        };
+        let (running, large) = (admitted(1), admitted(MAX_LEDGER_BYTES / 1000));
+        let candidates =
+            [running.clone(), Entry::default()].map(|entry| Candidate { entry, ..Candidate::default() });
+        let snapshot = Snapshot { candidates: candidates.into(), ..Snapshot::default() };
+        let outcome = |entry| Outcome {
+            verdict: Verdict { entry, ..Verdict::default() },
+            standing: Standing::default(),
+            lifts: Vec::new(),
+            unfinished_jobs: Vec::new(),
+            starved_jobs: Vec::new(),
+        };
+        let mut plan = Plan { outcomes: [running.clone(), large].map(outcome).into(), markings: Vec::new() };
+
+        assert_eq!(fit_into_ledger(&[], &snapshot, &mut plan).len(), 1);
+        let [kept, queued] = &plan.outcomes[..] else { unreachable!() };
+        assert_eq!((&kept.verdict.entry, &queued.verdict.entry), (&running, &Entry::default()));
+        assert!(queued.standing.admission.message.contains("ledger is full"));
+    }
+}
