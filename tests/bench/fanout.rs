@@ -27,9 +27,10 @@ use tokio::{
 use tokio_rustls::TlsConnector;
 
 use crate::{
+    records,
     report::Report,
     rounds,
-    wire::{self, Call, Store, TOKEN, dial},
+    wire::{Call, Store, TOKEN, dial},
 };
 
 const WAITERS: usize = 16_000;
@@ -136,7 +137,12 @@ impl Ours {
             ["--standalone", "--listen=127.0.0.1:0", "--tls-cert=crt", "--tls-key=key", "--token", TOKEN];
         let server =
             Server::start_from(Command::new(shipped("barrier-server")).args(flags).current_dir(&files));
-        Self { address: server.address.parse().unwrap(), tls: wire::connector(&certificate), server, files }
+        Self {
+            address: server.address.parse().unwrap(),
+            tls: records::connector(&certificate),
+            server,
+            files,
+        }
     }
 
     fn variables(&self, gang: &str) -> Vec<(String, String)> {

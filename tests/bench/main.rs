@@ -8,6 +8,7 @@ mod fanout;
 mod fleet;
 mod place;
 mod plan;
+mod records;
 mod report;
 mod scale;
 mod start;
@@ -17,12 +18,14 @@ use std::env;
 
 use report::Report;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
 
 /// The server's, for the planner that runs in here.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() {
+    crypto().install_default().unwrap();
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
     for part in env::args().skip(1) {
@@ -31,6 +34,7 @@ fn main() {
             "release" => fanout::release,
             "ranks" => fanout::ranks,
             "plan" => plan::run,
+
             "start" => start::run,
             "failover" => failover::run,
             "place" => place::run,
@@ -42,6 +46,11 @@ fn main() {
         eprintln!("-- {part}");
         run(&mut Report::open());
     }
+}
+
+/// Only the key exchange that the server picks. A client would also make a P-384 key, for nothing.
+fn crypto() -> CryptoProvider {
+    CryptoProvider { kx_groups: vec![aws_lc_rs::kx_group::X25519MLKEM768], ..aws_lc_rs::default_provider() }
 }
 
 /// How often each side of a ratio is measured. Fewer than 9 are only for trying something out.

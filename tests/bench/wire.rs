@@ -1,14 +1,15 @@
 //! The least that a client can do, for each server that is measured. All run on one thread.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::net::SocketAddr;
 
 use prost::Message;
-use rustls::pki_types::{CertificateDer, pem::PemObject};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
 };
-use tokio_rustls::{TlsConnector, client::TlsStream};
+use tokio_rustls::TlsConnector;
+
+use crate::records::{Records, take_front};
 
 pub const TOKEN: &str = "benchmark";
 
@@ -53,7 +54,7 @@ fn sized(text: &str) -> Vec<u8> {
 
 /// One gRPC call on a connection of its own: HTTP/2's frames by hand, over real TLS.
 pub struct Call {
-    stream: TlsStream<TcpStream>,
+    stream: Records,
     frames: Vec<u8>,
     messages: Vec<u8>,
 }
@@ -66,24 +67,10 @@ const END_STREAM: u8 = 1;
 const ACK: u8 = 1;
 const END_HEADERS: u8 = 4;
 
-pub fn connector(ca_pem: &str) -> TlsConnector {
-    let mut roots = rustls::RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_slice(ca_pem.as_bytes()).unwrap()).unwrap();
-    let builder =
-        rustls::ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
-    let mut config = builder
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_root_certificates(roots)
-        .with_no_client_auth();
-    config.alpn_protocols = vec![b"h2".to_vec()];
-    Arc::new(config).into()
-}
-
 impl Call {
     /// Sends all but the messages.
     pub async fn open(tls: &TlsConnector, address: SocketAddr, method: &str) -> Self {
-        let mut stream = tls.connect("localhost".try_into().unwrap(), dial(address).await).await.unwrap();
+        let mut stream = Records::connect(tls, dial(address).await).await;
         let (path, token) = (format!("/barrier.v1.BarrierService/{method}"), format!("Bearer {TOKEN}"));
         let fields = [
             (":method", "POST"),
@@ -103,24 +90,23 @@ impl Call {
             frame(SETTINGS, 0, 0, &[]),
             frame(HEADERS, END_HEADERS, 1, &fields.map(literal).concat()),
         ];
-        write(&mut stream, &opening.concat()).await;
-        Self { stream, frames: Vec::with_capacity(512), messages: Vec::new() }
+        stream.write(&opening.concat()).await;
+        Self { stream, frames: Vec::new(), messages: Vec::new() }
     }
 
     pub async fn send(&mut self, message: &impl Message, is_last: bool) {
         let body =
             [&[0][..], &(message.encoded_len() as u32).to_be_bytes(), &message.encode_to_vec()].concat();
-        write(&mut self.stream, &frame(DATA, if is_last { END_STREAM } else { 0 }, 1, &body)).await;
+        self.stream.write(&frame(DATA, if is_last { END_STREAM } else { 0 }, 1, &body)).await;
     }
 
     pub async fn receive<M: Message + Default>(&mut self) -> M {
         loop {
-            if let [_, a, b, c, d, ref rest @ ..] = self.messages[..]
-                && let Some(bytes) = rest.get(..u32::from_be_bytes([a, b, c, d]) as usize)
+            if let [_, a, b, c, d, ..] = self.messages[..]
+                && let Some(message) =
+                    take_front(&mut self.messages, 5 + u32::from_be_bytes([a, b, c, d]) as usize)
             {
-                let (message, length) = (M::decode(bytes).unwrap(), bytes.len());
-                self.messages.drain(..5 + length);
-                return message;
+                return M::decode(&message[5..]).unwrap();
             }
             self.read_frame().await;
         }
@@ -132,31 +118,25 @@ impl Call {
     }
 
     async fn read_frame(&mut self) -> u8 {
-        let (kind, flags, end) = loop {
+        let (kind, flags, bytes) = loop {
             if let [a, b, c, kind, flags, ..] = self.frames[..]
-                && let end = 9 + u32::from_be_bytes([0, a, b, c]) as usize
-                && end <= self.frames.len()
+                && let Some(bytes) =
+                    take_front(&mut self.frames, 9 + u32::from_be_bytes([0, a, b, c]) as usize)
             {
-                break (kind, flags, end);
+                break (kind, flags, bytes);
             }
-            assert!(self.stream.read_buf(&mut self.frames).await.unwrap() > 0, "the server hung up");
+            self.stream.read(&mut self.frames).await;
         };
-        let payload = &self.frames[9..end];
+        let payload = &bytes[9..];
         match kind {
             DATA => self.messages.extend(payload),
             HEADERS => assert!(flags & END_STREAM == 0, "the call was refused"),
-            PING if flags & ACK == 0 => write(&mut self.stream, &frame(PING, ACK, 0, payload)).await,
-            SETTINGS if flags & ACK == 0 => write(&mut self.stream, &frame(SETTINGS, ACK, 0, &[])).await,
+            PING if flags & ACK == 0 => self.stream.write(&frame(PING, ACK, 0, payload)).await,
+            SETTINGS if flags & ACK == 0 => self.stream.write(&frame(SETTINGS, ACK, 0, &[])).await,
             _ => {}
         }
-        self.frames.drain(..end);
         kind
     }
-}
-
-async fn write(stream: &mut TlsStream<TcpStream>, bytes: &[u8]) {
-    stream.write_all(bytes).await.unwrap();
-    stream.flush().await.unwrap();
 }
 
 fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
