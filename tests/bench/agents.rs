@@ -3,12 +3,9 @@
 use std::{
     collections::BTreeMap,
     future::poll_fn,
+    mem::{replace, take},
     pin::pin,
-    sync::{
-        Arc, LazyLock,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    task::Poll,
+    sync::{Arc, LazyLock},
     time::Instant,
 };
 
@@ -22,8 +19,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{
     runtime::{Builder, Handle, Runtime},
-    sync::Semaphore,
-    task::{JoinSet, yield_now},
+    task::JoinSet,
     time::timeout,
 };
 
@@ -102,7 +98,7 @@ impl Crowd {
             let first_seatings = if tally.losses.len() < self.tasks.len() { self.tasks.len() } else { 0 };
             tally.seatings.len() >= tally.losses.len() + first_seatings
         });
-        std::mem::take(&mut self.tally.lock())
+        take(&mut self.tally.lock())
     }
 
     /// When the last was released.
@@ -116,34 +112,19 @@ impl Crowd {
     }
 }
 
-/// Returns when it was released. New tries queue apart, so that those under way are held up less.
+/// Returns when it was released.
 async fn wait(member: Arc<Member>, tally: Arc<Mutex<Tally>>, connections: Handle) -> Instant {
-    static TURNS: Semaphore = Semaphore::const_new(64);
-    let (will_retry, mut is_seated) = (AtomicBool::new(false), false);
-    let mut join = pin!(member.join(|event| {
-        will_retry.store(matches!(event, Event::Retrying(_)), Relaxed);
-        match event {
-            Event::Progress(_) if !std::mem::replace(&mut is_seated, true) => {
-                tally.lock().seatings.push(Instant::now())
-            }
-            Event::Retrying(_) if std::mem::take(&mut is_seated) => tally.lock().losses.push(Instant::now()),
-            Event::Retrying(error) => *tally.lock().failures.entry(error.to_string()).or_default() += 1,
-            _ => {}
-        }
+    let mut is_seated = false;
+    let mut join = pin!(member.join(|event| match event {
+        Event::Progress(_) if !replace(&mut is_seated, true) => tally.lock().seatings.push(Instant::now()),
+        Event::Retrying(_) if take(&mut is_seated) => tally.lock().losses.push(Instant::now()),
+        Event::Retrying(error) => *tally.lock().failures.entry(error.to_string()).or_default() += 1,
+        _ => {}
     }));
-    loop {
-        let turn = TURNS.acquire().await;
-        yield_now().await;
-        drop(turn);
-        let one_try = poll_fn(|context| {
-            if will_retry.swap(false, Relaxed) {
-                return Poll::Ready(None);
-            }
-            let _spawning_there = connections.enter();
-            join.as_mut().poll(context).map(Some)
-        });
-        if let Some(outcome) = one_try.await {
-            return outcome.map(|_| Instant::now()).unwrap();
-        }
-    }
+    let joined = poll_fn(|context| {
+        let _spawning_there = connections.enter();
+        join.as_mut().poll(context)
+    });
+    joined.await.unwrap();
+    Instant::now()
 }
