@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use barrier_tests::{jobset::JobSet, space::Space};
+use serde_json::Value;
 
 use crate::{
     fleet::{self, NODES, NODES_A_DOMAIN},
@@ -15,29 +16,36 @@ pub fn run(report: &mut Report) {
     fleet::add_nodes(NODES);
     let plain = JobSet::new([fleet::job("w", (NODES / NODES_A_DOMAIN) as u32, NODES_A_DOMAIN as u32, 1)]);
     let ours = plain.clone().setting("exclusive-topology", "rack");
-    let theirs = plain
-        .unlabelled()
-        .with("metadata: {annotations: {alpha.jobset.sigs.k8s.io/exclusive-topology: rack}}");
-    let place = |jobset: &JobSet| {
+    // What any placement costs at the least: the same pods, on any nodes.
+    let floor = plain.unlabelled();
+    let theirs =
+        floor.clone().with("metadata: {annotations: {alpha.jobset.sigs.k8s.io/exclusive-topology: rack}}");
+    let place = |(jobset, is_exclusive): (&JobSet, bool)| {
         fleet::settle();
         let (took, pods) = fleet::bind(&space, std::slice::from_ref(jobset), NODES);
-        let mut domains: HashMap<_, HashSet<_>> = HashMap::new();
-        for pod in &pods {
-            let node: usize =
-                pod["spec"]["nodeName"].as_str().unwrap().trim_start_matches("fleet-").parse().unwrap();
-            domains
-                .entry(node / NODES_A_DOMAIN)
-                .or_default()
-                .insert(pod["metadata"]["labels"]["job-name"].to_string());
-        }
-        assert!(domains.values().all(|jobs| jobs.len() == 1), "a domain is shared");
+        assert_eq!(shares_no_domain(&pods), is_exclusive);
         fleet::clear(&space);
         fleet::await_untainted();
         eprintln!("{took:.1?}");
         took
     };
-    let times: Vec<_> = (0..rounds()).map(|_| [&ours, &theirs].map(place)).collect();
-    let ours = report.median("place_ms", times.iter().map(|round| round[0]));
-    let theirs = report.median("place_leader_ms", times.iter().map(|round| round[1]));
+    let sides = [(&ours, true), (&theirs, true), (&floor, false)];
+    let times: Vec<_> = (0..rounds()).map(|_| sides.map(place)).collect();
+    let keys = ["place_ms", "place_leader_ms", "place_floor_ms"];
+    let [ours, theirs, _] =
+        std::array::from_fn(|side| report.median(keys[side], times.iter().map(|round| round[side])));
     report.set("place_vs_leader", ours / theirs);
+}
+
+fn shares_no_domain(pods: &[Value]) -> bool {
+    let mut domains: HashMap<_, HashSet<_>> = HashMap::new();
+    for pod in pods {
+        let node: usize =
+            pod["spec"]["nodeName"].as_str().unwrap().trim_start_matches("fleet-").parse().unwrap();
+        domains
+            .entry(node / NODES_A_DOMAIN)
+            .or_default()
+            .insert(pod["metadata"]["labels"]["job-name"].to_string());
+    }
+    domains.values().all(|jobs| jobs.len() == 1)
 }
