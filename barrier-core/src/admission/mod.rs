@@ -51,6 +51,8 @@ pub struct Request {
     /// Pods that its Jobs want now and do not have.
     pub uncreated: u32,
     pub over_quota: bool,
+    /// Its pods are about to go. Meanwhile it keeps what it has, and asks for nothing.
+    pub suspended: bool,
     /// A command of this attempt has run, so it must not be disturbed.
     pub started: bool,
     /// Its coordinator is not up, so nothing could keep it from starting during a yield.

@@ -34,7 +34,7 @@ pub struct Waiter {
 
 impl<'a> Pass<'a> {
     pub fn new(requests: &'a [Request], cluster: Cluster<'a>) -> Self {
-        let mut order: Vec<_> = (0..requests.len()).collect();
+        let mut order: Vec<_> = (0..requests.len()).filter(|&index| !requests[index].suspended).collect();
         order.sort_by_key(|&index| {
             let request = &requests[index];
             let is_beyond_the_queue = request.entry.admitted
@@ -77,7 +77,7 @@ impl<'a> Pass<'a> {
             );
         }
         (0..requests.len())
-            .filter(|&index| requests[index].entry.admitted)
+            .filter(|&index| requests[index].entry.admitted && !requests[index].suspended)
             .for_each(|index| pass.expect_pods_of(index));
         pass
     }

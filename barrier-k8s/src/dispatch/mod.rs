@@ -101,7 +101,8 @@ pub fn plan(snapshot: &Snapshot, rules: &Rules, now: Time) -> Plan {
                 (claim.owner.clone(), Arc::new(Destination { claim: claim.clone(), marks, resources }))
             };
             let claimed: HashMap<_, _> = verdict.entry.claims.iter().map(destination).collect();
-            let lifts = if verdict.entry.admitted { lifts(&reading, &claimed) } else { Vec::new() };
+            let may_run = verdict.entry.admitted && !request.suspended;
+            let lifts = if may_run { lifts(&reading, &claimed) } else { Vec::new() };
             destinations.extend(claimed.into_values());
             let standing = standing(request, &verdict, &reading);
             Outcome {

@@ -71,15 +71,15 @@ fn stranger(spec: String) -> Vec<Arc<Pod>> {
     candidate("etl", &[part("etl", 1, "", "", "")], &[("etl", &[spec])]).pods
 }
 
-fn verdicts(nodes: Vec<Arc<Node>>, mut pods: Vec<Arc<Pod>>, candidates: Vec<Candidate>) -> Vec<Verdict> {
+fn outcomes(nodes: Vec<Arc<Node>>, mut pods: Vec<Arc<Pod>>, candidates: Vec<Candidate>) -> Vec<Outcome> {
     pods.extend(candidates.iter().flat_map(|candidate| candidate.pods.clone()));
     let rules =
         Rules { topology_keys: vec!["pool".into()], taint: true, patience: PATIENCE, sees_cluster: true };
-    plan(&Snapshot { nodes, pods, candidates }, &rules, Time::from_secs(9000))
-        .outcomes
-        .into_iter()
-        .map(|outcome| outcome.verdict)
-        .collect()
+    plan(&Snapshot { nodes, pods, candidates }, &rules, Time::from_secs(9000)).outcomes
+}
+
+fn verdicts(nodes: Vec<Arc<Node>>, pods: Vec<Arc<Pod>>, candidates: Vec<Candidate>) -> Vec<Verdict> {
+    outcomes(nodes, pods, candidates).into_iter().map(|outcome| outcome.verdict).collect()
 }
 
 fn verdict(nodes: Vec<Arc<Node>>, pods: Vec<Arc<Pod>>, candidate: Candidate) -> Verdict {
@@ -186,6 +186,34 @@ fn a_restart_is_not_preempted_by_a_waiter_of_higher_priority() {
             verdicts(nodes(&["a1"]), stranger(on("a1")), vec![restarting, urgent])[0].yields_now,
             !has_run
         );
+    }
+}
+
+#[test]
+fn a_jobset_that_is_being_suspended_makes_no_other_yield() {
+    for suspend in [false, true] {
+        let parts = [part("w", 1, "", &gated(), "")];
+        let next = Candidate { entry: admitted(), ..candidate("next", &parts, &[("w", &[gated()])]) };
+        let mut urgent = candidate("urgent", &parts, &[("w", &[format!("{}, priority: 9", gated())])]);
+        Arc::make_mut(&mut urgent.jobset).spec.suspend = suspend;
+        assert_eq!(verdicts(nodes(&["a1"]), stranger(on("a1")), vec![next, urgent])[0].yields_now, !suspend);
+    }
+}
+
+#[test]
+fn a_jobset_that_is_being_suspended_keeps_its_domain_and_gains_nothing() {
+    let pass = |suspend, entry: &Entry| {
+        let mut train = candidate("train", &[part("w", 1, BY_POOL, &gated(), "")], &[("w", &[gated()])]);
+        Arc::make_mut(&mut train.jobset).spec.suspend = suspend;
+        train.entry = entry.clone();
+        let outcome = outcomes(nodes(&["a1"]), Vec::new(), vec![train]).remove(0);
+        (outcome.verdict.entry, outcome.lifts.len())
+    };
+    let queued = Entry::default();
+    let (placed, lifts) = pass(false, &queued);
+    assert_eq!((placed.claims.len(), lifts), (1, 1));
+    for entry in [queued, placed] {
+        assert_eq!(pass(true, &entry), (entry, 0));
     }
 }
 

@@ -13,7 +13,7 @@ use barrier_k8s::{
     ledger::LedgerEntry,
     names::{PARKED, upstream},
     notice::FAILED_CREATE,
-    pod::{Pod, controller},
+    pod::{Pod, controller, controller_uid},
 };
 use futures::StreamExt;
 use kube::{
@@ -160,9 +160,11 @@ impl Surveyor {
 }
 
 fn needs_nodes(jobset: &JobSet, family: &Family) -> bool {
-    // If it is resumed before its pods are deleted, they stay in their domains.
-    let has_stopped =
-        jobset.spec.suspend && family.pods.values().all(|pod| pod.is_over() || pod.spec.gate().is_some());
+    let is_its_own =
+        |pod: &Pod| controller_uid(&pod.metadata).is_some_and(|job| family.jobs.contains_key(job));
+    // If it is resumed before these are deleted, they stay in their domains.
+    let runs_on = |pod: &Arc<Pod>| is_its_own(pod) && !pod.is_over() && pod.spec.gate().is_none();
+    let has_stopped = jobset.spec.suspend && !family.pods.values().any(runs_on);
     let may_run_elsewhere = jobset.foreign_manager().is_some() && family.jobs.is_empty();
     jobset.is_gated() && jobset.ending().is_none() && !has_stopped && !may_run_elsewhere
 }
@@ -198,13 +200,16 @@ mod tests {
         let gated = json!({"spec": {"schedulingGates": [{"name": SCHEDULING_GATE}]}});
         let jobs = json!([{"name": "w", "template": {"spec": {"template": gated}}}]);
         let jobset = from_value(json!({"spec": {"suspend": true, "replicatedJobs": jobs}})).unwrap();
-        let needs_them = |pod: Value| {
+        let needs_them = |mut pod: Value, job: &str| {
+            pod["metadata"]["ownerReferences"] = json!([{"apiVersion": "batch/v1", "kind": "Job", "name": "w", "uid": job, "controller": true}]);
             let mut family = Family::default();
+            family.jobs.insert("its-own".into(), Arc::default());
             family.pods.insert("a".into(), from_value(pod).unwrap());
             needs_nodes(&jobset, &family)
         };
         let deleted = json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}});
         let bound = json!({"spec": {"nodeName": "n"}});
-        assert_eq!([bound, deleted, gated].map(needs_them), [true, false, false]);
+        assert!(!needs_them(bound.clone(), "another"), "no suspension ends that pod");
+        assert_eq!([bound, deleted, gated].map(|pod| needs_them(pod, "its-own")), [true, false, false]);
     }
 }

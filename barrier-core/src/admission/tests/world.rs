@@ -177,6 +177,7 @@ impl World {
             })),
             later_needs: Vec::new(),
             uncoordinated: false,
+            suspended: false,
             is_through: state.pods.iter().flatten().any(Option::is_some),
             placed_usage,
             pending: state.pods.iter().flatten().filter(|node| node.is_none()).count() as u32,

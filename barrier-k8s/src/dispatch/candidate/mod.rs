@@ -106,6 +106,7 @@ impl Candidate {
             // One that was admitted may well be running.
             started: self.started.unwrap_or(self.entry.admitted && self.entry.has_run),
             uncoordinated: self.started.is_none(),
+            suspended: jobset.spec.suspend,
             stalled: self.stalled,
             entry: self.entry.clone(),
             ..Request::default()
