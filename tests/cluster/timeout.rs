@@ -8,7 +8,7 @@ use barrier_tests::{
     space::{Space, learnt},
     until,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 #[test]
 fn a_timeout_fails_the_attempt_in_every_mode_and_under_both_restart_policies() {
@@ -79,5 +79,7 @@ fn a_timeout_fails_a_job_that_has_lost_its_start_time() {
         });
     }
     space.patch("jobsets/train", json!({"metadata": {"annotations": {"jobset-barrier.dev/timeout": "1s"}}}));
+    let deadline = || space.get("jobs/train-absent-0")["spec"]["activeDeadlineSeconds"].clone();
+    assert_eq!(until("the late Job's deadline", deadline, Value::is_number), 0);
     space.ends("train", "Failed");
 }

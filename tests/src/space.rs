@@ -259,7 +259,11 @@ impl Space {
 impl Drop for Space {
     fn drop(&mut self) {
         // Reading the logs of a benchmark's thousands of pods would take hours.
-        if std::thread::panicking() && self.list("pods?limit=100").len() < 100 {
+        let has_many_pods = || {
+            send("GET", &self.path("pods?limit=100"), &Value::Null)
+                .is_ok_and(|page| page["items"][99].is_object())
+        };
+        if std::thread::panicking() && !has_many_pods() {
             let logs = [
                 "logs",
                 "--all-containers",
