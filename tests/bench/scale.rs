@@ -24,6 +24,7 @@ use crate::{
 
 const PODS: usize = 5000;
 const ARRIVAL_INTERVAL: Duration = Duration::from_millis(5);
+const STATUS_ROUNDS: usize = 5;
 const IDLE: Duration = Duration::from_secs(24);
 const SMALL_JOBSETS: usize = 500;
 /// In the message of a failed try: a refusal, or a keepalive or a handshake that was not answered.
@@ -50,8 +51,6 @@ pub fn run(report: &mut Report) {
 
     let (last, most) = seats.split_last().unwrap();
     measure_status(report, &space, most);
-    space.waiting(0, PODS as i32);
-    fleet::settle();
     let crowd = measure_storms(report, most);
     space.waiting(PODS as i32 - 1, PODS as i32);
     measure_release(report, crowd, last);
@@ -110,8 +109,25 @@ fn with_containers(name: &str, slices: u32, containers: usize) -> Job {
     job
 }
 
-/// The nth seat whose last member begins to connect, against the first status that counts n.
+/// Over all rounds together, as in one a single slow write makes the 99th percentile.
 fn measure_status(report: &mut Report, space: &Space, seats: &[Seat]) {
+    let percentile = |delays: &mut [Duration], percent: usize| {
+        delays.select_nth_unstable(delays.len() * percent / 100).1.as_secs_f64() * 1000.0
+    };
+    let mut delays = Vec::new();
+    for _ in 0..STATUS_ROUNDS {
+        let mut round = status_delays(space, seats);
+        eprintln!("status p99: {:.0} ms", percentile(&mut round, 99));
+        delays.extend(round);
+        space.waiting(0, PODS as i32);
+        fleet::settle();
+    }
+    report.set("status_p50_ms", percentile(&mut delays, 50));
+    report.set("status_p99_ms", percentile(&mut delays, 99));
+}
+
+/// The nth seat whose last member begins to connect, against the first status that counts n.
+fn status_delays(space: &Space, seats: &[Seat]) -> Vec<Duration> {
     let (mut crowd, mut arrivals, mut shown) = (Crowd::default(), Vec::new(), Vec::new());
     crowd.add(seats.iter().flat_map(|seat| &seat[1..]));
     crowd.seated();
@@ -134,10 +150,7 @@ fn measure_status(report: &mut Report, space: &Space, seats: &[Seat]) {
             sleep(ARRIVAL_INTERVAL);
         }
     });
-    let mut delays: Vec<_> = shown.iter().zip(arrivals).map(|(shown, arrival)| *shown - arrival).collect();
-    delays.sort();
-    report.set("status_p50_ms", delays[delays.len() / 2].as_secs_f64() * 1000.0);
-    report.set("status_p99_ms", delays[delays.len() * 99 / 100].as_secs_f64() * 1000.0);
+    shown.iter().zip(arrivals).map(|(shown, arrival)| *shown - arrival).collect()
 }
 
 fn measure_storms(report: &mut Report, seats: &[Seat]) -> Crowd {
