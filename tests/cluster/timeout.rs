@@ -66,20 +66,21 @@ fn a_timeout_ends_the_attempt_even_if_the_late_pod_never_goes() {
 #[test]
 fn a_timeout_fails_a_job_that_has_lost_its_start_time() {
     let space = Space::new();
-    space.create(&JobSet::new([Job::new("early", 1, 1), Job::new("absent", 1, 1).late()]));
-    space.waiting(1, 2);
+    let jobs = ["early", "absent"].map(|name| Job::new(name, 1, 1).late());
+    space.create(&JobSet::new(jobs).setting("timeout", "1s"));
+    space.waiting(0, 2);
+    let late = || space.get("jobs/train-absent-0");
+    until("its pod to be counted", late, |job| job["status"]["active"] == 1);
+    let set = |status| send("PATCH", &space.path("jobs/train-absent-0/status"), &json!({"status": status}));
+    // The Job controller's own words, or it would write them, and a start time with them.
+    let suspended = |status| json!([{"type": "Suspended", "status": status, "reason": "JobResumed", "message": "Job resumed"}]);
     // JobSet clears it on resuming. The API server lets us do so only as the Job is marked resumed.
-    for job in ["jobs/train-early-0", "jobs/train-absent-0"] {
-        until("its pod to be counted", || space.get(job), |job| job["status"]["active"] == 1);
-        let set = |status| send("PATCH", &space.path(&format!("{job}/status")), &json!({"status": status}));
-        let suspended = |status| json!([{"type": "Suspended", "status": status}]);
-        eventually("its start time to be cleared", || {
-            set(json!({"conditions": suspended("True")}))?;
-            set(json!({"conditions": suspended("False"), "startTime": null}))
-        });
-    }
-    space.patch("jobsets/train", json!({"metadata": {"annotations": {"jobset-barrier.dev/timeout": "1s"}}}));
-    let deadline = || space.get("jobs/train-absent-0")["spec"]["activeDeadlineSeconds"].clone();
+    eventually("its start time to be cleared", || {
+        set(json!({"conditions": suspended("True")}))?;
+        set(json!({"conditions": suspended("False"), "startTime": null}))
+    });
+    space.open("train-early");
+    let deadline = || late()["spec"]["activeDeadlineSeconds"].clone();
     assert_eq!(until("the late Job's deadline", deadline, Value::is_number), 0);
     space.ends("train", "Failed");
 }
