@@ -73,7 +73,9 @@ fn a_timeout_fails_a_job_that_has_lost_its_start_time() {
     until("its pod to be counted", late, |job| job["status"]["active"] == 1);
     let set = |status| send("PATCH", &space.path("jobs/train-absent-0/status"), &json!({"status": status}));
     // The Job controller's own words, or it would write them, and a start time with them.
-    let suspended = |status| json!([{"type": "Suspended", "status": status, "reason": "JobResumed", "message": "Job resumed"}]);
+    let (reason, message) = ("JobResumed", "Job resumed");
+    let suspended =
+        |status| json!([{"type": "Suspended", "status": status, "reason": reason, "message": message}]);
     // JobSet clears it on resuming. The API server lets us do so only as the Job is marked resumed.
     eventually("its start time to be cleared", || {
         set(json!({"conditions": suspended("True")}))?;

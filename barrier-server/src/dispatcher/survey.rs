@@ -201,7 +201,9 @@ mod tests {
         let jobs = json!([{"name": "w", "template": {"spec": {"template": gated}}}]);
         let jobset = from_value(json!({"spec": {"suspend": true, "replicatedJobs": jobs}})).unwrap();
         let needs_them = |mut pod: Value, job: &str| {
-            pod["metadata"]["ownerReferences"] = json!([{"apiVersion": "batch/v1", "kind": "Job", "name": "w", "uid": job, "controller": true}]);
+            let owner =
+                json!({"apiVersion": "batch/v1", "kind": "Job", "name": "w", "uid": job, "controller": true});
+            pod["metadata"]["ownerReferences"] = json!([owner]);
             let mut family = Family::default();
             family.jobs.insert("its-own".into(), Arc::default());
             family.pods.insert("a".into(), from_value(pod).unwrap());
