@@ -46,9 +46,8 @@ pub fn release(report: &mut Report) {
             [ours.joins(round, measure_memory), store_round(&store, round), floor_round(&floor)]
         })
         .collect();
-    let mut median = |key, side: usize| report.median(key, times.iter().map(|round| round[side]));
-    let (release, peer, _) =
-        (median("release_ms", 0), median("release_tcpstore_ms", 1), median("release_floor_ms", 2));
+    let [release, peer, _] =
+        report.medians(["release_ms", "release_tcpstore_ms", "release_floor_ms"], &times);
     report.set("release_vs_tcpstore", release / peer);
     report.set("server_kb_per_member", (waiting.unwrap() - idle) as f64 / 1000.0 / WAITERS as f64);
 
@@ -68,8 +67,7 @@ pub fn ranks(report: &mut Report) {
         })
         .collect();
     let keys = ["ranks_16k_ms", "ranks_10k_ms", "ranks_100k_ms", "ranks_relay_ms", "ranks_tcpstore_ms"];
-    let [pods, few, many, relay, peer] =
-        std::array::from_fn(|side| report.median(keys[side], times.iter().map(|round| round[side])));
+    let [pods, few, many, relay, peer] = report.medians(keys, &times);
     report.set("ranks_vs_tcpstore", (pods + relay) / peer);
     report.set("growth_10x", many / 10.0 / few);
 }

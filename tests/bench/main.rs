@@ -34,7 +34,6 @@ fn main() {
             "release" => fanout::release,
             "ranks" => fanout::ranks,
             "plan" => plan::run,
-
             "start" => start::run,
             "failover" => failover::run,
             "place" => place::run,

@@ -32,8 +32,7 @@ pub fn run(report: &mut Report) {
     let sides = [(&ours, true), (&theirs, true), (&floor, false)];
     let times: Vec<_> = (0..rounds()).map(|_| sides.map(place)).collect();
     let keys = ["place_ms", "place_leader_ms", "place_floor_ms"];
-    let [ours, theirs, _] =
-        std::array::from_fn(|side| report.median(keys[side], times.iter().map(|round| round[side])));
+    let [ours, theirs, _] = report.medians(keys, &times);
     report.set("place_vs_leader", ours / theirs);
 }
 

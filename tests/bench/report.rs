@@ -47,6 +47,15 @@ impl Report {
         samples[samples.len() / 2]
     }
 
+    /// The same for sides that took turns, with a key for each.
+    pub fn medians<const SIDES: usize>(
+        &mut self,
+        keys: [&str; SIDES],
+        rounds: &[[Duration; SIDES]],
+    ) -> [f64; SIDES] {
+        std::array::from_fn(|side| self.median(keys[side], rounds.iter().map(|round| round[side])))
+    }
+
     pub fn print(&self) {
         println!("{:<30}{:>12}{:>10}", "KEY", "MEASURED", "AT MOST");
         for (key, target) in TARGETS {
