@@ -21,12 +21,9 @@ pub fn run(report: &mut Report) {
     lab::lab(&["in-place-image"]);
     let sides = ["exec", PEER, "sidecar", "init"];
     let times: Vec<_> = (0..rounds()).map(|_| sides.map(start)).collect();
-    let medians: Vec<_> = (0..4)
-        .map(|side| {
-            report.median(&format!("start_{}_ms", sides[side]), times.iter().map(|round| round[side]))
-        })
-        .collect();
-    report.set("start_vs_in_place", medians[0] / medians[1]);
+    let keys = sides.map(|side| format!("start_{side}_ms"));
+    let [ours, peer, ..] = report.medians(keys.each_ref().map(String::as_str), &times);
+    report.set("start_vs_in_place", ours / peer);
 }
 
 fn start(side: &str) -> Duration {
