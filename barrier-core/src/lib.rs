@@ -2,11 +2,11 @@
 //! the next deadline come out.
 
 pub mod admission;
+pub mod capacity;
 mod fingerprint;
-pub mod fit;
 mod framework;
 pub mod gang;
-pub mod meeting;
+pub mod named;
 pub mod placement;
 pub mod pod_files;
 #[cfg(test)]

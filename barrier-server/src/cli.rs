@@ -2,9 +2,7 @@ use std::{net::IpAddr, path::PathBuf, time::Duration};
 
 use barrier_core::time::parse_duration;
 use barrier_k8s::{
-    dispatch::{DEFAULT_TOPOLOGY_KEYS, Rules},
-    inject::Installation,
-    names::CONFIG_MAP,
+    api::names::CONFIG_MAP, inject::Installation, planner::Rules, workload::topology::DEFAULT_TOPOLOGY_KEYS,
 };
 use clap::{ArgAction, Args, Parser, ValueEnum};
 

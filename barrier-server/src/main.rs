@@ -1,19 +1,16 @@
 //! The barrier's coordinator, and the webhook that adds its agent to JobSets.
 
-mod circles;
 mod cli;
 mod clock;
 mod cluster;
-mod coordinator;
-mod dispatcher;
-mod grpc;
-mod listen;
-mod lobby;
+mod kube;
+mod leader;
 mod metrics;
 mod process;
-mod room;
+mod retire;
+mod rpc;
 mod standalone;
-mod tls;
+mod webhook;
 
 use std::process::ExitCode;
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use axum::{Router, http::header::CONTENT_TYPE, routing::get};
-use barrier_k8s::diagnosis::Cause;
+use barrier_k8s::api::cause::Cause;
 use prometheus_client::{
     encoding::text::encode,
     metrics::{

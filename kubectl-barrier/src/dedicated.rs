@@ -1,8 +1,8 @@
 //! A coordinator for one JobSet, in the JobSet's own namespace.
 
 use barrier_k8s::{
+    api::names::{self, DEDICATED, PORT},
     inject::Installation,
-    names::{self, DEDICATED, PORT},
 };
 use serde_json::{Value, json};
 

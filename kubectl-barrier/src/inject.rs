@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use barrier_k8s::{
-    dispatch::DEFAULT_TOPOLOGY_KEYS,
+    api::names::ENABLED,
     inject::{Installation, on_create},
-    names::ENABLED,
+    workload::topology::DEFAULT_TOPOLOGY_KEYS,
 };
 use kube::api::ObjectMeta;
 use serde_json::Value;

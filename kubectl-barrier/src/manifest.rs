@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, anyhow, ensure};
 use barrier_core::text::quoted;
-use barrier_k8s::names::PREFIX;
+use barrier_k8s::api::names::PREFIX;
 use kube::api::ObjectMeta;
 use serde_json::Value;
 

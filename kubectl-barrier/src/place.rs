@@ -5,8 +5,8 @@ use std::{fmt::Write, sync::Arc, time::Duration};
 use anyhow::{Context, ensure};
 use barrier_core::text::{natural_key, printable, some_of};
 use barrier_k8s::{
-    dispatch::{self, Candidate, Preview, Rules, Snapshot},
     inject,
+    planner::{self, Candidate, Preview, Rules, Snapshot},
 };
 use kube::{Api, api::ListParams};
 
@@ -47,7 +47,7 @@ pub async fn run(args: &Args, connection: &Connection) -> anyhow::Result<Output>
     let mut output = Output::from(String::new());
     for (subject, mut jobset) in jobsets {
         jobset.metadata.namespace.get_or_insert_with(|| client.default_namespace().to_owned());
-        let preview = dispatch::preview(
+        let preview = planner::preview(
             &snapshot,
             &Candidate { jobset: Arc::new(jobset), ..Candidate::default() },
             &rules,

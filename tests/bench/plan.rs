@@ -7,10 +7,9 @@ use std::{
 
 use barrier_core::Time;
 use barrier_k8s::{
-    dispatch::{self, Candidate, Rules, Snapshot},
+    api::{node::Node, pod::Pod},
     inject::{Installation, on_create},
-    node::Node,
-    pod::Pod,
+    planner::{self, Candidate, Rules, Snapshot},
 };
 use barrier_tests::jobset::JobSet;
 use serde::de::DeserializeOwned;
@@ -71,7 +70,7 @@ pub fn run(report: &mut Report) {
     let rules = Rules { topology_keys, taint: true, patience: Duration::from_secs(300), sees_cluster: true };
     let pass = |_| {
         let started = Instant::now();
-        let plan = dispatch::plan(&snapshot, &rules, Time::default());
+        let plan = planner::plan(&snapshot, &rules, Time::default());
         let took = started.elapsed();
         assert_eq!(
             (plan.outcomes[0].lifts.len(), plan.markings.len()),

@@ -5,7 +5,7 @@ use std::{
     fs,
 };
 
-use barrier_k8s::barrier::Phase;
+use barrier_k8s::api::barrier::Phase;
 use barrier_tests::{
     checkout,
     history::{History, is_bound, is_unschedulable, jobsets},

@@ -1,7 +1,7 @@
 //! Scenarios that stop or replace the server. Each needs the cluster to itself, and holds up the others
 //! while it waits for that, so this module's name, like the others that start with `with_`, sorts last.
 
-use barrier_k8s::barrier::Phase;
+use barrier_k8s::api::barrier::Phase;
 use barrier_tests::{
     eventually,
     history::is_bound,

@@ -10,7 +10,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use barrier_k8s::barrier::{BarrierStatus, Phase};
+use barrier_k8s::api::barrier::{BarrierStatus, Phase};
 use parking_lot::RwLock;
 use serde_json::{Value, json};
 use tempfile::TempDir;

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use barrier_core::meeting::RECALLED;
+use barrier_core::named::RECALLED;
 use barrier_proto::v1::{Arrive, Attach, Depart, MeetRequest, MeetResponse, Meeting, meet_request::Event};
 use futures::{SinkExt, StreamExt};
 use tokio::{

@@ -9,7 +9,7 @@ use std::{
 
 use barrier_core::{
     Fingerprint,
-    meeting::{RECALLED, check_name, check_value},
+    named::{RECALLED, check_name, check_value},
     text::quoted,
     time::{Brief, LONGEST_WAIT},
 };

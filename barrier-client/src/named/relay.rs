@@ -5,7 +5,7 @@
 
 use std::{collections::HashSet, fs, io, path::Path, pin::Pin, time::Duration};
 
-use barrier_core::meeting::{MAX_LOCAL_RANKS, MAX_OPEN_MEETINGS};
+use barrier_core::named::{MAX_LOCAL_RANKS, MAX_OPEN_MEETINGS};
 use barrier_proto::v1::{Attach, MeetRequest, MeetResponse, meet_request::Event};
 use futures::{
     Sink, SinkExt, Stream, StreamExt,

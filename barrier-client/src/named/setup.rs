@@ -3,7 +3,7 @@
 use std::{env, fs, path::PathBuf};
 
 use barrier_core::{
-    meeting::{MAX_LOCAL_RANKS, Misuse},
+    named::{MAX_LOCAL_RANKS, Misuse},
     pod_files::{AGENT, ENV_FILE},
     time::parse_duration,
 };

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::{Part, Request};
 use crate::{
     Time,
-    fit::{Floor, Pods, Usage, View},
+    capacity::{Floor, Pods, Usage, View},
     placement::{self, Claim, NoPlan},
 };
 

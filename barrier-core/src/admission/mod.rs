@@ -3,18 +3,18 @@
 //! [`decide`] looks at the whole cluster afresh each time. All that it remembers is each JobSet's
 //! [`Entry`], which its caller stores before acting on it.
 
-mod backstop;
 mod estimate;
-mod line;
+mod node_set;
 mod queue;
 #[cfg(test)]
 mod tests;
+mod yielding;
 
 use std::{sync::Arc, time::Duration};
 
 use crate::{
     Time,
-    fit::{Floor, Shape, Tenant, Usage},
+    capacity::{Floor, Shape, Tenant, Usage},
     placement::{Claim, Need},
 };
 

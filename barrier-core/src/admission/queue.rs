@@ -5,9 +5,9 @@ use std::cmp::Reverse;
 use super::{
     Cluster, Policy, Request, Verdict,
     estimate::{Estimate, Start},
-    line::Line,
+    node_set::Line,
 };
-use crate::{fit::Usage, placement::Claim, time::Brief};
+use crate::{capacity::Usage, placement::Claim, time::Brief};
 
 pub struct Pass<'a> {
     pub requests: &'a [Request],

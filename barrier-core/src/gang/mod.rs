@@ -7,6 +7,7 @@
 
 mod decide;
 mod facts;
+mod membership;
 mod progress;
 mod ranks;
 pub mod record;
@@ -18,6 +19,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 pub use decide::{Decision, Failure, FailureReason, Override};
 pub use facts::{JobId, JobRun, Life, MemberId, Nonce, PodId, Presence, Rejoin, SliceSpec};
+pub use membership::Roll;
 pub use progress::{Phase, Progress, Shortfall, SliceProgress};
 pub use ranks::Assignment;
 use ranks::Ranks;

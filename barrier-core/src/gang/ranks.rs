@@ -3,10 +3,9 @@
 use std::{collections::HashMap, net::IpAddr};
 
 use super::{
-    Gang, PodId,
+    Gang, PodId, Roll,
     slice::{Place, Slice},
 };
-use crate::meeting::Roll;
 
 /// What a member learns at release.
 #[derive(Clone, Debug, PartialEq, Eq)]

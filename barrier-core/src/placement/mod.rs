@@ -12,7 +12,7 @@ use std::{
 
 use crate::{
     Time,
-    fit::{Pods, View},
+    capacity::{Pods, View},
     text::{printable, some_of},
 };
 

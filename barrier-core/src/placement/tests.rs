@@ -2,7 +2,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::{
-    fit::{
+    capacity::{
         Floor, Node, Nodes, Taint, Tenant, Usage,
         testing::{cpus, node, pods},
     },

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     Time,
     admission::{self, Entry, Part, Request, Verdict, decide},
-    fit::{Floor, Nodes, Pods, Usage, testing},
+    capacity::{Floor, Nodes, Pods, Usage, testing},
     placement::{Need, Owner},
 };
 

@@ -4,7 +4,7 @@ use barrier_core::pod_files::AGENT;
 use serde_json::{Value, json};
 
 use super::json::{append, extract, field, items, items_mut, remove, remove_entry, set};
-use crate::names::{GATE_CONTAINER, PORT, PULL_SECRETS, SCHEDULING_GATE};
+use crate::api::names::{GATE_CONTAINER, PORT, PULL_SECRETS, SCHEDULING_GATE};
 
 pub const STATE_VOLUME: &str = "jobset-barrier";
 pub const CONFIG_VOLUME: &str = "jobset-barrier-config";

@@ -22,11 +22,15 @@ use kube::{ResourceExt, api::ObjectMeta};
 use serde_json::Value;
 
 use crate::{
-    dispatch::{check_placement, check_topology_keys},
-    jobset::JobSet,
-    layout::Layout,
-    names::{self, DEDICATED, DEFAULTS, ENABLED, INJECTED, PREFIX},
-    settings::{self, Annotations, Mode, Settings},
+    api::{
+        jobset::JobSet,
+        names::{self, DEDICATED, DEFAULTS, ENABLED, INJECTED, PREFIX},
+    },
+    workload::{
+        layout::Layout,
+        settings::{self, Annotations, Mode, Settings},
+        topology::{check_placement, check_topology_keys},
+    },
 };
 
 const FORMAT_VERSION: &str = "1";

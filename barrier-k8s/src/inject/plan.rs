@@ -19,8 +19,8 @@ use super::{
     resources,
 };
 use crate::{
-    names::{CONFIG_MAP, GATE_CONTAINER, SCHEDULING_GATE, upstream},
-    settings::{Mode, Settings},
+    api::names::{CONFIG_MAP, GATE_CONTAINER, SCHEDULING_GATE, upstream},
+    workload::settings::{Mode, Settings},
 };
 
 /// `pod` is a pod spec with no injection.

@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 
 use super::json::{field, items, set};
-use crate::quantity::Quantity;
+use crate::api::quantity::Quantity;
 
 /// An init container runs before the main ones, so taking the amounts of one of those is free, and
 /// meets any LimitRange that it meets.

@@ -1,26 +1,28 @@
 //! A coordinator without Kubernetes: members name their gang and its size.
 
-mod gathering;
+mod gang;
 
 use std::{collections::HashMap, fs, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
-use barrier_core::{gang::record::MAX_SEATS, meeting::Roll};
-use barrier_k8s::names::PORT;
+use barrier_core::gang::{Roll, record::MAX_SEATS};
+use barrier_k8s::api::names::PORT;
 use barrier_proto::v1::{Attach, JoinRequest};
-use gathering::Gathering;
+use gang::Gathering;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tonic::Status;
 
 use crate::{
-    circles::{Attachment, Belonging, Circles},
     cli::Cli,
-    clock,
-    grpc::{self, Caller, Venue},
-    listen, process,
-    room::Wait,
-    tls,
+    clock, process,
+    rpc::{
+        grpc::{self, Caller, Venue},
+        join_streams::Wait,
+        listen,
+        rank_groups::{Attachment, Belonging, Circles},
+        tls,
+    },
 };
 
 const MAX_GANGS: usize = 10_000;

@@ -1,7 +1,7 @@
 use super::world::{Job, PATIENCE, World};
 use crate::{
     admission::Policy,
-    fit::{
+    capacity::{
         Pods,
         testing::{node, pods},
     },

@@ -5,7 +5,7 @@ use fastrand::Rng;
 use super::world::{Job, PATIENCE, World};
 use crate::{
     admission::Policy,
-    fit::testing::{node, pods},
+    capacity::testing::{node, pods},
 };
 
 const MAX_TICKS: u64 = 30_000;

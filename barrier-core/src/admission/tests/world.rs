@@ -5,7 +5,7 @@ use fastrand::Rng;
 use crate::{
     Time,
     admission::{Cluster, Entry, Part, Policy, Request, Verdict, decide},
-    fit::{Floor, Node, Nodes, Pods, Usage},
+    capacity::{Floor, Node, Nodes, Pods, Usage},
     placement::{Need, Owner},
 };
 
@@ -134,7 +134,7 @@ impl World {
     fn floor(&self, live: &[usize]) -> Floor<'_> {
         let mut floor = Floor::new(&self.nodes);
         for (number, &index) in live.iter().enumerate() {
-            let tenant = crate::fit::Tenant { jobset: Some(number), name: index.to_string().into() };
+            let tenant = crate::capacity::Tenant { jobset: Some(number), name: index.to_string().into() };
             for (pods, nodes) in self.jobs[index].parts.iter().zip(&self.states[index].pods) {
                 nodes
                     .iter()

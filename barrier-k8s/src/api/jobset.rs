@@ -1,0 +1,201 @@
+//! JobSets (`jobset.x-k8s.io/v1alpha2`).
+
+use std::borrow::Cow;
+
+use k8s_openapi::NamespaceResourceScope;
+use kube::{Resource, ResourceExt, api::ObjectMeta};
+use serde::Deserialize;
+
+use super::{
+    child::Child,
+    job::{Condition, Job, JobSpec, count, holds},
+    names::{self, upstream},
+    pod::{Pod, PodSpec, PodTemplate, TemplateMeta},
+};
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct JobSet {
+    pub metadata: ObjectMeta,
+    pub spec: JobSetSpec,
+    pub status: JobSetStatus,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct JobSetSpec {
+    pub replicated_jobs: Vec<ReplicatedJob>,
+    pub suspend: bool,
+    pub managed_by: Option<String>,
+    pub coordinator: Option<CoordinatorPod>,
+    pub startup_policy: StartupPolicy,
+    pub failure_policy: FailurePolicy,
+    pub network: Network,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ReplicatedJob {
+    pub name: String,
+    group_name: Option<String>,
+    replicas: Option<i32>,
+    pub depends_on: Vec<Dependency>,
+    pub template: JobTemplate,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(default)]
+pub struct Dependency {
+    pub name: String,
+    /// `Ready` or `Complete`.
+    pub status: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct JobTemplate {
+    pub metadata: TemplateMeta,
+    pub spec: JobTemplateSpec,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct JobTemplateSpec {
+    #[serde(flatten)]
+    pub job: JobSpec,
+    pub template: PodTemplate,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct CoordinatorPod {
+    pub replicated_job: String,
+    pub job_index: i64,
+    pub pod_index: i64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct StartupPolicy {
+    pub startup_policy_order: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct FailurePolicy {
+    pub restart_strategy: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Network {
+    pub subdomain: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct JobSetStatus {
+    pub restarts: i32,
+    pub conditions: Vec<Condition>,
+}
+
+impl JobSet {
+    pub fn is_injected(&self) -> bool {
+        self.annotations().contains_key(names::INJECTED)
+    }
+
+    pub fn is_gated(&self) -> bool {
+        self.spec.replicated_jobs.iter().any(|job| job.pod().gate().is_some())
+    }
+
+    pub fn is_dedicated(&self) -> bool {
+        self.annotations().get(names::DEDICATED).is_some_and(|value| value == "true")
+    }
+
+    /// The one that its agents read.
+    pub fn config_map(&self) -> String {
+        if self.is_dedicated() { names::dedicated(&self.name_any()) } else { names::CONFIG_MAP.into() }
+    }
+
+    /// Its `Completed` or `Failed` condition.
+    pub fn ending(&self) -> Option<&Condition> {
+        holds(&self.status.conditions, &["Completed", "Failed"])
+    }
+
+    /// The controller that makes its Jobs, if that is not JobSet's own.
+    pub fn foreign_manager(&self) -> Option<&str> {
+        self.spec.managed_by.as_deref().filter(|manager| *manager != upstream::JOBSET_CONTROLLER)
+    }
+
+    /// The DNS name of the pod in `spec.coordinator`.
+    pub fn coordinator_host(&self) -> Option<String> {
+        let (pod, name) = (self.spec.coordinator.as_ref()?, self.name_any());
+        let subdomain =
+            self.spec.network.subdomain.as_deref().filter(|subdomain| !subdomain.is_empty()).unwrap_or(&name);
+        Some(format!("{name}-{}-{}-{}.{subdomain}", pod.replicated_job, pod.job_index, pod.pod_index))
+    }
+}
+
+impl CoordinatorPod {
+    pub fn is(&self, pod: &Pod) -> bool {
+        let in_job = pod
+            .position()
+            .is_some_and(|(name, index)| name == self.replicated_job && i64::from(index) == self.job_index);
+        in_job && pod.completion_index().map(i64::from) == Some(self.pod_index)
+    }
+}
+
+impl ReplicatedJob {
+    pub fn replicas(&self) -> u32 {
+        count(self.replicas.unwrap_or(1))
+    }
+
+    pub fn group(&self) -> &str {
+        self.group_name.as_deref().unwrap_or("default")
+    }
+
+    pub fn job(&self) -> &JobSpec {
+        &self.template.spec.job
+    }
+
+    /// How many pods a slice still wants at once, given its Job if it has one. A failed Job comes back whole.
+    pub fn wanted(&self, job: Option<&Job>) -> u32 {
+        match job {
+            Some(job) if !job.has_failed() => job.wanted(),
+            _ => job.map_or(self.job(), |job| &job.spec).width(),
+        }
+    }
+
+    pub fn pod(&self) -> &PodSpec {
+        &self.template.spec.template.spec
+    }
+}
+
+impl Resource for JobSet {
+    type DynamicType = ();
+    type Scope = NamespaceResourceScope;
+
+    fn kind(_: &()) -> Cow<'_, str> {
+        "JobSet".into()
+    }
+
+    fn group(_: &()) -> Cow<'_, str> {
+        "jobset.x-k8s.io".into()
+    }
+
+    fn version(_: &()) -> Cow<'_, str> {
+        "v1alpha2".into()
+    }
+
+    fn plural(_: &()) -> Cow<'_, str> {
+        "jobsets".into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}

@@ -1,0 +1,16 @@
+//! The objects that we read and store. This module imports no other of the crate.
+//!
+//! The JobSet, Job and Pod types hold only the fields that are read, and are never written back.
+
+pub mod barrier;
+pub mod cause;
+pub mod child;
+pub mod event;
+pub mod job;
+pub mod jobset;
+pub mod ledger;
+pub mod names;
+pub mod node;
+pub mod pod;
+pub mod quantity;
+mod shape;

@@ -1,0 +1,238 @@
+//! Pods and pod templates.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use k8s_openapi::{
+    api::core::v1::{NodeSelector, Toleration},
+    apimachinery::pkg::apis::meta::v1::{OwnerReference, Time},
+};
+use kube::{Resource, ResourceExt, api::ObjectMeta};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    job::Condition,
+    names::{NUDGED, SCHEDULING_GATE, upstream},
+    quantity::Quantity,
+};
+
+#[derive(Clone, Debug, Default, Deserialize, Resource)]
+#[resource(inherit = "k8s_openapi::api::core::v1::Pod")]
+#[serde(default)]
+pub struct Pod {
+    pub metadata: ObjectMeta,
+    pub spec: PodSpec,
+    pub status: PodStatus,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct PodTemplate {
+    pub metadata: TemplateMeta,
+    pub spec: PodSpec,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct TemplateMeta {
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodSpec {
+    pub init_containers: Vec<Container>,
+    pub containers: Vec<Container>,
+    pub restart_policy: Option<String>,
+    pub node_name: Option<String>,
+    pub node_selector: BTreeMap<String, String>,
+    pub affinity: Affinity,
+    pub tolerations: Vec<Toleration>,
+    pub resources: Requirements,
+    pub overhead: Amounts,
+    pub priority: i32,
+    pub scheduler_name: String,
+    pub scheduling_gates: Vec<SchedulingGate>,
+}
+
+pub type Amounts = BTreeMap<String, Quantity>;
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Requirements {
+    pub requests: Amounts,
+    pub limits: Amounts,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Affinity {
+    pub node_affinity: NodeAffinity,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct NodeAffinity {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    pub required: Option<NodeSelector>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct SchedulingGate {
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Container {
+    pub name: String,
+    pub command: Vec<String>,
+    pub resources: Requirements,
+    pub restart_policy: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodStatus {
+    pub phase: String,
+    /// Why the kubelet rejected or evicted it.
+    pub message: String,
+    #[serde(rename = "podIP")]
+    pub pod_ip: String,
+    pub conditions: Vec<Condition>,
+    pub init_container_statuses: Vec<ContainerStatus>,
+    pub container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ContainerStatus {
+    pub name: String,
+    /// It runs, and its startup probe has passed since it last started.
+    pub started: Option<bool>,
+    pub restart_count: i32,
+    pub state: ContainerState,
+    pub last_state: ContainerState,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ContainerState {
+    pub waiting: Option<Waiting>,
+    pub running: Option<Running>,
+    pub terminated: Option<Terminated>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Waiting {
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Running {
+    pub started_at: Option<Time>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Terminated {
+    pub exit_code: i32,
+    pub reason: String,
+}
+
+impl Pod {
+    /// Drops what nothing reads. A server holds every pod of the cluster.
+    pub fn trim(&mut self) {
+        use upstream::*;
+        let (metadata, spec) = (&mut self.metadata, &mut self.spec);
+        keep_only(
+            &mut metadata.labels,
+            &[JOBSET_NAME, JOBSET_UID, REPLICATED_JOB, JOB_INDEX, RESTART_ATTEMPT, JOB_UID],
+        );
+        keep_only(&mut metadata.annotations, &[COMPLETION_INDEX]);
+        (metadata.generate_name, metadata.finalizers) = (None, None);
+        metadata.owner_references.iter_mut().for_each(Vec::shrink_to_fit);
+        self.status
+            .conditions
+            .retain(|condition| condition.kind == "PodScheduled" && condition.status != "True");
+        self.status.conditions.shrink_to_fit();
+        for containers in [&mut spec.init_containers, &mut spec.containers] {
+            containers.shrink_to_fit();
+            containers
+                .iter_mut()
+                .for_each(|container| container.command = container.command.drain(..).take(1).collect());
+        }
+        let is_in_a_jobset = metadata.labels.as_ref().is_some_and(|labels| labels.contains_key(JOBSET_UID));
+        for statuses in [&mut self.status.init_container_statuses, &mut self.status.container_statuses] {
+            statuses.retain(|_| is_in_a_jobset);
+            statuses.shrink_to_fit();
+        }
+        spec.tolerations.retain(|_| is_in_a_jobset);
+        spec.tolerations.shrink_to_fit();
+    }
+
+    /// It is terminating or has finished, and that is never undone.
+    pub fn is_over(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some() || self.has_finished()
+    }
+
+    pub fn has_finished(&self) -> bool {
+        matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
+    }
+
+    pub fn address(&self) -> Option<IpAddr> {
+        self.status.pod_ip.parse().ok()
+    }
+
+    pub fn completion_index(&self) -> Option<u32> {
+        self.annotations().get(upstream::COMPLETION_INDEX)?.parse().ok()
+    }
+
+    /// A strategic patch that lifts our gate. It also makes the kubelet refresh the pod's ConfigMap at once.
+    pub fn letting_go(&self, second: i64) -> Value {
+        let mut patch = json!({"metadata": {"annotations": {NUDGED: second.to_string()}}});
+        if self.spec.gate().is_some() {
+            patch["spec"] = json!({"schedulingGates": [{"name": SCHEDULING_GATE, "$patch": "delete"}]});
+        }
+        patch
+    }
+
+    pub fn container_status(&self, name: &str) -> Option<&ContainerStatus> {
+        self.status
+            .container_statuses
+            .iter()
+            .chain(&self.status.init_container_statuses)
+            .find(|status| status.name == name)
+    }
+}
+
+impl PodSpec {
+    /// Where our scheduling gate is among its gates.
+    pub fn gate(&self) -> Option<usize> {
+        self.scheduling_gates.iter().position(|gate| gate.name == SCHEDULING_GATE)
+    }
+}
+
+impl Container {
+    pub fn is_sidecar(&self) -> bool {
+        self.restart_policy.as_deref() == Some("Always")
+    }
+}
+
+pub(crate) fn keep_only(entries: &mut Option<BTreeMap<String, String>>, keys: &[&str]) {
+    let kept = entries.take().into_iter().flatten().filter(|(key, _)| keys.contains(&key.as_str()));
+    *entries = Some(kept.collect::<BTreeMap<_, _>>()).filter(|kept| !kept.is_empty());
+}
+
+pub fn controller(metadata: &ObjectMeta) -> Option<&OwnerReference> {
+    metadata.owner_references.as_deref()?.iter().find(|owner| owner.controller == Some(true))
+}
+
+pub fn controller_uid(metadata: &ObjectMeta) -> Option<&str> {
+    controller(metadata).map(|owner| owner.uid.as_str())
+}

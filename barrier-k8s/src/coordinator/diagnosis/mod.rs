@@ -1,0 +1,194 @@
+//! Who is missing from a gang and why, in a size that does not grow with the gang.
+
+mod pod;
+#[cfg(test)]
+mod tests;
+pub mod timeline;
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use barrier_core::{
+    Time,
+    gang::SliceProgress,
+    text::{printable, some_of},
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
+use kube::ResourceExt;
+pub use pod::CONNECT_GRACE;
+
+use crate::{
+    api::{
+        barrier::{Missing, SliceStatus},
+        cause::Cause,
+        event::Notice,
+        job::{Job, holds},
+        pod::Pod,
+    },
+    planner::Standing,
+};
+
+/// For a whole JobSet.
+pub const MAX_ROWS: usize = 256;
+const MAX_LISTED: usize = 12;
+const NAMED_SLICES: usize = 3;
+const MAX_MESSAGE: usize = 300;
+
+#[derive(Default)]
+pub struct SliceFacts {
+    pub name: String,
+    pub progress: SliceProgress,
+    pub job: Option<Arc<Job>>,
+    /// The latest refusal to create one of its pods.
+    pub refusal: Option<Arc<Notice>>,
+    pub last_created: Option<meta::Time>,
+    /// Its newest pod that has failed or is terminating.
+    pub last_lost: Option<Arc<Pod>>,
+    pub absentees: Vec<Absentee>,
+}
+
+/// A live pod that holds no seat.
+#[derive(Default)]
+pub struct Absentee {
+    pub pod: Arc<Pod>,
+    pub was_connected: bool,
+    pub node_trouble: Option<String>,
+    pub pulling: Option<Arc<Notice>>,
+    pub failed_mount: Option<Arc<Notice>>,
+}
+
+#[derive(Default)]
+pub struct Surroundings {
+    pub now: Time,
+    /// Agents have had time to find this coordinator.
+    pub is_settled: bool,
+    pub standing: Option<Standing>,
+    /// Why the gang has no Jobs at all, if that is so.
+    pub awaited: Option<String>,
+}
+
+#[derive(Debug, Default)]
+pub struct Diagnosis {
+    pub missing: Vec<Missing>,
+    pub slices: Vec<SliceStatus>,
+}
+
+/// Seats of one slice with one cause, and the first of them by name.
+struct Finding<'a> {
+    seats: u32,
+    pod: Option<&'a Pod>,
+    message: String,
+}
+
+/// A row of the result stands for `slices_a_row` slices.
+pub fn diagnose(slices: &[SliceFacts], slices_a_row: usize, around: &Surroundings) -> Diagnosis {
+    let count = |seats: u32| i32::try_from(seats).unwrap_or(i32::MAX);
+    let mut groups: BTreeMap<(Cause, String), Missing> = BTreeMap::new();
+    let mut rows = Vec::new();
+    for neighbours in slices.chunks(slices_a_row.max(1)) {
+        let name = match neighbours {
+            [first, .., last] => format!("{}..{}", first.name, last.name),
+            _ => neighbours[0].name.clone(),
+        };
+        let mut row = SliceStatus { name, ..SliceStatus::default() };
+        for slice in neighbours {
+            row.expected += count(slice.progress.expected);
+            for (cause, Finding { seats, pod, message }) in findings(slice, around) {
+                *row.missing.entry(cause.name()).or_default() += count(seats);
+                let message = printable(&message, MAX_MESSAGE);
+                let group = groups.entry((cause, message.clone())).or_insert_with(|| Missing {
+                    cause: cause.name(),
+                    pod: pod.map(Pod::name_any).unwrap_or_default(),
+                    message,
+                    ..Missing::default()
+                });
+                group.seats += count(seats);
+                group.slice_count += 1;
+                group.slices.extend((group.slices.len() < NAMED_SLICES).then(|| slice.name.clone()));
+            }
+        }
+        rows.push(row);
+    }
+    Diagnosis { missing: largest(groups.into_values().collect()), slices: rows }
+}
+
+fn findings<'a>(slice: &'a SliceFacts, around: &Surroundings) -> BTreeMap<Cause, Finding<'a>> {
+    let empty = slice.progress.expected.saturating_sub(slice.progress.arrived);
+    let mut findings: BTreeMap<_, Finding> = BTreeMap::new();
+    let mut absentees: Vec<_> = slice.absentees.iter().collect();
+    absentees.sort_unstable_by_key(|absentee| &absentee.pod.metadata.name);
+    let of_the_job = job_trouble(slice, around);
+    // The pods of a Job that is not to run are on their way out.
+    absentees.truncate(if of_the_job.is_none() { empty as usize } else { 0 });
+    for absentee in &absentees {
+        let (cause, message) = pod::cause(absentee, around);
+        findings.entry(cause).or_insert(Finding { seats: 0, pod: Some(&absentee.pod), message }).seats += 1;
+    }
+    if let seats @ 1.. = empty - absentees.len() as u32 {
+        let refusal = slice.refusal.as_ref().filter(|refusal| refusal.last_timestamp >= slice.last_created);
+        let lost = slice.last_lost.as_ref().filter(|_| of_the_job.is_none() && refusal.is_none());
+        let (cause, message) = of_the_job.or(lost.map(pod::fate)).unwrap_or_else(|| {
+            let message =
+                refusal.map_or("the Job controller has not made them yet", |refusal| &refusal.message);
+            (Cause::PodNotCreated, message.into())
+        });
+        findings.entry(cause).or_insert(Finding { seats: 0, pod: lost.map(Arc::as_ref), message }).seats +=
+            seats;
+    }
+    findings
+}
+
+fn job_trouble(slice: &SliceFacts, around: &Surroundings) -> Option<(Cause, String)> {
+    let Some(job) = slice.job.as_ref().filter(|job| !job.spec.suspend) else {
+        let awaited =
+            around.awaited.as_deref().unwrap_or("JobSet's controller has not made or resumed it yet");
+        return Some((Cause::JobNotCreated, awaited.into()));
+    };
+    holds(&job.status.conditions, &["Failed", "FailureTarget"])
+        .map(|failure| (Cause::JobFailed, failure.message.clone()))
+}
+
+/// Messages that name a pod or a node differ, and must not crowd another cause off the list.
+fn largest(mut groups: Vec<Missing>) -> Vec<Missing> {
+    groups.sort_by_key(|group| -group.seats);
+    let mut listed: Vec<Missing> = Vec::new();
+    for group in groups {
+        let alike = listed.iter().filter(|other| other.cause == group.cause).count();
+        match listed.iter_mut().rfind(|other| other.cause == group.cause) {
+            Some(last) if alike >= NAMED_SLICES => {
+                last.seats += group.seats;
+                last.slice_count += group.slice_count;
+                last.slices.extend(group.slices);
+                last.slices.truncate(NAMED_SLICES);
+            }
+            _ => listed.push(group),
+        }
+    }
+    listed.sort_by_key(|group| -group.seats);
+    listed.truncate(MAX_LISTED);
+    listed
+}
+
+impl Missing {
+    /// Like `workers-0, workers-1 and 5 more`.
+    pub fn whose(&self) -> String {
+        let unnamed = usize::try_from(self.slice_count).unwrap_or(0).saturating_sub(self.slices.len());
+        let names = self.slices.iter().map(String::as_str).chain(std::iter::repeat_n("", unnamed));
+        some_of(names, self.slices.len())
+    }
+
+    /// Like `8 unschedulable`.
+    pub fn what(&self) -> String {
+        format!(
+            "{} {}",
+            self.seats,
+            Cause::named(&self.cause).map_or(self.cause.as_str(), |cause| cause.words())
+        )
+    }
+}
+
+/// Like `8 unschedulable: 0/24 nodes are available`.
+impl fmt::Display for Missing {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}{}{}", self.what(), if self.message.is_empty() { "" } else { ": " }, self.message)
+    }
+}

@@ -1,0 +1,3 @@
+//! One JobSet's barrier.
+
+pub mod diagnosis;

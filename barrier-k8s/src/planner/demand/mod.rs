@@ -1,0 +1,292 @@
+//! Reads one JobSet, with its Jobs and pods, as a request for admission.
+
+mod domains;
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use barrier_core::{
+    Time,
+    admission::{Entry, Part, Policy, Request},
+    capacity::{Shape, Toleration},
+    placement::Need,
+};
+use domains::{WHOLE_JOBSET, Wish};
+use kube::ResourceExt;
+
+use super::{Rules, node_index::Site, other_queues};
+use crate::{
+    api::{
+        barrier::Domain,
+        child::Child,
+        job::Job,
+        jobset::{JobSet, ReplicatedJob},
+        names::upstream,
+        pod::{Pod, controller_uid},
+    },
+    workload::{
+        layout::prerequisites,
+        settings::{Scope, Settings, Strategy},
+        stages::Stages,
+        topology,
+    },
+};
+
+/// A JobSet whose pods have our scheduling gate, and that is neither over nor stopped by a suspension.
+#[derive(Default)]
+pub struct Candidate {
+    pub jobset: Arc<JobSet>,
+    pub jobs: Vec<Arc<Job>>,
+    pub pods: Vec<Arc<Pod>>,
+    /// Pods whose gate was lifted, though the watch does not show that yet.
+    pub lifted: HashSet<String>,
+    /// Jobs that were refused a pod for quota.
+    pub over_quota: HashSet<String>,
+    /// The system that queues the object that owns it.
+    pub owners_queue: Option<&'static str>,
+    /// `None` while its coordinator is not up.
+    pub started: Option<bool>,
+    pub stalled: Duration,
+    pub entry: Entry,
+}
+
+/// What acting on a verdict needs to know.
+#[derive(Default)]
+pub(super) struct Reading {
+    /// Pods behind our gate, each with the owner of the domain that it waits for.
+    pub gated: Vec<(Arc<Pod>, Option<String>)>,
+    pub unfinished_jobs: Vec<Arc<Job>>,
+    pub starved_jobs: Vec<Arc<Job>>,
+    pub leaders_domains: Vec<Domain>,
+    pub not_queued: Option<String>,
+    pub cannot_place: Option<String>,
+    /// By owner.
+    wishes: HashMap<String, Wish>,
+}
+
+/// A Job of the current attempt, which may not exist yet, and its live pods.
+struct Slice<'a> {
+    name: String,
+    job: Option<&'a Arc<Job>>,
+    pods: Vec<&'a Arc<Pod>>,
+}
+
+struct Reader<'a> {
+    candidate: &'a Candidate,
+    site: &'a Site<'a>,
+    request: Request,
+    /// For each phase.
+    needs: Vec<Vec<Need>>,
+    reading: Reading,
+}
+
+impl Candidate {
+    pub(super) fn read(&self, site: &Site, rules: &Rules) -> (Request, Reading) {
+        let jobset = &*self.jobset;
+        let slices = self.slices();
+        let is_complete = |number: &usize| {
+            slices[*number].iter().all(|slice| slice.job.is_some_and(|job| job.has_succeeded()))
+        };
+        let complete: BTreeSet<_> = (0..slices.len()).filter(is_complete).collect();
+        let request = Request {
+            namespace: jobset.namespace().unwrap_or_default(),
+            name: jobset.name_any(),
+            priority: self.pods.iter().map(|pod| pod.spec.priority).max().unwrap_or_default(),
+            created: Time::from_secs(
+                jobset
+                    .creation_timestamp()
+                    .and_then(|time| time.0.as_second().try_into().ok())
+                    .unwrap_or_default(),
+            ),
+            policy: Policy::Off,
+            phases: Stages::of(jobset).phases(&complete),
+            // One that was admitted may well be running.
+            started: self.started.unwrap_or(self.entry.admitted && self.entry.has_run),
+            uncoordinated: self.started.is_none(),
+            suspended: jobset.spec.suspend,
+            stalled: self.stalled,
+            entry: self.entry.clone(),
+            ..Request::default()
+        };
+        let needs = vec![Vec::new(); request.phases.len()];
+        let mut reader = Reader { candidate: self, site, request, needs, reading: Reading::default() };
+        slices.iter().enumerate().for_each(|(number, slices)| reader.read_part(number, slices));
+        let Reader { mut request, mut reading, mut needs, .. } = reader;
+        request.later_needs = needs.split_off(1);
+        request.needs = needs.concat();
+
+        let manager = other_queues::manager(jobset)
+            .or(self.owners_queue.map(|system| format!("{system}, through its owner")));
+        reading.not_queued = manager.map(|manager| format!("not queued here, as it is managed by {manager}"));
+        if reading.not_queued.is_some() || !rules.sees_cluster {
+            request.policy = Policy::Off;
+        }
+        if !request.needs.is_empty() {
+            let unseen = (!rules.sees_cluster)
+                .then(|| "domains are given out only by a server for the whole cluster".to_owned());
+            reading.cannot_place =
+                unseen.or(topology::check_topology_keys(jobset, &rules.topology_keys).err());
+        }
+        if reading.cannot_place.is_some() {
+            request.needs.iter_mut().for_each(|need| need.is_forbidden = true);
+        }
+        (request, reading)
+    }
+
+    /// By ReplicatedJob.
+    fn slices(&self) -> Vec<Vec<Slice<'_>>> {
+        let attempt = self.jobs.iter().map(|job| job.attempt()).fold(self.jobset.status.restarts, i32::max);
+        let current = self
+            .jobs
+            .iter()
+            .filter(|job| job.attempt() == attempt && job.metadata.deletion_timestamp.is_none());
+        let jobs: HashMap<_, _> = current.filter_map(|job| Some((job.position()?, job))).collect();
+        let mut pods: HashMap<_, Vec<_>> = HashMap::new();
+        for pod in self.pods.iter().filter(|pod| !pod.is_over()) {
+            pods.entry(controller_uid(&pod.metadata)).or_default().push(pod);
+        }
+        let mut slice = |template: &ReplicatedJob, index| {
+            let job = jobs.get(&(template.name.as_str(), index)).copied();
+            let pods = job.and_then(|job| pods.remove(&job.metadata.uid.as_deref())).unwrap_or_default();
+            Slice { name: format!("{}-{index}", template.name), job, pods }
+        };
+        // A skipped ReplicatedJob is not held to the limit on slices.
+        let replicas =
+            |template: &ReplicatedJob| template.replicas().min(barrier_core::gang::record::MAX_SLICES as u32);
+        self.jobset
+            .spec
+            .replicated_jobs
+            .iter()
+            .map(|template| (0..replicas(template)).map(|index| slice(template, index)).collect())
+            .collect()
+    }
+
+    pub(super) fn is_behind_gate(&self, pod: &Pod) -> bool {
+        pod.spec.gate().is_some() && !pod.metadata.uid.as_ref().is_some_and(|uid| self.lifted.contains(uid))
+    }
+}
+
+impl Reader<'_> {
+    fn read_part(&mut self, number: usize, slices: &[Slice]) {
+        let jobset = &*self.candidate.jobset;
+        let template = &jobset.spec.replicated_jobs[number];
+        let settings = Settings::of(jobset, template);
+        let is_gated = template.pod().gate().is_some();
+        let is_by_hand = || {
+            slices
+                .iter()
+                .any(|slice| self.site.reserved_by_hand.contains(self.namespaced_job(slice).as_str()))
+        };
+        let topology = settings
+            .topology()
+            .filter(|&(_, strategy)| is_gated && !(strategy == Strategy::NodeSelector && is_by_hand()));
+        let placed = matches!(topology, Some((_, Strategy::Ours | Strategy::NodeSelector)));
+
+        let pods = || slices.iter().flat_map(|slice| &slice.pods);
+        let shape = Arc::new(shape(
+            template,
+            pods().min_by_key(|pod| (pod.spec.gate().is_none(), &pod.metadata.name)).map(|pod| &***pod),
+            &settings,
+        ));
+        self.request.parts.push(Part {
+            shape: shape.clone(),
+            wanted: slices.iter().map(|slice| slice.wanted(template)).fold(0, u32::saturating_add),
+            bound: pods().filter_map(|pod| self.site.node_of(pod)).collect(),
+            placed,
+            ungated: !is_gated,
+        });
+        if !is_gated {
+            return;
+        }
+        self.request.policy = match (self.request.policy, settings.admission) {
+            (Policy::Strict, _) | (_, Policy::Strict) => Policy::Strict,
+            (Policy::Off, other) | (other, _) => other,
+        };
+
+        let is_first_stage = prerequisites(jobset, number).is_empty();
+        for slice in slices {
+            let owner = match topology {
+                Some((_, Strategy::Ours)) if settings.exclusive_scope == Scope::JobSet => Some(WHOLE_JOBSET),
+                _ => placed.then_some(slice.name.as_str()),
+            };
+            let behind_gate = slice.pods.iter().filter(|pod| self.candidate.is_behind_gate(pod));
+            self.reading.gated.extend(behind_gate.map(|pod| ((*pod).clone(), owner.map(str::to_owned))));
+            // JobSet refuses to create followers until their leader is bound.
+            let awaits_leader = matches!(topology, Some((_, Strategy::Leader)))
+                && slice.pods.iter().all(|pod| pod.spec.node_name.is_none());
+            let most = if awaits_leader { 1 } else { u32::MAX };
+            let is_due = slice.job.map_or(is_first_stage, |job| !job.spec.suspend);
+            self.count_pods(slice, if is_due { slice.wanted(template).min(most) } else { 0 });
+        }
+        match topology {
+            Some((key, Strategy::Leader)) => self.note_leaders(key, slices),
+            Some(topology) => {
+                let bound = self.candidate.pods.iter().filter_map(|pod| Some((self.site.node_of(pod)?, pod)));
+                for (node, pod) in
+                    bound.filter(|(_, pod)| pod.position().is_some_and(|(name, _)| name == template.name))
+                {
+                    self.request.placed_usage.add_on(node, &pod.spec.requests(), 1);
+                }
+                for phase in (0..self.needs.len())
+                    .filter(|&phase| self.request.phases[phase].contains(&number))
+                    .collect::<Vec<_>>()
+                {
+                    self.add_need(phase, topology, &settings, template, slices, shape.clone());
+                }
+            }
+            None => {}
+        }
+    }
+
+    fn count_pods(&mut self, slice: &Slice, due: u32) {
+        let uncreated = due.saturating_sub(slice.pods.len() as u32);
+        self.request.uncreated = self.request.uncreated.saturating_add(uncreated);
+        self.request.pending += slice.pods.iter().filter(|pod| pod.spec.node_name.is_none()).count() as u32;
+        self.request.is_through |= slice.pods.iter().any(|pod| !self.candidate.is_behind_gate(pod));
+        let Some(job) = slice.job.filter(|job| !job.has_succeeded()) else { return };
+        // Deleting it would lose finished work, or hide a failure from the JobSet's policy.
+        self.request.started |= job.status.succeeded > 0 || job.has_failed();
+        self.reading.unfinished_jobs.push(job.clone());
+        if uncreated > 0
+            && job.metadata.uid.as_ref().is_some_and(|uid| self.candidate.over_quota.contains(uid))
+        {
+            self.request.over_quota = true;
+            self.reading.starved_jobs.push(job.clone());
+        }
+    }
+}
+
+impl Slice<'_> {
+    fn wanted(&self, template: &ReplicatedJob) -> u32 {
+        template.wanted(self.job.map(Arc::as_ref))
+    }
+}
+
+/// A real pod is the better witness: admission gives it defaults, overhead and tolerations.
+fn shape(template: &ReplicatedJob, pod: Option<&Pod>, settings: &Settings) -> Shape {
+    let mut shape = pod.map_or(template.pod(), |pod| &pod.spec).shape();
+    // While a pod is behind our gate, a domain in its selector is a demand of somebody else's.
+    let is_gated = pod.is_some_and(|pod| pod.spec.gate().is_some());
+    let added = settings.topology().filter(|&(_, strategy)| !is_gated || strategy == Strategy::Leader);
+    let sent_there =
+        |key: &str| key == upstream::NAMESPACED_JOB || added.is_some_and(|(topology, _)| topology == key);
+    shape.selector.retain(|key, _| !sent_there(key) || template.pod().node_selector.contains_key(key));
+    shape.tolerations.retain(|toleration| toleration.key.as_deref() != Some(crate::api::names::OWNER));
+    if pod.is_none() {
+        // What most accelerator clusters, and JobSet, will add.
+        let by_selector =
+            matches!(settings.topology(), Some((_, Strategy::NodeSelector))).then_some(upstream::NO_SCHEDULE);
+        let keys: Vec<_> = extended(&shape).chain(by_selector).map(str::to_owned).collect();
+        shape
+            .tolerations
+            .extend(keys.into_iter().map(|key| Toleration { key: Some(key), ..Toleration::default() }));
+    }
+    shape
+}
+
+fn extended(shape: &Shape) -> impl Iterator<Item = &str> {
+    shape.requests.iter().map(|(name, _)| name).filter(|name| name.contains('/'))
+}

@@ -1,0 +1,238 @@
+//! One pass on a snapshot, for states that a real cluster passes through too quickly to be caught in.
+
+use barrier_core::admission::Entry;
+
+use super::*;
+use crate::testing::yaml;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+const GATE: &str = "schedulingGates: [{name: jobset-barrier.dev/admission}]";
+const WHOLE_NODE: &str = "containers: [{resources: {requests: {cpu: 1}}}]";
+const BY_POOL: &str = "jobset-barrier.dev/exclusive-topology: pool";
+const STRICT: &str = "jobset-barrier.dev/admission: strict";
+const AFTER_DATA: &str = "dependsOn: [{name: data, status: Complete}]";
+
+/// Nodes of one CPU. Each name's first letter is its pool.
+fn nodes(names: &[&str]) -> Vec<Arc<Node>> {
+    let status = "status: {allocatable: {cpu: 1, pods: 9}, conditions: [{type: Ready, status: 'True'}]}";
+    names
+        .iter()
+        .map(|name| {
+            Arc::new(yaml(&format!(
+                "{{metadata: {{name: {name}, labels: {{pool: {}}}}}, {status}}}",
+                &name[..1]
+            )))
+        })
+        .collect()
+}
+
+fn part(name: &str, pods: u32, annotations: &str, pod: &str, more: &str) -> String {
+    let template = format!(
+        "{{metadata: {{annotations: {{{annotations}}}}}, spec: {{parallelism: {pods}, template: {{spec: {{{pod}}}}}}}}}"
+    );
+    format!("{{name: {name}, template: {template}, {more}}}")
+}
+
+fn gated() -> String {
+    format!("{GATE}, {WHOLE_NODE}")
+}
+
+fn on(node: &str) -> String {
+    format!("nodeName: {node}, {WHOLE_NODE}")
+}
+
+/// A JobSet whose Jobs of these names exist, each with pods of these specs.
+fn candidate(name: &str, parts: &[String], jobs: &[(&str, &[String])]) -> Candidate {
+    let jobset: Arc<crate::api::jobset::JobSet> = Arc::new(yaml(&format!(
+        "{{metadata: {{name: {name}, uid: {name}}}, spec: {{replicatedJobs: [{}]}}}}",
+        parts.join(", ")
+    )));
+    let mut candidate = Candidate { jobset: jobset.clone(), started: Some(false), ..Candidate::default() };
+    for (job, pods) in jobs {
+        let labels = format!(
+            "labels: {{jobset.sigs.k8s.io/replicatedjob-name: {job}, jobset.sigs.k8s.io/job-index: '0', jobset.sigs.k8s.io/jobset-uid: {name}}}"
+        );
+        let width =
+            jobset.spec.replicated_jobs.iter().find(|template| template.name == *job).unwrap().job().width();
+        candidate.jobs.push(Arc::new(yaml(&format!(
+            "{{metadata: {{uid: {name}-{job}, {labels}}}, spec: {{parallelism: {width}}}}}"
+        ))));
+        let owner = format!(
+            "ownerReferences: [{{apiVersion: batch/v1, kind: Job, name: {job}, uid: {name}-{job}, controller: true}}]"
+        );
+        for (index, spec) in pods.iter().enumerate() {
+            candidate.pods.push(Arc::new(yaml(&format!("{{metadata: {{name: {job}-{index}, {labels}, {owner}}}, spec: {{restartPolicy: Never, {spec}}}}}"))));
+        }
+    }
+    candidate
+}
+
+fn stranger(spec: String) -> Vec<Arc<Pod>> {
+    candidate("etl", &[part("etl", 1, "", "", "")], &[("etl", &[spec])]).pods
+}
+
+fn outcomes(nodes: Vec<Arc<Node>>, mut pods: Vec<Arc<Pod>>, candidates: Vec<Candidate>) -> Vec<Outcome> {
+    pods.extend(candidates.iter().flat_map(|candidate| candidate.pods.clone()));
+    let rules =
+        Rules { topology_keys: vec!["pool".into()], taint: true, patience: PATIENCE, sees_cluster: true };
+    plan(&Snapshot { nodes, pods, candidates }, &rules, Time::from_secs(9000)).outcomes
+}
+
+fn verdicts(nodes: Vec<Arc<Node>>, pods: Vec<Arc<Pod>>, candidates: Vec<Candidate>) -> Vec<Verdict> {
+    outcomes(nodes, pods, candidates).into_iter().map(|outcome| outcome.verdict).collect()
+}
+
+fn verdict(nodes: Vec<Arc<Node>>, pods: Vec<Arc<Pod>>, candidate: Candidate) -> Verdict {
+    verdicts(nodes, pods, vec![candidate]).remove(0)
+}
+
+fn pools(verdict: &Verdict) -> Vec<&str> {
+    verdict.entry.claims.iter().map(|claim| claim.value.as_str()).collect()
+}
+
+fn admitted() -> Entry {
+    Entry { admitted: true, ..Entry::default() }
+}
+
+#[test]
+fn a_stage_whose_jobs_do_not_exist_yet_still_avoids_a_pool_in_use() {
+    let parts = [part("data", 1, "", &gated(), ""), part("w", 1, BY_POOL, &gated(), AFTER_DATA)];
+    let mut train = Candidate { entry: admitted(), ..candidate("train", &parts, &[("data", &[])]) };
+    Arc::make_mut(&mut train.jobs[0]).status.conditions = yaml("[{type: Complete, status: 'True'}]");
+    assert_eq!(pools(&verdict(nodes(&["a1", "b1"]), stranger("nodeName: a1".into()), train)), ["b"]);
+}
+
+#[test]
+fn a_later_stages_domains_count_at_admission() {
+    let parts = [part("data", 1, STRICT, &gated(), ""), part("w", 2, BY_POOL, &gated(), AFTER_DATA)];
+    let on_nodes =
+        |names| verdict(nodes(names), Vec::new(), candidate("train", &parts, &[("data", &[gated()])]));
+    assert!(on_nodes(&["a1", "b1"]).reason.unwrap().starts_with("for a later stage, found 0 of 1 domains"));
+    let enough = on_nodes(&["a1", "a2"]);
+    assert!(enough.entry.admitted && enough.entry.claims.is_empty());
+}
+
+#[test]
+fn a_slice_leaves_the_pool_that_the_jobsets_other_pods_need() {
+    let head = format!("{}, nodeSelector: {{pool: a}}", gated());
+    let parts = [part("head", 1, "", &head, ""), part("w", 1, BY_POOL, &gated(), "")];
+    let train = candidate("train", &parts, &[("head", &[head]), ("w", &[gated()])]);
+    assert_eq!(pools(&verdict(nodes(&["a1", "b1", "b2"]), Vec::new(), train)), ["b"]);
+}
+
+#[test]
+fn a_pool_that_admission_put_into_a_pods_selector_is_kept_to() {
+    let train = candidate(
+        "train",
+        &[part("w", 1, BY_POOL, &gated(), "")],
+        &[("w", &[format!("{}, nodeSelector: {{pool: b}}", gated())])],
+    );
+    assert_eq!(pools(&verdict(nodes(&["a1", "b1"]), Vec::new(), train)), ["b"]);
+}
+
+#[test]
+fn a_gang_whose_domain_has_shrunk_yields_once_another_would_fit() {
+    let claims =
+        vec![Claim { owner: "w-0".into(), key: "pool".into(), value: "a".into(), since: Time::default() }];
+    let yields = |names| {
+        let train = candidate(
+            "train",
+            &[part("w", 2, BY_POOL, &gated(), "")],
+            &[("w", &[on("a1"), WHOLE_NODE.into()])],
+        );
+        verdict(
+            nodes(names),
+            Vec::new(),
+            Candidate { entry: Entry { claims: claims.clone(), ..admitted() }, stalled: PATIENCE, ..train },
+        )
+        .yields_now
+    };
+    assert_eq!([yields(&["a1"]), yields(&["a1", "b1", "b2"])], [false, true]);
+}
+
+#[test]
+fn a_yield_that_was_stored_and_not_carried_out_is_finished_if_a_coordinator_can_hold_the_gang() {
+    let entry = Entry { yields: 1, yielded: Some(Time::from_secs(8999)), ..Entry::default() };
+    for (started, is_finished) in [(Some(false), true), (None, false), (Some(true), false)] {
+        let train =
+            candidate("train", &[part("w", 2, "", &gated(), "")], &[("w", &[on("a1"), WHOLE_NODE.into()])]);
+        let verdict =
+            verdict(nodes(&["a1"]), Vec::new(), Candidate { entry: entry.clone(), started, ..train });
+        assert_eq!((verdict.yields_now, verdict.entry.yields), (is_finished, 1));
+    }
+}
+
+#[test]
+fn a_skipped_jobs_pod_does_not_make_a_queued_jobset_partly_scheduled() {
+    let parts = [part("dashboard", 1, "", WHOLE_NODE, ""), part("w", 1, STRICT, &gated(), "")];
+    let train = Candidate {
+        stalled: PATIENCE,
+        ..candidate("train", &parts, &[("dashboard", &[on("a1")]), ("w", &[gated()])])
+    };
+    let verdict = verdict(nodes(&["a1", "a2"]), stranger(on("a2")), train);
+    assert_eq!((verdict.yields_now, verdict.place), (false, Some(1)));
+}
+
+#[test]
+fn a_restart_is_not_preempted_by_a_waiter_of_higher_priority() {
+    for has_run in [true, false] {
+        let parts = [part("w", 1, "", &gated(), "")];
+        let restarting = Candidate {
+            entry: Entry { has_run, ..admitted() },
+            ..candidate("train", &parts, &[("w", &[gated()])])
+        };
+        let urgent = candidate("urgent", &parts, &[("w", &[format!("{}, priority: 9", gated())])]);
+        assert_eq!(
+            verdicts(nodes(&["a1"]), stranger(on("a1")), vec![restarting, urgent])[0].yields_now,
+            !has_run
+        );
+    }
+}
+
+#[test]
+fn a_jobset_that_is_being_suspended_makes_no_other_yield() {
+    for suspend in [false, true] {
+        let parts = [part("w", 1, "", &gated(), "")];
+        let next = Candidate { entry: admitted(), ..candidate("next", &parts, &[("w", &[gated()])]) };
+        let mut urgent = candidate("urgent", &parts, &[("w", &[format!("{}, priority: 9", gated())])]);
+        Arc::make_mut(&mut urgent.jobset).spec.suspend = suspend;
+        assert_eq!(verdicts(nodes(&["a1"]), stranger(on("a1")), vec![next, urgent])[0].yields_now, !suspend);
+    }
+}
+
+#[test]
+fn a_jobset_that_is_being_suspended_keeps_its_domain_and_gains_nothing() {
+    let pass = |suspend, entry: &Entry| {
+        let mut train = candidate("train", &[part("w", 1, BY_POOL, &gated(), "")], &[("w", &[gated()])]);
+        Arc::make_mut(&mut train.jobset).spec.suspend = suspend;
+        train.entry = entry.clone();
+        let outcome = outcomes(nodes(&["a1"]), Vec::new(), vec![train]).remove(0);
+        (outcome.verdict.entry, outcome.lifts.len())
+    };
+    let queued = Entry::default();
+    let (placed, lifts) = pass(false, &queued);
+    assert_eq!((placed.claims.len(), lifts), (1, 1));
+    for entry in [queued, placed] {
+        assert_eq!(pass(true, &entry), (entry, 0));
+    }
+}
+
+#[test]
+fn followers_that_quota_refuses_count_once_their_leader_is_bound() {
+    let parts = [part("w", 2, "alpha.jobset.sigs.k8s.io/exclusive-topology: pool", &gated(), "")];
+    let half = |name: &str, node| {
+        let over_quota = [format!("{name}-w")].into();
+        Candidate {
+            entry: admitted(),
+            stalled: PATIENCE,
+            over_quota,
+            ..candidate(name, &parts, &[("w", &[on(node)])])
+        }
+    };
+    let verdicts = verdicts(
+        nodes(&["a1", "a2", "b1", "b2"]),
+        Vec::new(),
+        vec![half("first", "a1"), half("second", "b1")],
+    );
+    assert_eq!([verdicts[0].parked, verdicts[1].parked], [false, true]);
+}

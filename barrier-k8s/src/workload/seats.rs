@@ -1,0 +1,173 @@
+//! Turns Jobs and pods into the facts that a gang decides on.
+
+use barrier_core::{
+    gang::{JobId, JobRun, Life, Presence, Rejoin, SliceSpec},
+    pod_files,
+};
+use kube::ResourceExt;
+
+use crate::api::{
+    job::Job,
+    jobset::ReplicatedJob,
+    names::GATE_CONTAINER,
+    pod::{ContainerStatus, Pod, PodSpec},
+};
+
+/// How an injected pod template holds its main containers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hold {
+    /// Those of the template: a mesh may add more to the pod.
+    containers: Vec<String>,
+    /// One gate holds them all. Otherwise each waits as its own entrypoint.
+    gated: bool,
+}
+
+impl Hold {
+    pub fn of(template: &PodSpec) -> Option<Self> {
+        let gated = template.init_containers.iter().any(|container| container.name == GATE_CONTAINER);
+        let held = template.containers.iter().filter(|container| {
+            gated || container.command.first().is_some_and(|program| program == pod_files::AGENT)
+        });
+        let containers: Vec<_> = held.map(|container| container.name.clone()).collect();
+        (gated || !containers.is_empty()).then_some(Self { containers, gated })
+    }
+
+    pub fn members(&self) -> usize {
+        if self.gated { 1 } else { self.containers.len() }
+    }
+
+    /// Which of a seat's members a container is. A seat's only member need not name itself.
+    pub fn member(&self, container: &str) -> Option<usize> {
+        let is_the_only_one =
+            (container.is_empty() && self.members() == 1) || (self.gated && container == GATE_CONTAINER);
+        if is_the_only_one {
+            return Some(0);
+        }
+        self.containers.iter().position(|name| name == container).filter(|_| !self.gated)
+    }
+
+    /// `None` if the pod, which belongs to `job` and is not over, can hold no seat just now.
+    pub fn presence(&self, pod: &Pod, job: &Job) -> Option<Presence> {
+        let index = pod.completion_index().filter(|_| job.spec.is_indexed());
+        let is_wanted = !job.spec.suspend
+            && !job.has_failed()
+            && !job.has_succeeded()
+            && index.is_none_or(|index| job.needs_index(index));
+        let lives: Vec<_> = self.containers.iter().map(|container| life(pod, container)).collect();
+        // The kubelet reports the containers' end some time before the pod's.
+        let has_ended = lives.iter().all(|life| *life == Life::Ended);
+        if !is_wanted || has_ended || pod.spec.node_name.is_none() {
+            return None;
+        }
+        let mut statuses = self.containers.iter().filter_map(|container| pod.container_status(container));
+        let restarted_unheld = self.gated && statuses.clone().any(|status| status.restart_count > 0);
+        let gate_life = if statuses.any(has_run) { Life::Running } else { Life::Pending };
+        Some(Presence {
+            name: pod.name_any().into(),
+            index,
+            address: pod.address()?,
+            lives: if self.gated { vec![gate_life] } else { lives },
+            restarted_unheld,
+        })
+    }
+}
+
+/// `job` is the slice's Job of the current attempt, if there is one yet.
+pub fn slice_spec(
+    name: String,
+    template: &ReplicatedJob,
+    hold: &Hold,
+    rejoin: Rejoin,
+    job: Option<&Job>,
+) -> SliceSpec {
+    let spec = job.map_or(template.job(), |job| &job.spec);
+    SliceSpec {
+        name,
+        group: template.group().to_owned(),
+        width: spec.width(),
+        wanted: template.wanted(job),
+        members_per_seat: hold.members(),
+        has_waves: spec.has_waves(),
+        rejoin,
+        job: job.filter(|job| !job.has_succeeded()).map(job_run),
+    }
+}
+
+fn job_run(job: &Job) -> JobRun {
+    let uid = job.uid().unwrap_or_default();
+    let started = job.status.start_time.as_ref().map(|time| time.0.as_second()).unwrap_or_default();
+    JobRun { job: JobId::of(&uid), run: JobId::of(format!("{uid}/{started}")) }
+}
+
+fn life(pod: &Pod, container: &str) -> Life {
+    let Some(status) = pod.container_status(container) else { return Life::Pending };
+    let Some(end) = &status.state.terminated else {
+        return match status.started {
+            Some(true) => Life::Running,
+            _ if status.state.running.is_some() && status.restart_count == 0 => Life::FirstProcess,
+            _ => Life::Pending,
+        };
+    };
+    let own_policy = pod
+        .spec
+        .containers
+        .iter()
+        .find(|spec| spec.name == container)
+        .and_then(|spec| spec.restart_policy.as_deref());
+    match own_policy.or(pod.spec.restart_policy.as_deref()) {
+        Some("Always") => Life::Pending,
+        Some("OnFailure") if end.exit_code != 0 => Life::Pending,
+        _ => Life::Ended,
+    }
+}
+
+fn has_run(status: &ContainerStatus) -> bool {
+    status.state.running.is_some() || status.state.terminated.is_some() || status.restart_count > 0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::yaml;
+
+    fn lives(gated: bool, policy: &str, statuses: [&str; 2]) -> Option<Vec<Life>> {
+        let [a, b] = statuses;
+        let pod = yaml(&format!(
+            "{{spec: {{nodeName: n1, restartPolicy: {policy}}}, status: {{podIP: 10.0.0.1, containerStatuses: [{{name: a, {a}}}, {{name: b, {b}}}]}}}}"
+        ));
+        Hold { containers: vec!["a".into(), "b".into()], gated }
+            .presence(&pod, &Job::default())
+            .map(|presence| presence.lives)
+    }
+
+    const HELD: &str = "started: false, restartCount: 1, state: {running: {}}";
+    const STARTED: &str = "started: true, state: {running: {}}";
+    const CRASHED: &str = "state: {terminated: {exitCode: 1}}";
+
+    #[test]
+    fn a_container_runs_once_its_startup_probe_has_passed() {
+        assert_eq!(lives(false, "Never", [HELD, STARTED]), Some(vec![Life::Pending, Life::Running]));
+        assert_eq!(
+            lives(false, "Never", ["state: {running: {}}", "state: {}"]),
+            Some(vec![Life::FirstProcess, Life::Pending])
+        );
+    }
+
+    #[test]
+    fn a_crashed_container_is_waited_for_only_if_it_will_be_restarted() {
+        assert_eq!(lives(false, "OnFailure", [CRASHED, HELD]), Some(vec![Life::Pending, Life::Pending]));
+        assert_eq!(lives(false, "Never", [CRASHED, HELD]), Some(vec![Life::Ended, Life::Pending]));
+    }
+
+    #[test]
+    fn a_pod_whose_containers_have_all_ended_holds_no_seat() {
+        assert_eq!(lives(false, "Never", [CRASHED, CRASHED]), None);
+        assert_eq!(lives(true, "Never", [CRASHED, CRASHED]), None);
+    }
+
+    #[test]
+    fn a_gated_pod_runs_once_any_main_container_has() {
+        assert_eq!(lives(true, "Never", ["state: {}", "state: {}"]), Some(vec![Life::Pending]));
+        assert_eq!(lives(true, "Never", [HELD, "state: {}"]), Some(vec![Life::Running]));
+    }
+}

@@ -1,0 +1,335 @@
+//! The annotations under `jobset-barrier.dev/`.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use barrier_core::{Framework, admission::Policy, gang::Rejoin, text::quoted, time::parse_duration};
+use kube::ResourceExt;
+
+use crate::api::{
+    jobset::{JobSet, ReplicatedJob},
+    names::{DEDICATED, DEFAULTS, ENABLED, INJECTED, PREFIX, PULL_SECRETS, upstream},
+};
+
+pub type Annotations = BTreeMap<String, String>;
+
+/// Every setting, without the prefix.
+pub const KEYS: [&str; 8] = [
+    "mode",
+    "timeout",
+    "framework",
+    "rejoin",
+    "admission",
+    "exclusive-topology",
+    "exclusive-scope",
+    "domains",
+];
+
+/// What applies to one ReplicatedJob.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Settings {
+    pub mode: Mode,
+    pub timeout: Option<Duration>,
+    pub framework: Option<Framework>,
+    rejoin: Option<Rejoin>,
+    pub admission: Policy,
+    pub exclusive_topology: Option<String>,
+    pub exclusive_scope: Scope,
+    /// Empty for any.
+    pub domains: Vec<String>,
+    /// From JobSet's own annotations: their key, and whether the node-selector strategy is on.
+    upstream_topology: Option<(String, bool)>,
+}
+
+/// What owns one domain.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Scope {
+    #[default]
+    Job,
+    JobSet,
+}
+
+/// Who picks a slice's domain, and how its pods are sent there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Strategy {
+    Ours,
+    /// We pick, and put the label and taint on the nodes that JobSet's pods look for.
+    NodeSelector,
+    /// The scheduler picks, for pod 0, and JobSet sends the others after it.
+    Leader,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    #[default]
+    Auto,
+    Exec,
+    Sidecar,
+    Init,
+    Skip,
+}
+
+const MODES: [(&str, Mode); 5] = [
+    ("auto", Mode::Auto),
+    ("exec", Mode::Exec),
+    ("sidecar", Mode::Sidecar),
+    ("init", Mode::Init),
+    ("skip", Mode::Skip),
+];
+const REJOINS: [(&str, Rejoin); 3] =
+    [("alone", Rejoin::Alone), ("gang", Rejoin::Gang), ("free", Rejoin::Free)];
+
+const FRAMEWORKS: [(&str, Option<Framework>); 3] = [
+    ("none", None),
+    (Framework::Torch.name(), Some(Framework::Torch)),
+    (Framework::Jax.name(), Some(Framework::Jax)),
+];
+const POLICIES: [(&str, Policy); 3] =
+    [("ordered", Policy::Ordered), ("strict", Policy::Strict), ("off", Policy::Off)];
+const SCOPES: [(&str, Scope); 2] = [("job", Scope::Job), ("jobset", Scope::JobSet)];
+const MAX_DOMAINS: usize = 4096;
+
+impl Settings {
+    /// The nearest annotation wins. Bad ones, which admission refuses, are passed over.
+    pub fn of(jobset: &JobSet, job: &ReplicatedJob) -> Self {
+        let mut settings = Self::default();
+        if jobset.is_dedicated() {
+            settings.admission = Policy::Off;
+        }
+        for annotations in
+            [&namespace_defaults(jobset), jobset.annotations(), &job.template.metadata.annotations]
+        {
+            for (key, value) in ours(annotations) {
+                let _ = settings.set(key, value);
+            }
+        }
+        // As in JobSet: the strategy counts only beside a key, and a Job template's key wins.
+        for annotations in [jobset.annotations(), &job.template.metadata.annotations] {
+            if let Some(key) = annotations.get(upstream::EXCLUSIVE_TOPOLOGY) {
+                let inherited = settings.upstream_topology.is_some_and(|(_, by_selector)| by_selector);
+                settings.upstream_topology = Some((
+                    key.clone(),
+                    inherited || annotations.contains_key(upstream::NODE_SELECTOR_STRATEGY),
+                ));
+            }
+        }
+        settings
+    }
+
+    /// A framework's collective has a fixed size, so by default it restarts in step.
+    pub fn rejoin(&self) -> Rejoin {
+        self.rejoin.or(self.framework.map(|_| Rejoin::Gang)).unwrap_or_default()
+    }
+
+    /// The node label whose values are the domains, if the ReplicatedJob wants any.
+    pub fn topology(&self) -> Option<(&str, Strategy)> {
+        match (&self.upstream_topology, &self.exclusive_topology) {
+            (Some((key, true)), _) => Some((key, Strategy::NodeSelector)),
+            (Some((key, false)), _) => Some((key, Strategy::Leader)),
+            (None, key) => Some((key.as_deref()?, Strategy::Ours)),
+        }
+    }
+
+    /// The first setting that differs and is built into the pods, so that it cannot be changed.
+    pub fn fixed_difference(&self, other: &Self) -> Option<&'static str> {
+        let differences = [
+            ("mode", self.mode != other.mode),
+            ("framework", self.framework != other.framework),
+            ("admission", self.admission == Policy::Off && other.admission != Policy::Off),
+            ("exclusive-topology", self.exclusive_topology != other.exclusive_topology),
+            ("exclusive-scope", self.exclusive_scope != other.exclusive_scope),
+        ];
+        differences.into_iter().find_map(|(key, differs)| differs.then_some(key))
+    }
+
+    fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
+        let is_none = value.trim().eq_ignore_ascii_case("none");
+        match key {
+            "mode" => self.mode = choose(value, &MODES)?,
+            "timeout" if is_none => self.timeout = None,
+            "timeout" => self.timeout = Some(parse_duration(value).map_err(|error| error.to_string())?),
+            "framework" => self.framework = choose(value, &FRAMEWORKS)?,
+            "rejoin" => self.rejoin = Some(choose(value, &REJOINS)?),
+            "admission" => self.admission = choose(value, &POLICIES)?,
+            "exclusive-topology" if is_none => self.exclusive_topology = None,
+            "exclusive-topology" => {
+                self.exclusive_topology = Some(label_text(value, "/", "a node label's key, like rack")?)
+            }
+            "exclusive-scope" => self.exclusive_scope = choose(value, &SCOPES)?,
+            "domains" if value.trim().eq_ignore_ascii_case("any") => self.domains.clear(),
+            "domains" => self.domains = parse_domains(value)?,
+            "enabled" => return Err("this is a label, not an annotation: move it to metadata.labels".into()),
+            _ => {
+                return Err(format!(
+                    "no such setting: did you mean {PREFIX}{}? The settings are {}",
+                    nearest(key, KEYS),
+                    KEYS.join(", ")
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// One line for each annotation of ours that is wrong.
+pub fn check_annotations(annotations: &Annotations) -> Vec<String> {
+    let problem = |(key, value)| {
+        Settings::default()
+            .set(key, value)
+            .err()
+            .map(|error| format!("annotation {}: {error}", full_key(key)))
+    };
+    ours(annotations).filter_map(problem).collect()
+}
+
+/// One line for each label of ours that is wrong.
+pub fn check_labels(labels: &Annotations) -> Vec<String> {
+    let problem = |(key, value): (&str, &str)| {
+        let error = match nearest(key, KEYS.into_iter().chain(["enabled"])) {
+            _ if key == "enabled" => parse_switch(value).err()?,
+            "enabled" => format!("no such label: did you mean {ENABLED}?"),
+            setting => {
+                format!("settings are annotations: write {PREFIX}{setting} under metadata.annotations")
+            }
+        };
+        Some(format!("label {}: {error}", full_key(key)))
+    };
+    ours(labels).filter_map(problem).collect()
+}
+
+/// What the `enabled` label says, if it is there and says anything.
+pub fn switch(labels: &Annotations) -> Option<bool> {
+    parse_switch(labels.get(ENABLED)?).ok()
+}
+
+/// The settings among `annotations`, without their prefix.
+pub fn ours(annotations: &Annotations) -> impl Iterator<Item = (&str, &str)> {
+    let written_by_users = annotations
+        .iter()
+        .filter(|(key, _)| ![INJECTED, DEFAULTS, DEDICATED, PULL_SECRETS].contains(&key.as_str()));
+    written_by_users.filter_map(|(key, value)| Some((key.strip_prefix(PREFIX)?, value.as_str())))
+}
+
+fn namespace_defaults(jobset: &JobSet) -> Annotations {
+    jobset.annotations().get(DEFAULTS).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+}
+
+fn parse_domains(list: &str) -> Result<Vec<String>, String> {
+    let values = list.split([',', '\n']).filter(|value| !value.trim().is_empty());
+    let values: Vec<_> = values
+        .map(|value| label_text(value, "", "a label's value: write a list like pool-a,pool-b"))
+        .collect::<Result<_, _>>()?;
+    if !(1..=MAX_DOMAINS).contains(&values.len()) {
+        return Err(format!("list 1 to {MAX_DOMAINS} values like pool-a,pool-b, or write any"));
+    }
+    Ok(values)
+}
+
+fn label_text(text: &str, also_allowed: &str, what: &str) -> Result<String, String> {
+    let text = text.trim();
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c) || also_allowed.contains(c);
+    if text.is_empty() || !text.chars().all(is_allowed) {
+        return Err(format!("{} is not {what}", quoted(text)));
+    }
+    Ok(text.to_owned())
+}
+
+fn parse_switch(value: &str) -> Result<bool, String> {
+    choose(value, &[("true", true), ("false", false)])
+}
+
+fn choose<T: Copy>(value: &str, choices: &[(&'static str, T)]) -> Result<T, String> {
+    if let Some(&(_, choice)) = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(value.trim())) {
+        return Ok(choice);
+    }
+    let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
+    let guess = match value.trim().to_lowercase().as_str() {
+        "yes" | "on" | "1" | "enabled" if names.contains(&"true") => "true",
+        "no" | "off" | "0" | "disabled" if names.contains(&"false") => "false",
+        "no" | "false" | "none" if names.contains(&"off") => "off",
+        _ => nearest(value, names.iter().copied()),
+    };
+    Err(format!("{} is not one of {}: did you mean \"{guess}\"?", quoted(value), names.join(", ")))
+}
+
+fn nearest(typed: &str, candidates: impl IntoIterator<Item = &'static str>) -> &'static str {
+    let typed: String = typed.trim().to_lowercase().chars().take(100).collect();
+    let likeness = |candidate: &&str| (strsim::jaro_winkler(&typed, candidate) * 1000.0) as u32;
+    candidates.into_iter().max_by_key(likeness).unwrap_or_default()
+}
+
+fn full_key(key: &str) -> String {
+    format!("{PREFIX}{}", barrier_core::text::printable(key, 63))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::yaml;
+
+    fn one(key: &str, value: &str) -> Annotations {
+        [(format!("{PREFIX}{key}"), value.to_owned())].into()
+    }
+
+    #[test]
+    fn the_nearest_annotation_wins() {
+        let jobset: JobSet = yaml(
+            r#"
+            metadata:
+              annotations:
+                jobset-barrier.dev/defaults: '{"jobset-barrier.dev/rejoin": "free", "jobset-barrier.dev/timeout": "1h"}'
+                jobset-barrier.dev/timeout: " 1h 30m"
+                jobset-barrier.dev/mode: init
+            spec:
+              replicatedJobs:
+              - template: {metadata: {annotations: {jobset-barrier.dev/mode: Exec}}}
+              - template: {metadata: {annotations: {jobset-barrier.dev/timeout: none}}}
+            "#,
+        );
+        let [first, second] = [0, 1].map(|job| Settings::of(&jobset, &jobset.spec.replicated_jobs[job]));
+        assert_eq!(
+            (first.mode, first.timeout, first.rejoin()),
+            (Mode::Exec, Some(Duration::from_secs(5400)), Rejoin::Free)
+        );
+        assert_eq!((second.mode, second.timeout), (Mode::Init, None));
+    }
+
+    #[test]
+    fn a_mistake_names_its_fix() {
+        for (problems, fix) in [
+            (check_annotations(&one("timout", "90s")), "did you mean jobset-barrier.dev/timeout?"),
+            (check_annotations(&one("timeout", "90")), "write 90s for seconds"),
+            (check_annotations(&one("mode", "side-car")), "did you mean \"sidecar\"?"),
+            (check_annotations(&one("framework", "pytorch")), "did you mean \"torch\"?"),
+            (check_annotations(&one("domains", "a b")), "write a list like pool-a,pool-b"),
+            (check_annotations(&one("admission", "false")), "did you mean \"off\"?"),
+            (check_annotations(&one("enabled", "true")), "move it to metadata.labels"),
+            (check_labels(&one("enabled", "yes")), "did you mean \"true\"?"),
+            (check_labels(&one("enable", "true")), "did you mean jobset-barrier.dev/enabled?"),
+            (check_labels(&one("mode", "exec")), "under metadata.annotations"),
+        ] {
+            assert!(matches!(&problems[..], [problem] if problem.contains(fix)), "{problems:?}");
+        }
+    }
+
+    #[test]
+    fn the_switch_is_read_in_any_case() {
+        assert_eq!(
+            ["True", "FALSE", "maybe"].map(|value| switch(&one("enabled", value))),
+            [Some(true), Some(false), None]
+        );
+    }
+
+    proptest::proptest! {
+        #![proptest_config(crate::testing::seeded(2000))]
+
+        #[test]
+        fn any_annotation_is_taken_or_refused_in_one_printable_line(
+            key in "(mode|timeout|framework|rejoin|admission|exclusive-topology|exclusive-scope|domains|.{0,8})",
+            value in "(?s)[0-9]{0,25}(\\.[0-9]{0,25})?(ns|s|m|h|y| |,|e999|.{0,6}){0,3}",
+        ) {
+            for problem in check_annotations(&one(&key, &value)).into_iter().chain(check_labels(&one(&key, &value))) {
+                proptest::prop_assert!(!problem.contains(char::is_control), "{problem:?}");
+            }
+        }
+    }
+}

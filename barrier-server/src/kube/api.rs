@@ -1,0 +1,139 @@
+//! Calls to the API server, each with a deadline and retried in the open.
+
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use barrier_k8s::api::jobset::JobSet;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::{
+    Client, Config, Resource, ResourceExt,
+    api::{ObjectMeta, PatchParams},
+    client::ClientBuilder,
+};
+use tokio::time::{sleep, timeout};
+use tower::util::MapRequestLayer;
+
+use crate::metrics::METRICS;
+
+pub const MANAGER: &str = "jobset-barrier";
+const CALL_TIMEOUT: Duration = Duration::from_secs(15);
+const LONGEST_RETRY: Duration = Duration::from_secs(4);
+
+#[derive(Debug, thiserror::Error)]
+pub enum ApiError {
+    #[error("{}", .0.message)]
+    Refused(Box<kube::core::Status>),
+    #[error("{0}")]
+    Transport(Box<kube::Error>),
+    /// The request may still have taken effect.
+    #[error("the API server did not answer in time")]
+    TimedOut,
+}
+
+impl ApiError {
+    /// Whether the request was at least well formed.
+    pub fn may_pass(&self) -> bool {
+        !matches!(self, Self::Transport(error) if matches!(**error, kube::Error::BuildRequest(_)))
+    }
+
+    pub fn has_code(&self, codes: &[u16]) -> bool {
+        matches!(self, Self::Refused(status) if codes.contains(&status.code))
+    }
+}
+
+pub async fn connect() -> anyhow::Result<Client> {
+    let mut config = Config::infer().await?;
+    // A silent retry of a compare-and-swap would hide what happened to the first try.
+    config.default_retry = false;
+    config.connect_timeout = Some(Duration::from_secs(5));
+    let count_writes = MapRequestLayer::new(|request: hyper::Request<_>| {
+        if request.method() != hyper::Method::GET {
+            METRICS.api_write(request.uri().path());
+        }
+        request
+    });
+    Ok(ClientBuilder::try_from(config)?.with_layer(&count_writes).build())
+}
+
+pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+    match timeout(CALL_TIMEOUT, request).await {
+        Ok(Ok(response)) => Ok(response),
+        Ok(Err(kube::Error::Api(status))) => Err(ApiError::Refused(status)),
+        Ok(Err(error)) => Err(ApiError::Transport(Box::new(error))),
+        Err(_) => Err(ApiError::TimedOut),
+    }
+}
+
+/// Treats the refusals in `codes` as success, for a write whose object may have gone or changed.
+pub async fn call_unless<T>(
+    codes: &[u16],
+    request: impl Future<Output = kube::Result<T>>,
+) -> Result<(), ApiError> {
+    match call(request).await {
+        Err(error) if !error.has_code(codes) => Err(error),
+        _ => Ok(()),
+    }
+}
+
+pub fn patch_params() -> PatchParams {
+    PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() }
+}
+
+/// Jittered pauses between tries of something that must be done.
+pub struct Retry {
+    what: String,
+    delays: ExponentialBackoff,
+}
+
+impl Retry {
+    pub fn new(what: impl Into<String>) -> Self {
+        let delays = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(100))
+            .with_max_delay(LONGEST_RETRY);
+        Self { what: what.into(), delays: delays.with_jitter().without_max_times().build() }
+    }
+
+    pub fn reset(&mut self) {
+        *self = Self::new(std::mem::take(&mut self.what));
+    }
+
+    pub fn after(&mut self, error: impl std::fmt::Display) -> tokio::time::Sleep {
+        METRICS.api_errors.inc();
+        tracing::warn!(
+            "cannot {}: {}; retrying",
+            self.what,
+            barrier_core::text::printable(&error.to_string(), 500)
+        );
+        sleep(self.delays.next().unwrap_or(LONGEST_RETRY))
+    }
+
+    pub async fn until_done<T, E: std::fmt::Display, F: Future<Output = Result<T, E>>>(
+        mut self,
+        mut attempt: impl FnMut() -> F,
+    ) -> T {
+        loop {
+            let pause = match attempt().await {
+                Ok(done) => return done,
+                Err(error) => self.after(error),
+            };
+            pause.await;
+        }
+    }
+}
+
+/// A name that an earlier JobSet of the same name did not have.
+pub fn unique_name(jobset: &JobSet) -> String {
+    let uid: String = jobset.uid().unwrap_or_default().chars().take(8).collect();
+    format!("{}-{uid}", jobset.name_any())
+}
+
+/// Metadata for an object that goes when its JobSet does.
+pub fn owned_by(jobset: &JobSet, name: String) -> ObjectMeta {
+    let owner = jobset.owner_ref(&()).map(|owner| OwnerReference { controller: Some(true), ..owner });
+    ObjectMeta {
+        name: Some(name),
+        namespace: jobset.namespace(),
+        owner_references: owner.map(|owner| vec![owner]),
+        ..ObjectMeta::default()
+    }
+}

@@ -1,0 +1,38 @@
+//! The Service by which agents reach this server.
+
+use std::net::{IpAddr, SocketAddr};
+
+use anyhow::Context;
+use barrier_k8s::api::names::PORT;
+use k8s_openapi::{api::core::v1::Service, apimachinery::pkg::apis::meta::v1::OwnerReference};
+use kube::{Api, Client, Resource, api::ObjectMeta};
+
+use super::api::{Retry, call};
+
+pub struct OwnService {
+    /// Agents get its IP, as pods on the host's network often have no cluster DNS.
+    pub address: SocketAddr,
+    owner: Option<OwnerReference>,
+}
+
+impl OwnService {
+    /// With `owns_all`, deleting the Service also deletes what the server has made for itself.
+    pub async fn find(client: &Client, name: &str, owns_all: bool) -> Self {
+        let services = Api::<Service>::default_namespaced(client.clone());
+        let read = async || {
+            let service = call(services.get(name)).await?;
+            let ip = service.spec.as_ref().and_then(|spec| spec.cluster_ip.as_ref()?.parse::<IpAddr>().ok());
+            let owner = service.owner_ref(&()).filter(|_| owns_all);
+            anyhow::Ok(Self { address: SocketAddr::new(ip.context("it has no cluster IP")?, PORT), owner })
+        };
+        Retry::new(format!("use the Service {name}")).until_done(read).await
+    }
+
+    pub fn metadata(&self, name: &str) -> ObjectMeta {
+        ObjectMeta {
+            name: Some(name.into()),
+            owner_references: self.owner.clone().map(|owner| vec![owner]),
+            ..ObjectMeta::default()
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! Runs one coordinator for each JobSet while this replica leads, and takes callers to theirs.
+
+use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
+
+use barrier_core::text::quoted;
+use barrier_k8s::api::{names::upstream, pod::Pod};
+use barrier_proto::v1::{Attach, JoinRequest};
+use kube::{Client, ResourceExt};
+use parking_lot::RwLock;
+use tokio::{
+    sync::watch,
+    task::{AbortHandle, JoinSet},
+    time::timeout,
+};
+use tonic::Status;
+use tracing::Instrument;
+
+use super::coordinator::{Coordinator, Term};
+use crate::{
+    kube::{
+        cache::{Cache, Cached, FamilyKey},
+        identity::Verifier,
+        lease::Lead,
+    },
+    rpc::{
+        grpc::{Caller, Venue},
+        join_streams::Wait,
+        rank_groups::Attachment,
+    },
+};
+
+/// During a change of leader, callers are kept waiting: backing off would cost them longer.
+const HOLD: Duration = Duration::from_secs(5);
+
+pub struct Roster {
+    lead: watch::Sender<Lead>,
+    cache: Arc<Cache>,
+    verifier: Verifier,
+    /// `None` unless this replica leads.
+    running: RwLock<Option<HashMap<FamilyKey, Running>>>,
+}
+
+struct Running {
+    coordinator: Arc<Coordinator>,
+    task: AbortHandle,
+}
+
+/// Stops every coordinator when the term ends.
+struct StepDown<'a>(&'a Roster);
+
+impl Roster {
+    pub fn new(client: Client, cache: Arc<Cache>, lead: watch::Sender<Lead>) -> Self {
+        Self { lead, cache, verifier: Verifier::new(client), running: RwLock::default() }
+    }
+
+    pub async fn supervise(&self, term: &Term) -> Infallible {
+        let _step_down = StepDown(self);
+        let mut changes = self.cache.roster_changed.subscribe();
+        let mut tasks = JoinSet::new();
+        loop {
+            self.reconcile(term, &mut tasks);
+            self.lead.send_replace(Lead::Here);
+            tokio::select! {
+                _ = changes.changed() => {}
+                Some(Err(ended)) = tasks.join_next() => {
+                    // Its state may be anything: a new process starts from the stored records.
+                    if let Ok(panic) = ended.try_into_panic() {
+                        std::panic::resume_unwind(panic);
+                    }
+                }
+            }
+        }
+    }
+
+    fn reconcile(&self, term: &Term, tasks: &mut JoinSet<Infallible>) {
+        let wanted: HashMap<_, _> = {
+            let objects = self.cache.lock();
+            let is_reported = |key| {
+                objects
+                    .families
+                    .get(key)
+                    .and_then(|family| family.barrier.as_ref())
+                    .is_some_and(|barrier| barrier.is_final())
+            };
+            let unfinished =
+                objects.injected().filter(|(key, jobset)| jobset.ending().is_none() || !is_reported(*key));
+            unfinished.map(|(key, jobset)| (key.clone(), jobset.clone())).collect()
+        };
+        let mut running = self.running.write();
+        let running = running.get_or_insert_default();
+        running.retain(|key, _| wanted.contains_key(key));
+        for (key, jobset) in wanted {
+            running.entry(key.clone()).or_insert_with(|| {
+                let span = tracing::info_span!("jobset", name = format!("{}/{}", key.0, jobset.name_any()));
+                let coordinator = Arc::new(Coordinator::new(key, jobset, term.clone()));
+                Running { task: tasks.spawn(coordinator.clone().run().instrument(span)), coordinator }
+            });
+        }
+    }
+
+    /// Whether no JobSet is left that could still need a coordinator.
+    pub fn is_idle(&self) -> bool {
+        self.running.read().as_ref().is_some_and(HashMap::is_empty)
+    }
+
+    pub fn coordinator(&self, key: &FamilyKey) -> Option<Arc<Coordinator>> {
+        Some(self.running.read().as_ref()?.get(key)?.coordinator.clone())
+    }
+
+    async fn identify(&self, caller: &Caller, gang: &str) -> Result<(Arc<Coordinator>, Arc<Pod>), Status> {
+        let uid = self.verifier.pod_uid(caller.token.as_deref()).await?;
+        caller.pass.authenticated();
+        self.await_lead().await?;
+        let pod = self.cache.lock().pods.get(&uid).cloned();
+        let pod = pod.ok_or_else(|| Status::unavailable("the coordinator has not seen this pod yet"))?;
+        let owner = pod.labels().get(upstream::JOBSET_NAME);
+        if owner.is_none_or(|owner| owner != gang) {
+            let owner = owner.map_or("no JobSet".to_owned(), |name| format!("JobSet {}", quoted(name)));
+            return Err(Status::permission_denied(format!(
+                "pod {} belongs to {owner}, not to {}",
+                pod.name_any(),
+                quoted(gang)
+            )));
+        }
+        let coordinator = pod.family().and_then(|key| self.coordinator(&key));
+        let coordinator = coordinator.ok_or_else(|| {
+            Status::unavailable("this pod's JobSet has ended or is gone, or has not been seen yet")
+        })?;
+        let _ = timeout(HOLD, coordinator.started()).await;
+        Ok((coordinator, pod))
+    }
+
+    async fn await_lead(&self) -> Result<(), Status> {
+        let _ = timeout(HOLD, self.lead.subscribe().wait_for(|lead| *lead != Lead::Unsettled)).await;
+        let leader = match *self.lead.borrow() {
+            Lead::Here => return Ok(()),
+            Lead::Unsettled => return Err(Status::unavailable("no replica leads just now")),
+            Lead::Elsewhere(leader) => leader,
+        };
+        let mut status = Status::unavailable("this replica is not the leader");
+        if let Some(address) = leader.and_then(|leader| leader.to_string().parse().ok()) {
+            status.metadata_mut().insert(barrier_proto::LEADER_KEY, address);
+        }
+        Err(status)
+    }
+}
+
+impl Venue for Roster {
+    async fn seat(self: &Arc<Self>, caller: Caller, request: JoinRequest) -> Result<Wait, Status> {
+        let found = self.identify(&caller, &request.gang).await;
+        let seated =
+            found.and_then(|(coordinator, pod)| coordinator.seat(&pod, &request.member, request.nonce));
+        seated.inspect_err(
+            |refusal| tracing::debug!(caller = %caller.address, "not seated: {}", refusal.message()),
+        )
+    }
+
+    async fn attach(&self, caller: Caller, attach: Attach) -> Result<Attachment, Status> {
+        let (coordinator, pod) = self.identify(&caller, &attach.gang).await?;
+        coordinator.attach(&pod, &attach)
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.task.abort();
+        self.coordinator.close();
+    }
+}
+
+impl Drop for StepDown<'_> {
+    fn drop(&mut self) {
+        self.0.lead.send_replace(Lead::Unsettled);
+        *self.0.running.write() = None;
+    }
+}

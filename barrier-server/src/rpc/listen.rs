@@ -1,0 +1,185 @@
+//! One accept loop for gRPC, the webhook and the probes. Tonic's own has no handshake timeout, a
+//! backlog of 128, and spins when descriptors run out.
+
+use std::{
+    convert::Infallible,
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::Context;
+use axum::{
+    Router,
+    body::Body,
+    response::{IntoResponse, Response},
+};
+use futures::TryFutureExt;
+use http_body_util::BodyExt;
+use hyper::{Request, StatusCode, body::Incoming, header::CONTENT_TYPE};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo, TokioTimer},
+    server::conn::auto::Builder,
+};
+use tokio::{
+    net::{TcpListener, TcpSocket, TcpStream},
+    time::{sleep, timeout},
+};
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use tower::ServiceExt;
+
+use super::preauth::{Guest, Lobby, MAX_CALLS, Pass};
+use crate::metrics::METRICS;
+
+const BACKLOG: u32 = 16_384;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
+/// A member that stops answering is uncounted after at most twice this.
+const KEEPALIVE: Duration = Duration::from_secs(8);
+const MAX_STREAMS: u32 = 128;
+const MAX_HEADER_BYTES: u32 = 16 * 1024;
+/// What a peer can send ahead of our reading it.
+const WINDOW_BYTES: u32 = 64 * 1024;
+
+/// The two ends of a request's connection.
+#[derive(Clone, Copy, Debug)]
+pub struct Ends {
+    pub remote: IpAddr,
+    pub local: IpAddr,
+}
+
+/// Binds `address`, or else `port` on every address, with IPv6 where the host has it.
+pub async fn bind(address: Option<&str>, port: u16) -> anyhow::Result<TcpListener> {
+    let Some(address) = address else {
+        let listener = bind_to((Ipv6Addr::UNSPECIFIED, port).into())
+            .or_else(|_| bind_to((Ipv4Addr::UNSPECIFIED, port).into()));
+        return listener.with_context(|| format!("cannot listen on port {port}"));
+    };
+    let resolved =
+        tokio::net::lookup_host(address).await.ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
+    let resolved = resolved
+        .with_context(|| format!("cannot listen on {address:?}: write HOST:PORT, like 0.0.0.0:{port}"))?;
+    bind_to(resolved).with_context(|| format!("cannot listen on {resolved}"))
+}
+
+fn bind_to(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, routes: Router) -> Infallible {
+    let mut http = Builder::new(TokioExecutor::new());
+    http.http1()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HANDSHAKE_TIMEOUT)
+        .max_buf_size(WINDOW_BYTES as usize);
+    http.http2()
+        .timer(TokioTimer::new())
+        .keep_alive_interval(KEEPALIVE)
+        .keep_alive_timeout(KEEPALIVE)
+        .auto_date_header(false)
+        .max_concurrent_streams(MAX_STREAMS)
+        .initial_connection_window_size(WINDOW_BYTES)
+        .max_header_list_size(MAX_HEADER_BYTES);
+    let (http, lobby) = (Arc::new(http), Lobby::new());
+    loop {
+        match listener.accept().await {
+            Ok((stream, remote)) => {
+                let serve = |guest| {
+                    let connection =
+                        converse(stream, remote, guest, tls.clone(), http.clone(), routes.clone());
+                    // Not an async block, which would keep room for the connection twice.
+                    connection
+                        .unwrap_or_else(move |error| tracing::debug!(%remote, "connection ended: {error}"))
+                };
+                lobby.receive(serve).await;
+            }
+            // Most likely there is no descriptor left.
+            Err(_) if lobby.make_room().await => sleep(Duration::from_millis(1)).await,
+            Err(error) => {
+                tracing::warn!("cannot accept a connection: {error}");
+                sleep(Duration::from_millis(250)).await;
+            }
+        }
+    }
+}
+
+async fn converse(
+    stream: TcpStream,
+    remote: SocketAddr,
+    guest: Arc<Guest>,
+    tls: Option<TlsAcceptor>,
+    http: Arc<Builder<TokioExecutor>>,
+    routes: Router,
+) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+    stream.set_nodelay(true)?;
+    let ends = Ends { remote: remote.ip().to_canonical(), local: stream.local_addr()?.ip().to_canonical() };
+    // Keepalives start with HTTP/2, so until the first request a silent peer needs a deadline of its own.
+    let spoke = Arc::new(tokio::sync::Notify::new());
+    let (first_request, lobby) = (spoke.clone(), guest.lobby.clone());
+    let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
+        first_request.notify_one();
+        request.extensions_mut().insert(ends);
+        // Boxed, so that a stream does not keep room for its start all its life.
+        Box::pin(answer(request, guest.clone(), routes.clone()))
+    });
+    let served = async {
+        match tls {
+            // Boxed, so that the task does not keep room for a handshake all its life.
+            Some(tls) => {
+                let stream = Box::pin(shake_hands(tls, stream, lobby)).await?;
+                http.serve_connection(TokioIo::new(stream), service).await
+            }
+            None => http.serve_connection(TokioIo::new(stream), service).await,
+        }
+    };
+    tokio::select! {
+        result = served => result,
+        Err(_) = async { Box::pin(timeout(HANDSHAKE_TIMEOUT, spoke.notified())).await } => Err("no request in time".into()),
+    }
+}
+
+/// The stream is boxed, as its task would keep room for several.
+async fn shake_hands(
+    tls: TlsAcceptor,
+    stream: TcpStream,
+    lobby: Arc<Lobby>,
+) -> io::Result<Box<TlsStream<TcpStream>>> {
+    stream.readable().await?;
+    lobby.take_turn().await;
+    tls.accept(stream).await.map(Box::new)
+}
+
+async fn answer(
+    mut request: Request<Incoming>,
+    guest: Arc<Guest>,
+    routes: Router,
+) -> Result<Response, Infallible> {
+    let is_grpc = request
+        .headers()
+        .get(CONTENT_TYPE)
+        .is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
+    let refuse = |why: String| {
+        METRICS.refused("limit");
+        Ok(if is_grpc {
+            tonic::Status::resource_exhausted(why).into_http()
+        } else {
+            (StatusCode::SERVICE_UNAVAILABLE, why).into_response()
+        })
+    };
+    let Some(pass) = guest.call() else {
+        return refuse(format!("{MAX_CALLS} calls with no token are under way, which is the limit"));
+    };
+    request.extensions_mut().insert(pass.clone());
+    let answered = timeout(HANDSHAKE_TIMEOUT, routes.oneshot(request)).await;
+    let Ok(Ok(response)) = answered else { return refuse("the request was not complete in time".into()) };
+    // A stranger's stream, such as one that watches health, counts for as long as it is open.
+    let keep = |pass: Pass| move |frame| (frame, &pass).0;
+    Ok(if pass.is_a_strangers() {
+        response.map(|body| Body::new(body.map_frame(keep(pass))))
+    } else {
+        response
+    })
+}

@@ -1,0 +1,8 @@
+//! gRPC streams, listening, TLS, and the limits before authentication. Nothing here knows Kubernetes.
+
+pub mod grpc;
+pub mod join_streams;
+pub mod listen;
+pub mod preauth;
+pub mod rank_groups;
+pub mod tls;

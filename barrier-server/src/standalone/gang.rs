@@ -1,0 +1,187 @@
+//! One standalone gang. Nothing says who still runs, so every round needs every member.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    net::IpAddr,
+    time::Duration,
+};
+
+use barrier_core::{
+    Time,
+    gang::{Gang, Life, MemberId, PodId, Presence, SliceSpec},
+    text::{printable, quoted, some_of},
+    time::{Brief, LONGEST_WAIT},
+};
+use barrier_proto::v1::{JoinRequest, Release};
+use tonic::Status;
+
+use crate::rpc::join_streams::{Room, Ticket, Wait};
+
+/// How long a member that lost its connection can still learn how its round ended.
+const MEMORY: Duration = Duration::from_secs(600);
+
+pub struct Gathering {
+    name: String,
+    room: Room,
+    size: u32,
+    waiting: HashMap<MemberId, Waiter>,
+    deadlines: BTreeSet<(Time, MemberId)>,
+    last_round: Option<Ended>,
+    last_used: Time,
+}
+
+/// Set aside whole, as taking it apart would compete with the release.
+struct Ended {
+    members: HashMap<MemberId, Waiter>,
+    verdict: Result<Gang, Status>,
+}
+
+struct Waiter {
+    nonce: u64,
+    since: Time,
+    deadline: Option<Time>,
+}
+
+impl Gathering {
+    pub fn new(name: &str, now: Time) -> Self {
+        let mut room = Room::new(Gang::new([SliceSpec::default()]));
+        room.round_id = format!("{:016x}", fastrand::u64(..));
+        Self {
+            name: quoted(name),
+            room,
+            size: 0,
+            waiting: HashMap::new(),
+            deadlines: BTreeSet::new(),
+            last_round: None,
+            last_used: now,
+        }
+    }
+
+    pub fn join(
+        &mut self,
+        request: &JoinRequest,
+        address: IpAddr,
+        now: Time,
+    ) -> Result<(Option<Ticket>, Wait), Status> {
+        let member = MemberId { slice: 0, pod: PodId::of(&request.member), container: 0 };
+        if let Some(verdict) = self.missed_verdict(member, request.nonce) {
+            return Ok((None, Wait::over(verdict?)));
+        }
+        self.agree_on(request.size)?;
+        self.last_used = now;
+
+        let presence = Presence {
+            name: request.member.as_str().into(),
+            index: None,
+            address,
+            lives: vec![Life::Pending],
+            restarted_unheld: false,
+        };
+        self.room.gang.observe(0, member.pod, Some(presence));
+        let (ticket, wait) = self
+            .room
+            .enter(member, request.nonce)
+            .ok_or_else(|| Status::internal("the member has no seat"))?;
+        let deadline = (request.timeout_ms > 0)
+            .then(|| now + Duration::from_millis(request.timeout_ms).min(LONGEST_WAIT));
+        self.strike(member);
+        self.deadlines.extend(deadline.map(|deadline| (deadline, member)));
+        self.waiting.insert(member, Waiter { nonce: request.nonce, since: now, deadline });
+
+        if self.room.gang.decide(now).is_some() {
+            self.room.deliver();
+            tracing::info!(gang = self.name, "released {} members", self.size);
+            self.end_round(Ok(()));
+        }
+        Ok((Some(ticket), wait))
+    }
+
+    pub fn leave(&mut self, ticket: Ticket, now: Time) {
+        if self.room.exit(ticket) {
+            self.room.gang.forget(0, ticket.member.pod);
+            self.strike(ticket.member);
+            self.last_used = now;
+        }
+    }
+
+    /// Returns the least pause before the next tick and when it is due, or `None` to be forgotten.
+    pub fn tick(&mut self, now: Time) -> Option<(Duration, Time)> {
+        if self.deadlines.first().is_some_and(|&(deadline, _)| deadline <= now) {
+            self.time_out(now);
+        }
+        if self.waiting.is_empty() {
+            let expiry = self.last_used + MEMORY;
+            return (now < expiry && self.last_round.is_some()).then_some((Duration::ZERO, expiry));
+        }
+        let due = self.deadlines.first().map_or(now + MEMORY, |&(deadline, _)| deadline);
+        Some((self.room.announce(String::new()), due))
+    }
+
+    pub fn idle_since(&self) -> Option<Time> {
+        self.waiting.is_empty().then_some(self.last_used)
+    }
+
+    fn agree_on(&mut self, size: u32) -> Result<(), Status> {
+        if size == self.size {
+            return Ok(());
+        }
+        if !self.waiting.is_empty() {
+            return Err(Status::failed_precondition(format!(
+                "members disagree on the size of gang {}: this one says {size}, and those that wait ({}) say {}",
+                self.name,
+                self.arrived(),
+                self.size
+            )));
+        }
+        self.size = size;
+        self.room.gang.set_slice(
+            0,
+            SliceSpec { width: size, wanted: size, members_per_seat: 1, ..SliceSpec::default() },
+        );
+        Ok(())
+    }
+
+    fn time_out(&mut self, now: Time) {
+        let first_arrival = self.waiting.values().map(|waiter| waiter.since).min().unwrap_or(now);
+        // Members send what is left of their timeout, which is a little less than what was typed.
+        let waited = now.since(first_arrival) + Duration::from_millis(50);
+        let message = format!(
+            "timed out after {}: {} of {} arrived: {}",
+            Brief(waited),
+            self.waiting.len(),
+            self.size,
+            self.arrived()
+        );
+        tracing::warn!(gang = self.name, "{message}");
+        let status = Status::deadline_exceeded(message);
+        self.room.dismiss_all(&status);
+        self.end_round(Err(status));
+        self.last_used = now;
+    }
+
+    fn end_round(&mut self, verdict: Result<(), Status>) {
+        let (gang, members) = (self.room.gang.vacate(), std::mem::take(&mut self.waiting));
+        self.last_round = Some(Ended { members, verdict: verdict.map(|()| gang) });
+        self.deadlines.clear();
+    }
+
+    /// `None` unless this very process was in the last round.
+    fn missed_verdict(&self, member: MemberId, nonce: u64) -> Option<Result<Release, Status>> {
+        let ended = self.last_round.as_ref()?;
+        ended.members.get(&member).filter(|waiter| waiter.nonce == nonce)?;
+        Some(match &ended.verdict {
+            Ok(gang) => Ok(self.room.release(&gang.place_of(0, member.pod)?)),
+            Err(status) => Err(status.clone()),
+        })
+    }
+
+    fn strike(&mut self, member: MemberId) {
+        if let Some(deadline) = self.waiting.remove(&member).and_then(|waiter| waiter.deadline) {
+            self.deadlines.remove(&(deadline, member));
+        }
+    }
+
+    fn arrived(&self) -> String {
+        some_of(self.room.gang.holders().into_iter().map(|name| printable(name, 40)), 16)
+    }
+}

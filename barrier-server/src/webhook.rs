@@ -1,0 +1,146 @@
+//! The mutating webhook on JobSets.
+
+use std::sync::Arc;
+
+use axum::{Json, Router, body::Body, extract::State, http::StatusCode, routing::post};
+use barrier_k8s::inject::{self, Installation, Warnings};
+use futures::StreamExt;
+use k8s_openapi::{
+    ByteString,
+    api::core::v1::{Namespace, ServiceAccount},
+};
+use kube::{Api, Client};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use crate::{
+    kube::api::{ApiError, call},
+    metrics::METRICS,
+};
+
+/// An object and its old version, each at the API server's limit of 3 MiB.
+const MAX_BODY_BYTES: usize = 7 << 20;
+/// For all the bodies that are being read or reviewed, each with what its values take once parsed.
+const BUDGET_BYTES: usize = 64 << 20;
+const BYTES_A_VALUE: usize = size_of::<Value>();
+const MAX_ACCOUNTS: usize = 16;
+
+struct Webhook {
+    client: Client,
+    budget: Semaphore,
+    installation: Installation,
+}
+
+#[derive(Deserialize)]
+struct Review {
+    request: Request,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Request {
+    uid: String,
+    namespace: String,
+    object: Value,
+    old_object: Option<Value>,
+}
+
+pub fn routes(client: Client, installation: Installation) -> Router {
+    let webhook = Arc::new(Webhook { client, budget: Semaphore::new(BUDGET_BYTES), installation });
+    Router::new().route("/mutate", post(review)).with_state(webhook)
+}
+
+type Rejection = (StatusCode, String);
+
+async fn read(body: Body, budget: &Semaphore) -> Result<(Review, Option<SemaphorePermit<'_>>), Rejection> {
+    let (mut chunks, mut bytes, mut spent) = (body.into_data_stream(), Vec::new(), None::<SemaphorePermit>);
+    while let Some(chunk) = chunks.next().await {
+        let chunk = chunk.map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?;
+        if bytes.len() + chunk.len() > MAX_BODY_BYTES {
+            return Err((StatusCode::PAYLOAD_TOO_LARGE, format!("a review may have {MAX_BODY_BYTES} bytes")));
+        }
+        let busy = |_| {
+            (StatusCode::SERVICE_UNAVAILABLE, format!("the {BUDGET_BYTES} bytes for reviews are used up"))
+        };
+        let values = chunk.iter().filter(|byte| b",[{".contains(byte)).count();
+        let more = budget.try_acquire_many((chunk.len() + values * BYTES_A_VALUE) as u32).map_err(busy)?;
+        match &mut spent {
+            Some(all) => all.merge(more),
+            None => spent = Some(more),
+        }
+        bytes.extend(chunk);
+    }
+    let review = serde_json::from_slice(&bytes)
+        .map_err(|error| (StatusCode::BAD_REQUEST, format!("this is no AdmissionReview: {error}")))?;
+    Ok((review, spent))
+}
+
+async fn review(State(webhook): State<Arc<Webhook>>, body: Body) -> Result<Json<Value>, Rejection> {
+    let (Review { request }, _spent) =
+        read(body, &webhook.budget).await.inspect_err(|_| METRICS.refused("limit"))?;
+    let mut jobset = request.object.clone();
+    let mut response = match webhook.mutate(&request, &mut jobset).await {
+        Ok(warnings) => {
+            let patch = json!(json_patch::diff(&request.object, &jobset)).to_string();
+            json!({"allowed": true, "warnings": warnings, "patchType": "JSONPatch", "patch": ByteString(patch.into_bytes())})
+        }
+        Err((code, message)) => json!({"allowed": false, "status": {"code": code, "message": message}}),
+    };
+    response["uid"] = request.uid.into();
+    Ok(Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})))
+}
+
+impl Webhook {
+    async fn mutate(&self, request: &Request, jobset: &mut Value) -> Result<Warnings, (u16, String)> {
+        let outcome = match &request.old_object {
+            Some(stored) => inject::on_update(jobset, stored),
+            None => {
+                // Read afresh: a script may label a Namespace and create its JobSet in the same instant.
+                let namespace =
+                    call(Api::<Namespace>::all(self.client.clone()).get_metadata(&request.namespace)).await;
+                let namespace =
+                    namespace.map_err(|error| (503, format!("cannot read the Namespace: {error}")))?;
+                let installation = self.with_accounts(&request.namespace, jobset).await;
+                let installation =
+                    installation.map_err(|error| (503, format!("cannot read a ServiceAccount: {error}")))?;
+                inject::on_create(jobset, &namespace.metadata, &installation)
+            }
+        };
+        outcome.inspect_err(|_| METRICS.refused("webhook")).map_err(|refusal| (400, refusal.0.join("; ")))
+    }
+
+    async fn with_accounts(&self, namespace: &str, jobset: &Value) -> Result<Installation, ApiError> {
+        let mut installation = self.installation.clone();
+        if installation.pull_secrets.is_empty() {
+            return Ok(installation);
+        }
+        let accounts = Api::<ServiceAccount>::namespaced(self.client.clone(), namespace);
+        for name in inject::service_accounts(jobset).into_iter().take(MAX_ACCOUNTS) {
+            let secrets = call(accounts.get_opt(&name)).await?.and_then(|account| account.image_pull_secrets);
+            installation
+                .account_secrets
+                .insert(name, secrets.into_iter().flatten().map(|secret| secret.name).collect());
+        }
+        Ok(installation)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_endless_body_or_one_too_many_is_refused_and_gives_its_bytes_back() {
+        let endless = || {
+            Body::from_stream(futures::stream::repeat(Ok::<_, std::convert::Infallible>(vec![b' '; 1 << 20])))
+        };
+        let budget = Semaphore::new(BUDGET_BYTES);
+        let refusal = async |body| read(body, &budget).await.err().unwrap().0;
+        assert_eq!(refusal(endless()).await, StatusCode::PAYLOAD_TOO_LARGE);
+        assert_eq!(refusal(Body::from("[]")).await, StatusCode::BAD_REQUEST);
+        assert_eq!(refusal(Body::from("0,".repeat(3 << 20))).await, StatusCode::SERVICE_UNAVAILABLE);
+        let _others = budget.try_acquire_many(BUDGET_BYTES as u32 - 1).unwrap();
+        assert_eq!(refusal(endless()).await, StatusCode::SERVICE_UNAVAILABLE);
+    }
+}
