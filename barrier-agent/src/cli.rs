@@ -102,7 +102,7 @@ pub struct Seat {
     pub container: Option<String>,
     pub env_file: Option<PathBuf>,
     /// Standalone, the variables by which a command finds the coordinator for its named barriers.
-    pub way_home: Vec<(&'static str, OsString)>,
+    pub coordinator_env: Vec<(&'static str, OsString)>,
 }
 
 impl Cli {
@@ -133,7 +133,7 @@ impl SeatArgs {
                 member: Member::in_pod(&container),
                 container: Some(container),
                 env_file,
-                way_home: Vec::new(),
+                coordinator_env: Vec::new(),
             });
         }
         let (Some(server), Some(gang), Some(size), Some(id)) =
@@ -159,7 +159,7 @@ impl SeatArgs {
             member = member.with_timeout(timeout);
         }
         let absolute = |file: Option<PathBuf>| Some(path::absolute(file?).ok()?.into());
-        let way_home = [
+        let coordinator_env = [
             ("BARRIER_SERVER", Some(server.into())),
             ("BARRIER_GANG", Some(gang.into())),
             ("BARRIER_MEMBER", Some(id.into())),
@@ -169,8 +169,9 @@ impl SeatArgs {
             ("BARRIER_SERVER_NAME", credentials.server_name.map(Into::into)),
             ("BARRIER_AGENT", absolute(std::env::current_exe().ok())),
         ];
-        let way_home = way_home.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
-        Ok(Seat { member, container: None, env_file: self.env_file, way_home })
+        let coordinator_env =
+            coordinator_env.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
+        Ok(Seat { member, container: None, env_file: self.env_file, coordinator_env })
     }
 }
 

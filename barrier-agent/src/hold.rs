@@ -33,7 +33,7 @@ pub fn exec(seat: &Seat, words: &[OsString], framework: Option<Framework>) -> Re
     }
     let command = Pending::new(words)?;
     run(seat, async |stop| {
-        let mut variables = seat.way_home.clone();
+        let mut variables = seat.coordinator_env.clone();
         if let Some(release) = stop.or(release(seat)).await? {
             variables.extend(
                 barrier_client::variables::of(&release).into_iter().map(|(name, value)| (name, value.into())),

@@ -113,7 +113,7 @@ impl ClusterArgs {
         Rules {
             topology_keys,
             taint: self.taint,
-            patience: self.yield_after,
+            yield_after: self.yield_after,
             sees_cluster: self.scope().is_none() && self.retire.is_none(),
         }
     }

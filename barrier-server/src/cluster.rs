@@ -30,7 +30,7 @@ use crate::{
         trust::Trust,
         watch,
     },
-    leader::{agent_config::AgentConfig, coordinator::Term, coordinators::Roster, planner},
+    leader::{agent_config::AgentConfig, coordinator::Term, coordinators::Coordinators, planner},
     metrics::{self, METRICS},
     process, retire,
     rpc::{grpc, listen},
@@ -116,10 +116,13 @@ async fn serve(
         Election::new(client.clone(), service.metadata(&args.name), args.pod_name.clone(), address)
     });
     // A client of its own, whose connections may then live among the agents'.
-    let roster = Arc::new(Roster::new(api::connect().await?, cache.clone(), election.lead.clone()));
+    let coordinators =
+        Arc::new(Coordinators::new(api::connect().await?, cache.clone(), election.lead.clone()));
     tracing::info!("listening on {bound}");
-    tasks
-        .spawn_on(listen::serve(listener, Some(tls), grpc::routes(roster.clone()).await?), agents_threads()?);
+    tasks.spawn_on(
+        listen::serve(listener, Some(tls), grpc::routes(coordinators.clone()).await?),
+        agents_threads()?,
+    );
     awaited.send_replace(None);
 
     let (events, publisher) = events::channel(client.clone(), election.identity.clone());
@@ -137,15 +140,15 @@ async fn serve(
             };
             tokio::select! {
                 () = election.keep(tenure) => {}
-                never = roster.supervise(&term) => match never {},
-                never = planner::run(&term, &roster, args) => match never {},
+                never = coordinators.supervise(&term) => match never {},
+                never = planner::run(&term, &coordinators, args) => match never {},
                 never = agent_config.publish(&term) => match never {},
             }
         }
     };
     tokio::select! {
         never = lead => never,
-        Some(never) = async { Some(retire::when_done(&client, &cache, &roster, args.retire.as_ref()?, &args.name).await) } => match never {},
+        Some(never) = async { Some(retire::when_done(&client, &cache, &coordinators, args.retire.as_ref()?, &args.name).await) } => match never {},
         Some(Err(error)) = tasks.join_next() => bail!("a vital task died: {error}"),
     }
 }

@@ -23,7 +23,7 @@ use crate::{
         api::{ApiError, Retry, call, call_unless, patch_params},
         cache::Cache,
     },
-    leader::coordinators::Roster,
+    leader::coordinators::Coordinators,
 };
 
 const LOOK: Duration = Duration::from_secs(1);
@@ -32,13 +32,15 @@ const LOOK: Duration = Duration::from_secs(1);
 pub async fn when_done(
     client: &Client,
     cache: &Cache,
-    roster: &Roster,
+    coordinators: &Coordinators,
     ours: &str,
     successor: &str,
 ) -> Infallible {
     loop {
         sleep(LOOK).await;
-        if is_succeeded(client, successor).await.unwrap_or(false) || (roster.is_idle() && is_clean(cache)) {
+        if is_succeeded(client, successor).await.unwrap_or(false)
+            || (coordinators.is_idle() && is_clean(cache))
+        {
             break;
         }
     }

@@ -11,7 +11,7 @@ use crate::{
     cluster::{self, Connection},
 };
 
-const PATIENCE: Duration = Duration::from_secs(3);
+const LONGEST_WAIT: Duration = Duration::from_secs(3);
 const FILES: &str = ":0\n";
 const NO_FILES: &str = ":4\n";
 
@@ -47,7 +47,7 @@ pub async fn run(words: &[String]) -> String {
             .map(|verb| verb.get_name().to_owned())
             .collect(),
         (_, Some(verb)) if verb.get_positionals().next().is_none() => Vec::new(),
-        _ => tokio::time::timeout(PATIENCE, names(earlier)).await.ok().flatten().unwrap_or_default(),
+        _ => tokio::time::timeout(LONGEST_WAIT, names(earlier)).await.ok().flatten().unwrap_or_default(),
     };
     candidates
         .iter()

@@ -59,7 +59,7 @@ enum Command {
         #[arg(long)]
         dedicated: bool,
     },
-    /// Show each slice's domain if a JobSet were created now, or why each domain does not fit. Changes nothing
+    /// Show each slice's domain if a JobSet were created now, or why each domain does not fit. ChangeSet nothing
     Place(inject::Args),
 }
 

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep};
 use crate::cluster::{self, Connection, call};
 
 /// Long enough for a new leader to take over.
-const PATIENCE: Duration = Duration::from_secs(20);
+const LONGEST_WAIT: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -59,7 +59,7 @@ pub async fn run(action: Action, args: &Args, connection: &Connection) -> anyhow
 }
 
 async fn outcome(barriers: &Api<Barrier>, name: &str, order: &Order) -> anyhow::Result<()> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + LONGEST_WAIT;
     while Instant::now() < deadline {
         sleep(Duration::from_millis(250)).await;
         let status = call(barriers.get(name)).await?.status.unwrap_or_default();

@@ -40,7 +40,7 @@ pub async fn run(args: &Args, connection: &Connection) -> anyhow::Result<Output>
     let rules = Rules {
         topology_keys: installation.topology_keys,
         taint: true,
-        patience: Duration::ZERO,
+        yield_after: Duration::ZERO,
         sees_cluster: true,
     };
 

@@ -67,7 +67,8 @@ pub fn run(report: &mut Report) {
         (0..pods.len()).map(|number| trimmed(fleet::node(number, NODES_A_DOMAIN), Node::trim)).collect();
     let snapshot = Snapshot { nodes, pods, candidates: vec![candidate] };
 
-    let rules = Rules { topology_keys, taint: true, patience: Duration::from_secs(300), sees_cluster: true };
+    let rules =
+        Rules { topology_keys, taint: true, yield_after: Duration::from_secs(300), sees_cluster: true };
     let pass = |_| {
         let started = Instant::now();
         let plan = planner::plan(&snapshot, &rules, Time::default());

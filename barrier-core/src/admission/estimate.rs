@@ -1,11 +1,11 @@
-//! Whether one JobSet fits a floor.
+//! Whether one JobSet fits the cluster.
 
 use std::collections::HashSet;
 
 use super::{Part, Request};
 use crate::{
     Time,
-    capacity::{Floor, Pods, Usage, View},
+    capacity::{Capacity, CapacityFor, Pods, Usage},
     placement::{self, Claim, NoPlan},
 };
 
@@ -18,7 +18,7 @@ pub struct Estimate {
     pub lack: Option<String>,
 }
 
-/// Whether a floor counts the JobSet's own pods and claims.
+/// Whether the capacity counts the JobSet's own pods and claims.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Start {
     AsItStands,
@@ -29,20 +29,20 @@ impl Request {
     pub(super) fn estimate(
         &self,
         index: usize,
-        floor: &Floor,
+        capacity: &Capacity,
         start: Start,
         credit: &Usage,
         now: Time,
     ) -> Estimate {
-        let mut view = floor.view(index, credit.clone());
+        let mut view = capacity.for_jobset(index, credit.clone());
         view.credit.add(&self.placed_usage, (start == Start::AsItStands).into());
         let mut estimate = self.estimate_in(view.clone(), start, credit, now);
         // Its domains may have taken the only nodes that its other pods can use: place those first.
         if !self.needs.is_empty() && estimate.claims.is_ok() && estimate.lack.is_some() {
             let open: Vec<_> =
-                (0..floor.nodes.len()).filter(|&node| view.other_owner(node).is_none()).collect();
+                (0..capacity.nodes.len()).filter(|&node| view.other_owner(node).is_none()).collect();
             let mut second = view.clone();
-            second.shunned = view.pack(&estimate.lacking, &open).usage.0.into_keys().collect();
+            second.avoided = view.pack(&estimate.lacking, &open).usage.0.into_keys().collect();
             estimate = Some(self.estimate_in(second, start, credit, now))
                 .filter(|second| second.lack.is_none())
                 .unwrap_or(estimate);
@@ -60,8 +60,8 @@ impl Request {
         estimate
     }
 
-    fn estimate_in(&self, mut view: View, start: Start, credit: &Usage, now: Time) -> Estimate {
-        let (floor, stands) = (view.floor, start == Start::AsItStands);
+    fn estimate_in(&self, mut view: CapacityFor, start: Start, credit: &Usage, now: Time) -> Estimate {
+        let (capacity, stands) = (view.capacity, start == Start::AsItStands);
         let claims = placement::plan(&view, &self.needs, if stands { &self.entry.claims } else { &[] }, now);
         let mut estimate = Estimate {
             lack: claims.as_ref().err().map(NoPlan::to_string),
@@ -81,9 +81,9 @@ impl Request {
             .claims
             .iter()
             .flatten()
-            .flat_map(|claim| floor.nodes.in_domain(&claim.key, &claim.value))
+            .flat_map(|claim| capacity.nodes.in_domain(&claim.key, &claim.value))
             .collect();
-        let open: Vec<_> = (0..floor.nodes.len())
+        let open: Vec<_> = (0..capacity.nodes.len())
             .filter(|node| !claimed.contains(node) && view.other_owner(*node).is_none())
             .collect();
         for phase in &self.phases {

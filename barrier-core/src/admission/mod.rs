@@ -14,7 +14,7 @@ use std::{sync::Arc, time::Duration};
 
 use crate::{
     Time,
-    capacity::{Floor, Shape, Tenant, Usage},
+    capacity::{Capacity, Shape, Tenant, Usage},
     placement::{Claim, Need},
 };
 
@@ -58,7 +58,7 @@ pub struct Request {
     /// Its coordinator is not up, so nothing could keep it from starting during a yield.
     pub uncoordinated: bool,
     /// Some of its pods are past our gate.
-    pub is_through: bool,
+    pub has_ungated_pods: bool,
     /// How long ago a pod was last created, let through or bound.
     pub stalled: Duration,
     pub entry: Entry,
@@ -109,15 +109,15 @@ pub struct Verdict {
 }
 
 pub struct Cluster<'a> {
-    pub now: Floor<'a>,
+    pub current: Capacity<'a>,
     /// With only the pods that belong to no Job, and so do not end.
-    pub empty: Floor<'a>,
-    pub time: Time,
+    pub when_drained: Capacity<'a>,
+    pub now: Time,
     /// How long a JobSet may make no progress before it yields.
-    pub patience: Duration,
+    pub yield_after: Duration,
 }
 
-/// A verdict for each request. Tenants on the floors refer to requests by their index.
+/// A verdict for each request. Tenants in `cluster` refer to requests by their index.
 pub fn decide(requests: &[Request], cluster: Cluster) -> Vec<Verdict> {
     let mut pass = queue::Pass::new(requests, cluster);
     pass.admit();

@@ -1,4 +1,4 @@
-//! Who stands in line with whom.
+//! Which JobSets compete for the same nodes.
 
 use std::sync::Arc;
 
@@ -6,31 +6,31 @@ use crate::capacity::{Nodes, Pods, Shape};
 
 /// The nodes that some pods could use if those were empty.
 #[derive(Clone, Debug, Default)]
-pub struct Line {
+pub struct NodeSet {
     /// A bit for each node.
     nodes: Vec<u64>,
-    /// Pods that no node could take yet, which stand in line only with their like.
-    homeless: Vec<Arc<Shape>>,
+    /// Pods that no node could take yet, which compete only with pods of the same shape.
+    without_nodes: Vec<Arc<Shape>>,
 }
 
-impl Line {
+impl NodeSet {
     pub fn of(pods: impl IntoIterator<Item = Pods>, nodes: &Nodes) -> Self {
-        let mut line = Self { nodes: vec![0; nodes.len().div_ceil(64)], homeless: Vec::new() };
+        let mut set = Self { nodes: vec![0; nodes.len().div_ceil(64)], without_nodes: Vec::new() };
         for Pods { shape, .. } in pods {
-            let mut has_home = false;
+            let mut has_nodes = false;
             for (index, node) in nodes.iter().enumerate() {
                 if shape.suits(node) && shape.copies(|resource| node.allocatable.get(resource)) > 0 {
-                    line.nodes[index / 64] |= 1 << (index % 64);
-                    has_home = true;
+                    set.nodes[index / 64] |= 1 << (index % 64);
+                    has_nodes = true;
                 }
             }
-            line.homeless.extend((!has_home).then_some(shape));
+            set.without_nodes.extend((!has_nodes).then_some(shape));
         }
-        line
+        set
     }
 
-    pub fn meets(&self, other: &Self) -> bool {
+    pub fn overlaps(&self, other: &Self) -> bool {
         self.nodes.iter().zip(&other.nodes).any(|(ours, theirs)| ours & theirs != 0)
-            || self.homeless.iter().any(|shape| other.homeless.contains(shape))
+            || self.without_nodes.iter().any(|shape| other.without_nodes.contains(shape))
     }
 }

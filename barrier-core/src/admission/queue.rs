@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::{
     Cluster, Policy, Request, Verdict,
     estimate::{Estimate, Start},
-    node_set::Line,
+    node_set::NodeSet,
 };
 use crate::{capacity::Usage, placement::Claim, time::Brief};
 
@@ -14,18 +14,18 @@ pub struct Pass<'a> {
     pub cluster: Cluster<'a>,
     pub verdicts: Vec<Verdict>,
     pub order: Vec<usize>,
-    /// What each has been promised on the floor.
-    pub promises: Vec<Usage>,
+    /// What is reserved for each.
+    pub reservations: Vec<Usage>,
     /// Those that do not fit, in order.
     pub waiters: Vec<Waiter>,
     /// Where admitted JobSets still have pods to be bound.
-    incoming: Vec<Line>,
+    incoming: Vec<NodeSet>,
 }
 
 pub struct Waiter {
     pub index: usize,
     /// The nodes of the pods that it has no room for.
-    pub line: Line,
+    pub nodes: NodeSet,
     /// It would fit if all Jobs ended.
     pub can_ever_fit: bool,
     /// It has a domain for each slice that wants one.
@@ -58,7 +58,7 @@ impl<'a> Pass<'a> {
             cluster,
             verdicts,
             order,
-            promises: vec![Usage::default(); requests.len()],
+            reservations: vec![Usage::default(); requests.len()],
             waiters: Vec::new(),
             incoming: Vec::new(),
         };
@@ -71,8 +71,8 @@ impl<'a> Pass<'a> {
             .collect();
         claims.sort_by_key(|(claim, _)| claim.since);
         for (claim, index) in claims {
-            pass.cluster.now.claim(
-                pass.cluster.empty.nodes.in_domain(&claim.key, &claim.value),
+            pass.cluster.current.claim(
+                pass.cluster.when_drained.nodes.in_domain(&claim.key, &claim.value),
                 &requests[index].tenant(index),
             );
         }
@@ -100,7 +100,7 @@ impl<'a> Pass<'a> {
         // A yield is stored first and carried out second, so a crash or a failed write can come between.
         if !request.entry.admitted
             && request.entry.yielded.is_some()
-            && request.is_through
+            && request.has_ungated_pods
             && request.may_yield()
         {
             self.verdicts[index].yields_now = true;
@@ -113,14 +113,14 @@ impl<'a> Pass<'a> {
         }
         let estimate = self.estimate(index);
         if estimate.lack.is_none() || (request.policy == Policy::Off && estimate.claims.is_ok()) {
-            self.promise(index, &estimate.usage);
+            self.reserve(index, &estimate.usage);
             return self.let_through(index, estimate.claims.unwrap_or_default());
         }
 
-        let line = Line::of(estimate.lacking.clone(), self.cluster.now.nodes);
+        let nodes = NodeSet::of(estimate.lacking.clone(), self.cluster.current.nodes);
         let from_scratch = self.estimate_from_scratch(index);
         let can_ever_fit = from_scratch.lack.is_none();
-        let ahead: Vec<_> = self.waiters.iter().filter(|waiter| waiter.line.meets(&line)).collect();
+        let ahead: Vec<_> = self.waiters.iter().filter(|waiter| waiter.nodes.overlaps(&nodes)).collect();
         let is_first_that_can_fit = can_ever_fit && !ahead.iter().any(|waiter| waiter.can_ever_fit);
         let outranked = ahead
             .iter()
@@ -140,12 +140,12 @@ impl<'a> Pass<'a> {
             Err(_) => self.keep_pinned_claims(index),
         }
         if self.verdicts[index].entry.admitted || is_first_that_can_fit {
-            self.promise(index, &estimate.usage);
+            self.reserve(index, &estimate.usage);
         }
         if is_first_that_can_fit && request.policy != Policy::Off {
             self.save_room(index, &estimate, &from_scratch);
         }
-        self.waiters.push(Waiter { index, line, can_ever_fit, claims: estimate.claims.ok() });
+        self.waiters.push(Waiter { index, nodes, can_ever_fit, claims: estimate.claims.ok() });
         // One that wants domains takes them only once it can run: they may be the very nodes that it lacks.
         if can_ever_fit && request.needs.is_empty() {
             self.let_through_if_first(self.waiters.len() - 1);
@@ -174,25 +174,25 @@ impl<'a> Pass<'a> {
     fn estimate(&self, index: usize) -> Estimate {
         self.requests[index].estimate(
             index,
-            &self.cluster.now,
+            &self.cluster.current,
             Start::AsItStands,
             &Usage::default(),
-            self.cluster.time,
+            self.cluster.now,
         )
     }
 
     pub fn estimate_from_scratch(&self, index: usize) -> Estimate {
         self.requests[index].estimate(
             index,
-            &self.cluster.empty,
+            &self.cluster.when_drained,
             Start::FromScratch,
             &Usage::default(),
-            self.cluster.time,
+            self.cluster.now,
         )
     }
 
     /// Under `ordered`, one JobSet in a line goes though it does not fit. Its pods take whatever comes
-    /// free, so it waits until all that was promised there is bound.
+    /// free, so it waits until all that was reserved there is bound.
     fn let_through_if_first(&mut self, position: usize) {
         let waiter = &self.waiters[position];
         let index = waiter.index;
@@ -202,10 +202,10 @@ impl<'a> Pass<'a> {
             } else {
                 other.can_ever_fit
             };
-            is_ahead && other.line.meets(&waiter.line)
+            is_ahead && other.nodes.overlaps(&waiter.nodes)
         };
         let must_wait = self.waiters.iter().enumerate().any(has_precedence)
-            || self.incoming.iter().any(|line| line.meets(&waiter.line));
+            || self.incoming.iter().any(|nodes| nodes.overlaps(&waiter.nodes));
         if self.requests[index].policy != Policy::Ordered
             || self.verdicts[index].entry.admitted
             || waiter.claims.is_none()
@@ -223,7 +223,7 @@ impl<'a> Pass<'a> {
 
     /// Keeps smaller JobSets off the nodes that the first in line waits for, or it could starve.
     fn save_room(&mut self, index: usize, estimate: &Estimate, from_scratch: &Estimate) {
-        let nodes = self.cluster.empty.nodes;
+        let nodes = self.cluster.when_drained.nodes;
         let mut saved = Usage::default();
         if estimate.claims.is_err() {
             let domains = from_scratch
@@ -238,12 +238,12 @@ impl<'a> Pass<'a> {
             own.add(&estimate.usage, -1);
             saved = self
                 .cluster
-                .empty
-                .view(index, own)
+                .when_drained
+                .for_jobset(index, own)
                 .pack(&estimate.lacking, &(0..nodes.len()).collect::<Vec<_>>())
                 .usage;
         }
-        self.promise(index, &saved);
+        self.reserve(index, &saved);
     }
 
     /// A JobSet that lacks a domain holds no other, unless its pods are there already.
@@ -271,12 +271,12 @@ impl<'a> Pass<'a> {
         if self.verdicts[index].entry.claims == claims {
             return;
         }
-        let nodes = self.cluster.empty.nodes;
+        let nodes = self.cluster.when_drained.nodes;
         let nodes_of = |claims: &[Claim]| {
             claims.iter().flat_map(|claim| nodes.in_domain(&claim.key, &claim.value)).collect::<Vec<_>>()
         };
-        self.cluster.now.disown(nodes_of(&self.verdicts[index].entry.claims), index);
-        self.cluster.now.claim(nodes_of(&claims), &self.requests[index].tenant(index));
+        self.cluster.current.disown(nodes_of(&self.verdicts[index].entry.claims), index);
+        self.cluster.current.claim(nodes_of(&claims), &self.requests[index].tenant(index));
         self.verdicts[index].entry.claims = claims;
     }
 
@@ -285,14 +285,14 @@ impl<'a> Pass<'a> {
         let pods: Vec<_> = request.unbound().filter(|(part, _)| !part.placed).map(|(_, pods)| pods).collect();
         // Nothing makes a JobSet outside the queue yield, so it must not hold up a line.
         if !pods.is_empty() && request.policy != Policy::Off {
-            self.incoming.push(Line::of(pods, self.cluster.now.nodes));
+            self.incoming.push(NodeSet::of(pods, self.cluster.current.nodes));
         }
     }
 
-    fn promise(&mut self, index: usize, usage: &Usage) {
+    fn reserve(&mut self, index: usize, usage: &Usage) {
         if self.requests[index].policy != Policy::Off {
-            self.cluster.now.promise(usage, &self.requests[index].tenant(index));
-            self.promises[index].add(usage, 1);
+            self.cluster.current.reserve(usage, &self.requests[index].tenant(index));
+            self.reservations[index].add(usage, 1);
         }
     }
 

@@ -5,11 +5,11 @@ use std::{collections::BTreeMap, time::Duration};
 use super::{
     Entry, Policy, Request, Verdict,
     estimate::Start,
-    node_set::Line,
+    node_set::NodeSet,
     queue::{Pass, Waiter},
 };
 use crate::{
-    capacity::{Floor, Usage},
+    capacity::{Capacity, Usage},
     time::Brief,
 };
 
@@ -51,7 +51,7 @@ impl Pass<'_> {
                 })
             };
             let is_recent = |entry: &Entry| {
-                entry.parked.is_some_and(|time| self.cluster.time.since(time) < LONGEST_PARKING)
+                entry.parked.is_some_and(|time| self.cluster.now.since(time) < LONGEST_PARKING)
             };
             let parked: Vec<_> = members
                 .iter()
@@ -68,7 +68,7 @@ impl Pass<'_> {
 
     fn settle_quota_among(&mut self, members: &[usize]) {
         let requests = self.requests;
-        let is_stalled = |index: usize| requests[index].stalled >= self.cluster.patience;
+        let is_stalled = |index: usize| requests[index].stalled >= self.cluster.yield_after;
         let starved: Vec<_> = members
             .iter()
             .copied()
@@ -95,7 +95,7 @@ impl Pass<'_> {
             })
             .collect();
 
-        let mut heir = winner;
+        let mut recipient = winner;
         if losers.is_empty() {
             // Alone with the quota and still short of it: unless something is going to end, let the next one try.
             let may_get_more =
@@ -108,20 +108,22 @@ impl Pass<'_> {
             else {
                 return;
             };
-            (heir, losers) = (next, vec![winner]);
+            (recipient, losers) = (next, vec![winner]);
         }
         for loser in losers {
             // One that is backing off has already lost its place.
             if !self.is_backing_off(&requests[loser]) {
-                self.make_yield(loser, format!("{} waits for the quota that it holds", self.name(heir)));
+                self.make_yield(loser, format!("{} waits for the quota that it holds", self.name(recipient)));
             }
             self.park(loser);
         }
         // Those without pods would snatch what comes free. They keep their place in line.
-        for index in members.iter().copied().filter(|&index| index != heir && requests[index].lacks_quota()) {
+        for index in
+            members.iter().copied().filter(|&index| index != recipient && requests[index].lacks_quota())
+        {
             if requests[index].may_yield() && requests[index].pending == 0 && !requests[index].holds_nodes() {
                 self.verdicts[index].reason =
-                    Some(format!("stands aside while {} gets its quota", self.name(heir)));
+                    Some(format!("stands aside while {} gets its quota", self.name(recipient)));
                 self.park(index);
             }
         }
@@ -129,7 +131,7 @@ impl Pass<'_> {
 
     fn park(&mut self, index: usize) {
         let verdict = &mut self.verdicts[index];
-        (verdict.yields_now, verdict.parked, verdict.entry.parked) = (true, true, Some(self.cluster.time));
+        (verdict.yields_now, verdict.parked, verdict.entry.parked) = (true, true, Some(self.cluster.now));
     }
 
     /// One yield at a time, from the back of the line: it may be enough to get the others going.
@@ -137,16 +139,16 @@ impl Pass<'_> {
         let is_stalled = |&index: &usize| {
             let request = &self.requests[index];
             let holds = request.entry.admitted || request.holds_nodes();
-            request.may_yield() && holds && request.pending > 0 && request.stalled >= self.cluster.patience
+            request.may_yield() && holds && request.pending > 0 && request.stalled >= self.cluster.yield_after
         };
         let stalled: Vec<_> = self.order.iter().rev().copied().filter(is_stalled).collect();
         if stalled.is_empty() || self.verdicts.iter().any(|verdict| verdict.yields_now) {
             return;
         }
-        let gridlock = self.floor_once_running_jobs_end();
+        let after_running = self.capacity_once_running_jobs_end();
         let stuck: Vec<_> = stalled
             .into_iter()
-            .filter(|&index| !self.only_waits_for_running_jobs(index, &gridlock))
+            .filter(|&index| !self.only_waits_for_running_jobs(index, &after_running))
             .collect();
 
         let blocking = stuck.iter().find_map(|&index| {
@@ -154,7 +156,7 @@ impl Pass<'_> {
                 index,
                 format!(
                     "{} waits for the nodes that it holds",
-                    self.name(self.blocked_by(index, &gridlock)?)
+                    self.name(self.blocked_by(index, &after_running)?)
                 ),
             ))
         });
@@ -169,37 +171,40 @@ impl Pass<'_> {
             Some((index, "its domains no longer fit it, while others do".to_owned()))
         };
         if let Some((index, reason)) = blocking.or_else(partly_scheduled).or_else(misplaced) {
-            self.make_yield(index, format!("no progress for {}, and {reason}", Brief(self.cluster.patience)));
+            self.make_yield(
+                index,
+                format!("no progress for {}, and {reason}", Brief(self.cluster.yield_after)),
+            );
         }
     }
 
     /// JobSets that still wait for nodes keep theirs, and all other Jobs have ended.
-    fn floor_once_running_jobs_end(&self) -> Floor<'_> {
-        let mut floor = self.cluster.empty.clone();
+    fn capacity_once_running_jobs_end(&self) -> Capacity<'_> {
+        let mut capacity = self.cluster.when_drained.clone();
         for (index, request) in
             self.requests.iter().enumerate().filter(|(_, request)| request.unbound().next().is_some())
         {
             let tenant = request.tenant(index);
             let mut held = request.bound_usage(|_| true);
-            // One that seems to fit and yet stays unbound holds what it was promised just as firmly.
-            if request.stalled >= self.cluster.patience
+            // One that seems to fit and yet stays unbound holds its reservation just as firmly.
+            if request.stalled >= self.cluster.yield_after
                 && self.waiters.iter().all(|waiter| waiter.index != index)
             {
-                held.add(&self.promises[index], 1);
+                held.add(&self.reservations[index], 1);
             }
-            held.0.iter().for_each(|(&node, amounts)| floor.bind(node, amounts, Some(&tenant)));
+            held.0.iter().for_each(|(&node, amounts)| capacity.bind(node, amounts, Some(&tenant)));
             for claim in &self.verdicts[index].entry.claims {
-                floor.claim(floor.nodes.in_domain(&claim.key, &claim.value), &tenant);
+                capacity.claim(capacity.nodes.in_domain(&claim.key, &claim.value), &tenant);
             }
         }
-        floor
+        capacity
     }
 
-    fn only_waits_for_running_jobs(&self, index: usize, gridlock: &Floor) -> bool {
+    fn only_waits_for_running_jobs(&self, index: usize, after_running: &Capacity) -> bool {
         let is_short = self.waiters.iter().any(|waiter| waiter.index == index);
         is_short
             && self.requests[index].policy == Policy::Ordered
-            && self.fits(index, gridlock, &Usage::default())
+            && self.fits(index, after_running, &Usage::default())
     }
 
     /// Under `strict` it may not stay so. Under `ordered`, its own pods may have landed badly.
@@ -214,27 +219,28 @@ impl Pass<'_> {
         unpinned.needs.iter_mut().flat_map(|need| &mut need.owners).for_each(|owner| owner.pinned = false);
         let estimate = unpinned.estimate(
             index,
-            &self.cluster.now,
+            &self.cluster.current,
             Start::AsItStands,
             &Usage::default(),
-            self.cluster.time,
+            self.cluster.now,
         );
         estimate.claims.is_ok_and(|claims| claims != self.verdicts[index].entry.claims)
     }
 
     /// A JobSet that could run if this one let go, now or once the running ones have ended.
-    fn blocked_by(&self, index: usize, gridlock: &Floor) -> Option<usize> {
+    fn blocked_by(&self, index: usize, after_running: &Capacity) -> Option<usize> {
         let request = &self.requests[index];
-        let footprint_of =
-            |request: &Request| Line::of(request.parts.iter().map(super::Part::all), self.cluster.now.nodes);
+        let footprint_of = |request: &Request| {
+            NodeSet::of(request.parts.iter().map(super::Part::all), self.cluster.current.nodes)
+        };
         let footprint = footprint_of(request);
         let mut held = request.bound_usage(|part| !request.parts[part].ungated);
-        held.add(&self.promises[index], 1);
+        held.add(&self.reservations[index], 1);
         // A JobSet may lack nodes in one place for having been crowded out of another.
         let is_near = |waiter: &Waiter| {
             let rival = &self.requests[waiter.index];
-            let would_gain = || !rival.needs.is_empty() || self.fits(waiter.index, gridlock, &held);
-            waiter.line.meets(&footprint) || (footprint_of(rival).meets(&footprint) && would_gain())
+            let would_gain = || !rival.needs.is_empty() || self.fits(waiter.index, after_running, &held);
+            waiter.nodes.overlaps(&footprint) || (footprint_of(rival).overlaps(&footprint) && would_gain())
         };
         let mut rivals = self
             .waiters
@@ -242,25 +248,25 @@ impl Pass<'_> {
             .filter(|waiter| waiter.index != index && waiter.can_ever_fit && is_near(waiter));
         let is_blocked = |rival: usize| {
             let mut credit = held.clone();
-            credit.add(&self.promises[rival], 1);
+            credit.add(&self.reservations[rival], 1);
             let holds = !held.0.is_empty() || !request.entry.claims.is_empty();
-            self.fits(rival, &self.cluster.now, &credit)
-                || (holds && !self.fits(rival, gridlock, &Usage::default()))
+            self.fits(rival, &self.cluster.current, &credit)
+                || (holds && !self.fits(rival, after_running, &Usage::default()))
         };
         rivals.find(|waiter| is_blocked(waiter.index)).map(|waiter| waiter.index)
     }
 
-    fn fits(&self, index: usize, floor: &Floor, credit: &Usage) -> bool {
+    fn fits(&self, index: usize, capacity: &Capacity, credit: &Usage) -> bool {
         self.requests[index]
-            .estimate(index, floor, Start::AsItStands, credit, self.cluster.time)
+            .estimate(index, capacity, Start::AsItStands, credit, self.cluster.now)
             .lack
             .is_none()
     }
 
-    /// Its claims stay on this pass's floor, as its pods are still there.
+    /// Its claims still count in this pass, as its pods are still there.
     pub fn make_yield(&mut self, index: usize, reason: String) {
         let yields = self.requests[index].entry.yields.saturating_add(1);
-        let entry = Entry { yields, yielded: Some(self.cluster.time), ..Entry::default() };
+        let entry = Entry { yields, yielded: Some(self.cluster.now), ..Entry::default() };
         let reason = Some(format!("yields, and backs off for {}: {reason}", Brief(self.back_off(yields))));
         self.verdicts[index] = Verdict { entry, place: None, reason, yields_now: true, ..Verdict::default() };
     }
@@ -269,11 +275,11 @@ impl Pass<'_> {
         request
             .entry
             .yielded
-            .is_some_and(|time| self.cluster.time < time + self.back_off(request.entry.yields))
+            .is_some_and(|time| self.cluster.now < time + self.back_off(request.entry.yields))
     }
 
-    /// Half the patience at first, doubling up to 16 times it.
+    /// Half of `yield_after` at first, doubling up to 16 times it.
     pub fn back_off(&self, yields: u32) -> Duration {
-        self.cluster.patience.saturating_mul(1 << yields.min(6)) / 4
+        self.cluster.yield_after.saturating_mul(1 << yields.min(6)) / 4
     }
 }

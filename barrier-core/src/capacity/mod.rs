@@ -9,6 +9,6 @@ mod resources;
 pub(crate) mod testing;
 
 pub use node::{Node, Operator, Pods, Requirement, Shape, Taint, Toleration};
-pub use nodes::{Floor, Nodes, Tenant, Usage, View};
+pub use nodes::{Capacity, CapacityFor, Nodes, Tenant, Usage};
 pub use pack::Packing;
 pub use resources::Resources;

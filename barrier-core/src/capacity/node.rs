@@ -71,11 +71,11 @@ impl Shape {
     }
 
     pub fn selects(&self, node: &Node) -> bool {
-        let meets = |term: &Vec<Requirement>| {
+        let overlaps = |term: &Vec<Requirement>| {
             !term.is_empty() && term.iter().all(|requirement| requirement.is_met(node))
         };
         self.selector.iter().all(|(key, value)| node.labels.get(key) == Some(value))
-            && self.affinity.as_ref().is_none_or(|terms| terms.iter().any(meets))
+            && self.affinity.as_ref().is_none_or(|terms| terms.iter().any(overlaps))
     }
 
     pub fn untolerated<'a>(&self, node: &'a Node) -> Option<&'a Taint> {

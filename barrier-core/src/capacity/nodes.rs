@@ -1,4 +1,4 @@
-//! The room on each node, and who has a hold on it.
+//! The room on each node, and who uses, reserves or owns it.
 
 use std::{
     cell::RefCell,
@@ -24,17 +24,17 @@ pub type Domains = BTreeMap<String, Vec<usize>>;
 pub struct Usage(pub BTreeMap<usize, Resources>);
 
 #[derive(Clone, Debug)]
-pub struct Floor<'a> {
+pub struct Capacity<'a> {
     pub nodes: &'a Nodes,
-    spots: Vec<Spot>,
+    usage: Vec<NodeUsage>,
 }
 
 #[derive(Clone, Debug, Default)]
-struct Spot {
+struct NodeUsage {
     used: Resources,
     /// For pods that are not bound yet.
-    promised: Resources,
-    /// Jobs that have pods here, or a promise.
+    reserved: Resources,
+    /// Jobs that have pods here, or a reservation.
     tenants: Vec<Tenant>,
     owner: Option<Tenant>,
 }
@@ -46,15 +46,15 @@ pub struct Tenant {
     pub name: Arc<str>,
 }
 
-/// A floor as one JobSet may use it.
+/// The capacity as one JobSet may use it.
 #[derive(Clone)]
-pub struct View<'a> {
-    pub floor: &'a Floor<'a>,
+pub struct CapacityFor<'a> {
+    pub capacity: &'a Capacity<'a>,
     pub jobset: usize,
     /// Added to what is free.
     pub credit: Usage,
     /// Nodes that its other pods need, and that it so must not claim.
-    pub shunned: BTreeSet<usize>,
+    pub avoided: BTreeSet<usize>,
 }
 
 impl Nodes {
@@ -106,44 +106,44 @@ impl Usage {
     }
 }
 
-impl<'a> Floor<'a> {
+impl<'a> Capacity<'a> {
     /// With nothing running.
     pub fn new(nodes: &'a Nodes) -> Self {
-        Self { nodes, spots: vec![Spot::default(); nodes.len()] }
+        Self { nodes, usage: vec![NodeUsage::default(); nodes.len()] }
     }
 
     /// Counts a bound pod. Only a Job's pod has a tenant, and makes its domain taken.
     pub fn bind(&mut self, node: usize, requests: &Resources, tenant: Option<&Tenant>) {
-        self.spots[node].used.add(requests, 1);
-        self.spots[node].host(tenant);
+        self.usage[node].used.add(requests, 1);
+        self.usage[node].host(tenant);
     }
 
-    pub fn promise(&mut self, usage: &Usage, tenant: &Tenant) {
+    pub fn reserve(&mut self, usage: &Usage, tenant: &Tenant) {
         for (&node, amounts) in usage.0.iter().filter(|(_, amounts)| amounts.iter().next().is_some()) {
-            self.spots[node].promised.add(amounts, 1);
-            self.spots[node].host(Some(tenant));
+            self.usage[node].reserved.add(amounts, 1);
+            self.usage[node].host(Some(tenant));
         }
     }
 
     /// A node that has an owner keeps it.
     pub fn claim(&mut self, nodes: impl IntoIterator<Item = usize>, owner: &Tenant) {
         for node in nodes {
-            self.spots[node].owner.get_or_insert_with(|| owner.clone());
+            self.usage[node].owner.get_or_insert_with(|| owner.clone());
         }
     }
 
     pub fn disown(&mut self, nodes: impl IntoIterator<Item = usize>, jobset: usize) {
         for node in nodes {
-            self.spots[node].owner.take_if(|owner| owner.jobset == Some(jobset));
+            self.usage[node].owner.take_if(|owner| owner.jobset == Some(jobset));
         }
     }
 
-    pub fn view(&self, jobset: usize, credit: Usage) -> View<'_> {
-        View { floor: self, jobset, credit, shunned: BTreeSet::new() }
+    pub fn for_jobset(&self, jobset: usize, credit: Usage) -> CapacityFor<'_> {
+        CapacityFor { capacity: self, jobset, credit, avoided: BTreeSet::new() }
     }
 }
 
-impl Spot {
+impl NodeUsage {
     fn host(&mut self, tenant: Option<&Tenant>) {
         // Two that differ are enough to show any JobSet a stranger.
         if let Some(tenant) = tenant.filter(|new| {
@@ -154,24 +154,25 @@ impl Spot {
     }
 }
 
-impl View<'_> {
+impl CapacityFor<'_> {
     pub fn room(&self, node: usize, resource: &str) -> i128 {
-        let spot = &self.floor.spots[node];
-        // What others were promised on a node of ours is theirs only once we have given it back.
-        let promised = if self.owns(node) { 0 } else { spot.promised.get(resource) };
-        let free = self.floor.nodes[node].allocatable.get(resource).saturating_sub(spot.used.get(resource));
-        free.saturating_sub(promised).saturating_add(self.credit.get(node, resource))
+        let usage = &self.capacity.usage[node];
+        // What is reserved for others on a node of ours is theirs only once we have given it back.
+        let reserved = if self.owns(node) { 0 } else { usage.reserved.get(resource) };
+        let free =
+            self.capacity.nodes[node].allocatable.get(resource).saturating_sub(usage.used.get(resource));
+        free.saturating_sub(reserved).saturating_add(self.credit.get(node, resource))
     }
 
     pub fn owns(&self, node: usize) -> bool {
-        self.floor.spots[node].owner.as_ref().is_some_and(|owner| owner.jobset == Some(self.jobset))
+        self.capacity.usage[node].owner.as_ref().is_some_and(|owner| owner.jobset == Some(self.jobset))
     }
 
     pub fn other_owner(&self, node: usize) -> Option<&Tenant> {
-        self.floor.spots[node].owner.as_ref().filter(|_| !self.owns(node))
+        self.capacity.usage[node].owner.as_ref().filter(|_| !self.owns(node))
     }
 
     pub fn other_tenant(&self, node: usize) -> Option<&Tenant> {
-        self.floor.spots[node].tenants.iter().find(|tenant| tenant.jobset != Some(self.jobset))
+        self.capacity.usage[node].tenants.iter().find(|tenant| tenant.jobset != Some(self.jobset))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{Pods, Shape, Usage, View, resources::describe};
+use super::{CapacityFor, Pods, Shape, Usage, resources::describe};
 use crate::text::{printable, some_of};
 
 #[derive(Clone, Debug, Default)]
@@ -12,7 +12,7 @@ pub struct Packing {
     pub lacking: Vec<Pods>,
 }
 
-impl View<'_> {
+impl CapacityFor<'_> {
     /// First fit, which is exact for pods of one shape. Of several, the choosiest and largest go first.
     pub fn pack(&self, pods: &[Pods], nodes: &[usize]) -> Packing {
         let mut pods: Vec<_> = pods.iter().filter(|pods| pods.count > 0).collect();
@@ -44,7 +44,7 @@ impl View<'_> {
     }
 
     fn copies(&self, shape: &Shape, node: usize, used: &Usage) -> u32 {
-        if !shape.suits(&self.floor.nodes[node]) {
+        if !shape.suits(&self.capacity.nodes[node]) {
             return 0;
         }
         shape.copies(|resource| self.room(node, resource).saturating_sub(used.get(node, resource)))
@@ -53,7 +53,7 @@ impl View<'_> {
     /// What `packing`'s first pods without room lack on `nodes`, like `needs 16 cpu more`.
     pub fn explain(&self, packing: &Packing, nodes: &[usize]) -> Option<String> {
         let Pods { shape, count } = packing.lacking.first()?;
-        let all = self.floor.nodes;
+        let all = self.capacity.nodes;
         let suitable: Vec<_> = nodes.iter().copied().filter(|&node| shape.suits(&all[node])).collect();
         if suitable.is_empty() {
             let selected: Vec<_> =

@@ -71,13 +71,13 @@ impl Failure {
 impl Gang {
     /// Ends the round if it is due. After `Some`, store the record and call [`Gang::stored`].
     pub fn decide(&mut self, now: Time) -> Option<Decision> {
-        if self.untold.is_some() {
+        if self.to_notify.is_some() {
             return None;
         }
         self.failure.take_if(|failure| !failure.stands(&self.slices));
         self.keep_clock(now);
-        // An order that cannot be obeyed now must not lie in wait for other pods.
-        let order = self.overruled.take().filter(|(round, _)| *round == self.next_round());
+        // Drop an override that cannot apply now, so that it does not release pods that arrive later.
+        let order = self.pending_override.take().filter(|(round, _)| *round == self.next_round());
         if self.suspended || self.failure.is_some() {
             return None;
         }
@@ -172,16 +172,16 @@ impl Gang {
     /// Releases the waiting members of the pods that `goes` picks, and counts those pods.
     fn release(&mut self, goes: impl Fn(&Slice, &Presence) -> bool) -> usize {
         let round = self.rounds;
-        let mut untold = Vec::new();
+        let mut to_notify = Vec::new();
         for number in 0..self.slices.len() {
             self.change_slice(number, |slice| {
                 let released = slice.release(round, &goes).into_iter();
-                untold.extend(released.map(|(pod, container)| MemberId { slice: number, pod, container }));
+                to_notify.extend(released.map(|(pod, container)| MemberId { slice: number, pod, container }));
             });
         }
-        let seats = untold.chunk_by(|a, b| (a.slice, a.pod) == (b.slice, b.pod)).count();
+        let seats = to_notify.chunk_by(|a, b| (a.slice, a.pod) == (b.slice, b.pod)).count();
         self.ranks = Ranks::new(&self.slices, |_, slice| slice.first_address());
-        self.untold = Some(untold.into_iter().collect());
+        self.to_notify = Some(to_notify.into_iter().collect());
         seats
     }
 
@@ -230,7 +230,7 @@ impl Gang {
         let failure = Failure { reason, message, slice, job };
         self.rounds += 1;
         self.open = None;
-        self.untold = Some(Default::default());
+        self.to_notify = Some(Default::default());
         self.failure = Some(failure.clone());
         Decision::Failed(failure)
     }

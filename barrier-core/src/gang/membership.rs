@@ -1,4 +1,4 @@
-//! Who belongs to a circle.
+//! Who belongs to a rank group.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -10,7 +10,7 @@ use crate::text::printable;
 
 /// The seats of one group in one round, by rank.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Roll {
+pub struct Membership {
     /// Where each slice ends, in rising order.
     pub slice_ends: Vec<u32>,
     pub names: HashMap<u32, Arc<str>>,
@@ -18,7 +18,7 @@ pub struct Roll {
     pub ended: BTreeSet<u32>,
 }
 
-impl Roll {
+impl Membership {
     pub fn size(&self) -> u32 {
         self.slice_ends.last().copied().unwrap_or_default()
     }

@@ -19,7 +19,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 pub use decide::{Decision, Failure, FailureReason, Override};
 pub use facts::{JobId, JobRun, Life, MemberId, Nonce, PodId, Presence, Rejoin, SliceSpec};
-pub use membership::Roll;
+pub use membership::Membership;
 pub use progress::{Phase, Progress, Shortfall, SliceProgress};
 pub use ranks::Assignment;
 use ranks::Ranks;
@@ -36,14 +36,14 @@ pub struct Gang {
     timeout: Option<Duration>,
     suspended: bool,
     /// With the round that it is for.
-    overruled: Option<(u64, Override)>,
+    pending_override: Option<(u64, Override)>,
     explanation: String,
     /// How many rounds have ended.
     rounds: u64,
     open: Option<OpenRound>,
     failure: Option<Failure>,
     /// Present from a decision until it is stored: the members to tell then.
-    untold: Option<BTreeSet<MemberId>>,
+    to_notify: Option<BTreeSet<MemberId>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -93,7 +93,7 @@ impl Gang {
 
     /// An operator's order, for the next decision only, and only if that round is awaited.
     pub fn set_override(&mut self, order: Option<(u64, Override)>) {
-        self.overruled = order;
+        self.pending_override = order;
     }
 
     /// Who is missing and why, for the message of a timeout.
@@ -132,8 +132,8 @@ impl Gang {
         let Some(occupant) = occupant else { return Arrival::NoSeat };
         let Some(&held) = occupant.members.get(member.container) else { return Arrival::NoSeat };
         if held == Member::Released(nonce) {
-            if let Some(untold) = &mut self.untold {
-                untold.insert(member);
+            if let Some(to_notify) = &mut self.to_notify {
+                to_notify.insert(member);
                 return Arrival::Waiting;
             }
             if let Some(assignment) = self.assignment(member) {
@@ -157,18 +157,18 @@ impl Gang {
 
     /// The record is safe: returns the members to release now.
     pub fn stored(&mut self) -> Vec<(MemberId, Assignment)> {
-        let untold = self.untold.take().unwrap_or_default();
-        untold.into_iter().filter_map(|member| Some((member, self.assignment(member)?))).collect()
+        let to_notify = self.to_notify.take().unwrap_or_default();
+        to_notify.into_iter().filter_map(|member| Some((member, self.assignment(member)?))).collect()
     }
 
-    /// It is between a decision and [`Gang::stored`], and shows neither what was nor what will be.
+    /// True while a decision waits for its write. Do not report [`Gang::progress`] then: it already counts the release.
     pub fn is_storing(&self) -> bool {
-        self.untold.is_some()
+        self.to_notify.is_some()
     }
 
     /// The stored failure that still stands. The owner fails its Job.
     pub fn failure(&self) -> Option<&Failure> {
-        self.failure.as_ref().filter(|failure| self.untold.is_none() && failure.stands(&self.slices))
+        self.failure.as_ref().filter(|failure| self.to_notify.is_none() && failure.stands(&self.slices))
     }
 
     /// A member of this pod ended for good before any release. The pod can never fill its seat, so

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, net::IpAddr};
 
 use super::{
-    Gang, PodId, Roll,
+    Gang, Membership, PodId,
     slice::{Place, Slice},
 };
 
@@ -49,9 +49,9 @@ impl Gang {
     }
 
     /// The seats of the group that `slice` is in, as they stand for those who were released in `round`.
-    pub fn roll(&self, slice: usize, round: u64) -> Roll {
+    pub fn membership(&self, slice: usize, round: u64) -> Membership {
         let group = self.ranks.slices.get(slice).map(|offset| offset.group);
-        let mut roll = Roll::default();
+        let mut membership = Membership::default();
         for (slice, offset) in
             self.slices.iter().zip(&self.ranks.slices).filter(|(_, offset)| Some(offset.group) == group)
         {
@@ -63,16 +63,16 @@ impl Gang {
                     occupant.presence.as_ref()?.name.clone(),
                 ))
             });
-            roll.names.extend(pods);
+            membership.names.extend(pods);
             for seat in seats.clone() {
-                roll.names.entry(seat).or_insert_with(|| {
-                    roll.ended.insert(seat);
+                membership.names.entry(seat).or_insert_with(|| {
+                    membership.ended.insert(seat);
                     format!("pod {} of {}", seat - seats.start, slice.spec.name).into()
                 });
             }
-            roll.slice_ends.push(seats.end);
+            membership.slice_ends.push(seats.end);
         }
-        roll
+        membership
     }
 }
 

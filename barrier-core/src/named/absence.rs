@@ -2,26 +2,27 @@
 
 use std::{ops::Range, time::Duration};
 
-use super::{Circle, Meeting, Open, lines_of};
+use super::{Meeting, Open, RankGroup, links_of};
 use crate::{Time, text::some_of, time::Brief};
 
-impl Circle {
+impl RankGroup {
     pub(super) fn who_is_gone(&self, seats: Range<u32>, now: Time) -> Option<String> {
         let departed = self.departed.range(seats.clone()).map(|(&seat, &rank)| (seat, rank, "exited"));
-        // A line is better evidence than the roll: a pod that is being deleted may still want to meet.
-        let has_line = |seat: u32| self.lines.range(lines_of(seat..seat + 1)).next().is_some();
-        let ended = self.roll.ended.range(seats.clone()).filter(|&&seat| !has_line(seat));
-        let lost = self.lost.range(lines_of(seats.clone())).filter(|&(_, &due)| due <= now);
-        let called =
-            self.roll_call.filter(|&due| due <= now && self.widths.len() < self.roll.size() as usize);
+        // A link is better evidence than the membership: a pod that is being deleted may still want to meet.
+        let has_link = |seat: u32| self.links.range(links_of(seat..seat + 1)).next().is_some();
+        let ended = self.membership.ended.range(seats.clone()).filter(|&&seat| !has_link(seat));
+        let lost = self.lost.range(links_of(seats.clone())).filter(|&(_, &due)| due <= now);
+        let called = self
+            .reconnect_by
+            .filter(|&due| due <= now && self.widths.len() < self.membership.size() as usize);
         let absent =
             called.into_iter().flat_map(|_| seats.clone()).filter(|seat| !self.widths.contains_key(seat));
         let (seat, local_rank, fate) = departed
             .chain(ended.map(|&seat| (seat, None, "ended, or started again in a later round")))
-            .chain(lost.map(|(line, _)| (line.seat, line.local_rank, "exited, or lost the connection")))
+            .chain(lost.map(|(link, _)| (link.seat, link.local_rank, "exited, or lost the connection")))
             .chain(absent.map(|seat| (seat, None, "did not come back after the coordinator restarted")))
             .next()?;
-        Some(format!("{} {fate}", self.roll.describe(seat, local_rank, self.common_width())))
+        Some(format!("{} {fate}", self.membership.describe(seat, local_rank, self.common_width())))
     }
 
     pub(super) fn who_is_late(&self, meeting: &Meeting, open: &Open, deadline: Time) -> String {
@@ -33,7 +34,7 @@ impl Circle {
         });
         let width = self.common_width();
         let names = missing.map(|(seat, rank)| {
-            std::fmt::from_fn(move |out| out.write_str(&self.roll.describe(seat, rank, width)))
+            std::fmt::from_fn(move |out| out.write_str(&self.membership.describe(seat, rank, width)))
         });
         // Clients send what is left of their timeout, which is a little less than what was typed.
         let waited = (deadline.since(open.since).as_millis() as u64).div_ceil(100) * 100;

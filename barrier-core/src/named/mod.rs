@@ -12,33 +12,33 @@ use std::{
     time::Duration,
 };
 
-use crate::{Time, gang::Roll};
+use crate::{Time, gang::Membership};
 
 pub const MAX_LOCAL_RANKS: u32 = 1024;
 pub const MAX_NAME_BYTES: usize = 253;
 pub const MAX_VALUE_BYTES: usize = 4096;
-/// For one line.
+/// For one link.
 pub const MAX_OPEN_MEETINGS: usize = 64;
 /// How many outcomes of each scope a client recalls, and so how many waits one rank may have at once.
 pub const RECALLED: usize = 8;
 
 const REMEMBERED: usize = 4 * RECALLED;
 const REMEMBERED_NAMES: usize = 16_384;
-/// How long the ranks of a broken line have to come back.
+/// How long the ranks of a broken link have to come back.
 const RECONNECT_GRACE: Duration = Duration::from_secs(3);
-/// A new circle fails no meeting for this long, as some rank may be about to recall that it passed.
+/// A new rank group fails no meeting for this long, as some rank may be about to recall that it passed.
 const SETTLING: Duration = Duration::from_secs(2);
 /// How long ranks that are known to have met get to find a restarted coordinator.
-const ROLL_CALL: Duration = Duration::from_secs(30);
+const RECONNECT_AFTER_RESTART: Duration = Duration::from_secs(30);
 
 /// The ranks that can meet each other.
-pub struct Circle {
-    roll: Roll,
+pub struct RankGroup {
+    membership: Membership,
     /// How many ranks share each seat that has ever attached.
     widths: HashMap<u32, u32>,
     /// With the meetings at which each waits.
-    lines: BTreeMap<Line, HashSet<Meeting>>,
-    lost: BTreeMap<Line, Time>,
+    links: BTreeMap<Link, HashSet<Meeting>>,
+    lost: BTreeMap<Link, Time>,
     /// The first local rank to leave each seat.
     departed: BTreeMap<u32, Option<u32>>,
     open: HashMap<Meeting, Open>,
@@ -46,12 +46,12 @@ pub struct Circle {
     /// The highest sequence that has ended, by name and slice.
     latest: HashMap<(Arc<str>, Option<u32>), u64>,
     settled: Time,
-    roll_call: Option<Time>,
+    reconnect_by: Option<Time>,
 }
 
 /// A connection that speaks for a seat's ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Line {
+pub struct Link {
     pub seat: u32,
     /// `None` for all of them.
     pub local_rank: Option<u32>,
@@ -79,12 +79,12 @@ pub enum Outcome {
 pub struct Ending {
     pub meeting: Meeting,
     pub outcome: Arc<Outcome>,
-    pub lines: Vec<Line>,
+    pub links: Vec<Link>,
 }
 
 pub struct Arrival {
     pub meeting: Meeting,
-    /// Empty for all that the line speaks for.
+    /// Empty for all that the link speaks for.
     pub local_ranks: Vec<u32>,
     pub value: Vec<u8>,
     pub timeout: Option<Duration>,
@@ -114,7 +114,7 @@ struct Open {
     /// By seat, then by local rank.
     arrived: HashMap<u32, Vec<bool>>,
     full_seats: usize,
-    lines: HashSet<Line>,
+    links: HashSet<Link>,
     value: Vec<u8>,
     since: Time,
     deadline: Option<Time>,
@@ -128,105 +128,105 @@ pub fn check_value(value: &[u8]) -> Result<(), Misuse> {
     if value.len() <= MAX_VALUE_BYTES { Ok(()) } else { Err(Misuse::Value(value.len())) }
 }
 
-impl Circle {
-    pub fn new(roll: Roll, now: Time) -> Self {
+impl RankGroup {
+    pub fn new(membership: Membership, now: Time) -> Self {
         Self {
-            roll,
+            membership,
             widths: HashMap::new(),
-            lines: BTreeMap::new(),
+            links: BTreeMap::new(),
             lost: BTreeMap::new(),
             departed: BTreeMap::new(),
             open: HashMap::new(),
             recent: HashMap::new(),
             latest: HashMap::new(),
             settled: now + SETTLING,
-            roll_call: None,
+            reconnect_by: None,
         }
     }
 
-    /// Takes news of the seats. The circle keeps its shape, and the names that it knows.
-    pub fn update_roll(&mut self, roll: Roll) {
-        self.roll.ended = roll.ended;
-        for (seat, name) in roll.names {
-            self.roll.names.entry(seat).or_insert(name);
+    /// Takes news of the seats. The rank group keeps its shape, and the names that it knows.
+    pub fn update_membership(&mut self, membership: Membership) {
+        self.membership.ended = membership.ended;
+        for (seat, name) in membership.names {
+            self.membership.names.entry(seat).or_insert(name);
         }
     }
 
-    /// Opens a line, in place of any for the same ranks.
-    pub fn attach(&mut self, line: Line, width: u32, name: &str) -> Result<(), Misuse> {
-        if line.seat >= self.roll.size() {
-            return Err(Misuse::NoSuchSeat(line.seat, self.roll.size()));
+    /// Opens a link, in place of any for the same ranks.
+    pub fn attach(&mut self, link: Link, width: u32, name: &str) -> Result<(), Misuse> {
+        if link.seat >= self.membership.size() {
+            return Err(Misuse::NoSuchSeat(link.seat, self.membership.size()));
         }
         if !(1..=MAX_LOCAL_RANKS).contains(&width) {
             return Err(Misuse::Width(width));
         }
-        if let Some(local_rank) = line.local_rank.filter(|&local_rank| local_rank >= width) {
+        if let Some(local_rank) = link.local_rank.filter(|&local_rank| local_rank >= width) {
             return Err(Misuse::NoSuchRank(local_rank));
         }
-        if self.widths.contains_key(&line.seat)
-            && self.roll.names.get(&line.seat).is_some_and(|holder| **holder != *name)
+        if self.widths.contains_key(&link.seat)
+            && self.membership.names.get(&link.seat).is_some_and(|holder| **holder != *name)
         {
-            self.departed.entry(line.seat).or_insert(None);
+            self.departed.entry(link.seat).or_insert(None);
             return Err(Misuse::Replacement);
         }
-        let agreed = *self.widths.entry(line.seat).or_insert(width);
+        let agreed = *self.widths.entry(link.seat).or_insert(width);
         if agreed != width {
             return Err(Misuse::Disagreement(width, agreed));
         }
-        self.roll.names.insert(line.seat, name.into());
-        self.detach(line);
-        self.lines.insert(line, HashSet::new());
-        // Ranks may go from their agent to lines of their own, and back.
-        let overlaps = |other: &Line, _: &mut Time| {
-            *other == line || other.local_rank.is_none() || line.local_rank.is_none()
+        self.membership.names.insert(link.seat, name.into());
+        self.detach(link);
+        self.links.insert(link, HashSet::new());
+        // Ranks may go from their agent to links of their own, and back.
+        let overlaps = |other: &Link, _: &mut Time| {
+            *other == link || other.local_rank.is_none() || link.local_rank.is_none()
         };
-        self.lost.extract_if(lines_of(line.seat..line.seat + 1), overlaps).for_each(drop);
+        self.lost.extract_if(links_of(link.seat..link.seat + 1), overlaps).for_each(drop);
         Ok(())
     }
 
-    /// Closes a line whose ranks live on. They no longer wait anywhere.
-    pub fn detach(&mut self, line: Line) {
-        for meeting in self.lines.remove(&line).unwrap_or_default() {
+    /// Closes a link whose ranks live on. They no longer wait anywhere.
+    pub fn detach(&mut self, link: Link) {
+        for meeting in self.links.remove(&link).unwrap_or_default() {
             let Some(open) = self.open.get_mut(&meeting) else { continue };
-            open.lines.remove(&line);
-            let width = self.widths.get(&line.seat).copied().unwrap_or_default();
-            open.mark(line.seat, width, line.ranks(width), false);
-            if open.lines.is_empty() {
+            open.links.remove(&link);
+            let width = self.widths.get(&link.seat).copied().unwrap_or_default();
+            open.mark(link.seat, width, link.ranks(width), false);
+            if open.links.is_empty() {
                 self.open.remove(&meeting);
             }
         }
     }
 
-    /// Closes a line that broke. Its ranks are gone unless they are back soon.
-    pub fn lose(&mut self, line: Line, now: Time) {
-        self.detach(line);
-        self.lost.insert(line, now + RECONNECT_GRACE);
+    /// Closes a link that broke. Its ranks are gone unless they are back soon.
+    pub fn lose(&mut self, link: Link, now: Time) {
+        self.detach(link);
+        self.lost.insert(link, now + RECONNECT_GRACE);
     }
 
-    pub fn depart(&mut self, line: Line, local_ranks: &[u32]) -> Result<(), Misuse> {
-        self.check_ranks(line, local_ranks)?;
-        self.departed.entry(line.seat).or_insert(local_ranks.first().copied().or(line.local_rank));
+    pub fn depart(&mut self, link: Link, local_ranks: &[u32]) -> Result<(), Misuse> {
+        self.check_ranks(link, local_ranks)?;
+        self.departed.entry(link.seat).or_insert(local_ranks.first().copied().or(link.local_rank));
         Ok(())
     }
 
-    pub fn meeting(&self, line: Line, name: &str, in_slice: bool, sequence: u64) -> Result<Meeting, Misuse> {
+    pub fn meeting(&self, link: Link, name: &str, in_slice: bool, sequence: u64) -> Result<Meeting, Misuse> {
         check_name(name)?;
         Ok(Meeting {
             name: name.into(),
             sequence,
-            slice: in_slice.then(|| self.roll.slice_of(line.seat).start),
+            slice: in_slice.then(|| self.membership.slice_of(link.seat).start),
         })
     }
 
-    pub fn arrive(&mut self, line: Line, arrival: Arrival, now: Time) -> Result<Option<Ending>, Misuse> {
+    pub fn arrive(&mut self, link: Link, arrival: Arrival, now: Time) -> Result<Option<Ending>, Misuse> {
         let Arrival { meeting, mut local_ranks, value, timeout } = arrival;
         check_value(&value)?;
-        let width = self.check_ranks(line, &local_ranks)?;
+        let width = self.check_ranks(link, &local_ranks)?;
         if let Some(outcome) = self.outcome_of(&meeting).or_else(|| self.left_behind(&meeting)) {
-            return Ok(Some(Ending { meeting, outcome, lines: vec![line] }));
+            return Ok(Some(Ending { meeting, outcome, links: vec![link] }));
         }
         let seats = self.seats(&meeting);
-        let Some(meetings) = self.lines.get_mut(&line) else { return Ok(None) };
+        let Some(meetings) = self.links.get_mut(&link) else { return Ok(None) };
         if meetings.len() >= MAX_OPEN_MEETINGS && !meetings.contains(&meeting) {
             return Err(Misuse::TooManyMeetings);
         }
@@ -234,13 +234,13 @@ impl Circle {
 
         let open = self.open.entry(meeting.clone()).or_insert_with(|| Open::new(now));
         if local_ranks.is_empty() {
-            local_ranks.extend(line.ranks(width));
+            local_ranks.extend(link.ranks(width));
         }
-        if line.seat == seats.start && local_ranks.contains(&0) {
+        if link.seat == seats.start && local_ranks.contains(&0) {
             open.value = value;
         }
-        open.lines.insert(line);
-        open.mark(line.seat, width, local_ranks, true);
+        open.links.insert(link);
+        open.mark(link.seat, width, local_ranks, true);
         open.deadline = open.deadline.into_iter().chain(timeout.map(|timeout| now + timeout)).min();
         if open.full_seats < seats.len() || self.departed.range(seats).next().is_some() {
             return Ok(None);
@@ -264,7 +264,7 @@ impl Circle {
             return Ok(None);
         }
         if meeting.slice.is_none() && matches!(outcome, Outcome::Passed(_)) {
-            self.roll_call.get_or_insert(now + ROLL_CALL);
+            self.reconnect_by.get_or_insert(now + RECONNECT_AFTER_RESTART);
         }
         Ok(Some(self.end(meeting, outcome)))
     }
@@ -290,19 +290,19 @@ impl Circle {
         !self.open.is_empty()
     }
 
-    /// Whether some seat may have no line, so that only the roll can tell of its end.
-    pub fn needs_roll(&self) -> bool {
-        self.is_busy() && !self.lines.keys().map(|line| line.seat).eq(0..self.roll.size())
+    /// Whether some seat may have no link, so that only the membership can tell of its end.
+    pub fn needs_membership(&self) -> bool {
+        self.is_busy() && !self.links.keys().map(|link| link.seat).eq(0..self.membership.size())
     }
 
-    pub fn is_waiting(&self, line: Line) -> bool {
-        self.lines.get(&line).is_some_and(|meetings| !meetings.is_empty())
+    pub fn is_waiting(&self, link: Link) -> bool {
+        self.links.get(&link).is_some_and(|meetings| !meetings.is_empty())
     }
 
     fn end(&mut self, meeting: Meeting, outcome: Outcome) -> Ending {
-        let lines = Vec::from_iter(self.open.remove(&meeting).into_iter().flat_map(|open| open.lines));
-        for line in &lines {
-            self.lines.get_mut(line).map(|meetings| meetings.remove(&meeting));
+        let links = Vec::from_iter(self.open.remove(&meeting).into_iter().flat_map(|open| open.links));
+        for link in &links {
+            self.links.get_mut(link).map(|meetings| meetings.remove(&meeting));
         }
         if self.latest.len() >= REMEMBERED_NAMES {
             self.latest.clear();
@@ -313,7 +313,7 @@ impl Circle {
         let recent = self.recent.entry(self.seats(&meeting)).or_default();
         recent.truncate(REMEMBERED - 1);
         recent.push_front((meeting.clone(), outcome.clone()));
-        Ending { meeting, outcome, lines }
+        Ending { meeting, outcome, links }
     }
 
     fn outcome_of(&self, meeting: &Meeting) -> Option<Arc<Outcome>> {
@@ -331,13 +331,13 @@ impl Circle {
     }
 
     fn seats(&self, meeting: &Meeting) -> Range<u32> {
-        meeting.slice.map_or(0..self.roll.size(), |seat| self.roll.slice_of(seat))
+        meeting.slice.map_or(0..self.membership.size(), |seat| self.membership.slice_of(seat))
     }
 
     /// Returns the seat's width.
-    fn check_ranks(&self, line: Line, local_ranks: &[u32]) -> Result<u32, Misuse> {
-        let width = self.widths.get(&line.seat).copied().unwrap_or_default();
-        match local_ranks.iter().find(|rank| !line.ranks(width).contains(rank)) {
+    fn check_ranks(&self, link: Link, local_ranks: &[u32]) -> Result<u32, Misuse> {
+        let width = self.widths.get(&link.seat).copied().unwrap_or_default();
+        match local_ranks.iter().find(|rank| !link.ranks(width).contains(rank)) {
             Some(&stranger) => Err(Misuse::NoSuchRank(stranger)),
             None => Ok(width),
         }
@@ -350,14 +350,14 @@ impl Meeting {
     }
 }
 
-impl Line {
+impl Link {
     fn ranks(self, width: u32) -> Range<u32> {
         self.local_rank.map_or(0..width, |rank| rank..rank + 1)
     }
 }
 
-fn lines_of(seats: Range<u32>) -> Range<Line> {
-    Line { seat: seats.start, local_rank: None }..Line { seat: seats.end, local_rank: None }
+fn links_of(seats: Range<u32>) -> Range<Link> {
+    Link { seat: seats.start, local_rank: None }..Link { seat: seats.end, local_rank: None }
 }
 
 impl Open {
@@ -365,7 +365,7 @@ impl Open {
         Self {
             arrived: HashMap::new(),
             full_seats: 0,
-            lines: HashSet::new(),
+            links: HashSet::new(),
             value: Vec::new(),
             since,
             deadline: None,

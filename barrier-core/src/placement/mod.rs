@@ -12,7 +12,7 @@ use std::{
 
 use crate::{
     Time,
-    capacity::{Pods, View},
+    capacity::{CapacityFor, Pods},
     text::{printable, some_of},
 };
 
@@ -60,7 +60,7 @@ pub struct NoPlan(String);
 
 /// A claim for every owner. `held` ones stay where they still fit, unless that leaves another owner out.
 /// New ones get the smallest domains that will do. With one key, a plan is found whenever one exists.
-pub fn plan(view: &View, needs: &[Need], held: &[Claim], now: Time) -> Result<Vec<Claim>, NoPlan> {
+pub fn plan(view: &CapacityFor, needs: &[Need], held: &[Claim], now: Time) -> Result<Vec<Claim>, NoPlan> {
     let mut keys: Vec<_> = needs.iter().map(|need| need.key.as_str()).collect();
     keys.sort_unstable();
     keys.dedup();
@@ -92,12 +92,12 @@ pub fn plan(view: &View, needs: &[Need], held: &[Claim], now: Time) -> Result<Ve
 }
 
 /// Every domain of the need's key, and whether one of its owners could have it.
-pub fn survey(view: &View, need: &Need) -> Vec<(String, Result<(), Misfit>)> {
-    let domains = view.floor.nodes.domains(&need.key);
+pub fn survey(view: &CapacityFor, need: &Need) -> Vec<(String, Result<(), Misfit>)> {
+    let domains = view.capacity.nodes.domains(&need.key);
     domains.iter().map(|(value, nodes)| (value.clone(), check(view, need, value, nodes))).collect()
 }
 
-fn check(view: &View, need: &Need, value: &str, nodes: &[usize]) -> Result<(), Misfit> {
+fn check(view: &CapacityFor, need: &Need, value: &str, nodes: &[usize]) -> Result<(), Misfit> {
     let is_listed = need.allowed.is_empty() || need.allowed.iter().any(|allowed| allowed == value);
     if need.is_forbidden || !is_listed {
         return Err(Misfit::NotListed);
@@ -105,7 +105,7 @@ fn check(view: &View, need: &Need, value: &str, nodes: &[usize]) -> Result<(), M
     if let Some(owner) = nodes.iter().find_map(|&node| view.other_owner(node)) {
         return Err(Misfit::Claimed(owner.name.clone()));
     }
-    if nodes.iter().any(|node| view.shunned.contains(node)) {
+    if nodes.iter().any(|node| view.avoided.contains(node)) {
         return Err(Misfit::Occupied("the JobSet's other pods".into()));
     }
     // A stranger that got into a domain which is ours already does not drive us out.
@@ -118,7 +118,7 @@ fn check(view: &View, need: &Need, value: &str, nodes: &[usize]) -> Result<(), M
 }
 
 struct Planner<'a> {
-    view: &'a View<'a>,
+    view: &'a CapacityFor<'a>,
     claims: Vec<Claim>,
     /// Those of `claims`.
     nodes: HashSet<usize>,
@@ -137,7 +137,7 @@ impl Planner<'_> {
         for owner in &need.owners {
             let claim = held.get(owner.name.as_str()).filter(|claim| claim.key == need.key);
             let nodes = claim
-                .map(|claim| self.view.floor.nodes.in_domain(&claim.key, &claim.value))
+                .map(|claim| self.view.capacity.nodes.in_domain(&claim.key, &claim.value))
                 .unwrap_or_default();
             let fits =
                 |claim: &&&Claim| keeps_fitting && check(self.view, need, &claim.value, &nodes).is_ok();
@@ -155,7 +155,7 @@ impl Planner<'_> {
         if open.is_empty() {
             return Ok(());
         }
-        let all = self.view.floor.nodes;
+        let all = self.view.capacity.nodes;
         let domains = all.domains(key);
         let mut free: Vec<_> =
             domains.iter().filter(|(_, nodes)| !nodes.iter().any(|node| self.nodes.contains(node))).collect();

@@ -3,7 +3,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::{
     capacity::{
-        Floor, Node, Nodes, Taint, Tenant, Usage,
+        Capacity, Node, Nodes, Taint, Tenant, Usage,
         testing::{cpus, node, pods},
     },
     testing::seeded,
@@ -36,16 +36,16 @@ fn held(values: &[&str]) -> Vec<Claim> {
     values.iter().enumerate().map(claim).collect()
 }
 
-fn domains(floor: &Floor, needs: &[Need], held: &[Claim]) -> Result<Vec<String>, String> {
-    let claims =
-        plan(&floor.view(0, Usage::default()), needs, held, NOW).map_err(|error| error.to_string())?;
+fn domains(capacity: &Capacity, needs: &[Need], held: &[Claim]) -> Result<Vec<String>, String> {
+    let claims = plan(&capacity.for_jobset(0, Usage::default()), needs, held, NOW)
+        .map_err(|error| error.to_string())?;
     Ok(claims.into_iter().map(|claim| claim.value).collect())
 }
 
 #[test]
 fn slices_get_the_smallest_domains_that_fit() {
     let nodes = Nodes::new(pools(&[&[4, 4, 4], &[4], &[8, 8], &[4, 4]]));
-    assert_eq!(domains(&Floor::new(&nodes), &[need("w", 2, pods(2, 4, &[]))], &[]).unwrap(), ["p3", "p2"]);
+    assert_eq!(domains(&Capacity::new(&nodes), &[need("w", 2, pods(2, 4, &[]))], &[]).unwrap(), ["p3", "p2"]);
 }
 
 #[test]
@@ -54,15 +54,15 @@ fn there_is_no_plan_for_some_and_each_domain_says_why() {
     Arc::make_mut(&mut list[4]).usable = false;
     Arc::make_mut(&mut list[5]).taints.push(Taint { key: "spot".into(), ..Taint::default() });
     let nodes = Nodes::new(list);
-    let mut floor = Floor::new(&nodes);
-    floor.bind(0, &cpus(1), None);
-    floor.bind(1, &cpus(0), Some(&Tenant { jobset: None, name: "team/etl".into() }));
-    floor.claim([2], &Tenant { jobset: Some(1), name: "team/other".into() });
-    floor.bind(6, &cpus(2), None);
+    let mut capacity = Capacity::new(&nodes);
+    capacity.bind(0, &cpus(1), None);
+    capacity.bind(1, &cpus(0), Some(&Tenant { jobset: None, name: "team/etl".into() }));
+    capacity.claim([2], &Tenant { jobset: Some(1), name: "team/other".into() });
+    capacity.bind(6, &cpus(2), None);
     let need =
         Need { allowed: (0..7).map(|pool| format!("p{pool}")).collect(), ..need("w", 3, pods(1, 3, &[])) };
 
-    let survey = survey(&floor.view(0, Usage::default()), &need);
+    let survey = survey(&capacity.for_jobset(0, Usage::default()), &need);
     let reasons: Vec<_> = survey
         .iter()
         .map(|(_, fit)| fit.as_ref().map_or_else(Misfit::to_string, |()| "fits".into()))
@@ -78,7 +78,7 @@ fn there_is_no_plan_for_some_and_each_domain_says_why() {
         "not among its domains",
     ];
     assert_eq!(reasons, expected);
-    let error = domains(&floor, &[need], &[]).unwrap_err();
+    let error = domains(&capacity, &[need], &[]).unwrap_err();
     assert!(
         error.starts_with(
             "found 1 of 3 domains by pool for w-0, w-1 and 1 more; passed over: p1 (in use by team/etl), "
@@ -90,23 +90,27 @@ fn there_is_no_plan_for_some_and_each_domain_says_why() {
 #[test]
 fn held_domains_stay_unless_they_no_longer_fit_and_no_pod_is_in_them() {
     let nodes = Nodes::new(pools(&[&[4], &[4, 4], &[1]]));
-    let (floor, mut need) = (Floor::new(&nodes), need("w", 2, pods(1, 4, &[])));
-    let claims =
-        plan(&floor.view(0, Usage::default()), std::slice::from_ref(&need), &held(&["p1", "p2"]), NOW)
-            .unwrap();
+    let (capacity, mut need) = (Capacity::new(&nodes), need("w", 2, pods(1, 4, &[])));
+    let claims = plan(
+        &capacity.for_jobset(0, Usage::default()),
+        std::slice::from_ref(&need),
+        &held(&["p1", "p2"]),
+        NOW,
+    )
+    .unwrap();
     assert_eq!(
         claims.iter().map(|claim| (claim.value.as_str(), claim.since)).collect::<Vec<_>>(),
         [("p1", Time::default()), ("p0", NOW)]
     );
     need.owners[1].pinned = true;
-    assert_eq!(domains(&floor, &[need], &held(&["p1", "p2"])).unwrap(), ["p1", "p2"]);
+    assert_eq!(domains(&capacity, &[need], &held(&["p1", "p2"])).unwrap(), ["p1", "p2"]);
 }
 
 #[test]
 fn a_held_domain_is_handed_on_if_only_that_places_everyone() {
     let nodes = Nodes::new(pools(&[&[8], &[4]]));
     let needs = [need("w", 1, pods(1, 4, &[])), need("x", 1, pods(1, 8, &[]))];
-    assert_eq!(domains(&Floor::new(&nodes), &needs, &held(&["p0"])).unwrap(), ["p1", "p0"]);
+    assert_eq!(domains(&Capacity::new(&nodes), &needs, &held(&["p0"])).unwrap(), ["p1", "p0"]);
 }
 
 #[test]
@@ -114,7 +118,7 @@ fn domains_of_different_keys_share_no_node() {
     let nodes =
         Nodes::new(vec![node("a", 4, &[("pool", "p0"), ("rack", "r0")]), node("b", 4, &[("pool", "p1")])]);
     let needs = [need("w", 1, pods(1, 4, &[])), Need { key: "rack".into(), ..need("x", 1, pods(1, 4, &[])) }];
-    assert_eq!(domains(&Floor::new(&nodes), &needs, &[]).unwrap(), ["p1", "r0"]);
+    assert_eq!(domains(&Capacity::new(&nodes), &needs, &[]).unwrap(), ["p1", "r0"]);
 }
 
 /// The fewest nodes in any assignment of a pool to each slice of `count` pods of `size`.
@@ -138,7 +142,7 @@ proptest! {
         let needs: Vec<_> = shapes.iter().enumerate().map(|(job, &(slices, count, size))| need(&job.to_string(), slices, pods(count, size, &[]))).collect();
         let slices: Vec<_> = shapes.iter().flat_map(|&(slices, count, size)| vec![(count, size); slices]).collect();
 
-        let chosen = domains(&Floor::new(&nodes), &needs, &[]).ok();
+        let chosen = domains(&Capacity::new(&nodes), &needs, &[]).ok();
         let chosen: Option<Vec<usize>> = chosen.map(|values| values.iter().map(|value| value[1..].parse().unwrap()).collect());
         prop_assert_eq!(chosen.as_ref().map(|pools| pools.iter().map(|&pool| sizes[pool].len()).sum()), brute_force(&slices, &sizes, 0));
         if let Some(chosen) = chosen {

@@ -15,11 +15,11 @@ use super::{
 use crate::{
     Time,
     admission::{self, Entry, Part, Request, Verdict, decide},
-    capacity::{Floor, Nodes, Pods, Usage, testing},
+    capacity::{Capacity, Nodes, Pods, Usage, testing},
     placement::{Need, Owner},
 };
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const YIELD_AFTER: Duration = Duration::from_secs(10);
 
 static ONE_POD: LazyLock<Pods> = LazyLock::new(|| testing::pods(1, 1, &[]));
 
@@ -155,17 +155,22 @@ impl Leader {
         let live: Vec<_> =
             (0..self.coordinators.len()).filter(|&jobset| !self.seen.jobsets[jobset].is_finished).collect();
         let requests: Vec<_> = live.iter().map(|&jobset| self.request(jobset, now)).collect();
-        let mut floor = Floor::new(&self.nodes);
+        let mut capacity = Capacity::new(&self.nodes);
         for (pod, node) in self.seen.pods.values().filter_map(|pod| Some((pod, pod.node?))) {
             let tenant = live
                 .iter()
                 .position(|&jobset| jobset == pod.jobset)
                 .map(|index| requests[index].tenant(index));
-            floor.bind(node, &ONE_POD.shape.requests, tenant.as_ref());
+            capacity.bind(node, &ONE_POD.shape.requests, tenant.as_ref());
         }
         let verdicts = decide(
             &requests,
-            admission::Cluster { now: floor, empty: Floor::new(&self.nodes), time: now, patience: PATIENCE },
+            admission::Cluster {
+                current: capacity,
+                when_drained: Capacity::new(&self.nodes),
+                now,
+                yield_after: YIELD_AFTER,
+            },
         );
         let verdicts: Vec<(usize, Verdict)> = live.into_iter().zip(verdicts).collect();
 
@@ -249,7 +254,7 @@ impl Leader {
             }],
             started: started.unwrap_or(entry.admitted && entry.has_run),
             uncoordinated: started.is_none(),
-            is_through: pods.iter().any(|pod| pod.is_through),
+            has_ungated_pods: pods.iter().any(|pod| pod.is_through),
             stalled: now.since(self.progress[jobset].1),
             entry,
             ..Request::default()

@@ -14,7 +14,7 @@ pub const WATCHED: [(&str, &str); 3] = [(FAILED_CREATE, "Job"), (FAILED_MOUNT, "
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
 #[resource(inherit = "k8s_openapi::api::core::v1::Event")]
 #[serde(default, rename_all = "camelCase")]
-pub struct Notice {
+pub struct CoreEvent {
     pub metadata: ObjectMeta,
     pub involved_object: Subject,
     pub reason: String,
@@ -30,7 +30,7 @@ pub struct Subject {
     pub field_path: String,
 }
 
-impl Notice {
+impl CoreEvent {
     pub fn is_for_quota(&self) -> bool {
         self.message.contains("exceeded quota")
     }

@@ -19,12 +19,12 @@ use barrier_core::{
     placement::{self, Claim, Misfit, NoPlan},
 };
 pub use demand::Candidate;
-use demand::Reading;
+use demand::Demand;
 use kube::ResourceExt;
-use node_index::Site;
+use node_index::NodeIndex;
 pub use other_queues::queue_of;
 use writes::Destination;
-pub use writes::{Lift, Marking};
+pub use writes::{MarkNode, UngatePod};
 
 use crate::api::{
     barrier::{AdmissionStatus, Domain},
@@ -47,7 +47,7 @@ pub struct Snapshot {
 pub struct Rules {
     pub topology_keys: Vec<String>,
     pub taint: bool,
-    pub patience: Duration,
+    pub yield_after: Duration,
     /// Only a server that sees the whole cluster can queue and place.
     pub sees_cluster: bool,
 }
@@ -55,13 +55,13 @@ pub struct Rules {
 pub struct Plan {
     /// One for each candidate.
     pub outcomes: Vec<Outcome>,
-    pub markings: Vec<Marking>,
+    pub markings: Vec<MarkNode>,
 }
 
 pub struct Outcome {
     pub verdict: Verdict,
-    pub standing: Standing,
-    pub lifts: Vec<Lift>,
+    pub report: AdmissionReport,
+    pub lifts: Vec<UngatePod>,
     /// The Jobs that a yield deletes.
     pub unfinished_jobs: Vec<Arc<Job>>,
     /// Those whose pods were refused for quota.
@@ -70,49 +70,50 @@ pub struct Outcome {
 
 /// What a Barrier shows of admission and placement.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Standing {
+pub struct AdmissionReport {
     pub admission: AdmissionStatus,
     pub domains: Vec<Domain>,
     pub lacks_domain: bool,
 }
 
 pub fn plan(snapshot: &Snapshot, rules: &Rules, now: Time) -> Plan {
-    let site = Site::new(&snapshot.nodes);
-    let (requests, readings): (Vec<_>, Vec<_>) =
-        snapshot.candidates.iter().map(|candidate| candidate.read(&site, rules)).unzip();
+    let node_index = NodeIndex::new(&snapshot.nodes);
+    let (requests, demands): (Vec<_>, Vec<_>) =
+        snapshot.candidates.iter().map(|candidate| candidate.read(&node_index, rules)).unzip();
     // Counting every pod of the cluster is the costly part, and only matters while some wait.
     let is_busy = requests.iter().any(|request| {
         let may_claim = request.needs.iter().flat_map(|need| &need.owners).any(|owner| !owner.pinned);
         request.pending > 0 || request.uncreated > 0 || may_claim
     });
-    let (floor, empty) = site.floors(if is_busy { &snapshot.pods } else { &[] }, &snapshot.candidates);
+    let (current, when_drained) =
+        node_index.capacities(if is_busy { &snapshot.pods } else { &[] }, &snapshot.candidates);
     let verdicts =
-        admission::decide(&requests, Cluster { now: floor, empty, time: now, patience: rules.patience });
+        admission::decide(&requests, Cluster { current, when_drained, now, yield_after: rules.yield_after });
 
     let mut destinations = Vec::new();
-    let outcomes = verdicts.into_iter().zip(&requests).zip(readings).zip(&snapshot.candidates).map(
-        |(((verdict, request), reading), candidate)| {
+    let outcomes = verdicts.into_iter().zip(&requests).zip(demands).zip(&snapshot.candidates).map(
+        |(((verdict, request), demand), candidate)| {
             let destination = |claim: &Claim| {
                 let (marks, resources) =
-                    (reading.marks(candidate, claim, rules), reading.extended_resources(&claim.owner));
+                    (demand.marks(candidate, claim, rules), demand.extended_resources(&claim.owner));
                 (claim.owner.clone(), Arc::new(Destination { claim: claim.clone(), marks, resources }))
             };
             let claimed: HashMap<_, _> = verdict.entry.claims.iter().map(destination).collect();
             let may_run = verdict.entry.admitted && !request.suspended;
-            let lifts = if may_run { lifts(&reading, &claimed) } else { Vec::new() };
+            let lifts = if may_run { lifts(&demand, &claimed) } else { Vec::new() };
             destinations.extend(claimed.into_values());
-            let standing = standing(request, &verdict, &reading);
+            let report = report(request, &verdict, &demand);
             Outcome {
                 verdict,
-                standing,
+                report,
                 lifts,
-                unfinished_jobs: reading.unfinished_jobs,
-                starved_jobs: reading.starved_jobs,
+                unfinished_jobs: demand.unfinished_jobs,
+                starved_jobs: demand.starved_jobs,
             }
         },
     );
     let outcomes = outcomes.collect();
-    Plan { outcomes, markings: writes::markings(&snapshot.nodes, &site.nodes, destinations) }
+    Plan { outcomes, markings: writes::markings(&snapshot.nodes, &node_index.nodes, destinations) }
 }
 
 /// For a server that retires: every gate is lifted, and every node given back.
@@ -127,8 +128,8 @@ pub fn wind_down(snapshot: &Snapshot, _: &Rules, _: Time) -> Plan {
         };
         Outcome {
             verdict: Verdict::default(),
-            standing: Standing { admission, ..Standing::default() },
-            lifts: gated.map(|pod| Lift { pod: pod.clone(), to: None }).collect(),
+            report: AdmissionReport { admission, ..AdmissionReport::default() },
+            lifts: gated.map(|pod| UngatePod { pod: pod.clone(), to: None }).collect(),
             unfinished_jobs: Vec::new(),
             starved_jobs: Vec::new(),
         }
@@ -145,34 +146,34 @@ pub fn wind_down(snapshot: &Snapshot, _: &Rules, _: Time) -> Plan {
     let marked = snapshot.nodes.iter().filter(|node| !node.bears(None) && !is_needed(node));
     Plan {
         outcomes: snapshot.candidates.iter().map(outcome).collect(),
-        markings: marked.map(|node| Marking { node: node.clone(), of: None }).collect(),
+        markings: marked.map(|node| MarkNode { node: node.clone(), of: None }).collect(),
     }
 }
 
-fn lifts(reading: &Reading, claimed: &HashMap<String, Arc<Destination>>) -> Vec<Lift> {
+fn lifts(demand: &Demand, claimed: &HashMap<String, Arc<Destination>>) -> Vec<UngatePod> {
     let lift = |(pod, owner): &(Arc<Pod>, Option<String>)| {
         let to = match owner {
             Some(owner) => Some(claimed.get(owner)?.clone()),
             None => None,
         };
-        Some(Lift { pod: pod.clone(), to })
+        Some(UngatePod { pod: pod.clone(), to })
     };
-    reading.gated.iter().filter_map(lift).collect()
+    demand.gated.iter().filter_map(lift).collect()
 }
 
-fn standing(request: &Request, verdict: &Verdict, reading: &Reading) -> Standing {
+fn report(request: &Request, verdict: &Verdict, demand: &Demand) -> AdmissionReport {
     let policy = match request.policy {
         Policy::Ordered => "ordered",
         Policy::Strict => "strict",
         Policy::Off => "off",
     };
-    let reason = reading.cannot_place.clone().or(verdict.reason.clone());
+    let reason = demand.cannot_place.clone().or(verdict.reason.clone());
     let claimed = verdict.entry.claims.iter().map(|claim| Domain {
         owner: claim.owner.clone(),
         key: claim.key.clone(),
         value: claim.value.clone(),
     });
-    let mut domains: Vec<_> = claimed.chain(reading.leaders_domains.iter().cloned()).collect();
+    let mut domains: Vec<_> = claimed.chain(demand.leaders_domains.iter().cloned()).collect();
     domains.sort_by_cached_key(|domain| barrier_core::text::natural_key(&domain.owner));
     domains.truncate(LISTED_DOMAINS);
     let count = |count: u32| i32::try_from(count).unwrap_or(i32::MAX);
@@ -180,10 +181,10 @@ fn standing(request: &Request, verdict: &Verdict, reading: &Reading) -> Standing
         policy: policy.into(),
         admitted: verdict.entry.admitted,
         position: verdict.place.map(count),
-        message: reason.into_iter().chain(reading.not_queued.clone()).collect::<Vec<_>>().join("; "),
+        message: reason.into_iter().chain(demand.not_queued.clone()).collect::<Vec<_>>().join("; "),
         yields: count(verdict.entry.yields),
     };
-    Standing { admission, domains, lacks_domain: verdict.lacks_domain }
+    AdmissionReport { admission, domains, lacks_domain: verdict.lacks_domain }
 }
 
 /// Where a JobSet's slices would go now.
@@ -201,17 +202,19 @@ pub struct Survey {
 
 /// Takes claims from the nodes' marks, so that whoever may list nodes and pods can ask.
 pub fn preview(snapshot: &Snapshot, candidate: &Candidate, rules: &Rules) -> Preview {
-    let site = Site::new(&snapshot.nodes);
-    let (mut floor, _) = site.floors(&snapshot.pods, &[]);
+    let node_index = NodeIndex::new(&snapshot.nodes);
+    let (mut capacity, _) = node_index.capacities(&snapshot.pods, &[]);
     for (index, owner) in snapshot
         .nodes
         .iter()
         .enumerate()
         .filter_map(|(index, node)| Some((index, node.annotations().get(CLAIMED_BY)?)))
     {
-        floor.claim([index], &barrier_core::capacity::Tenant { jobset: None, name: owner.as_str().into() });
+        capacity
+            .claim([index], &barrier_core::capacity::Tenant { jobset: None, name: owner.as_str().into() });
     }
-    let (needs, view) = (candidate.read(&site, rules).0.needs, floor.view(0, Default::default()));
+    let (needs, view) =
+        (candidate.read(&node_index, rules).0.needs, capacity.for_jobset(0, Default::default()));
     let survey = |need: &placement::Need| Survey {
         owners: need.owners.iter().map(|owner| owner.name.clone()).collect(),
         key: need.key.clone(),

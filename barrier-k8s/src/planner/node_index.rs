@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use barrier_core::capacity::{Floor, Nodes, Resources, Tenant};
+use barrier_core::capacity::{Capacity, Nodes, Resources, Tenant};
 use kube::ResourceExt;
 
 use super::Candidate;
@@ -15,7 +15,7 @@ use crate::api::{
     pod::{Pod, controller},
 };
 
-pub struct Site<'a> {
+pub struct NodeIndex<'a> {
     objects: &'a [Arc<Node>],
     pub nodes: Nodes,
     by_name: HashMap<&'a str, usize>,
@@ -23,7 +23,7 @@ pub struct Site<'a> {
     pub reserved_by_hand: HashSet<&'a str>,
 }
 
-impl<'a> Site<'a> {
+impl<'a> NodeIndex<'a> {
     pub fn new(objects: &'a [Arc<Node>]) -> Self {
         Self {
             objects,
@@ -46,14 +46,14 @@ impl<'a> Site<'a> {
         self.by_name.get(pod.spec.node_name.as_deref()?).copied().filter(|_| !pod.has_finished())
     }
 
-    /// The floor as it is, and as it would be once every pod that ends by itself has.
-    pub fn floors(&self, pods: &[Arc<Pod>], candidates: &[Candidate]) -> (Floor<'_>, Floor<'_>) {
+    /// The capacity as it is, and as it would be once every pod that ends by itself has.
+    pub fn capacities(&self, pods: &[Arc<Pod>], candidates: &[Candidate]) -> (Capacity<'_>, Capacity<'_>) {
         let jobsets: HashMap<_, _> = candidates
             .iter()
             .enumerate()
             .map(|(index, candidate)| (candidate.jobset.metadata.uid.as_ref(), index))
             .collect();
-        let (mut now, mut empty) = (Floor::new(&self.nodes), Floor::new(&self.nodes));
+        let (mut current, mut when_drained) = (Capacity::new(&self.nodes), Capacity::new(&self.nodes));
         for (node, pod) in pods.iter().filter_map(|pod| Some((self.node_of(pod)?, pod))) {
             let tenant = controller(&pod.metadata).filter(|owner| owner.kind == "Job").map(|job| Tenant {
                 jobset: pod
@@ -64,9 +64,9 @@ impl<'a> Site<'a> {
                 name: format!("{}/{}", pod.namespace().unwrap_or_default(), job.name).into(),
             });
             let requests = pod.spec.requests();
-            now.bind(node, &requests, tenant.as_ref());
+            current.bind(node, &requests, tenant.as_ref());
             if pod.spec.restart_policy.as_deref().is_none_or(|policy| policy == "Always") && !pod.is_over() {
-                empty.bind(node, &requests, None);
+                when_drained.bind(node, &requests, None);
             }
         }
         for (node, job) in self
@@ -76,10 +76,10 @@ impl<'a> Site<'a> {
             .filter_map(|(index, node)| Some((index, node.reserved_by_hand()?)))
         {
             let tenant = Tenant { jobset: None, name: format!("{job}, whose label was set by hand").into() };
-            [&mut now, &mut empty]
+            [&mut current, &mut when_drained]
                 .into_iter()
-                .for_each(|floor| floor.bind(node, &Resources::default(), Some(&tenant)));
+                .for_each(|capacity| capacity.bind(node, &Resources::default(), Some(&tenant)));
         }
-        (now, empty)
+        (current, when_drained)
     }
 }

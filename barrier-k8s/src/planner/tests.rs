@@ -5,7 +5,7 @@ use barrier_core::admission::Entry;
 use super::*;
 use crate::testing::yaml;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const YIELD_AFTER: Duration = Duration::from_secs(60);
 const GATE: &str = "schedulingGates: [{name: jobset-barrier.dev/admission}]";
 const WHOLE_NODE: &str = "containers: [{resources: {requests: {cpu: 1}}}]";
 const BY_POOL: &str = "jobset-barrier.dev/exclusive-topology: pool";
@@ -73,8 +73,12 @@ fn stranger(spec: String) -> Vec<Arc<Pod>> {
 
 fn outcomes(nodes: Vec<Arc<Node>>, mut pods: Vec<Arc<Pod>>, candidates: Vec<Candidate>) -> Vec<Outcome> {
     pods.extend(candidates.iter().flat_map(|candidate| candidate.pods.clone()));
-    let rules =
-        Rules { topology_keys: vec!["pool".into()], taint: true, patience: PATIENCE, sees_cluster: true };
+    let rules = Rules {
+        topology_keys: vec!["pool".into()],
+        taint: true,
+        yield_after: YIELD_AFTER,
+        sees_cluster: true,
+    };
     plan(&Snapshot { nodes, pods, candidates }, &rules, Time::from_secs(9000)).outcomes
 }
 
@@ -143,7 +147,11 @@ fn a_gang_whose_domain_has_shrunk_yields_once_another_would_fit() {
         verdict(
             nodes(names),
             Vec::new(),
-            Candidate { entry: Entry { claims: claims.clone(), ..admitted() }, stalled: PATIENCE, ..train },
+            Candidate {
+                entry: Entry { claims: claims.clone(), ..admitted() },
+                stalled: YIELD_AFTER,
+                ..train
+            },
         )
         .yields_now
     };
@@ -166,7 +174,7 @@ fn a_yield_that_was_stored_and_not_carried_out_is_finished_if_a_coordinator_can_
 fn a_skipped_jobs_pod_does_not_make_a_queued_jobset_partly_scheduled() {
     let parts = [part("dashboard", 1, "", WHOLE_NODE, ""), part("w", 1, STRICT, &gated(), "")];
     let train = Candidate {
-        stalled: PATIENCE,
+        stalled: YIELD_AFTER,
         ..candidate("train", &parts, &[("dashboard", &[on("a1")]), ("w", &[gated()])])
     };
     let verdict = verdict(nodes(&["a1", "a2"]), stranger(on("a2")), train);
@@ -224,7 +232,7 @@ fn followers_that_quota_refuses_count_once_their_leader_is_bound() {
         let over_quota = [format!("{name}-w")].into();
         Candidate {
             entry: admitted(),
-            stalled: PATIENCE,
+            stalled: YIELD_AFTER,
             over_quota,
             ..candidate(name, &parts, &[("w", &[on(node)])])
         }

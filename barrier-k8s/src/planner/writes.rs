@@ -21,18 +21,18 @@ pub(super) struct Destination {
 }
 
 /// A pod to let through to the scheduler.
-pub struct Lift {
+pub struct UngatePod {
     pub pod: Arc<Pod>,
     pub(super) to: Option<Arc<Destination>>,
 }
 
 /// A node whose marks are wrong.
-pub struct Marking {
+pub struct MarkNode {
     pub node: Arc<Node>,
     pub(super) of: Option<Arc<Destination>>,
 }
 
-impl Lift {
+impl UngatePod {
     /// The mark that its domain's nodes must have first.
     pub fn after(&self) -> Option<&str> {
         self.to.as_ref().map(|to| to.marks.owner.as_str())
@@ -61,7 +61,7 @@ impl Lift {
     }
 }
 
-impl Marking {
+impl MarkNode {
     /// The mark that it is to have.
     pub fn owner(&self) -> Option<&str> {
         self.of.as_ref().map(|of| of.marks.owner.as_str())
@@ -76,7 +76,7 @@ pub(super) fn markings(
     objects: &[Arc<Node>],
     nodes: &Nodes,
     mut wanted: Vec<Arc<Destination>>,
-) -> Vec<Marking> {
+) -> Vec<MarkNode> {
     // A node that joins late may lie in two domains, and goes to the older claim.
     wanted.sort_by(|a, b| (a.claim.since, &a.marks.owner).cmp(&(b.claim.since, &b.marks.owner)));
     let mut owners = vec![None; nodes.len()];
@@ -97,5 +97,5 @@ pub(super) fn markings(
         }
     }
     let wrong = objects.iter().zip(owners).filter(|(node, of)| !node.bears(of.map(|of| &of.marks)));
-    wrong.map(|(node, of)| Marking { node: node.clone(), of: of.cloned() }).collect()
+    wrong.map(|(node, of)| MarkNode { node: node.clone(), of: of.cloned() }).collect()
 }

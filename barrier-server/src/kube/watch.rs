@@ -4,7 +4,7 @@ use std::{collections::HashMap, convert::Infallible, fmt::Debug, sync::Arc, time
 
 use barrier_k8s::api::{
     barrier::Barrier,
-    event::{self, Notice},
+    event::{self, CoreEvent},
     job::Job,
     jobset::JobSet,
     names::upstream,
@@ -49,7 +49,7 @@ pub async fn start(client: &Client, args: &ClusterArgs, cache: &Arc<Cache>, task
     watches.add(scoped::<ConfigMap>(client, args), named(args.config_map()));
     for (reason, kind) in event::WATCHED {
         watches.add(
-            scoped::<Notice>(client, args),
+            scoped::<CoreEvent>(client, args),
             all().fields(&format!("reason={reason},involvedObject.kind={kind}")),
         );
     }

@@ -32,7 +32,7 @@ type Data = BTreeMap<&'static str, String>;
 impl AgentConfig {
     /// Keeps it right in every namespace that has a live JobSet of ours. Other keys are left alone.
     pub async fn publish(&self, term: &Term) -> Infallible {
-        let (mut changes, mut bundle) = (term.cache.roster_changed.subscribe(), self.bundle.clone());
+        let (mut changes, mut bundle) = (term.cache.jobsets_changed.subscribe(), self.bundle.clone());
         let mut retry = Retry::new("write the agents' ConfigMap");
         loop {
             let ca = bundle.borrow_and_update().clone();

@@ -18,13 +18,13 @@ use tracing::Instrument;
 use super::coordinator::{Coordinator, Term};
 use crate::{
     kube::{
-        cache::{Cache, Cached, FamilyKey},
+        cache::{Cache, Cached, WorkloadKey},
         identity::Verifier,
         lease::Lead,
     },
     rpc::{
-        grpc::{Caller, Venue},
-        join_streams::Wait,
+        grpc::{Backend, Caller},
+        join_streams::JoinStream,
         rank_groups::Attachment,
     },
 };
@@ -32,12 +32,12 @@ use crate::{
 /// During a change of leader, callers are kept waiting: backing off would cost them longer.
 const HOLD: Duration = Duration::from_secs(5);
 
-pub struct Roster {
+pub struct Coordinators {
     lead: watch::Sender<Lead>,
     cache: Arc<Cache>,
     verifier: Verifier,
     /// `None` unless this replica leads.
-    running: RwLock<Option<HashMap<FamilyKey, Running>>>,
+    running: RwLock<Option<HashMap<WorkloadKey, Running>>>,
 }
 
 struct Running {
@@ -46,16 +46,16 @@ struct Running {
 }
 
 /// Stops every coordinator when the term ends.
-struct StepDown<'a>(&'a Roster);
+struct StepDown<'a>(&'a Coordinators);
 
-impl Roster {
+impl Coordinators {
     pub fn new(client: Client, cache: Arc<Cache>, lead: watch::Sender<Lead>) -> Self {
         Self { lead, cache, verifier: Verifier::new(client), running: RwLock::default() }
     }
 
     pub async fn supervise(&self, term: &Term) -> Infallible {
         let _step_down = StepDown(self);
-        let mut changes = self.cache.roster_changed.subscribe();
+        let mut changes = self.cache.jobsets_changed.subscribe();
         let mut tasks = JoinSet::new();
         loop {
             self.reconcile(term, &mut tasks);
@@ -103,13 +103,13 @@ impl Roster {
         self.running.read().as_ref().is_some_and(HashMap::is_empty)
     }
 
-    pub fn coordinator(&self, key: &FamilyKey) -> Option<Arc<Coordinator>> {
+    pub fn coordinator(&self, key: &WorkloadKey) -> Option<Arc<Coordinator>> {
         Some(self.running.read().as_ref()?.get(key)?.coordinator.clone())
     }
 
     async fn identify(&self, caller: &Caller, gang: &str) -> Result<(Arc<Coordinator>, Arc<Pod>), Status> {
         let uid = self.verifier.pod_uid(caller.token.as_deref()).await?;
-        caller.pass.authenticated();
+        caller.permit.authenticated();
         self.await_lead().await?;
         let pod = self.cache.lock().pods.get(&uid).cloned();
         let pod = pod.ok_or_else(|| Status::unavailable("the coordinator has not seen this pod yet"))?;
@@ -145,8 +145,8 @@ impl Roster {
     }
 }
 
-impl Venue for Roster {
-    async fn seat(self: &Arc<Self>, caller: Caller, request: JoinRequest) -> Result<Wait, Status> {
+impl Backend for Coordinators {
+    async fn seat(self: &Arc<Self>, caller: Caller, request: JoinRequest) -> Result<JoinStream, Status> {
         let found = self.identify(&caller, &request.gang).await;
         let seated =
             found.and_then(|(coordinator, pod)| coordinator.seat(&pod, &request.member, request.nonce));

@@ -12,9 +12,9 @@ use futures::{StreamExt, stream::BoxStream};
 use tonic::{Request, Response, Status, Streaming, service::Routes};
 
 use super::{
-    join_streams::Wait,
+    join_streams::JoinStream,
     listen::Ends,
-    preauth::Pass,
+    preauth::CallPermit,
     rank_groups::{Attachment, stepping_down},
 };
 use crate::metrics::METRICS;
@@ -26,12 +26,12 @@ const LINGER: Duration = Duration::from_secs(1);
 const ATTACH_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Whatever has seats to give.
-pub trait Venue: Send + Sync + 'static {
+pub trait Backend: Send + Sync + 'static {
     fn seat(
         self: &Arc<Self>,
         caller: Caller,
         request: JoinRequest,
-    ) -> impl Future<Output = Result<Wait, Status>> + Send;
+    ) -> impl Future<Output = Result<JoinStream, Status>> + Send;
 
     fn attach(
         &self,
@@ -43,10 +43,10 @@ pub trait Venue: Send + Sync + 'static {
 pub struct Caller {
     pub token: Option<String>,
     pub address: IpAddr,
-    pub pass: Pass,
+    pub permit: CallPermit,
 }
 
-pub async fn routes<V: Venue>(venue: Arc<V>) -> anyhow::Result<axum::Router> {
+pub async fn routes<V: Backend>(backend: Arc<V>) -> anyhow::Result<axum::Router> {
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_serving::<BarrierServiceServer<Service<V>>>().await;
     let reflection = || {
@@ -54,7 +54,7 @@ pub async fn routes<V: Venue>(venue: Arc<V>) -> anyhow::Result<axum::Router> {
             .register_encoded_file_descriptor_set(barrier_proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let barrier = BarrierServiceServer::new(Service(venue)).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let barrier = BarrierServiceServer::new(Service(backend)).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let routes = Routes::new(barrier)
         .add_service(health.max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(reflection().build_v1()?.max_decoding_message_size(MAX_MESSAGE_BYTES))
@@ -67,7 +67,7 @@ type Answers<T> = BoxStream<'static, Result<T, Status>>;
 struct Service<V>(Arc<V>);
 
 #[tonic::async_trait]
-impl<V: Venue> BarrierService for Service<V> {
+impl<V: Backend> BarrierService for Service<V> {
     type JoinStream = Answers<JoinResponse>;
     type MeetStream = Answers<MeetResponse>;
 
@@ -83,7 +83,7 @@ impl<V: Venue> BarrierService for Service<V> {
     }
 }
 
-impl<V: Venue> Service<V> {
+impl<V: Backend> Service<V> {
     async fn open_join(&self, request: Request<JoinRequest>) -> Result<Answers<JoinResponse>, Status> {
         let (caller, ends) = caller(&request)?;
         let request = request.into_inner();
@@ -113,9 +113,10 @@ impl<V: Venue> Service<V> {
 }
 
 fn caller<T>(request: &Request<T>) -> Result<(Caller, Ends), Status> {
-    let known = request.extensions().get::<Ends>().copied().zip(request.extensions().get::<Pass>().cloned());
-    let (ends, pass) = known.ok_or_else(|| Status::internal("the connection has no address"))?;
-    Ok((Caller { token: bearer_token(request), address: ends.remote, pass }, ends))
+    let known =
+        request.extensions().get::<Ends>().copied().zip(request.extensions().get::<CallPermit>().cloned());
+    let (ends, permit) = known.ok_or_else(|| Status::internal("the connection has no address"))?;
+    Ok((Caller { token: bearer_token(request), address: ends.remote, permit }, ends))
 }
 
 fn bearer_token<T>(request: &Request<T>) -> Option<String> {
@@ -160,7 +161,7 @@ fn answers(attachment: Attachment, requests: Streaming<MeetRequest>) -> Answers<
 }
 
 /// Nothing queues: a slow reader skips to the latest progress.
-fn responses(wait: Wait, local: IpAddr) -> Answers<JoinResponse> {
+fn responses(wait: JoinStream, local: IpAddr) -> Answers<JoinResponse> {
     let stream = futures::stream::unfold(Some((wait, Sent::Nothing)), move |state| async move {
         let (mut wait, sent) = state?;
         let (event, sent) = match &sent {
@@ -194,7 +195,7 @@ enum Sent {
     Release { size: u32 },
 }
 
-async fn next(wait: &mut Wait, sent: &Sent) -> Result<Event, Status> {
+async fn next(wait: &mut JoinStream, sent: &Sent) -> Result<Event, Status> {
     if let Some(first) = wait.first.take().filter(|_| wait.verdict.is_empty()) {
         return Ok(Event::Progress(first));
     }

@@ -10,7 +10,7 @@ use tonic::Status;
 /// Progress goes to every waiting member, so large gangs hear it less often.
 const PROGRESS_MESSAGES_A_SECOND: u64 = 2_000;
 
-pub struct Room {
+pub struct JoinStreams {
     pub gang: Gang,
     /// Overrides the address of rank 0.
     pub leader: Option<String>,
@@ -36,7 +36,7 @@ pub struct Ticket {
 }
 
 /// What a member's stream listens to.
-pub struct Wait {
+pub struct JoinStream {
     pub first: Option<Progress>,
     pub progress: watch::Receiver<Progress>,
     /// How long after the first member this one hears of progress, as a burst would hold up all else.
@@ -46,7 +46,7 @@ pub struct Wait {
     pub on_close: Option<Box<dyn FnOnce() + Send>>,
 }
 
-impl Room {
+impl JoinStreams {
     pub fn new(gang: Gang) -> Self {
         Self {
             gang,
@@ -60,7 +60,7 @@ impl Room {
     }
 
     /// `None` if the member's pod holds no seat.
-    pub fn enter(&mut self, member: MemberId, nonce: u64) -> Option<(Ticket, Wait)> {
+    pub fn enter(&mut self, member: MemberId, nonce: u64) -> Option<(Ticket, JoinStream)> {
         let released = match self.gang.arrive(member, Nonce::of(nonce.to_be_bytes())) {
             Arrival::NoSeat => return None,
             Arrival::Waiting => None,
@@ -71,7 +71,7 @@ impl Room {
         self.has_newcomers = true;
         let ticket = Ticket { member, number: self.tickets };
         if let Some(release) = released {
-            return Some((ticket, Wait::over(release)));
+            return Some((ticket, JoinStream::over(release)));
         }
         let (verdict, receiver) = oneshot::channel();
         self.waiters.insert(member, Waiter { ticket: ticket.number, verdict });
@@ -79,7 +79,7 @@ impl Room {
         let lag = self.time_to_tell_all();
         Some((
             ticket,
-            Wait { first, progress: self.progress.subscribe(), lag, verdict: receiver, on_close: None },
+            JoinStream { first, progress: self.progress.subscribe(), lag, verdict: receiver, on_close: None },
         ))
     }
 
@@ -163,7 +163,7 @@ impl Room {
     }
 }
 
-impl Wait {
+impl JoinStream {
     /// For a member that was released before it reconnected.
     pub fn over(release: Release) -> Self {
         let (verdict, receiver) = oneshot::channel();
@@ -178,7 +178,7 @@ impl Wait {
     }
 }
 
-impl Drop for Wait {
+impl Drop for JoinStream {
     fn drop(&mut self) {
         if let Some(on_close) = self.on_close.take() {
             on_close();

@@ -29,7 +29,7 @@ use tokio::{
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tower::ServiceExt;
 
-use super::preauth::{Guest, Lobby, MAX_CALLS, Pass};
+use super::preauth::{CallPermit, Connection, MAX_CALLS, PreauthLimiter};
 use crate::metrics::METRICS;
 
 const BACKLOG: u32 = 16_384;
@@ -38,7 +38,7 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
 const KEEPALIVE: Duration = Duration::from_secs(8);
 const MAX_STREAMS: u32 = 128;
 const MAX_HEADER_BYTES: u32 = 16 * 1024;
-/// What a peer can send ahead of our reading it.
+/// What a peer can send ahead of our demand it.
 const WINDOW_BYTES: u32 = 64 * 1024;
 
 /// The two ends of a request's connection.
@@ -83,21 +83,21 @@ pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, routes: Rout
         .max_concurrent_streams(MAX_STREAMS)
         .initial_connection_window_size(WINDOW_BYTES)
         .max_header_list_size(MAX_HEADER_BYTES);
-    let (http, lobby) = (Arc::new(http), Lobby::new());
+    let (http, limiter) = (Arc::new(http), PreauthLimiter::new());
     loop {
         match listener.accept().await {
             Ok((stream, remote)) => {
-                let serve = |guest| {
+                let serve = |connection| {
                     let connection =
-                        converse(stream, remote, guest, tls.clone(), http.clone(), routes.clone());
+                        converse(stream, remote, connection, tls.clone(), http.clone(), routes.clone());
                     // Not an async block, which would keep room for the connection twice.
                     connection
                         .unwrap_or_else(move |error| tracing::debug!(%remote, "connection ended: {error}"))
                 };
-                lobby.receive(serve).await;
+                limiter.receive(serve).await;
             }
             // Most likely there is no descriptor left.
-            Err(_) if lobby.make_room().await => sleep(Duration::from_millis(1)).await,
+            Err(_) if limiter.make_room().await => sleep(Duration::from_millis(1)).await,
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
                 sleep(Duration::from_millis(250)).await;
@@ -109,7 +109,7 @@ pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, routes: Rout
 async fn converse(
     stream: TcpStream,
     remote: SocketAddr,
-    guest: Arc<Guest>,
+    connection: Arc<Connection>,
     tls: Option<TlsAcceptor>,
     http: Arc<Builder<TokioExecutor>>,
     routes: Router,
@@ -118,18 +118,18 @@ async fn converse(
     let ends = Ends { remote: remote.ip().to_canonical(), local: stream.local_addr()?.ip().to_canonical() };
     // Keepalives start with HTTP/2, so until the first request a silent peer needs a deadline of its own.
     let spoke = Arc::new(tokio::sync::Notify::new());
-    let (first_request, lobby) = (spoke.clone(), guest.lobby.clone());
+    let (first_request, limiter) = (spoke.clone(), connection.limiter.clone());
     let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
         first_request.notify_one();
         request.extensions_mut().insert(ends);
         // Boxed, so that a stream does not keep room for its start all its life.
-        Box::pin(answer(request, guest.clone(), routes.clone()))
+        Box::pin(answer(request, connection.clone(), routes.clone()))
     });
     let served = async {
         match tls {
             // Boxed, so that the task does not keep room for a handshake all its life.
             Some(tls) => {
-                let stream = Box::pin(shake_hands(tls, stream, lobby)).await?;
+                let stream = Box::pin(shake_hands(tls, stream, limiter)).await?;
                 http.serve_connection(TokioIo::new(stream), service).await
             }
             None => http.serve_connection(TokioIo::new(stream), service).await,
@@ -145,16 +145,16 @@ async fn converse(
 async fn shake_hands(
     tls: TlsAcceptor,
     stream: TcpStream,
-    lobby: Arc<Lobby>,
+    limiter: Arc<PreauthLimiter>,
 ) -> io::Result<Box<TlsStream<TcpStream>>> {
     stream.readable().await?;
-    lobby.take_turn().await;
+    limiter.take_turn().await;
     tls.accept(stream).await.map(Box::new)
 }
 
 async fn answer(
     mut request: Request<Incoming>,
-    guest: Arc<Guest>,
+    connection: Arc<Connection>,
     routes: Router,
 ) -> Result<Response, Infallible> {
     let is_grpc = request
@@ -169,16 +169,16 @@ async fn answer(
             (StatusCode::SERVICE_UNAVAILABLE, why).into_response()
         })
     };
-    let Some(pass) = guest.call() else {
+    let Some(permit) = connection.call() else {
         return refuse(format!("{MAX_CALLS} calls with no token are under way, which is the limit"));
     };
-    request.extensions_mut().insert(pass.clone());
+    request.extensions_mut().insert(permit.clone());
     let answered = timeout(HANDSHAKE_TIMEOUT, routes.oneshot(request)).await;
     let Ok(Ok(response)) = answered else { return refuse("the request was not complete in time".into()) };
     // A stranger's stream, such as one that watches health, counts for as long as it is open.
-    let keep = |pass: Pass| move |frame| (frame, &pass).0;
-    Ok(if pass.is_a_strangers() {
-        response.map(|body| Body::new(body.map_frame(keep(pass))))
+    let keep = |permit: CallPermit| move |frame| (frame, &permit).0;
+    Ok(if permit.is_unauthenticated() {
+        response.map(|body| Body::new(body.map_frame(keep(permit))))
     } else {
         response
     })

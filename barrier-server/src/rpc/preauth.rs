@@ -24,9 +24,9 @@ const TURNS: usize = 16;
 
 /// One listener's connections that have not authenticated. Past the limit the oldest is closed, so
 /// that idle ones cannot keep a member out.
-pub struct Lobby {
+pub struct PreauthLimiter {
     /// By age.
-    strangers: Mutex<BTreeMap<u64, Option<AbortHandle>>>,
+    unauthenticated: Mutex<BTreeMap<u64, Option<AbortHandle>>>,
     arrivals: AtomicU64,
     limit: usize,
     calls: Arc<Semaphore>,
@@ -34,17 +34,17 @@ pub struct Lobby {
 }
 
 /// One connection.
-pub struct Guest {
-    pub lobby: Arc<Lobby>,
+pub struct Connection {
+    pub limiter: Arc<PreauthLimiter>,
     number: u64,
     is_known: AtomicBool,
 }
 
 /// One call.
 #[derive(Clone)]
-pub struct Pass(Arc<(Arc<Guest>, Mutex<Option<OwnedSemaphorePermit>>)>);
+pub struct CallPermit(Arc<(Arc<Connection>, Mutex<Option<OwnedSemaphorePermit>>)>);
 
-impl Lobby {
+impl PreauthLimiter {
     pub fn new() -> Arc<Self> {
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         Self::with_limit(MAX_CONNECTIONS.min(descriptors - descriptors / 8) as usize)
@@ -52,7 +52,7 @@ impl Lobby {
 
     fn with_limit(limit: usize) -> Arc<Self> {
         Arc::new(Self {
-            strangers: Mutex::default(),
+            unauthenticated: Mutex::default(),
             arrivals: AtomicU64::new(0),
             limit,
             calls: Arc::new(Semaphore::new(MAX_CALLS)),
@@ -62,7 +62,7 @@ impl Lobby {
 
     pub async fn receive<F: Future<Output = ()> + Send + 'static>(
         self: &Arc<Self>,
-        serve: impl FnOnce(Arc<Guest>) -> F,
+        serve: impl FnOnce(Arc<Connection>) -> F,
     ) {
         if self.is_full() {
             self.await_queue().await;
@@ -71,11 +71,14 @@ impl Lobby {
             self.evict();
         }
         let number = self.arrivals.fetch_add(1, Ordering::Relaxed);
-        self.strangers.lock().insert(number, None);
+        self.unauthenticated.lock().insert(number, None);
         METRICS.connections.inc();
-        let task =
-            tokio::spawn(serve(Arc::new(Guest { lobby: self.clone(), number, is_known: false.into() })));
-        self.strangers.lock().entry(number).and_modify(|slot| *slot = Some(task.abort_handle()));
+        let task = tokio::spawn(serve(Arc::new(Connection {
+            limiter: self.clone(),
+            number,
+            is_known: false.into(),
+        })));
+        self.unauthenticated.lock().entry(number).and_modify(|slot| *slot = Some(task.abort_handle()));
     }
 
     /// Handshakes queue apart, or thousands at once would delay the keepalives of those who have a seat.
@@ -98,48 +101,53 @@ impl Lobby {
     }
 
     fn is_full(&self) -> bool {
-        self.strangers.lock().len() >= self.limit
+        self.unauthenticated.lock().len() >= self.limit
     }
 
     fn evict(&self) -> bool {
-        let Some((_, Some(task))) = self.strangers.lock().pop_first() else { return false };
+        let Some((_, Some(task))) = self.unauthenticated.lock().pop_first() else { return false };
         METRICS.refused("connection");
         task.abort();
         true
     }
 }
 
-impl Guest {
-    /// `None` if too many calls of strangers are under way. The oldest stranger then makes way for the next try.
-    pub fn call(self: &Arc<Self>) -> Option<Pass> {
+impl Connection {
+    /// `None` if too many unauthenticated calls are under way. The oldest such connection then makes way for the next try.
+    pub fn call(self: &Arc<Self>) -> Option<CallPermit> {
         let permit = match self.is_known.load(Ordering::Relaxed) {
             true => None,
             false => Some(
-                self.lobby.calls.clone().try_acquire_owned().inspect_err(|_| _ = self.lobby.evict()).ok()?,
+                self.limiter
+                    .calls
+                    .clone()
+                    .try_acquire_owned()
+                    .inspect_err(|_| _ = self.limiter.evict())
+                    .ok()?,
             ),
         };
-        Some(Pass(Arc::new((self.clone(), Mutex::new(permit)))))
+        Some(CallPermit(Arc::new((self.clone(), Mutex::new(permit)))))
     }
 }
 
-impl Drop for Guest {
+impl Drop for Connection {
     fn drop(&mut self) {
-        self.lobby.strangers.lock().remove(&self.number);
+        self.limiter.unauthenticated.lock().remove(&self.number);
         METRICS.connections.dec();
     }
 }
 
-impl Pass {
-    pub fn is_a_strangers(&self) -> bool {
+impl CallPermit {
+    pub fn is_unauthenticated(&self) -> bool {
         self.0.1.lock().is_some()
     }
 
-    /// The call's token is good, so its connection leaves the lobby.
+    /// The call's token is good, so its connection no longer counts against the limit.
     pub fn authenticated(&self) {
-        let (guest, permit) = &*self.0;
+        let (connection, permit) = &*self.0;
         permit.lock().take();
-        if !guest.is_known.swap(true, Ordering::Relaxed) {
-            guest.lobby.strangers.lock().remove(&guest.number);
+        if !connection.is_known.swap(true, Ordering::Relaxed) {
+            connection.limiter.unauthenticated.lock().remove(&connection.number);
         }
     }
 }
@@ -152,29 +160,29 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_storm_larger_than_the_lobby_is_served_whole() {
-        let (lobby, mut outcomes) = (Lobby::with_limit(100), Vec::new());
+    async fn a_storm_larger_than_the_limit_is_served_whole() {
+        let (limiter, mut outcomes) = (PreauthLimiter::with_limit(100), Vec::new());
         for _ in 0..1000 {
             let (served, outcome) = oneshot::channel();
-            let member = async move |guest: Arc<Guest>| {
-                guest.lobby.take_turn().await;
-                guest.call().unwrap().authenticated();
+            let member = async move |connection: Arc<Connection>| {
+                connection.limiter.take_turn().await;
+                connection.call().unwrap().authenticated();
                 served.send(()).unwrap();
             };
-            lobby.receive(member).await;
+            limiter.receive(member).await;
             outcomes.push(outcome);
         }
         assert_eq!(join_all(outcomes).await.iter().flatten().count(), 1000);
     }
 
     #[tokio::test]
-    async fn only_strangers_run_out_of_calls() {
-        let lobby = Lobby::with_limit(100);
-        let guest = |number| {
+    async fn only_unauthenticated_callers_run_out_of_calls() {
+        let limiter = PreauthLimiter::with_limit(100);
+        let connection = |number| {
             METRICS.connections.inc();
-            Arc::new(Guest { lobby: lobby.clone(), number, is_known: false.into() })
+            Arc::new(Connection { limiter: limiter.clone(), number, is_known: false.into() })
         };
-        let (member, stranger) = (guest(0), guest(1));
+        let (member, stranger) = (connection(0), connection(1));
         member.call().unwrap().authenticated();
         let calls: Vec<_> = std::iter::from_fn(|| stranger.call()).collect();
         assert_eq!((calls.len(), member.call().is_some()), (MAX_CALLS, true));

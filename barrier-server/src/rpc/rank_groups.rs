@@ -1,4 +1,4 @@
-//! The circles of named barriers that a coordinator hosts, and the open streams of their ranks.
+//! The rank groups of named barriers that a coordinator hosts, and the open streams of their ranks.
 
 use std::{
     collections::HashMap,
@@ -8,8 +8,8 @@ use std::{
 
 use barrier_core::{
     Time,
-    gang::Roll,
-    named::{Arrival, Circle, Ending, Line, MAX_OPEN_MEETINGS, Misuse, Outcome},
+    gang::Membership,
+    named::{Arrival, Ending, Link, MAX_OPEN_MEETINGS, Misuse, Outcome, RankGroup},
     time::LONGEST_WAIT,
 };
 use barrier_proto::v1::{self, Attach, MeetResponse, Scope, meet_request::Event, meet_response};
@@ -23,12 +23,12 @@ use tonic::Status;
 use crate::clock;
 
 const TICK: Duration = Duration::from_millis(50);
-const ROLL_INTERVAL: Duration = Duration::from_millis(500);
-/// How long a circle with no streams still knows who has left it.
+const MEMBERSHIP_INTERVAL: Duration = Duration::from_millis(500);
+/// How long a rank group with no streams still knows who has left it.
 const MEMORY: Duration = Duration::from_secs(600);
 
 /// Dropping it ends every stream.
-pub struct Circles {
+pub struct RankGroups {
     by_key: Arc<Mutex<HashMap<Key, Arc<Host>>>>,
     limit: usize,
 }
@@ -36,15 +36,15 @@ pub struct Circles {
 /// The group, its size, the round and the cohort.
 type Key = (String, u32, u64, String);
 
-/// Where a caller belongs, as its venue knows.
-pub struct Belonging<R> {
-    /// Names its group among all that share these circles.
+/// Where a caller belongs, as its backend knows.
+pub struct RankInfo<R> {
+    /// Names its group among all that share these rank groups.
     pub group: String,
     pub seat: u32,
     pub size: u32,
     pub name: String,
-    /// Gives `None` once the venue has closed.
-    pub roll: R,
+    /// Gives `None` once the backend has closed.
+    pub membership: R,
 }
 
 struct Host {
@@ -53,8 +53,8 @@ struct Host {
 }
 
 struct State {
-    circle: Circle,
-    streams: HashMap<Line, Stream>,
+    rank_group: RankGroup,
+    streams: HashMap<Link, Stream>,
     attached: u64,
     last_used: Time,
 }
@@ -67,59 +67,59 @@ struct Stream {
 
 type Answer = Result<Arc<MeetResponse>, Box<Status>>;
 
-/// One stream's place in a circle. Dropping it counts as a broken connection.
+/// One stream's place in a rank group. Dropping it counts as a broken connection.
 pub struct Attachment {
     host: Weak<Host>,
-    line: Line,
+    link: Link,
     number: u64,
     pub answers: mpsc::Receiver<Answer>,
 }
 
-impl Circles {
+impl RankGroups {
     pub fn new(limit: usize) -> Self {
         Self { by_key: Arc::default(), limit }
     }
 
-    pub fn attach<R>(&self, belonging: Belonging<R>, attach: &Attach) -> Result<Attachment, Status>
+    pub fn attach<R>(&self, rank: RankInfo<R>, attach: &Attach) -> Result<Attachment, Status>
     where
-        R: Fn() -> Option<Roll> + Send + 'static,
+        R: Fn() -> Option<Membership> + Send + 'static,
     {
-        let key = (belonging.group, belonging.size, attach.round, attach.cohort.clone());
+        let key = (rank.group, rank.size, attach.round, attach.cohort.clone());
         let mut by_key = self.by_key.lock();
         if !by_key.contains_key(&key) {
             self.make_room(&mut by_key)?;
-            let roll = (belonging.roll)().ok_or_else(stepping_down)?;
+            let membership = (rank.membership)().ok_or_else(stepping_down)?;
             let state = State {
-                circle: Circle::new(roll, clock::now()),
+                rank_group: RankGroup::new(membership, clock::now()),
                 streams: HashMap::new(),
                 attached: 0,
                 last_used: clock::now(),
             };
             let host = Arc::new(Host { state: Mutex::new(state), busy: Arc::default() });
-            let (circles, ours) = (Arc::downgrade(&self.by_key), key.clone());
-            let tending = tend(Arc::downgrade(&host), host.busy.clone(), belonging.roll, move || {
-                circles.upgrade().map(|circles| {
-                    circles.lock().extract_if(|key, host| *key == ours && host.is_stale()).count()
+            let (rank_groups, ours) = (Arc::downgrade(&self.by_key), key.clone());
+            let tending = tend(Arc::downgrade(&host), host.busy.clone(), rank.membership, move || {
+                rank_groups.upgrade().map(|rank_groups| {
+                    rank_groups.lock().extract_if(|key, host| *key == ours && host.is_stale()).count()
                 });
             });
             tokio::spawn(tending);
             by_key.insert(key.clone(), host);
         }
         let host = &by_key[&key];
-        let line = Line { seat: belonging.seat, local_rank: attach.only_local_rank };
+        let link = Link { seat: rank.seat, local_rank: attach.only_local_rank };
         let mut state = host.state.lock();
-        state.circle.attach(line, attach.local_ranks.max(1), &belonging.name).map_err(refusal)?;
+        state.rank_group.attach(link, attach.local_ranks.max(1), &rank.name).map_err(refusal)?;
 
         // A stream reads on only when its answers have been sent, so they cannot outnumber its meetings.
         let (sender, answers) = mpsc::channel(MAX_OPEN_MEETINGS + 2);
         state.attached += 1;
         let number = state.attached;
-        if let Some(old) = state.streams.insert(line, Stream { answers: sender, number }) {
+        if let Some(old) = state.streams.insert(link, Stream { answers: sender, number }) {
             let _ = old.answers.try_send(Err(Box::new(Status::aborted(
                 "superseded: another process speaks for the same ranks",
             ))));
         }
-        Ok(Attachment { host: Arc::downgrade(host), line, number, answers })
+        Ok(Attachment { host: Arc::downgrade(host), link, number, answers })
     }
 
     pub fn close(&self) {
@@ -142,28 +142,28 @@ impl Circles {
     }
 }
 
-/// Ticks while meetings are open, until the circle is dropped.
+/// Ticks while meetings are open, until the rank group is dropped.
 async fn tend(
     host: Weak<Host>,
     busy: Arc<Notify>,
-    roll: impl Fn() -> Option<Roll>,
+    membership: impl Fn() -> Option<Membership>,
     forget_if_stale: impl Fn(),
 ) {
-    let mut roll_due = Time::default();
+    let mut membership_due = Time::default();
     loop {
         let Some(host) = host.upgrade() else { return };
         let now = clock::now();
-        if now >= roll_due {
-            roll_due = now + ROLL_INTERVAL;
-            let needs_roll = host.state.lock().circle.needs_roll();
-            if let Some(roll) = needs_roll.then(&roll).flatten() {
-                host.state.lock().circle.update_roll(roll);
+        if now >= membership_due {
+            membership_due = now + MEMBERSHIP_INTERVAL;
+            let needs_membership = host.state.lock().rank_group.needs_membership();
+            if let Some(membership) = needs_membership.then(&membership).flatten() {
+                host.state.lock().rank_group.update_membership(membership);
             }
         }
         let is_busy = {
             let mut state = host.state.lock();
-            state.circle.tick(now).into_iter().for_each(|ending| state.tell(ending));
-            state.circle.is_busy()
+            state.rank_group.tick(now).into_iter().for_each(|ending| state.tell(ending));
+            state.rank_group.is_busy()
         };
         drop(host);
         if !is_busy && timeout(MEMORY, busy.notified()).await.is_err() {
@@ -191,7 +191,7 @@ impl Drop for Host {
 }
 
 impl State {
-    fn tell(&mut self, Ending { meeting, outcome, lines }: Ending) {
+    fn tell(&mut self, Ending { meeting, outcome, links }: Ending) {
         let scope = if meeting.is_in_slice() { Scope::Slice } else { Scope::Gang };
         let answer = Arc::new(MeetResponse {
             meeting: Some(v1::Meeting {
@@ -205,7 +205,7 @@ impl State {
                 Outcome::Broken(text) => meet_response::Outcome::Broken(text),
             }),
         });
-        let mut streams: Vec<_> = lines.iter().filter_map(|line| self.streams.get(line)).collect();
+        let mut streams: Vec<_> = links.iter().filter_map(|link| self.streams.get(link)).collect();
         // As in a release, the order in which they lie in memory.
         streams.sort_unstable_by_key(|stream| stream.number);
         for stream in streams {
@@ -213,20 +213,22 @@ impl State {
         }
     }
 
-    fn hear(&mut self, line: Line, event: Event) -> Result<(), Status> {
+    fn hear(&mut self, link: Link, event: Event) -> Result<(), Status> {
         let read = |meeting: Option<v1::Meeting>| {
             let meeting = meeting.unwrap_or_default();
             let scope =
                 Scope::try_from(meeting.scope).map_err(|_| Status::invalid_argument("no such scope"))?;
-            self.circle.meeting(line, &meeting.name, scope == Scope::Slice, meeting.sequence).map_err(refusal)
+            self.rank_group
+                .meeting(link, &meeting.name, scope == Scope::Slice, meeting.sequence)
+                .map_err(refusal)
         };
         let ending = match event {
             Event::Attach(_) => return Err(Status::invalid_argument("a stream attaches only once")),
-            Event::Depart(depart) => self.circle.depart(line, &depart.local_ranks).map(|()| None),
+            Event::Depart(depart) => self.rank_group.depart(link, &depart.local_ranks).map(|()| None),
             Event::Arrive(v1::Arrive { meeting, local_ranks, value, timeout_ms }) => {
                 let timeout = (timeout_ms > 0).then(|| Duration::from_millis(timeout_ms).min(LONGEST_WAIT));
-                self.circle.arrive(
-                    line,
+                self.rank_group.arrive(
+                    link,
                     Arrival { meeting: read(meeting)?, local_ranks, value, timeout },
                     clock::now(),
                 )
@@ -238,7 +240,7 @@ impl State {
                     Some(meet_response::Outcome::Broken(text)) => Outcome::Broken(text),
                     None => return Ok(()),
                 };
-                self.circle.recall(read(meeting)?, outcome, clock::now())
+                self.rank_group.recall(read(meeting)?, outcome, clock::now())
             }
         };
         if let Some(ending) = ending.map_err(refusal)? {
@@ -250,29 +252,29 @@ impl State {
 
 impl Attachment {
     pub fn hear(&self, event: Event) -> Result<(), Status> {
-        let heard = self.with_state(|state| state.hear(self.line, event));
+        let heard = self.with_state(|state| state.hear(self.link, event));
         self.host.upgrade().inspect(|host| host.busy.notify_one());
         heard.unwrap_or(Ok(()))
     }
 
-    /// Closes the line, with its ranks still alive, unless an answer is due.
+    /// Closes the link, with its ranks still alive, unless an answer is due.
     pub fn try_finish(&self) -> bool {
         let finish = |state: &mut State| {
-            let is_done = !state.circle.is_waiting(self.line) && self.answers.is_empty();
+            let is_done = !state.rank_group.is_waiting(self.link) && self.answers.is_empty();
             if is_done {
-                state.circle.detach(self.line);
-                state.streams.remove(&self.line);
+                state.rank_group.detach(self.link);
+                state.streams.remove(&self.link);
             }
             is_done
         };
         self.with_state(finish) == Some(true)
     }
 
-    /// `None` if this stream has been displaced, or the circle closed.
+    /// `None` if this stream has been displaced, or the rank group closed.
     fn with_state<T>(&self, action: impl FnOnce(&mut State) -> T) -> Option<T> {
         let host = self.host.upgrade()?;
         let mut state = host.state.lock();
-        state.streams.get(&self.line).filter(|stream| stream.number == self.number)?;
+        state.streams.get(&self.link).filter(|stream| stream.number == self.number)?;
         state.last_used = clock::now();
         Some(action(&mut state))
     }
@@ -281,8 +283,8 @@ impl Attachment {
 impl Drop for Attachment {
     fn drop(&mut self) {
         self.with_state(|state| {
-            state.streams.remove(&self.line);
-            state.circle.lose(self.line, clock::now());
+            state.streams.remove(&self.link);
+            state.rank_group.lose(self.link, clock::now());
         });
     }
 }

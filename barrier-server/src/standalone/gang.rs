@@ -15,14 +15,14 @@ use barrier_core::{
 use barrier_proto::v1::{JoinRequest, Release};
 use tonic::Status;
 
-use crate::rpc::join_streams::{Room, Ticket, Wait};
+use crate::rpc::join_streams::{JoinStream, JoinStreams, Ticket};
 
 /// How long a member that lost its connection can still learn how its round ended.
 const MEMORY: Duration = Duration::from_secs(600);
 
-pub struct Gathering {
+pub struct StandaloneGang {
     name: String,
-    room: Room,
+    room: JoinStreams,
     size: u32,
     waiting: HashMap<MemberId, Waiter>,
     deadlines: BTreeSet<(Time, MemberId)>,
@@ -42,9 +42,9 @@ struct Waiter {
     deadline: Option<Time>,
 }
 
-impl Gathering {
+impl StandaloneGang {
     pub fn new(name: &str, now: Time) -> Self {
-        let mut room = Room::new(Gang::new([SliceSpec::default()]));
+        let mut room = JoinStreams::new(Gang::new([SliceSpec::default()]));
         room.round_id = format!("{:016x}", fastrand::u64(..));
         Self {
             name: quoted(name),
@@ -62,10 +62,10 @@ impl Gathering {
         request: &JoinRequest,
         address: IpAddr,
         now: Time,
-    ) -> Result<(Option<Ticket>, Wait), Status> {
+    ) -> Result<(Option<Ticket>, JoinStream), Status> {
         let member = MemberId { slice: 0, pod: PodId::of(&request.member), container: 0 };
         if let Some(verdict) = self.missed_verdict(member, request.nonce) {
-            return Ok((None, Wait::over(verdict?)));
+            return Ok((None, JoinStream::over(verdict?)));
         }
         self.agree_on(request.size)?;
         self.last_used = now;

@@ -5,10 +5,10 @@ mod gang;
 use std::{collections::HashMap, fs, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
-use barrier_core::gang::{Roll, record::MAX_SEATS};
+use barrier_core::gang::{Membership, record::MAX_SEATS};
 use barrier_k8s::api::names::PORT;
 use barrier_proto::v1::{Attach, JoinRequest};
-use gang::Gathering;
+use gang::StandaloneGang;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tonic::Status;
@@ -17,10 +17,10 @@ use crate::{
     cli::Cli,
     clock, process,
     rpc::{
-        grpc::{self, Caller, Venue},
-        join_streams::Wait,
+        grpc::{self, Backend, Caller},
+        join_streams::JoinStream,
         listen,
-        rank_groups::{Attachment, Belonging, Circles},
+        rank_groups::{Attachment, RankGroups, RankInfo},
         tls,
     },
 };
@@ -60,7 +60,7 @@ pub async fn run(Cli { listen: address, alone, .. }: Cli) -> anyhow::Result<()> 
         token,
         gangs: Mutex::default(),
 
-        circles: Circles::new(MAX_GANGS),
+        rank_groups: RankGroups::new(MAX_GANGS),
     }))
     .await?;
     tracing::info!("listening on {address}");
@@ -78,28 +78,25 @@ fn read(path: &Path) -> anyhow::Result<String> {
 struct Standalone {
     token: Option<String>,
     gangs: Mutex<HashMap<String, Arc<Entry>>>,
-    circles: Circles,
+    rank_groups: RankGroups,
 }
 
 struct Entry {
     /// `None` once it has been forgotten.
-    gathering: Mutex<Option<Gathering>>,
+    gang: Mutex<Option<StandaloneGang>>,
     changed: Notify,
 }
 
-impl Venue for Standalone {
-    async fn seat(self: &Arc<Self>, caller: Caller, request: JoinRequest) -> Result<Wait, Status> {
+impl Backend for Standalone {
+    async fn seat(self: &Arc<Self>, caller: Caller, request: JoinRequest) -> Result<JoinStream, Status> {
         self.authenticate(caller.token.as_deref())?;
-        caller.pass.authenticated();
+        caller.permit.authenticated();
         check_member(&request.member, request.size)?;
         // It may be forgotten between the two steps.
         let (entry, joined) = loop {
             let entry = self.entry(&request.gang)?;
-            let joined = entry
-                .gathering
-                .lock()
-                .as_mut()
-                .map(|gathering| gathering.join(&request, caller.address, clock::now()));
+            let joined =
+                entry.gang.lock().as_mut().map(|gang| gang.join(&request, caller.address, clock::now()));
             if let Some(joined) = joined {
                 break (entry, joined);
             }
@@ -108,8 +105,8 @@ impl Venue for Standalone {
         let (ticket, mut wait) = joined?;
         wait.on_close = ticket.map(|ticket| {
             Box::new(move || {
-                if let Some(gathering) = &mut *entry.gathering.lock() {
-                    gathering.leave(ticket, clock::now());
+                if let Some(gang) = &mut *entry.gang.lock() {
+                    gang.leave(ticket, clock::now());
                 }
                 entry.changed.notify_one();
             }) as _
@@ -120,12 +117,12 @@ impl Venue for Standalone {
     /// Members are believed as to their ranks, as a restarted coordinator has nothing else to go on.
     async fn attach(&self, caller: Caller, attach: Attach) -> Result<Attachment, Status> {
         self.authenticate(caller.token.as_deref())?;
-        caller.pass.authenticated();
+        caller.permit.authenticated();
         let size = attach.size;
         check_member(&attach.member, size)?;
-        let roll = move || Some(Roll { slice_ends: vec![size], ..Roll::default() });
+        let membership = move || Some(Membership { slice_ends: vec![size], ..Membership::default() });
         let (group, name) = (attach.gang.clone(), attach.member.clone());
-        self.circles.attach(Belonging { group, seat: attach.rank, size, name, roll }, &attach)
+        self.rank_groups.attach(RankInfo { group, seat: attach.rank, size, name, membership }, &attach)
     }
 }
 
@@ -152,7 +149,7 @@ impl Standalone {
 
     fn entry(self: &Arc<Self>, name: &str) -> Result<Arc<Entry>, Status> {
         let mut gangs = self.gangs.lock();
-        if let Some(entry) = gangs.get(name).filter(|entry| entry.gathering.lock().is_some()) {
+        if let Some(entry) = gangs.get(name).filter(|entry| entry.gang.lock().is_some()) {
             return Ok(entry.clone());
         }
         if gangs.len() >= MAX_GANGS {
@@ -164,7 +161,7 @@ impl Standalone {
             )));
         }
         let entry = Arc::new(Entry {
-            gathering: Mutex::new(Some(Gathering::new(name, clock::now()))),
+            gang: Mutex::new(Some(StandaloneGang::new(name, clock::now()))),
             changed: Notify::new(),
         });
         gangs.insert(name.to_owned(), entry.clone());
@@ -177,8 +174,8 @@ impl Standalone {
         entry.changed.notified().await;
         loop {
             let (pause, due) = {
-                let mut slot = entry.gathering.lock();
-                let Some(next) = slot.as_mut().and_then(|gathering| gathering.tick(clock::now())) else {
+                let mut slot = entry.gang.lock();
+                let Some(next) = slot.as_mut().and_then(|gang| gang.tick(clock::now())) else {
                     *slot = None;
                     break;
                 };
@@ -198,16 +195,16 @@ impl Standalone {
 }
 
 fn forget_idle(gangs: &mut HashMap<String, Arc<Entry>>) {
-    let idle_since = |gathering: &Option<Gathering>| gathering.as_ref()?.idle_since();
-    let mut times: Vec<_> = gangs.values().filter_map(|entry| idle_since(&entry.gathering.lock())).collect();
+    let idle_since = |gang: &Option<StandaloneGang>| gang.as_ref()?.idle_since();
+    let mut times: Vec<_> = gangs.values().filter_map(|entry| idle_since(&entry.gang.lock())).collect();
     times.sort_unstable();
     let Some(&newest) = times.iter().take(FORGOTTEN_AT_ONCE).next_back() else { return };
     gangs.retain(|_, entry| {
-        let mut gathering = entry.gathering.lock();
-        if idle_since(&gathering).is_some_and(|since| since <= newest) {
-            *gathering = None;
+        let mut gang = entry.gang.lock();
+        if idle_since(&gang).is_some_and(|since| since <= newest) {
+            *gang = None;
             entry.changed.notify_one();
         }
-        gathering.is_some()
+        gang.is_some()
     });
 }

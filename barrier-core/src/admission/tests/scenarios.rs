@@ -1,4 +1,4 @@
-use super::world::{Job, PATIENCE, World};
+use super::world::{Job, World, YIELD_AFTER};
 use crate::{
     admission::Policy,
     capacity::{
@@ -69,7 +69,7 @@ fn a_jobset_without_nodes_goes_and_waits_and_delays_nobody() {
     let absent = |pool| job(Policy::Ordered, &[pods(1, 1, &[]), pods(2, 1, &[("pool", pool)])]);
     let mut world =
         world(2, 4, vec![absent("x"), absent("y"), absent("x"), job(Policy::Ordered, &[pods(4, 1, &[])])], 0);
-    world.run(10 * PATIENCE);
+    world.run(10 * YIELD_AFTER);
     assert_eq!(
         world.states.iter().map(|state| state.verdict.entry.admitted).collect::<Vec<_>>(),
         [true, true, false, true]
@@ -118,7 +118,7 @@ fn a_launchers_node_is_kept_for_it() {
     for seed in 0..20 {
         let mpi = Job { has_launcher: true, ..job(Policy::Ordered, &[pods(3, 1, &[]), pods(1, 1, &[])]) };
         let mut world = world(6, 1, vec![mpi; 2], seed);
-        world.run(PATIENCE);
+        world.run(YIELD_AFTER);
         assert_eq!(finished(&world), [true; 2]);
     }
 }
@@ -129,7 +129,7 @@ fn quota_that_holds_one_serves_all_in_turn_but_one_that_exceeds_it() {
         let mut world =
             world(8, 1, [5, 4, 4, 4].map(|count| job(Policy::Ordered, &[pods(count, 1, &[])])).into(), seed);
         world.quota = 4;
-        world.run(30 * PATIENCE);
+        world.run(30 * YIELD_AFTER);
         assert_eq!(finished(&world), [false, true, true, true], "seed {seed}:\n{world}");
     }
 }
@@ -141,7 +141,7 @@ fn one_that_the_scheduler_refuses_yields_if_another_waits_or_it_is_strict() {
         let mut jobs = vec![Job { cursed: true, ..job(policy, &[pods(2, 1, &[])]) }];
         jobs.extend(vec![job(policy, &[pods(2, 1, &[])]); others]);
         let mut world = world(2, 1, jobs, 0);
-        world.run(2 * PATIENCE);
+        world.run(2 * YIELD_AFTER);
         assert_eq!(world.yields()[0], yields);
         assert!(!finished(&world)[1..].contains(&false));
     }

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use super::world::{Job, PATIENCE, World};
+use super::world::{Job, World, YIELD_AFTER};
 use crate::{
     admission::Policy,
     capacity::testing::{node, pods},
@@ -55,7 +55,7 @@ fn every_jobset_that_fits_the_empty_cluster_runs_after_few_yields() {
         }
         // The scheduler may fragment a JobSet's own nodes any number of times, so what holds for each
         // is a rate: five short back-offs, and then one yield for each of the longest.
-        let allowed = 6 + world.now / (16 * PATIENCE);
+        let allowed = 6 + world.now / (16 * YIELD_AFTER);
         assert!(
             world.yields().iter().all(|&count| u64::from(count) <= allowed),
             "seed {seed}: too many yields:\n{world}"

@@ -5,11 +5,11 @@ use fastrand::Rng;
 use crate::{
     Time,
     admission::{Cluster, Entry, Part, Policy, Request, Verdict, decide},
-    capacity::{Floor, Node, Nodes, Pods, Usage},
+    capacity::{Capacity, Node, Nodes, Pods, Usage},
     placement::{Need, Owner},
 };
 
-pub const PATIENCE: u64 = 20;
+pub const YIELD_AFTER: u64 = 20;
 
 /// A JobSet. Its parts start together, except that the last may be a launcher.
 #[derive(Clone, Debug, Default)]
@@ -131,18 +131,18 @@ impl World {
         }
     }
 
-    fn floor(&self, live: &[usize]) -> Floor<'_> {
-        let mut floor = Floor::new(&self.nodes);
+    fn capacity(&self, live: &[usize]) -> Capacity<'_> {
+        let mut capacity = Capacity::new(&self.nodes);
         for (number, &index) in live.iter().enumerate() {
             let tenant = crate::capacity::Tenant { jobset: Some(number), name: index.to_string().into() };
             for (pods, nodes) in self.jobs[index].parts.iter().zip(&self.states[index].pods) {
                 nodes
                     .iter()
                     .flatten()
-                    .for_each(|&node| floor.bind(node, &pods.shape.requests, Some(&tenant)));
+                    .for_each(|&node| capacity.bind(node, &pods.shape.requests, Some(&tenant)));
             }
         }
-        floor
+        capacity
     }
 
     fn request(&self, index: usize) -> Request {
@@ -178,7 +178,7 @@ impl World {
             later_needs: Vec::new(),
             uncoordinated: false,
             suspended: false,
-            is_through: state.pods.iter().flatten().any(Option::is_some),
+            has_ungated_pods: state.pods.iter().flatten().any(Option::is_some),
             placed_usage,
             pending: state.pods.iter().flatten().filter(|node| node.is_none()).count() as u32,
             uncreated: self.uncreated(index).len() as u32,
@@ -203,10 +203,10 @@ impl World {
 
     fn cluster(&self, live: &[usize]) -> Cluster<'_> {
         Cluster {
-            now: self.floor(live),
-            empty: self.floor(&[]),
-            time: Time::from_secs(self.now),
-            patience: Duration::from_secs(PATIENCE),
+            current: self.capacity(live),
+            when_drained: self.capacity(&[]),
+            now: Time::from_secs(self.now),
+            yield_after: Duration::from_secs(YIELD_AFTER),
         }
     }
 
@@ -251,8 +251,8 @@ impl World {
         self.rng.shuffle(&mut pending);
         pending.truncate(pending.len().div_ceil(2) + 1);
         for (index, part, pod) in pending {
-            let (shape, floor) = (&self.jobs[index].parts[part].shape, self.floor(&live));
-            let view = floor.view(0, Usage::default());
+            let (shape, capacity) = (&self.jobs[index].parts[part].shape, self.capacity(&live));
+            let view = capacity.for_jobset(0, Usage::default());
             let owner = |node: &Node| {
                 self.states.iter().position(|state| {
                     state.verdict.entry.claims.iter().any(|claim| claim.value == node.labels["pool"])

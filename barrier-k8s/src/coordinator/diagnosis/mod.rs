@@ -20,11 +20,11 @@ use crate::{
     api::{
         barrier::{Missing, SliceStatus},
         cause::Cause,
-        event::Notice,
+        event::CoreEvent,
         job::{Job, holds},
         pod::Pod,
     },
-    planner::Standing,
+    planner::AdmissionReport,
 };
 
 /// For a whole JobSet.
@@ -39,7 +39,7 @@ pub struct SliceFacts {
     pub progress: SliceProgress,
     pub job: Option<Arc<Job>>,
     /// The latest refusal to create one of its pods.
-    pub refusal: Option<Arc<Notice>>,
+    pub refusal: Option<Arc<CoreEvent>>,
     pub last_created: Option<meta::Time>,
     /// Its newest pod that has failed or is terminating.
     pub last_lost: Option<Arc<Pod>>,
@@ -52,8 +52,8 @@ pub struct Absentee {
     pub pod: Arc<Pod>,
     pub was_connected: bool,
     pub node_trouble: Option<String>,
-    pub pulling: Option<Arc<Notice>>,
-    pub failed_mount: Option<Arc<Notice>>,
+    pub pulling: Option<Arc<CoreEvent>>,
+    pub failed_mount: Option<Arc<CoreEvent>>,
 }
 
 #[derive(Default)]
@@ -61,7 +61,7 @@ pub struct Surroundings {
     pub now: Time,
     /// Agents have had time to find this coordinator.
     pub is_settled: bool,
-    pub standing: Option<Standing>,
+    pub report: Option<AdmissionReport>,
     /// Why the gang has no Jobs at all, if that is so.
     pub awaited: Option<String>,
 }

@@ -92,9 +92,11 @@ fn crashed(container: &str, end: &Terminated, is_init: bool) -> (Cause, String) 
 
 fn unbound(pod: &Pod, around: &Surroundings) -> (Cause, String) {
     if pod.spec.gate().is_some() {
-        let Some(standing) = &around.standing else { return (Cause::Queued, "not looked at yet".into()) };
-        let cause = if standing.lacks_domain { Cause::NoDomain } else { Cause::Queued };
-        return (cause, standing.admission.message.clone());
+        let Some(report) = &around.report else {
+            return (Cause::Queued, "waiting for the admission queue".into());
+        };
+        let cause = if report.lacks_domain { Cause::NoDomain } else { Cause::Queued };
+        return (cause, report.admission.message.clone());
     }
     if let Some(gate) = pod.spec.scheduling_gates.first() {
         return (Cause::Queued, format!("behind the scheduling gate {}", gate.name));

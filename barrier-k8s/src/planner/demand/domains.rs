@@ -8,7 +8,7 @@ use barrier_core::{
 };
 use kube::ResourceExt;
 
-use super::{Candidate, Reader, Reading, Slice, extended};
+use super::{Candidate, Demand, DemandBuilder, Slice, extended};
 use crate::{
     api::{barrier::Domain, jobset::ReplicatedJob, node::Marks},
     planner::Rules,
@@ -22,22 +22,22 @@ use crate::{
 pub const WHOLE_JOBSET: &str = "jobset";
 
 #[derive(Default)]
-pub struct Wish {
+pub struct DomainDemand {
     shapes: Vec<Arc<Shape>>,
     namespaced_job: Option<String>,
 }
 
-impl Reader<'_> {
+impl DemandBuilder<'_> {
     pub(super) fn note_leaders(&mut self, key: &str, slices: &[Slice]) {
         let domain = |slice: &Slice| {
-            let node = slice.pods.iter().find_map(|pod| self.site.node_of(pod))?;
+            let node = slice.pods.iter().find_map(|pod| self.node_index.node_of(pod))?;
             Some(Domain {
                 owner: slice.name.clone(),
                 key: key.to_owned(),
-                value: self.site.nodes[node].labels.get(key)?.clone(),
+                value: self.node_index.nodes[node].labels.get(key)?.clone(),
             })
         };
-        self.reading.leaders_domains.extend(slices.iter().filter_map(domain));
+        self.demand.leaders_domains.extend(slices.iter().filter_map(domain));
     }
 
     pub(super) fn add_need(
@@ -70,7 +70,7 @@ impl Reader<'_> {
             need.owners[0].pinned |= claimed.contains(WHOLE_JOBSET)
                 && slices.iter().any(|slice| !slice.pods.is_empty() && is_pinned(slice));
             need.pods.push(Pods { shape: shape.clone(), count: widths.fold(0, u32::saturating_add) });
-            self.reading.wishes.entry(WHOLE_JOBSET.into()).or_default().shapes.push(shape);
+            self.demand.demands.entry(WHOLE_JOBSET.into()).or_default().shapes.push(shape);
         } else {
             need.pods.push(Pods { shape: shape.clone(), count: widths.max().unwrap_or_default() });
             for slice in slices
@@ -82,9 +82,9 @@ impl Reader<'_> {
                     pinned: claimed.contains(slice.name.as_str()) && is_pinned(slice),
                 });
                 let namespaced_job = (strategy == Strategy::NodeSelector).then(|| self.namespaced_job(slice));
-                self.reading
-                    .wishes
-                    .insert(slice.name.clone(), Wish { shapes: vec![shape.clone()], namespaced_job });
+                self.demand
+                    .demands
+                    .insert(slice.name.clone(), DomainDemand { shapes: vec![shape.clone()], namespaced_job });
             }
         }
         if !need.owners.is_empty() {
@@ -97,7 +97,7 @@ impl Reader<'_> {
     }
 }
 
-impl Reading {
+impl Demand {
     pub fn marks(&self, candidate: &Candidate, claim: &Claim, rules: &Rules) -> Marks {
         let jobset = &candidate.jobset;
         // The claim's owner and a part of the UID make it unique. Labels have 63 characters.
@@ -114,9 +114,9 @@ impl Reading {
                 claim.owner
             ),
             namespaced_job: self
-                .wishes
+                .demands
                 .get(&claim.owner)
-                .and_then(|wish| wish.namespaced_job.clone())
+                .and_then(|demand| demand.namespaced_job.clone())
                 .filter(|label| label.len() <= 63),
             tainted: rules.taint,
         }
@@ -124,7 +124,7 @@ impl Reading {
 
     /// What every pod of an owner asks for beyond CPU and memory.
     pub fn extended_resources(&self, owner: &str) -> Vec<String> {
-        let shapes = self.wishes.get(owner).map_or(&[][..], |wish| &wish.shapes);
+        let shapes = self.demands.get(owner).map_or(&[][..], |demand| &demand.shapes);
         let asked_by_all = |name: &&str| shapes.iter().all(|shape| shape.requests.get(name) > 0);
         shapes
             .iter()

@@ -14,10 +14,10 @@ use barrier_core::{
     capacity::{Shape, Toleration},
     placement::Need,
 };
-use domains::{WHOLE_JOBSET, Wish};
+use domains::{DomainDemand, WHOLE_JOBSET};
 use kube::ResourceExt;
 
-use super::{Rules, node_index::Site, other_queues};
+use super::{Rules, node_index::NodeIndex, other_queues};
 use crate::{
     api::{
         barrier::Domain,
@@ -55,7 +55,7 @@ pub struct Candidate {
 
 /// What acting on a verdict needs to know.
 #[derive(Default)]
-pub(super) struct Reading {
+pub(super) struct Demand {
     /// Pods behind our gate, each with the owner of the domain that it waits for.
     pub gated: Vec<(Arc<Pod>, Option<String>)>,
     pub unfinished_jobs: Vec<Arc<Job>>,
@@ -64,7 +64,7 @@ pub(super) struct Reading {
     pub not_queued: Option<String>,
     pub cannot_place: Option<String>,
     /// By owner.
-    wishes: HashMap<String, Wish>,
+    demands: HashMap<String, DomainDemand>,
 }
 
 /// A Job of the current attempt, which may not exist yet, and its live pods.
@@ -74,17 +74,17 @@ struct Slice<'a> {
     pods: Vec<&'a Arc<Pod>>,
 }
 
-struct Reader<'a> {
+struct DemandBuilder<'a> {
     candidate: &'a Candidate,
-    site: &'a Site<'a>,
+    node_index: &'a NodeIndex<'a>,
     request: Request,
     /// For each phase.
     needs: Vec<Vec<Need>>,
-    reading: Reading,
+    demand: Demand,
 }
 
 impl Candidate {
-    pub(super) fn read(&self, site: &Site, rules: &Rules) -> (Request, Reading) {
+    pub(super) fn read(&self, node_index: &NodeIndex, rules: &Rules) -> (Request, Demand) {
         let jobset = &*self.jobset;
         let slices = self.slices();
         let is_complete = |number: &usize| {
@@ -112,28 +112,29 @@ impl Candidate {
             ..Request::default()
         };
         let needs = vec![Vec::new(); request.phases.len()];
-        let mut reader = Reader { candidate: self, site, request, needs, reading: Reading::default() };
-        slices.iter().enumerate().for_each(|(number, slices)| reader.read_part(number, slices));
-        let Reader { mut request, mut reading, mut needs, .. } = reader;
+        let mut builder =
+            DemandBuilder { candidate: self, node_index, request, needs, demand: Demand::default() };
+        slices.iter().enumerate().for_each(|(number, slices)| builder.read_part(number, slices));
+        let DemandBuilder { mut request, mut demand, mut needs, .. } = builder;
         request.later_needs = needs.split_off(1);
         request.needs = needs.concat();
 
         let manager = other_queues::manager(jobset)
             .or(self.owners_queue.map(|system| format!("{system}, through its owner")));
-        reading.not_queued = manager.map(|manager| format!("not queued here, as it is managed by {manager}"));
-        if reading.not_queued.is_some() || !rules.sees_cluster {
+        demand.not_queued = manager.map(|manager| format!("not queued here, as it is managed by {manager}"));
+        if demand.not_queued.is_some() || !rules.sees_cluster {
             request.policy = Policy::Off;
         }
         if !request.needs.is_empty() {
             let unseen = (!rules.sees_cluster)
                 .then(|| "domains are given out only by a server for the whole cluster".to_owned());
-            reading.cannot_place =
+            demand.cannot_place =
                 unseen.or(topology::check_topology_keys(jobset, &rules.topology_keys).err());
         }
-        if reading.cannot_place.is_some() {
+        if demand.cannot_place.is_some() {
             request.needs.iter_mut().for_each(|need| need.is_forbidden = true);
         }
-        (request, reading)
+        (request, demand)
     }
 
     /// By ReplicatedJob.
@@ -169,7 +170,7 @@ impl Candidate {
     }
 }
 
-impl Reader<'_> {
+impl DemandBuilder<'_> {
     fn read_part(&mut self, number: usize, slices: &[Slice]) {
         let jobset = &*self.candidate.jobset;
         let template = &jobset.spec.replicated_jobs[number];
@@ -178,7 +179,7 @@ impl Reader<'_> {
         let is_by_hand = || {
             slices
                 .iter()
-                .any(|slice| self.site.reserved_by_hand.contains(self.namespaced_job(slice).as_str()))
+                .any(|slice| self.node_index.reserved_by_hand.contains(self.namespaced_job(slice).as_str()))
         };
         let topology = settings
             .topology()
@@ -194,7 +195,7 @@ impl Reader<'_> {
         self.request.parts.push(Part {
             shape: shape.clone(),
             wanted: slices.iter().map(|slice| slice.wanted(template)).fold(0, u32::saturating_add),
-            bound: pods().filter_map(|pod| self.site.node_of(pod)).collect(),
+            bound: pods().filter_map(|pod| self.node_index.node_of(pod)).collect(),
             placed,
             ungated: !is_gated,
         });
@@ -213,7 +214,7 @@ impl Reader<'_> {
                 _ => placed.then_some(slice.name.as_str()),
             };
             let behind_gate = slice.pods.iter().filter(|pod| self.candidate.is_behind_gate(pod));
-            self.reading.gated.extend(behind_gate.map(|pod| ((*pod).clone(), owner.map(str::to_owned))));
+            self.demand.gated.extend(behind_gate.map(|pod| ((*pod).clone(), owner.map(str::to_owned))));
             // JobSet refuses to create followers until their leader is bound.
             let awaits_leader = matches!(topology, Some((_, Strategy::Leader)))
                 && slice.pods.iter().all(|pod| pod.spec.node_name.is_none());
@@ -224,7 +225,8 @@ impl Reader<'_> {
         match topology {
             Some((key, Strategy::Leader)) => self.note_leaders(key, slices),
             Some(topology) => {
-                let bound = self.candidate.pods.iter().filter_map(|pod| Some((self.site.node_of(pod)?, pod)));
+                let bound =
+                    self.candidate.pods.iter().filter_map(|pod| Some((self.node_index.node_of(pod)?, pod)));
                 for (node, pod) in
                     bound.filter(|(_, pod)| pod.position().is_some_and(|(name, _)| name == template.name))
                 {
@@ -245,16 +247,16 @@ impl Reader<'_> {
         let uncreated = due.saturating_sub(slice.pods.len() as u32);
         self.request.uncreated = self.request.uncreated.saturating_add(uncreated);
         self.request.pending += slice.pods.iter().filter(|pod| pod.spec.node_name.is_none()).count() as u32;
-        self.request.is_through |= slice.pods.iter().any(|pod| !self.candidate.is_behind_gate(pod));
+        self.request.has_ungated_pods |= slice.pods.iter().any(|pod| !self.candidate.is_behind_gate(pod));
         let Some(job) = slice.job.filter(|job| !job.has_succeeded()) else { return };
         // Deleting it would lose finished work, or hide a failure from the JobSet's policy.
         self.request.started |= job.status.succeeded > 0 || job.has_failed();
-        self.reading.unfinished_jobs.push(job.clone());
+        self.demand.unfinished_jobs.push(job.clone());
         if uncreated > 0
             && job.metadata.uid.as_ref().is_some_and(|uid| self.candidate.over_quota.contains(uid))
         {
             self.request.over_quota = true;
-            self.reading.starved_jobs.push(job.clone());
+            self.demand.starved_jobs.push(job.clone());
         }
     }
 }

@@ -8,8 +8,8 @@ use std::{
 };
 
 use barrier_k8s::{
-    api::{barrier::Barrier, event::Notice, job::Job, jobset::JobSet, node::Node, pod::Pod},
-    planner::Standing,
+    api::{barrier::Barrier, event::CoreEvent, job::Job, jobset::JobSet, node::Node, pod::Pod},
+    planner::AdmissionReport,
 };
 use k8s_openapi::api::core::v1::ConfigMap;
 pub use kinds::Cached;
@@ -18,13 +18,13 @@ use tokio::sync::{Notify, watch};
 
 pub type Uid = String;
 /// A JobSet's namespace and UID. An object in another namespace cannot pass for one of its own.
-pub type FamilyKey = (String, Uid);
+pub type WorkloadKey = (String, Uid);
 
 #[derive(Default)]
 pub struct Cache {
     objects: Mutex<Objects>,
     /// JobSets came, went or ended, or an agents' ConfigMap changed.
-    pub roster_changed: watch::Sender<()>,
+    pub jobsets_changed: watch::Sender<()>,
     pub anything_changed: watch::Sender<()>,
 }
 
@@ -32,25 +32,25 @@ pub struct Cache {
 pub struct Objects {
     /// This server has a JobSet to itself, which other servers leave alone.
     is_dedicated: bool,
-    pub families: HashMap<FamilyKey, Family>,
+    pub families: HashMap<WorkloadKey, WorkloadObjects>,
     pub pods: HashMap<Uid, Arc<Pod>>,
     /// By name.
     pub nodes: HashMap<String, Arc<Node>>,
     /// The latest of each reason, for each object.
-    notices: HashMap<String, HashMap<Uid, Arc<Notice>>>,
+    events: HashMap<String, HashMap<Uid, Arc<CoreEvent>>>,
     /// By namespace.
     pub agent_configs: HashMap<String, Arc<ConfigMap>>,
 }
 
 /// A JobSet and what belongs to it. The watches run apart, so any part may show first.
 #[derive(Default)]
-pub struct Family {
+pub struct WorkloadObjects {
     pub jobset: Option<Arc<JobSet>>,
     pub barrier: Option<Arc<Barrier>>,
     pub jobs: HashMap<Uid, Arc<Job>>,
     pub pods: HashMap<Uid, Arc<Pod>>,
     /// From the dispatcher.
-    pub standing: Option<Standing>,
+    pub report: Option<AdmissionReport>,
     follower: Option<Follower>,
 }
 
@@ -63,7 +63,7 @@ struct Follower {
 
 /// `None` stands for an object that is gone.
 #[derive(Default)]
-pub struct Changes {
+pub struct ChangeSet {
     pub jobset: Option<Arc<JobSet>>,
     pub barrier: Option<Arc<Barrier>>,
     pub jobs: Vec<(Uid, Option<Arc<Job>>)>,
@@ -86,8 +86,8 @@ impl Cache {
             self.anything_changed.send_replace(());
         }
         for (old, new) in changes {
-            if K::affects_roster(old.as_deref(), new.as_deref()) {
-                self.roster_changed.send_replace(());
+            if K::affects_jobsets(old.as_deref(), new.as_deref()) {
+                self.jobsets_changed.send_replace(());
             }
             let (old_family, new_family) =
                 (old.as_deref().and_then(K::family), new.as_deref().and_then(K::family));
@@ -98,45 +98,45 @@ impl Cache {
                 objects.file(new_family.as_ref(), &new, true);
             }
             if let Some(key) =
-                old_family.filter(|key| objects.families.get(key).is_some_and(Family::is_empty))
+                old_family.filter(|key| objects.families.get(key).is_some_and(WorkloadObjects::is_empty))
             {
                 objects.families.remove(&key);
             }
         }
     }
 
-    pub fn set_standings(&self, mut standings: HashMap<FamilyKey, Standing>) {
+    pub fn set_reports(&self, mut reports: HashMap<WorkloadKey, AdmissionReport>) {
         for (key, family) in &mut self.lock().families {
-            let standing = standings.remove(key);
-            if family.standing != standing {
-                family.standing = standing;
+            let report = reports.remove(key);
+            if family.report != report {
+                family.report = report;
                 family.wake();
             }
         }
     }
 
     /// Starts noting a family's changes, with all that it has now as the first.
-    pub fn follow(&self, key: &FamilyKey, wake: Arc<Notify>) {
+    pub fn follow(&self, key: &WorkloadKey, wake: Arc<Notify>) {
         if let Some(family) = self.lock().families.get_mut(key) {
             let (jobs, pods) = (family.jobs.keys().cloned().collect(), family.pods.keys().cloned().collect());
             family.follower = Some(Follower { wake, jobs, pods });
         }
     }
 
-    pub fn unfollow(&self, key: &FamilyKey, wake: &Arc<Notify>) {
+    pub fn unfollow(&self, key: &WorkloadKey, wake: &Arc<Notify>) {
         if let Some(family) = self.lock().families.get_mut(key) {
             family.follower.take_if(|follower| Arc::ptr_eq(&follower.wake, wake));
         }
     }
 
-    pub fn take_changes(&self, key: &FamilyKey) -> Changes {
+    pub fn take_changes(&self, key: &WorkloadKey) -> ChangeSet {
         let mut objects = self.lock();
-        let Some(Family { jobset, barrier, jobs, pods, follower: Some(follower), .. }) =
+        let Some(WorkloadObjects { jobset, barrier, jobs, pods, follower: Some(follower), .. }) =
             objects.families.get_mut(key)
         else {
-            return Changes::default();
+            return ChangeSet::default();
         };
-        Changes {
+        ChangeSet {
             jobset: jobset.clone(),
             barrier: barrier.clone(),
             jobs: look_up(&mut follower.jobs, jobs),
@@ -151,7 +151,7 @@ fn look_up<K>(changed: &mut HashSet<Uid>, objects: &HashMap<Uid, Arc<K>>) -> Vec
 
 impl Objects {
     /// The JobSets that hold our agent, are this server's, and are not being deleted.
-    pub fn injected(&self) -> impl Iterator<Item = (&FamilyKey, &Arc<JobSet>)> {
+    pub fn injected(&self) -> impl Iterator<Item = (&WorkloadKey, &Arc<JobSet>)> {
         let jobsets = self.families.iter().filter_map(|(key, family)| Some((key, family.jobset.as_ref()?)));
         jobsets.filter(|(_, jobset)| {
             jobset.is_injected()
@@ -160,11 +160,11 @@ impl Objects {
         })
     }
 
-    pub fn notice(&self, reason: &str, about: &str) -> Option<&Arc<Notice>> {
-        self.notices.get(reason)?.get(about)
+    pub fn event(&self, reason: &str, about: &str) -> Option<&Arc<CoreEvent>> {
+        self.events.get(reason)?.get(about)
     }
 
-    fn file<K: Cached>(&mut self, family: Option<&FamilyKey>, object: &Arc<K>, present: bool) {
+    fn file<K: Cached>(&mut self, family: Option<&WorkloadKey>, object: &Arc<K>, present: bool) {
         let value = present.then(|| object.clone());
         object.index(self, value.clone());
         if let Some(key) = family {
@@ -175,7 +175,7 @@ impl Objects {
     }
 }
 
-impl Family {
+impl WorkloadObjects {
     pub fn wake(&self) {
         if let Some(follower) = &self.follower {
             follower.wake.notify_one();

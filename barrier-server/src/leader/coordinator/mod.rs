@@ -34,19 +34,19 @@ use crate::{
     clock,
     kube::{
         api::{Retry, owned_by, unique_name},
-        cache::{Cache, FamilyKey},
+        cache::{Cache, WorkloadKey},
         events::{Events, Severity},
         store::Store,
     },
     metrics::METRICS,
     rpc::{
-        join_streams::{Room, Wait},
-        rank_groups::{Attachment, Belonging, Circles},
+        join_streams::{JoinStream, JoinStreams},
+        rank_groups::{Attachment, RankGroups, RankInfo},
     },
 };
 
-/// Each group, round and cohort of a JobSet has a circle.
-const MAX_CIRCLES: usize = 1024;
+/// Each group, round and cohort of a JobSet has a rank group.
+const MAX_RANK_GROUPS: usize = 1024;
 
 /// What a leader works with until it steps down.
 #[derive(Clone)]
@@ -58,12 +58,12 @@ pub struct Term {
 }
 
 pub struct Coordinator {
-    key: FamilyKey,
+    key: WorkloadKey,
     /// As first seen. Its identity and layout never change.
     jobset: Arc<JobSet>,
     term: Term,
     state: Mutex<State>,
-    circles: Circles,
+    rank_groups: RankGroups,
     /// There may be something to decide.
     wake: Arc<Notify>,
     /// There may be something to show.
@@ -77,13 +77,13 @@ enum State {
 }
 
 impl Coordinator {
-    pub fn new(key: FamilyKey, jobset: Arc<JobSet>, term: Term) -> Self {
+    pub fn new(key: WorkloadKey, jobset: Arc<JobSet>, term: Term) -> Self {
         Self {
             key,
             jobset,
             term,
             state: Mutex::new(State::Starting),
-            circles: Circles::new(MAX_CIRCLES),
+            rank_groups: RankGroups::new(MAX_RANK_GROUPS),
             wake: Arc::default(),
             changed: watch::Sender::default(),
         }
@@ -121,7 +121,7 @@ impl Coordinator {
         }
     }
 
-    pub fn seat(self: Arc<Self>, pod: &Pod, container: &str, nonce: u64) -> Result<Wait, Status> {
+    pub fn seat(self: Arc<Self>, pod: &Pod, container: &str, nonce: u64) -> Result<JoinStream, Status> {
         let seated = self.caught_up(|seating| seating.enter(pod, container, nonce));
         let (gang, ticket, mut wait) = seated.ok_or_else(starting)??;
         self.wake.notify_one();
@@ -138,11 +138,11 @@ impl Coordinator {
         let (id, group, place) =
             self.caught_up(|seating| seating.place_of(pod, round)).ok_or_else(starting)??;
         let coordinator = Arc::downgrade(&self);
-        let roll = move || {
-            coordinator.upgrade()?.seating(|seating| seating.rooms[id.gang].gang.roll(id.slice, round))
+        let membership = move || {
+            coordinator.upgrade()?.seating(|seating| seating.rooms[id.gang].gang.membership(id.slice, round))
         };
-        let belonging = Belonging { group, seat: place.rank, size: place.size, name: pod.name_any(), roll };
-        let attachment = self.circles.attach(belonging, attach)?;
+        let rank = RankInfo { group, seat: place.rank, size: place.size, name: pod.name_any(), membership };
+        let attachment = self.rank_groups.attach(rank, attach)?;
         // It may have been closed meanwhile.
         self.seating(|_| attachment).ok_or_else(starting)
     }
@@ -171,7 +171,7 @@ impl Coordinator {
     pub fn close(&self) {
         *self.state.lock() = State::Closed;
         self.term.cache.unfollow(&self.key, &self.wake);
-        self.circles.close();
+        self.rank_groups.close();
     }
 
     async fn open(&self, layout: &Layout) -> anyhow::Result<Store<BarrierRecord>> {
@@ -204,7 +204,7 @@ impl Coordinator {
             if let Some(record) = record {
                 let decided = Instant::now();
                 store.write(|stored| stored.spec.data = ByteString(record)).await;
-                self.seating(|seating| seating.rooms.iter_mut().for_each(Room::deliver));
+                self.seating(|seating| seating.rooms.iter_mut().for_each(JoinStreams::deliver));
                 decisions.iter().for_each(|(gang, decision)| self.record(*gang, decision, decided));
                 continue;
             }

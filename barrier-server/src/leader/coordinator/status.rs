@@ -16,7 +16,7 @@ use barrier_k8s::{
         Absentee, CONNECT_GRACE, MAX_ROWS, SliceFacts, Surroundings, diagnose,
         timeline::{self, Moment},
     },
-    planner::Standing,
+    planner::AdmissionReport,
     workload::layout::SliceId,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
@@ -24,14 +24,14 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use super::seating::Seating;
 use crate::{
     clock,
-    kube::cache::{FamilyKey, Objects},
+    kube::cache::{Objects, WorkloadKey},
 };
 
 /// All that a status is made from, copied so that no lock is held meanwhile.
 pub struct Snapshot {
     jobset: Arc<JobSet>,
     gangs: Vec<GangFacts>,
-    standing: Option<Standing>,
+    report: Option<AdmissionReport>,
     obeyed: Option<Order>,
 }
 
@@ -51,36 +51,36 @@ impl Snapshot {
             return None;
         }
         let gangs = (0..seating.rooms.len()).map(|gang| GangFacts::of(seating, gang)).collect();
-        Some(Self { jobset: seating.jobset.clone(), gangs, standing: None, obeyed: seating.obeyed.clone() })
+        Some(Self { jobset: seating.jobset.clone(), gangs, report: None, obeyed: seating.obeyed.clone() })
     }
 
     /// Adds what the queue, the nodes and Events say.
-    pub fn look_around(&mut self, objects: &Objects, key: &FamilyKey) {
-        self.standing = objects.families.get(key).and_then(|family| family.standing.clone());
-        let notice = |reason, uid: &Option<String>| objects.notice(reason, uid.as_ref()?).cloned();
+    pub fn look_around(&mut self, objects: &Objects, key: &WorkloadKey) {
+        self.report = objects.families.get(key).and_then(|family| family.report.clone());
+        let event = |reason, uid: &Option<String>| objects.event(reason, uid.as_ref()?).cloned();
         for slice in self.gangs.iter_mut().flat_map(|gang| &mut gang.slices) {
-            slice.refusal = slice.job.as_ref().and_then(|job| notice(FAILED_CREATE, &job.metadata.uid));
+            slice.refusal = slice.job.as_ref().and_then(|job| event(FAILED_CREATE, &job.metadata.uid));
             for absentee in &mut slice.absentees {
                 let Some(node) = &absentee.pod.spec.node_name else { continue };
                 let trouble = objects.nodes.get(node).and_then(|node| node.why_not_ready());
                 absentee.node_trouble = trouble.map(|trouble| format!("node {node}: {trouble}"));
-                absentee.pulling = notice(PULLING, &absentee.pod.metadata.uid);
-                absentee.failed_mount = notice(FAILED_MOUNT, &absentee.pod.metadata.uid);
+                absentee.pulling = event(PULLING, &absentee.pod.metadata.uid);
+                absentee.failed_mount = event(FAILED_MOUNT, &absentee.pod.metadata.uid);
             }
         }
     }
 
     /// `shown` is the status before, whose clocks are carried on. `age` is this coordinator's.
     pub fn compose(self, shown: &BarrierStatus, now: Time, age: Duration) -> BarrierStatus {
-        let Self { jobset, gangs: facts, standing, obeyed } = self;
+        let Self { jobset, gangs: facts, report, obeyed } = self;
         let slices_a_row = facts.iter().map(|gang| gang.slices.len()).sum::<usize>().div_ceil(MAX_ROWS);
         let is_settled = age > CONNECT_GRACE;
-        let mut around = Surroundings { now, is_settled, standing, awaited: None };
+        let mut around = Surroundings { now, is_settled, report, awaited: None };
         let gangs = facts.iter().map(|facts| {
             around.awaited.clone_from(&facts.awaited);
             facts.explain(slices_a_row, &around)
         });
-        let mut status = conclude(&jobset, gangs.collect(), around.standing, shown, now);
+        let mut status = conclude(&jobset, gangs.collect(), around.report, shown, now);
         status.obeyed = obeyed.or_else(|| shown.obeyed.clone());
         for (number, (gang, facts)) in status.gangs.iter_mut().zip(&facts).enumerate() {
             // A round that did not fill keeps showing who was missing when it ended.
@@ -178,12 +178,12 @@ impl GangFacts {
 fn conclude(
     jobset: &JobSet,
     mut gangs: Vec<GangStatus>,
-    standing: Option<Standing>,
+    report: Option<AdmissionReport>,
     shown: &BarrierStatus,
     now: Time,
 ) -> BarrierStatus {
     if let Some(gang) = gangs.iter_mut().find(|gang| gang.phase == Phase::Waiting) {
-        add_admission(gang, jobset, standing.as_ref());
+        add_admission(gang, jobset, report.as_ref());
     }
     let all_released = gangs.iter().all(|gang| gang.phase == Phase::Released);
     let (mut phase, mut message) = summary(jobset, &gangs);
@@ -218,14 +218,14 @@ fn conclude(
     // Once the JobSet has ended, they tell where it ran.
     let last = ending.map(|_| (shown.admission.clone(), shown.domains.clone()));
     let (admission, domains) =
-        standing.map(|standing| (Some(standing.admission), standing.domains)).or(last).unwrap_or_default();
+        report.map(|report| (Some(report.admission), report.domains)).or(last).unwrap_or_default();
     BarrierStatus { phase, message, admission, domains, conditions, gangs, ..BarrierStatus::default() }
 }
 
-fn add_admission(gang: &mut GangStatus, jobset: &JobSet, standing: Option<&Standing>) {
-    let Some(Standing { admission, .. }) = standing else {
+fn add_admission(gang: &mut GangStatus, jobset: &JobSet, report: Option<&AdmissionReport>) {
+    let Some(AdmissionReport { admission, .. }) = report else {
         if jobset.is_gated() && jobset.foreign_manager().is_none() && gang.arrived == 0 {
-            (gang.phase, gang.message) = (Phase::Queued, "not looked at yet".into());
+            (gang.phase, gang.message) = (Phase::Queued, "waiting for the admission queue".into());
         }
         return;
     };

@@ -9,7 +9,7 @@ use barrier_k8s::{
         node::Node,
         pod::{Pod, controller},
     },
-    planner::{Lift, Marking, Outcome, Plan, Snapshot},
+    planner::{MarkNode, Outcome, Plan, Snapshot, UngatePod},
 };
 use futures::StreamExt;
 use k8s_openapi::NamespaceResourceScope;
@@ -24,9 +24,9 @@ use crate::{
     clock,
     kube::{
         api::{ApiError, call, call_unless, patch_params},
-        cache::{FamilyKey, Uid},
+        cache::{Uid, WorkloadKey},
     },
-    leader::{coordinator::Term, coordinators::Roster},
+    leader::{coordinator::Term, coordinators::Coordinators},
 };
 
 const CONCURRENCY: usize = 32;
@@ -38,7 +38,7 @@ const NUDGE_SECONDS: u64 = 2;
 
 pub struct Actions<'a> {
     term: &'a Term,
-    roster: &'a Roster,
+    coordinators: &'a Coordinators,
     snapshot: &'a Snapshot,
     plan: Plan,
     parked: Vec<ParkedJob>,
@@ -55,12 +55,12 @@ pub struct Report {
 impl<'a> Actions<'a> {
     pub fn new(
         term: &'a Term,
-        roster: &'a Roster,
+        coordinators: &'a Coordinators,
         snapshot: &'a Snapshot,
         plan: Plan,
         parked: Vec<ParkedJob>,
     ) -> Self {
-        Self { term, roster, snapshot, plan, parked }
+        Self { term, coordinators, snapshot, plan, parked }
     }
 
     pub async fn run(self) -> Report {
@@ -79,7 +79,7 @@ impl<'a> Actions<'a> {
     async fn mark_nodes(&self, report: &mut Report) -> HashSet<&str> {
         let nodes = Api::<Node>::all(self.term.client.clone());
         let markings = &self.plan.markings;
-        let mark = async |marking: &Marking| {
+        let mark = async |marking: &MarkNode| {
             call(nodes.patch(&marking.node.name_any(), &patch_params(), &Patch::Merge(marking.patch()))).await
         };
         let done = report.of(markings.iter().take(BATCH).map(&mark).collect()).await;
@@ -88,7 +88,7 @@ impl<'a> Actions<'a> {
     }
 
     async fn lift_gates(&self, unready: &HashSet<&str>, report: &mut Report) {
-        let is_ready = |lift: &&Lift| lift.after().is_none_or(|mark| !unready.contains(mark));
+        let is_ready = |lift: &&UngatePod| lift.after().is_none_or(|mark| !unready.contains(mark));
         let mut lifts: Vec<_> = self
             .plan
             .outcomes
@@ -106,7 +106,7 @@ impl<'a> Actions<'a> {
             .collect();
     }
 
-    async fn lift(&self, lift: &Lift) -> Result<Pod, ApiError> {
+    async fn lift(&self, lift: &UngatePod) -> Result<Pod, ApiError> {
         call(self.api(&*lift.pod).patch(
             &lift.pod.name_any(),
             &patch_params(),
@@ -132,7 +132,7 @@ impl<'a> Actions<'a> {
                     .collect())
                 .await;
             if let Some(coordinator) =
-                self.roster.coordinator(&key_of(&candidate.jobset)).filter(|_| !deleted.contains(&true))
+                self.coordinators.coordinator(&key_of(&candidate.jobset)).filter(|_| !deleted.contains(&true))
             {
                 coordinator.cancel_yield();
             }
@@ -178,7 +178,7 @@ impl<'a> Actions<'a> {
 
         // The Job controller backs off for up to a minute after a refusal, which outlasts the parking.
         let now = clock::now().0.as_secs();
-        let is_heir = |(key, outcome): &(FamilyKey, &Outcome)| {
+        let is_heir = |(key, outcome): &(WorkloadKey, &Outcome)| {
             !outcome.verdict.parked && parked.iter().any(|(namespace, _)| *namespace == key.0)
         };
         let is_stale = |job: &&std::sync::Arc<Job>| {

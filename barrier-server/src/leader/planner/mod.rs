@@ -16,7 +16,7 @@ use kube::{Api, ResourceExt};
 use survey::{Surveyor, key_of};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{coordinator::Term, coordinators::Roster};
+use super::{coordinator::Term, coordinators::Coordinators};
 use crate::{
     cli::ClusterArgs,
     clock,
@@ -35,7 +35,7 @@ enum Ledger {
     InMemory(Vec<LedgerEntry>),
 }
 
-pub async fn run(term: &Term, roster: &Roster, args: &ClusterArgs) -> Infallible {
+pub async fn run(term: &Term, coordinators: &Coordinators, args: &ClusterArgs) -> Infallible {
     let rules = &args.rules();
     let planner = if args.retire.is_some() { planner::wind_down } else { planner::plan };
     let mut ledger = Ledger::open(term, &args.name, rules).await;
@@ -44,16 +44,16 @@ pub async fn run(term: &Term, roster: &Roster, args: &ClusterArgs) -> Infallible
     let mut retry = Retry::new("act on admission and placement");
     loop {
         changes.mark_unchanged();
-        let (snapshot, leftovers) = surveyor.survey(term, roster, ledger.entries()).await;
+        let (snapshot, leftovers) = surveyor.survey(term, coordinators, ledger.entries()).await;
         let planning = Instant::now();
         let (snapshot, mut plan) = make_plan(planner, snapshot, rules.clone()).await;
         let pause = LEAST_PAUSE.max(planning.elapsed() * 3);
 
-        if hold_yielders(roster, &snapshot, &plan) {
+        if hold_yielders(coordinators, &snapshot, &plan) {
             let entries = fit_into_ledger(ledger.entries(), &snapshot, &mut plan);
             ledger.store(entries).await;
             publish(term, &snapshot, &plan);
-            let report = Actions::new(term, roster, &snapshot, plan, leftovers).run().await;
+            let report = Actions::new(term, coordinators, &snapshot, plan, leftovers).run().await;
             surveyor.note_lifted(report.lifted);
             if let Some(error) = report.error {
                 retry.after(error).await;
@@ -83,16 +83,16 @@ async fn make_plan(
 }
 
 /// Stops the coordinators of those that yield from releasing. If one just has, the plan is void.
-fn hold_yielders(roster: &Roster, snapshot: &Snapshot, plan: &Plan) -> bool {
+fn hold_yielders(coordinators: &Coordinators, snapshot: &Snapshot, plan: &Plan) -> bool {
     let yielders =
         snapshot.candidates.iter().zip(&plan.outcomes).filter(|(_, outcome)| outcome.verdict.yields_now);
-    let coordinators: Vec<_> =
-        yielders.map(|(candidate, _)| roster.coordinator(&key_of(&candidate.jobset))).collect();
-    let all_held = coordinators
+    let held: Vec<_> =
+        yielders.map(|(candidate, _)| coordinators.coordinator(&key_of(&candidate.jobset))).collect();
+    let all_held = held
         .iter()
         .all(|coordinator| coordinator.as_ref().is_some_and(|coordinator| coordinator.hold_for_yield()));
     if !all_held {
-        coordinators.iter().flatten().for_each(|coordinator| coordinator.cancel_yield());
+        held.iter().flatten().for_each(|coordinator| coordinator.cancel_yield());
     }
     all_held
 }
@@ -124,9 +124,9 @@ fn fit_into_ledger(stored: &[LedgerEntry], snapshot: &Snapshot, plan: &mut Plan)
         if outcome.verdict.entry != candidate.entry && outcome.verdict.entry.admitted {
             outcome.verdict.entry = candidate.entry.clone();
             outcome.lifts.clear();
-            outcome.standing.domains.clear();
-            outcome.standing.admission.admitted = candidate.entry.admitted;
-            outcome.standing.admission.message =
+            outcome.report.domains.clear();
+            outcome.report.admission.admitted = candidate.entry.admitted;
+            outcome.report.admission.message =
                 "the coordinator's ledger is full: it goes when other JobSets have ended".into();
         }
     }
@@ -135,9 +135,9 @@ fn fit_into_ledger(stored: &[LedgerEntry], snapshot: &Snapshot, plan: &mut Plan)
 
 fn publish(term: &Term, snapshot: &Snapshot, plan: &Plan) {
     let outcomes = || snapshot.candidates.iter().zip(&plan.outcomes);
-    term.cache.set_standings(
+    term.cache.set_reports(
         outcomes()
-            .map(|(candidate, outcome)| (key_of(&candidate.jobset), outcome.standing.clone()))
+            .map(|(candidate, outcome)| (key_of(&candidate.jobset), outcome.report.clone()))
             .collect::<HashMap<_, _>>(),
     );
     for (candidate, outcome) in
@@ -185,7 +185,7 @@ mod tests {
         admission::{Entry, Verdict},
         placement::Claim,
     };
-    use barrier_k8s::planner::{Candidate, Outcome, Standing};
+    use barrier_k8s::planner::{AdmissionReport, Candidate, Outcome};
 
     use super::*;
 
@@ -202,7 +202,7 @@ mod tests {
         let snapshot = Snapshot { candidates: candidates.into(), ..Snapshot::default() };
         let outcome = |entry| Outcome {
             verdict: Verdict { entry, ..Verdict::default() },
-            standing: Standing::default(),
+            report: AdmissionReport::default(),
             lifts: Vec::new(),
             unfinished_jobs: Vec::new(),
             starved_jobs: Vec::new(),
@@ -212,6 +212,6 @@ mod tests {
         assert_eq!(fit_into_ledger(&[], &snapshot, &mut plan).len(), 1);
         let [kept, queued] = &plan.outcomes[..] else { unreachable!() };
         assert_eq!((&kept.verdict.entry, &queued.verdict.entry), (&running, &Entry::default()));
-        assert!(queued.standing.admission.message.contains("ledger is full"));
+        assert!(queued.report.admission.message.contains("ledger is full"));
     }
 }

@@ -26,9 +26,9 @@ use kube::{
 use crate::{
     kube::{
         api::call,
-        cache::{Cached, Family, FamilyKey, Objects, Uid},
+        cache::{Cached, Objects, Uid, WorkloadKey, WorkloadObjects},
     },
-    leader::{coordinator::Term, coordinators::Roster},
+    leader::{coordinator::Term, coordinators::Coordinators},
 };
 
 #[derive(Default)]
@@ -51,12 +51,12 @@ struct Milestone {
 
 /// A Job that holds our finalizer, and what it has left behind.
 pub struct ParkedJob {
-    pub family: FamilyKey,
+    pub family: WorkloadKey,
     pub job: Arc<Job>,
     pub pods: Vec<Arc<Pod>>,
 }
 
-pub fn key_of(jobset: &JobSet) -> FamilyKey {
+pub fn key_of(jobset: &JobSet) -> WorkloadKey {
     jobset.family().unwrap_or_default()
 }
 
@@ -64,7 +64,7 @@ impl Surveyor {
     pub async fn survey(
         &mut self,
         term: &Term,
-        roster: &Roster,
+        coordinators: &Coordinators,
         ledger: &[LedgerEntry],
     ) -> (Snapshot, Vec<ParkedJob>) {
         let (mut snapshot, parked) = self.copy(&term.cache.lock());
@@ -78,7 +78,8 @@ impl Surveyor {
             let key = key_of(&candidate.jobset);
             candidate.entry = entries.get(key.1.as_str()).map(|entry| entry.entry()).unwrap_or_default();
             candidate.owners_queue = self.owners_queues.get(&key.1).copied().flatten();
-            candidate.started = roster.coordinator(&key).and_then(|coordinator| coordinator.has_started());
+            candidate.started =
+                coordinators.coordinator(&key).and_then(|coordinator| coordinator.has_started());
 
             let live = || candidate.pods.iter().filter(|pod| !pod.is_over());
             let bound = live().filter(|pod| pod.spec.node_name.is_some()).count();
@@ -111,7 +112,7 @@ impl Surveyor {
                 continue;
             };
             let is_over_quota =
-                |job: &&Uid| objects.notice(FAILED_CREATE, job).is_some_and(|refusal| refusal.is_for_quota());
+                |job: &&Uid| objects.event(FAILED_CREATE, job).is_some_and(|refusal| refusal.is_for_quota());
             snapshot.candidates.push(Candidate {
                 jobset: jobset.clone(),
                 jobs: family.jobs.values().cloned().collect(),
@@ -160,7 +161,7 @@ impl Surveyor {
     }
 }
 
-fn needs_nodes(jobset: &JobSet, family: &Family) -> bool {
+fn needs_nodes(jobset: &JobSet, family: &WorkloadObjects) -> bool {
     let is_its_own =
         |pod: &Pod| controller_uid(&pod.metadata).is_some_and(|job| family.jobs.contains_key(job));
     // If it is resumed before these are deleted, they stay in their domains.
@@ -205,7 +206,7 @@ mod tests {
             let owner =
                 json!({"apiVersion": "batch/v1", "kind": "Job", "name": "w", "uid": job, "controller": true});
             pod["metadata"]["ownerReferences"] = json!([owner]);
-            let mut family = Family::default();
+            let mut family = WorkloadObjects::default();
             family.jobs.insert("its-own".into(), Arc::default());
             family.pods.insert("a".into(), from_value(pod).unwrap());
             needs_nodes(&jobset, &family)

@@ -18,10 +18,10 @@ use barrier_k8s::{
 use kube::ResourceExt;
 
 use super::{Seating, no_longer_needed};
-use crate::kube::cache::{Changes, Uid};
+use crate::kube::cache::{ChangeSet, Uid};
 
 impl Seating {
-    pub fn apply(&mut self, changes: Changes) {
+    pub fn apply(&mut self, changes: ChangeSet) {
         if let Some(jobset) = changes.jobset.filter(|jobset| !Arc::ptr_eq(jobset, &self.jobset)) {
             let old = std::mem::replace(&mut self.jobset, jobset);
             if (&old.spec, &old.status, old.annotations())

@@ -34,14 +34,14 @@ use tonic::Status;
 use crate::{
     clock,
     kube::cache::Uid,
-    rpc::join_streams::{Room, Ticket, Wait},
+    rpc::join_streams::{JoinStream, JoinStreams, Ticket},
 };
 
 pub struct Seating {
     pub jobset: Arc<JobSet>,
     pub layout: Layout,
     /// One for each gang.
-    pub rooms: Vec<Room>,
+    pub rooms: Vec<JoinStreams>,
     /// Its Jobs are about to be deleted, so nothing is decided.
     pub yielding: bool,
     /// One for each ReplicatedJob.
@@ -78,7 +78,7 @@ pub struct Step {
 
 impl Seating {
     pub fn new(jobset: Arc<JobSet>, layout: Layout) -> Self {
-        let room = |slices: usize| Room::new(Gang::new(vec![SliceSpec::default(); slices]));
+        let room = |slices: usize| JoinStreams::new(Gang::new(vec![SliceSpec::default(); slices]));
         let mut seating = Self {
             rooms: layout.gangs.iter().map(|gang| room(gang.slices.len())).collect(),
             last_to_arrive: vec![String::new(); layout.gangs.len()],
@@ -159,7 +159,12 @@ impl Seating {
         id.ok_or_else(|| Status::unavailable("this pod's Job is gone, or has not been seen yet"))
     }
 
-    pub fn enter(&mut self, pod: &Pod, container: &str, nonce: u64) -> Result<(usize, Ticket, Wait), Status> {
+    pub fn enter(
+        &mut self,
+        pod: &Pod,
+        container: &str,
+        nonce: u64,
+    ) -> Result<(usize, Ticket, JoinStream), Status> {
         let (id, name) = (self.slice_of(pod)?, pod.name_any());
         let container = self.layout.part(id).hold.member(container).ok_or_else(|| {
             Status::permission_denied(format!("pod {name} has no held container named {}", quoted(container)))

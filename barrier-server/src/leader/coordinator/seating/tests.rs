@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::kube::cache::Changes;
+use crate::kube::cache::ChangeSet;
 
 fn typed<T: DeserializeOwned>(object: Value) -> Arc<T> {
     Arc::new(serde_json::from_value(object).unwrap())
@@ -31,14 +31,14 @@ fn seating(record: &[u8]) -> Seating {
     let mut seating = Seating::new(jobset.clone(), Layout::of(&jobset).unwrap());
     seating.restore(record).unwrap();
     let job = typed(json!({"metadata": {"uid": "job", "labels": labels()}}));
-    seating.apply(Changes { jobs: vec![("job".into(), Some(job))], ..Changes::default() });
+    seating.apply(ChangeSet { jobs: vec![("job".into(), Some(job))], ..ChangeSet::default() });
     seating.resume(None, Time::default());
     assert_eq!(seating.decide(Time::default()).record, None);
     seating
 }
 
-fn arrive(seating: &mut Seating, uid: &str) -> Wait {
-    seating.apply(Changes { pods: vec![(uid.into(), Some(pod(uid)))], ..Changes::default() });
+fn arrive(seating: &mut Seating, uid: &str) -> JoinStream {
+    seating.apply(ChangeSet { pods: vec![(uid.into(), Some(pod(uid)))], ..ChangeSet::default() });
     seating.enter(&pod(uid), "main", 7).unwrap().2
 }
 
