@@ -10,8 +10,6 @@ pub mod named;
 pub mod placement;
 pub mod pod_files;
 #[cfg(test)]
-mod simulation;
-#[cfg(test)]
 mod testing;
 pub mod text;
 pub mod time;

@@ -2,8 +2,12 @@
 
 pub mod api;
 pub mod coordinator;
+pub mod fenced;
 pub mod inject;
+pub mod messages;
 pub mod planner;
+pub mod request;
+pub mod retry;
 #[cfg(test)]
 mod testing;
 pub mod workload;

@@ -2,7 +2,10 @@ use std::{net::IpAddr, path::PathBuf, time::Duration};
 
 use barrier_core::time::parse_duration;
 use barrier_k8s::{
-    api::names::CONFIG_MAP, inject::Installation, planner::Rules, workload::topology::DEFAULT_TOPOLOGY_KEYS,
+    api::names::CONFIG_MAP,
+    inject::Installation,
+    planner::{Role, Rules},
+    workload::topology::DEFAULT_TOPOLOGY_KEYS,
 };
 use clap::{ArgAction, Args, Parser, ValueEnum};
 
@@ -114,7 +117,11 @@ impl ClusterArgs {
             topology_keys,
             taint: self.taint,
             yield_after: self.yield_after,
-            sees_cluster: self.scope().is_none() && self.retire.is_none(),
+            role: match (&self.retire, self.scope()) {
+                (Some(_), _) => Role::Retiring,
+                (None, Some(_)) => Role::Scoped,
+                (None, None) => Role::Cluster,
+            },
         }
     }
 

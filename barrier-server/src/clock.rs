@@ -6,7 +6,6 @@ use std::{
 };
 
 use barrier_core::Time;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
 
 static START: LazyLock<(Instant, Time)> =
     LazyLock::new(|| (Instant::now(), Time(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())));
@@ -21,13 +20,4 @@ pub async fn until(deadline: Option<Time>) {
         Some(deadline) => tokio::time::sleep(deadline.since(now())).await,
         None => std::future::pending().await,
     }
-}
-
-/// In whole seconds, as the API server keeps it.
-pub fn to_api(time: Time) -> meta::Time {
-    meta::Time(jiff::Timestamp::from_second(time.0.as_secs() as i64).unwrap_or_default())
-}
-
-pub fn from_api(time: &meta::Time) -> Time {
-    Time::from_secs(time.0.as_second().try_into().unwrap_or_default())
 }

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, bail};
 use axum::{Router, http::StatusCode, routing::get};
-use barrier_k8s::api::names::PORT;
+use barrier_k8s::{api::names::PORT, planner::Planner};
 use kube::Client;
 use tokio::{
     runtime::{Builder, Handle},
@@ -20,6 +20,7 @@ use tokio::{
 
 use crate::{
     cli::Cli,
+    clock,
     kube::{
         api,
         authority::{Authority, Source},
@@ -30,7 +31,7 @@ use crate::{
         trust::Trust,
         watch,
     },
-    leader::{agent_config::AgentConfig, coordinator::Term, coordinators::Coordinators, planner},
+    leader::{self, agent_config::AgentConfig, coordinators::Coordinators, term::Term},
     metrics::{self, METRICS},
     process, retire,
     rpc::{grpc, listen},
@@ -137,13 +138,10 @@ async fn serve(
                 cache: cache.clone(),
                 events: events.clone(),
                 epoch: tenure.epoch,
+                states: Arc::default(),
             };
-            tokio::select! {
-                () = election.keep(tenure) => {}
-                never = coordinators.supervise(&term) => match never {},
-                never = planner::run(&term, &coordinators, args) => match never {},
-                never = agent_config.publish(&term) => match never {},
-            }
+            let planner = Planner::new(args.rules(), &args.name, tenure.epoch, clock::now());
+            leader::lead(term, election.keep(tenure), &coordinators, planner, &agent_config).await;
         }
     };
     tokio::select! {

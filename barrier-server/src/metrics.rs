@@ -7,7 +7,8 @@ use std::{
 };
 
 use axum::{Router, http::header::CONTENT_TYPE, routing::get};
-use barrier_k8s::api::cause::Cause;
+use barrier_core::Time;
+use barrier_k8s::api::{barrier::BarrierStatus, cause::Cause};
 use prometheus_client::{
     encoding::text::encode,
     metrics::{
@@ -45,7 +46,7 @@ pub struct Metrics {
     pub leader: Gauge,
     pub connections: Gauge,
     pub api_errors: Counter,
-    pub accelerator_seconds: Counter<f64, AtomicU64>,
+    accelerator_seconds: Counter<f64, AtomicU64>,
     pub release_seconds: Histogram,
     wait_seconds: Histogram,
     waiting_gangs: Gauge,
@@ -62,6 +63,7 @@ pub struct Share {
     waiting_gangs: i64,
     held_accelerators: i64,
     missing_seats: BTreeMap<String, i64>,
+    updated: Time,
 }
 
 pub fn routes() -> Router {
@@ -178,14 +180,23 @@ fn at_zero<M: Default>(
 }
 
 impl Share {
-    pub fn new(waiting_gangs: i64, held_accelerators: i64, missing_seats: BTreeMap<String, i64>) -> Self {
-        let share = Self { waiting_gangs, held_accelerators, missing_seats };
+    /// Also counts the accelerator time that was held since the last update.
+    pub fn update(&mut self, status: &BarrierStatus, now: Time) {
+        METRICS
+            .accelerator_seconds
+            .inc_by(self.held_accelerators as f64 * now.since(self.updated).as_secs_f64());
+        let open = || status.gangs.iter().filter(|gang| gang.is_open());
+        let mut missing_seats = BTreeMap::new();
+        for (cause, seats) in open().flat_map(|gang| &gang.slices).flat_map(|slice| &slice.missing) {
+            *missing_seats.entry(cause.clone()).or_default() += i64::from(*seats);
+        }
+        let held =
+            open().filter_map(|gang| gang.timeline.as_ref()).map(|timeline| timeline.held_accelerators);
+        let held_accelerators = held.fold(0, i64::saturating_add);
+        let share =
+            Self { waiting_gangs: open().count() as i64, held_accelerators, missing_seats, updated: now };
         share.add(1);
-        share
-    }
-
-    pub fn held_accelerators(&self) -> i64 {
-        self.held_accelerators
+        *self = share;
     }
 
     fn add(&self, sign: i64) {

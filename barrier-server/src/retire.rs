@@ -11,7 +11,7 @@ use k8s_openapi::api::{
     rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding},
 };
 use kube::{
-    Api, Client, Resource, ResourceExt,
+    Api, Client, Resource,
     api::{DeleteParams, Patch},
 };
 use serde::de::DeserializeOwned;
@@ -67,10 +67,8 @@ async fn is_succeeded(client: &Client, name: &str) -> Result<bool, ApiError> {
 
 fn is_clean(cache: &Cache) -> bool {
     let objects = cache.lock();
-    let mut jobs = objects.families.values().flat_map(|family| family.jobs.values());
-    objects.nodes.values().all(|node| node.bears(None))
-        && !jobs
-            .any(|job| job.finalizers().iter().any(|finalizer| finalizer == barrier_k8s::api::names::PARKED))
+    let mut jobs = objects.workloads.values().flat_map(|objects| objects.workload.jobs().values());
+    objects.nodes.values().all(|node| node.bears(None)) && !jobs.any(|job| job.is_parked())
 }
 
 /// Each deletion would take a right that the next one needs, so all are made to depend on one object.

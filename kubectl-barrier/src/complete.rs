@@ -61,7 +61,11 @@ async fn names(words: &[String]) -> Option<Vec<String>> {
     let line = std::iter::once("kubectl-barrier").chain(words.iter().map(String::as_str));
     let matches = Cli::command().ignore_errors(true).try_get_matches_from(line).ok()?;
     let client = Connection::from_arg_matches(&matches).ok()?.client().await.ok()?;
-    let barriers =
-        cluster::list(&Api::<Barrier>::default_namespaced(client), ListParams::default()).await.ok()?;
+    let barriers = cluster::list(
+        &Api::<kube::core::DeserializeGuard<Barrier>>::default_namespaced(client),
+        ListParams::default(),
+    )
+    .await
+    .ok()?;
     Some(barriers.iter().map(|barrier| barrier.name_any()).collect())
 }

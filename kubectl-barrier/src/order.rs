@@ -79,7 +79,7 @@ async fn outcome(barriers: &Api<Barrier>, name: &str, order: &Order) -> anyhow::
         Action::Release => bail!(
             "nothing was released: either no pod is held, or no coordinator runs, and then it takes --bypass"
         ),
-        Action::Abort => bail!("nothing was aborted: is the coordinator running?"),
+        Action::Abort | Action::Unknown => bail!("nothing was aborted: is the coordinator running?"),
     }
 }
 

@@ -6,7 +6,8 @@ use anyhow::{Context, ensure};
 use barrier_core::text::{natural_key, printable, some_of};
 use barrier_k8s::{
     inject,
-    planner::{self, Candidate, Preview, Rules, Snapshot},
+    planner::{self, Preview, Role, Rules},
+    workload::Workload,
 };
 use kube::{Api, api::ListParams};
 
@@ -36,22 +37,17 @@ pub async fn run(args: &Args, connection: &Connection) -> anyhow::Result<Output>
         ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed"),
     )
     .await?;
-    let snapshot = Snapshot { nodes, pods, candidates: Vec::new() };
     let rules = Rules {
         topology_keys: installation.topology_keys,
         taint: true,
         yield_after: Duration::ZERO,
-        sees_cluster: true,
+        role: Role::Cluster,
     };
 
     let mut output = Output::from(String::new());
     for (subject, mut jobset) in jobsets {
         jobset.metadata.namespace.get_or_insert_with(|| client.default_namespace().to_owned());
-        let preview = planner::preview(
-            &snapshot,
-            &Candidate { jobset: Arc::new(jobset), ..Candidate::default() },
-            &rules,
-        );
+        let preview = planner::preview(&nodes, &pods, Workload::new(Arc::new(jobset)), &rules);
         output.succeeded &= preview.claims.is_ok();
         describe(&mut output.text, &subject, preview)?;
     }

@@ -5,7 +5,7 @@ use std::{fs, path::PathBuf, sync::Arc};
 use anyhow::Context;
 use barrier_k8s::api::barrier::Barrier;
 use clap::ValueEnum;
-use kube::{Api, api::ListParams};
+use kube::{Api, ResourceExt, api::ListParams, core::DeserializeGuard};
 use serde_json::{Value, json};
 
 use crate::{
@@ -47,8 +47,8 @@ pub async fn status(args: &StatusArgs, connection: &Connection) -> anyhow::Resul
     let client = connection.client().await?;
     let barriers: Vec<Arc<Barrier>> = match &args.name {
         Some(name) => vec![cluster::barrier(&client, name).await?.into()],
-        None if args.all_namespaces => cluster::list(&Api::all(client), ListParams::default()).await?,
-        None => cluster::list(&Api::default_namespaced(client), ListParams::default()).await?,
+        None if args.all_namespaces => readable(&Api::all(client)).await?,
+        None => readable(&Api::default_namespaced(client)).await?,
     };
     if let Some(format) = args.output {
         let data = |barrier: &Arc<Barrier>| {
@@ -69,6 +69,24 @@ pub async fn status(args: &StatusArgs, connection: &Connection) -> anyhow::Resul
     let summaries =
         barriers.iter().map(|barrier| view::status::summary(barrier, args.all_namespaces, &screen));
     Ok(summaries.collect::<Vec<_>>().join("\n"))
+}
+
+/// One that cannot be decoded is named, and does not hide the others.
+async fn readable(api: &Api<DeserializeGuard<Barrier>>) -> anyhow::Result<Vec<Arc<Barrier>>> {
+    let mut barriers = Vec::new();
+    for guarded in cluster::list(api, ListParams::default()).await? {
+        match &guarded.0 {
+            Ok(barrier) => barriers.push(Arc::new(barrier.clone())),
+            Err(error) => {
+                let name = guarded.name_any();
+                crate::complain(
+                    "warning",
+                    &format!("cannot read the Barrier {name}: {error}. A newer plug-in may"),
+                );
+            }
+        }
+    }
+    Ok(barriers)
 }
 
 pub async fn timeline(args: &TimelineArgs, connection: &Connection) -> anyhow::Result<String> {

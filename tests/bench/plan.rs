@@ -1,4 +1,4 @@
-//! One whole pass of the dispatcher's planner, with no cluster.
+//! One whole pass of the planner, with no cluster.
 
 use std::{
     sync::Arc,
@@ -7,9 +7,13 @@ use std::{
 
 use barrier_core::Time;
 use barrier_k8s::{
-    api::{node::Node, pod::Pod},
+    api::{
+        node::Node,
+        pod::{Pod, uid},
+    },
     inject::{Installation, on_create},
-    planner::{self, Candidate, Rules, Snapshot},
+    planner::{Candidate, Pass, Role, Rules},
+    workload::Workload,
 };
 use barrier_tests::jobset::JobSet;
 use serde::de::DeserializeOwned;
@@ -56,27 +60,23 @@ pub fn run(report: &mut Report) {
         trimmed(json!({"metadata": metadata, "spec": template["template"]["spec"]}), Pod::trim)
     };
     let pods: Vec<_> = (0..SLICES * NODES_A_DOMAIN).map(pod).collect();
-    let candidate = Candidate {
-        jobs: (0..SLICES).map(job).collect(),
-        pods: pods.clone(),
-        jobset: typed(jobset.clone()),
-        started: Some(false),
-        ..Candidate::default()
-    };
-    let nodes =
+    let mut workload = Workload::new(typed(jobset.clone()));
+    (0..SLICES).for_each(|slice| drop(workload.set_job(format!("job-{slice}").into(), Some(job(slice)))));
+    pods.iter().for_each(|pod| drop(workload.set_pod(uid(&pod.metadata).into(), Some(pod.clone()))));
+    let workload = Arc::new(workload);
+    let nodes: Vec<_> =
         (0..pods.len()).map(|number| trimmed(fleet::node(number, NODES_A_DOMAIN), Node::trim)).collect();
-    let snapshot = Snapshot { nodes, pods, candidates: vec![candidate] };
 
     let rules =
-        Rules { topology_keys, taint: true, yield_after: Duration::from_secs(300), sees_cluster: true };
+        Rules { topology_keys, taint: true, yield_after: Duration::from_secs(300), role: Role::Cluster };
     let pass = |_| {
         let started = Instant::now();
-        let plan = planner::plan(&snapshot, &rules, Time::default());
+        let candidate = Candidate { workload: workload.clone(), ..Candidate::default() };
+        let pass = Pass::decide(&nodes, &pods, vec![candidate], &rules, Time::default());
+        let writes = pass.writes(&pass.entries());
+        drop(pass);
         let took = started.elapsed();
-        assert_eq!(
-            (plan.outcomes[0].lifts.len(), plan.markings.len()),
-            (snapshot.pods.len(), snapshot.nodes.len())
-        );
+        assert_eq!((writes.ungates[0].len(), writes.marks.len()), (pods.len(), nodes.len()));
         took
     };
     report.median("plan_15k_ms", (0..rounds()).map(pass));

@@ -6,8 +6,6 @@
 mod estimate;
 mod node_set;
 mod queue;
-#[cfg(test)]
-mod tests;
 mod yielding;
 
 use std::{sync::Arc, time::Duration};
@@ -53,15 +51,23 @@ pub struct Request {
     pub over_quota: bool,
     /// Its pods are about to go. Meanwhile it keeps what it has, and asks for nothing.
     pub suspended: bool,
-    /// A command of this attempt has run, so it must not be disturbed.
-    pub started: bool,
-    /// Its coordinator is not up, so nothing could keep it from starting during a yield.
-    pub uncoordinated: bool,
+    pub activity: Activity,
     /// Some of its pods are past our gate.
     pub has_ungated_pods: bool,
     /// How long ago a pod was last created, let through or bound.
     pub stalled: Duration,
     pub entry: Entry,
+}
+
+/// Whether a JobSet has work that a yield would destroy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Activity {
+    #[default]
+    NotStarted,
+    /// A command of this attempt has run, so it must not be disturbed.
+    Started,
+    /// It cannot be kept from starting just now, so it does not yield.
+    Unknown,
 }
 
 /// A ReplicatedJob.
@@ -127,6 +133,14 @@ pub fn decide(requests: &[Request], cluster: Cluster) -> Vec<Verdict> {
 }
 
 impl Request {
+    fn has_started(&self) -> bool {
+        match self.activity {
+            Activity::NotStarted => false,
+            Activity::Started => true,
+            Activity::Unknown => self.entry.admitted && self.entry.has_run,
+        }
+    }
+
     pub fn tenant(&self, index: usize) -> Tenant {
         Tenant { jobset: Some(index), name: format!("{}/{}", self.namespace, self.name).into() }
     }

@@ -38,7 +38,7 @@ impl<'a> Pass<'a> {
         order.sort_by_key(|&index| {
             let request = &requests[index];
             let is_beyond_the_queue = request.entry.admitted
-                && (request.started || request.entry.has_run || request.policy == Policy::Off);
+                && (request.has_started() || request.entry.has_run || request.policy == Policy::Off);
             let age = request.entry.yielded.unwrap_or(request.created);
             (
                 !is_beyond_the_queue,
@@ -96,7 +96,7 @@ impl<'a> Pass<'a> {
 
     fn consider(&mut self, index: usize) {
         let request = &self.requests[index];
-        self.verdicts[index].entry.has_run |= request.entry.admitted && request.started;
+        self.verdicts[index].entry.has_run |= request.entry.admitted && request.has_started();
         // A yield is stored first and carried out second, so a crash or a failed write can come between.
         if !request.entry.admitted
             && request.entry.yielded.is_some()
@@ -153,7 +153,7 @@ impl<'a> Pass<'a> {
     }
 
     fn not_ready(&self, request: &Request) -> Option<String> {
-        if request.entry.admitted || request.started || request.policy == Policy::Off {
+        if request.entry.admitted || request.has_started() || request.policy == Policy::Off {
             return None;
         }
         if self.is_backing_off(request) {
@@ -257,7 +257,7 @@ impl<'a> Pass<'a> {
             .iter()
             .filter(|claim| owners().any(|owner| owner.pinned && owner.name == claim.owner));
         self.set_claims(index, kept.cloned().collect());
-        self.verdicts[index].entry.admitted &= is_under_way || request.started;
+        self.verdicts[index].entry.admitted &= is_under_way || request.has_started();
     }
 
     fn let_through(&mut self, index: usize, claims: Vec<Claim>) {

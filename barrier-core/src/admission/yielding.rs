@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{
-    Entry, Policy, Request, Verdict,
+    Activity, Entry, Policy, Request, Verdict,
     estimate::Start,
     node_set::NodeSet,
     queue::{Pass, Waiter},
@@ -18,7 +18,7 @@ const LONGEST_PARKING: Duration = Duration::from_secs(60);
 
 impl Request {
     pub(super) fn may_yield(&self) -> bool {
-        !self.started && !self.uncoordinated && self.policy != Policy::Off
+        self.activity == Activity::NotStarted && self.policy != Policy::Off
     }
 
     fn lacks_quota(&self) -> bool {

@@ -9,9 +9,6 @@ use super::{
 };
 use crate::{Time, time::Brief};
 
-/// How long members get to reconnect to a new owner before an overdue round times out.
-const RECONNECT_GRACE: Duration = Duration::from_secs(20);
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Decision {
     Released {
@@ -88,7 +85,10 @@ impl Gang {
 
         let counts = self.counts;
         let beside_peers = counts.running > 0;
-        if counts.passing > 0 || (counts.free > 0 && beside_peers) {
+        if counts.unrankable_slices > 0 {
+            return self.fail_for_lost_ranks();
+        }
+        if !self.is_blocked && (counts.passing > 0 || (counts.free > 0 && beside_peers)) {
             self.release(|slice, pod| {
                 slice.is_later_wave(pod) || (slice.spec.rejoin == Rejoin::Free && beside_peers)
             });
@@ -98,7 +98,7 @@ impl Gang {
         if (counts.in_step > 0 && beside_peers) || (counts.out_of_step > 0 && counts.expected > 1) {
             return self.fail_out_of_step();
         }
-        if counts.waiting > 0 && counts.unfilled_slices == 0 {
+        if !self.is_blocked && counts.waiting > 0 && counts.unfilled_slices == 0 {
             return Some(self.release_round(now));
         }
         // All run with no round of this run: they were bypassed, or a suspension never reached them.
@@ -117,17 +117,20 @@ impl Gang {
         Some((open.since + self.timeout?).max(open.grace))
     }
 
-    /// Carries on the clock of a round that an earlier owner opened at `since`.
-    pub fn resume_clock(&mut self, since: Time, now: Time) {
+    /// Carries on the clock of a round that an earlier owner opened at `since`. Members have until
+    /// `grace` to reconnect before an overdue round times out.
+    pub fn resume_clock(&mut self, since: Time, grace: Time) {
         self.open = self.open_round(since, |slice| slice.spec.job.is_some());
         if let Some(open) = &mut self.open {
-            open.grace = now + RECONNECT_GRACE;
+            open.grace = grace;
         }
     }
 
     fn obey(&mut self, order: Override, now: Time) -> Option<Decision> {
         match order {
-            Override::Release => (self.counts.waiting > 0).then(|| self.release_round(now)),
+            Override::Release => {
+                (self.counts.waiting > 0 && !self.is_blocked).then(|| self.release_round(now))
+            }
             Override::Abort(_) if self.progress().phase != Phase::Waiting => None,
             Override::Abort(message) => {
                 Some(self.fail(self.find_late_job()?, FailureReason::Aborted, message))
@@ -197,6 +200,16 @@ impl Gang {
         let victim = self
             .find_job(|counts| has_newcomer(counts) && must_restart(counts))
             .or_else(|| self.find_job(must_restart))?;
+        Some(self.fail(victim, FailureReason::OutOfStep, message))
+    }
+
+    /// Any rank that the newcomer got could be one that a running peer has.
+    fn fail_for_lost_ranks(&mut self) -> Option<Decision> {
+        let victim = self.find_job(|counts| counts.unrankable_slices > 0)?;
+        let message = format!(
+            "a pod of {} needs a rank, and those of its running peers were lost with the record: failing the attempt so that all restart in step",
+            self.slices[victim.0].spec.name
+        );
         Some(self.fail(victim, FailureReason::OutOfStep, message))
     }
 

@@ -68,6 +68,8 @@ pub struct Presence {
     pub lives: Vec<Life>,
     /// A main container was restarted behind a gate that it does not pass again.
     pub restarted_unheld: bool,
+    /// It is older than the record, so a release that it had may be missing there.
+    pub predates_record: bool,
 }
 
 /// What the command behind a member is doing.

@@ -20,7 +20,7 @@ use std::{collections::BTreeSet, time::Duration};
 pub use decide::{Decision, Failure, FailureReason, Override};
 pub use facts::{JobId, JobRun, Life, MemberId, Nonce, PodId, Presence, Rejoin, SliceSpec};
 pub use membership::Membership;
-pub use progress::{Phase, Progress, Shortfall, SliceProgress};
+pub use progress::{Phase, Progress, Shortfall, SliceProgress, time_to_notify};
 pub use ranks::Assignment;
 use ranks::Ranks;
 use slice::{Counts, Member, Occupant, Slice};
@@ -35,6 +35,7 @@ pub struct Gang {
     ranks: Ranks,
     timeout: Option<Duration>,
     suspended: bool,
+    is_blocked: bool,
     /// With the round that it is for.
     pending_override: Option<(u64, Override)>,
     explanation: String,
@@ -44,6 +45,8 @@ pub struct Gang {
     failure: Option<Failure>,
     /// Present from a decision until it is stored: the members to tell then.
     to_notify: Option<BTreeSet<MemberId>>,
+    /// What a later release put into its record, in protobuf.
+    unknown_fields: Vec<u8>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -89,6 +92,16 @@ impl Gang {
     /// While suspended no round ends and no clock runs.
     pub fn set_suspended(&mut self, suspended: bool) {
         self.suspended = suspended;
+    }
+
+    /// While its record cannot be stored nobody is released, and a round can only fail.
+    pub fn set_blocked(&mut self, is_blocked: bool) {
+        self.is_blocked = is_blocked;
+    }
+
+    /// Counts on from `rounds`, for a gang whose record was lost.
+    pub fn resume_rounds(&mut self, rounds: u32) {
+        self.rounds = self.rounds.max(rounds.into());
     }
 
     /// An operator's order, for the next decision only, and only if that round is awaited.
@@ -147,12 +160,38 @@ impl Gang {
         Arrival::Waiting
     }
 
-    /// A waiting member's stream closed. One that was released stays so.
-    pub fn leave(&mut self, member: MemberId) {
-        self.set_member(
-            member,
-            |held| if matches!(held, Member::Waiting(_)) { Member::Absent } else { held },
-        );
+    /// A member's stream closed. One that was released stays so. Returns whether it had one.
+    pub fn leave(&mut self, member: MemberId) -> bool {
+        let mut was_there = self.to_notify.as_mut().is_some_and(|members| members.remove(&member));
+        self.set_member(member, |held| {
+            let is_waiting = matches!(held, Member::Waiting(_));
+            was_there |= is_waiting;
+            if is_waiting { Member::Absent } else { held }
+        });
+        was_there
+    }
+
+    /// The members that have an open stream: those that wait, and those whose release is being stored.
+    pub fn connected(&self) -> Vec<(MemberId, Nonce)> {
+        if self.counts.waiting == 0 && self.to_notify.is_none() {
+            return Vec::new();
+        }
+        let mut connected = Vec::new();
+        for (slice, occupants) in self.slices.iter().map(|slice| &slice.occupants).enumerate() {
+            for (&pod, occupant) in occupants {
+                connected.extend(occupant.members.iter().enumerate().filter_map(|(container, held)| {
+                    let member = MemberId { slice, pod, container };
+                    match *held {
+                        Member::Waiting(nonce) => Some((member, nonce)),
+                        Member::Released(nonce) if self.to_notify.as_ref()?.contains(&member) => {
+                            Some((member, nonce))
+                        }
+                        _ => None,
+                    }
+                }));
+            }
+        }
+        connected
     }
 
     /// The record is safe: returns the members to release now.
@@ -177,13 +216,12 @@ impl Gang {
         self.slices.get(slice).and_then(|slice| slice.occupants.get(&pod)).is_some_and(Occupant::is_broken)
     }
 
-    /// The slices in which members wait.
-    pub fn waiting_slices(&self) -> impl Iterator<Item = usize> {
-        self.slices
-            .iter()
-            .enumerate()
-            .filter(|(_, slice)| slice.counts().waiting > 0)
-            .map(|(number, _)| number)
+    /// The slices in which members wait, and then those in which commands run.
+    pub fn live_slices(&self) -> impl Iterator<Item = usize> {
+        let with = |count: fn(Counts) -> i64| {
+            (0..self.slices.len()).filter(move |&slice| count(self.slices[slice].counts()) > 0)
+        };
+        with(|counts| counts.waiting).chain(with(|counts| counts.running))
     }
 
     fn assignment(&self, member: MemberId) -> Option<Assignment> {

@@ -1,6 +1,6 @@
 //! What a gang shows of itself.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use super::{Gang, PodId};
 use crate::{
@@ -44,6 +44,11 @@ pub struct SliceProgress {
     pub held: u32,
 }
 
+/// Progress goes to every waiting member, at 2,000 messages a second, so large gangs hear it less often.
+pub fn time_to_notify(members: usize) -> Duration {
+    Duration::from_millis(members as u64 / 2)
+}
+
 impl Gang {
     pub fn progress(&self) -> Progress {
         let count = |count: i64| u32::try_from(count).unwrap_or(u32::MAX);
@@ -52,7 +57,7 @@ impl Gang {
             round: self.next_round(),
             arrived: count(self.counts.arrived),
             expected: count(self.counts.expected),
-            since: self.open.map(|open| open.since),
+            since: self.waiting_since(),
         };
         if self.failure().is_some() {
             return Progress { phase: Phase::Failed, round: self.rounds, ..waiting };
@@ -71,6 +76,20 @@ impl Gang {
     /// work to lose, and it must be free to yield: two such gangs could wait for each other's nodes for ever.
     pub fn has_started(&self) -> bool {
         self.counts.running > 0 || self.counts.released > 0
+    }
+
+    /// Whether a command runs from a release that the record has lost.
+    pub fn has_unrecorded_pods(&self) -> bool {
+        self.counts.unrecorded > 0
+    }
+
+    pub fn waiting_members(&self) -> usize {
+        self.counts.waiting as usize
+    }
+
+    /// The open round's first arrival.
+    pub fn waiting_since(&self) -> Option<Time> {
+        self.open.map(|open| open.since)
     }
 
     pub fn next_round(&self) -> u64 {

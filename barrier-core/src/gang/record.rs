@@ -1,7 +1,13 @@
 //! What a successor must know of a JobSet's gangs, as protobuf with one column for each field of a
-//! seat. Fields may be added; any other change needs a new [`VERSION`] and a migration.
+//! seat. Fields may be added to the record and to a gang, where a release that does not know them keeps
+//! them. Any other change needs a new [`VERSION`] and a migration.
 
-use prost::Message as _;
+use std::collections::BTreeSet;
+
+use prost::{
+    Message as _,
+    encoding::{DecodeContext, decode_key, skip_field},
+};
 
 use super::{
     Failure, FailureReason, Gang, JobId, Nonce, PodId,
@@ -34,8 +40,22 @@ pub enum RecordError {
 struct Record {
     #[prost(uint32, tag = "1")]
     version: u32,
-    #[prost(message, repeated, tag = "2")]
-    gangs: Vec<GangRecord>,
+    /// Each is a [`GangRecord`].
+    #[prost(bytes = "vec", repeated, tag = "2")]
+    gangs: Vec<Vec<u8>>,
+    #[prost(bytes = "vec", tag = "3")]
+    yielding_jobs: Vec<u8>,
+}
+
+const LAST_RECORD_TAG: u32 = 3;
+const LAST_GANG_TAG: u32 = 4;
+
+/// What a record holds beside the gangs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Header {
+    /// Jobs that a leader may delete at any time. Nobody is released while one of them is current.
+    pub yielding_jobs: BTreeSet<JobId>,
+    unknown_fields: Vec<u8>,
 }
 
 #[derive(prost::Message)]
@@ -84,21 +104,65 @@ struct FailureRecord {
 const REASONS: [FailureReason; 3] =
     [FailureReason::TimedOut, FailureReason::OutOfStep, FailureReason::Aborted];
 
+impl Header {
+    pub fn decode(bytes: &[u8]) -> Result<Self, RecordError> {
+        let jobs = decode(bytes)?.yielding_jobs;
+        Ok(Self {
+            yielding_jobs: jobs.chunks(size_of::<JobId>()).filter_map(JobId::from_slice).collect(),
+            unknown_fields: fields_after(LAST_RECORD_TAG, bytes).ok_or(RecordError::Damaged)?,
+        })
+    }
+
+    pub fn encode<'a>(&self, gangs: impl IntoIterator<Item = &'a Gang>) -> Vec<u8> {
+        let with = |mut known: Vec<u8>, unknown: &[u8]| {
+            known.extend(unknown);
+            known
+        };
+        let gang = |gang: &Gang| with(encode_gang(gang).encode_to_vec(), &gang.unknown_fields);
+        let record = Record {
+            version: VERSION,
+            gangs: gangs.into_iter().map(gang).collect(),
+            yielding_jobs: self.yielding_jobs.iter().flat_map(|job| job.0).collect(),
+        };
+        with(record.encode_to_vec(), &self.unknown_fields)
+    }
+}
+
+/// With an empty [`Header`].
 pub fn encode<'a>(gangs: impl IntoIterator<Item = &'a Gang>) -> Vec<u8> {
-    Record { version: VERSION, gangs: gangs.into_iter().map(encode_gang).collect() }.encode_to_vec()
+    Header::default().encode(gangs)
 }
 
 /// Gives new gangs, which have their slices and no pods yet, the memory of their predecessors.
 pub fn restore(gangs: &[Gang], bytes: &[u8]) -> Result<Vec<Gang>, RecordError> {
-    let record = Record::decode(bytes).map_err(|_| RecordError::Damaged)?;
-    if record.version > VERSION {
-        return Err(RecordError::TooNew(record.version));
-    }
+    let record = decode(bytes)?;
     if record.gangs.len() != gangs.len() {
         return Err(RecordError::Damaged);
     }
-    let restored = gangs.iter().zip(record.gangs).map(|(gang, record)| restore_gang(gang.clone(), record));
+    let restored = gangs.iter().zip(record.gangs).map(|(gang, bytes)| {
+        let gang = Gang { unknown_fields: fields_after(LAST_GANG_TAG, &bytes)?, ..gang.clone() };
+        restore_gang(gang, GangRecord::decode(&*bytes).ok()?)
+    });
     restored.collect::<Option<_>>().ok_or(RecordError::Damaged)
+}
+
+fn decode(bytes: &[u8]) -> Result<Record, RecordError> {
+    let record = Record::decode(bytes).map_err(|_| RecordError::Damaged)?;
+    if record.version > VERSION { Err(RecordError::TooNew(record.version)) } else { Ok(record) }
+}
+
+/// The fields of a message whose tags are above `last_known`, as they were encoded. prost drops them.
+fn fields_after(last_known: u32, mut message: &[u8]) -> Option<Vec<u8>> {
+    let mut fields = Vec::new();
+    while !message.is_empty() {
+        let start = message;
+        let (tag, wire_type) = decode_key(&mut message).ok()?;
+        skip_field(wire_type, tag, &mut message, DecodeContext::default()).ok()?;
+        if tag > last_known {
+            fields.extend(&start[..start.len() - message.len()]);
+        }
+    }
+    Some(fields)
 }
 
 fn encode_gang(gang: &Gang) -> GangRecord {
@@ -157,7 +221,8 @@ fn restore_gang(mut gang: Gang, record: GangRecord) -> Option<Gang> {
     gang.ranks = Ranks::new(&gang.slices, |group, _| record.leaders.get(group)?.parse().ok());
     if let Some(failure) = record.failure {
         gang.failure = Some(Failure {
-            reason: *REASONS.get(failure.reason as usize)?,
+            // The failure stands whatever its reason, and the message still tells that.
+            reason: REASONS.get(failure.reason as usize).copied().unwrap_or(FailureReason::Aborted),
             message: failure.message,
             slice: usize::try_from(failure.slice).ok().filter(|&slice| slice < gang.slices.len())?,
             job: JobId::from_slice(&failure.job)?,

@@ -63,6 +63,12 @@ pub(super) struct Counts {
     pub running: i64,
     /// Pods under `rejoin: gang` that restarted without passing the gate.
     pub out_of_step: i64,
+    /// Pods that run from a release which the record has lost.
+    pub unrecorded: i64,
+    /// Those of them whose rank no index tells.
+    pub unknown_ranks: i64,
+    /// Slices in which a member waits beside such a pod.
+    pub unrankable_slices: i64,
     pub arrived: i64,
     pub expected: i64,
     pub unfilled_slices: i64,
@@ -78,6 +84,7 @@ impl Slice {
             // Above its width a slice is being scaled down, and the extra pods have no rank.
             unfilled_slices: (held < self.spec.wanted || held > self.spec.width).into(),
             unreleased_slices: (self.spec.wanted > 0 && !self.is_released()).into(),
+            unrankable_slices: (self.members.unknown_ranks > 0 && self.members.waiting > 0).into(),
             ..self.members
         }
     }
@@ -143,6 +150,10 @@ impl Slice {
         let waiting = occupant.waiting().count() as i64;
         let passing = if self.is_later_wave(presence) { waiting } else { 0 };
         let under = |rejoin| i64::from(self.spec.rejoin == rejoin);
+        let running =
+            occupant.members.iter().zip(&presence.lives).filter(|(member, life)| member.runs(**life));
+        let running = running.count() as i64;
+        let is_unrecorded = presence.predates_record && running > 0 && occupant.place.is_none();
         Counts {
             waiting,
             passing,
@@ -150,12 +161,9 @@ impl Slice {
             in_step: (waiting - passing) * under(Rejoin::Gang),
             released: occupant.members.iter().filter(|member| matches!(member, Member::Released(_))).count()
                 as i64,
-            running: occupant
-                .members
-                .iter()
-                .zip(&presence.lives)
-                .filter(|(member, life)| member.runs(**life))
-                .count() as i64,
+            running,
+            unrecorded: is_unrecorded.into(),
+            unknown_ranks: (is_unrecorded && presence.index.is_none()).into(),
             out_of_step: i64::from(presence.restarted_unheld) * under(Rejoin::Gang),
             ..Counts::default()
         }
@@ -283,6 +291,9 @@ impl Counts {
         self.released += times * other.released;
         self.running += times * other.running;
         self.out_of_step += times * other.out_of_step;
+        self.unrecorded += times * other.unrecorded;
+        self.unknown_ranks += times * other.unknown_ranks;
+        self.unrankable_slices += times * other.unrankable_slices;
         self.arrived += times * other.arrived;
         self.expected += times * other.expected;
         self.unfilled_slices += times * other.unfilled_slices;

@@ -49,6 +49,10 @@ pub struct Order {
 pub enum Action {
     Release,
     Abort,
+    // A later release's. It is never written.
+    #[serde(other)]
+    #[schemars(skip)]
+    Unknown,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -77,6 +81,9 @@ pub struct BarrierStatus {
     /// Released is true while no gang waits. JobSetEnded appears with the last update.
     #[serde(default)]
     pub conditions: Vec<Condition>,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub unknown: UnknownFields,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -88,6 +95,10 @@ pub enum Phase {
     Suspended,
     Failed,
     Finished,
+    // A later release's. It is never written.
+    #[serde(other)]
+    #[schemars(skip)]
+    Unknown,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -209,7 +220,13 @@ pub struct BarrierRecordSpec {
     #[serde(default)]
     #[schemars(with = "String")]
     pub data: ByteString,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub unknown: UnknownFields,
 }
+
+/// What a later release has stored. It is written back as it was read.
+pub type UnknownFields = BTreeMap<String, serde_json::Value>;
 
 pub const RELEASED: &str = "Released";
 pub const ENDED: &str = "JobSetEnded";

@@ -1,8 +1,11 @@
 //! Jobs, and how many pods their controller runs.
 
+use barrier_core::gang::JobId;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{Resource, api::ObjectMeta};
 use serde::Deserialize;
+
+use super::names::PARKED;
 
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
 #[resource(inherit = "k8s_openapi::api::batch::v1::Job")]
@@ -51,12 +54,32 @@ pub struct Condition {
 pub struct Indexes(Vec<(u32, u32)>);
 
 impl Job {
+    /// As a record names it.
+    pub fn id(&self) -> JobId {
+        JobId::of(self.metadata.uid.as_deref().unwrap_or_default())
+    }
+
     pub fn has_succeeded(&self) -> bool {
         holds(&self.status.conditions, &["Complete", "SuccessCriteriaMet"]).is_some()
     }
 
     pub fn has_failed(&self) -> bool {
         holds(&self.status.conditions, &["Failed", "FailureTarget"]).is_some()
+    }
+
+    /// Deleting it would lose finished work, or hide a failure from the JobSet's policy.
+    pub fn has_results(&self) -> bool {
+        !self.has_succeeded() && (self.status.succeeded > 0 || self.has_failed())
+    }
+
+    /// It has failed, and its pods are gone.
+    pub fn has_finished_failing(&self) -> bool {
+        holds(&self.status.conditions, &["Failed"]).is_some()
+    }
+
+    /// It holds the finalizer that keeps JobSet from making it again.
+    pub fn is_parked(&self) -> bool {
+        self.metadata.finalizers.iter().flatten().any(|finalizer| finalizer == PARKED)
     }
 
     /// Whether the controller would run a pod with this index.

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::{NamespaceResourceScope, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use kube::{Resource, ResourceExt, api::ObjectMeta};
 use serde::Deserialize;
 
@@ -110,6 +110,23 @@ impl JobSet {
 
     pub fn is_dedicated(&self) -> bool {
         self.annotations().get(names::DEDICATED).is_some_and(|value| value == "true")
+    }
+
+    /// A name that an earlier JobSet of the same name did not have.
+    pub fn unique_name(&self) -> String {
+        let uid: String = self.uid().unwrap_or_default().chars().take(8).collect();
+        format!("{}-{uid}", self.name_any())
+    }
+
+    /// Metadata for an object that goes when this JobSet does.
+    pub fn owned_metadata(&self, name: String) -> ObjectMeta {
+        let owner = self.owner_ref(&()).map(|owner| OwnerReference { controller: Some(true), ..owner });
+        ObjectMeta {
+            name: Some(name),
+            namespace: self.namespace(),
+            owner_references: owner.map(|owner| vec![owner]),
+            ..ObjectMeta::default()
+        }
     }
 
     /// The one that its agents read.

@@ -6,6 +6,8 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::barrier::UnknownFields;
+
 pub const VERSION: i32 = 1;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -23,6 +25,9 @@ pub struct BarrierLedgerSpec {
     pub epoch: i64,
     #[serde(default)]
     pub job_sets: Vec<LedgerEntry>,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub unknown: UnknownFields,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -42,6 +47,9 @@ pub struct LedgerEntry {
     /// Since when its Jobs have been kept from taking quota, in seconds since the Unix epoch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parked: Option<i64>,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub unknown: UnknownFields,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -51,6 +59,9 @@ pub struct LedgerClaim {
     pub value: String,
     /// In seconds since the Unix epoch.
     pub since: i64,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub unknown: UnknownFields,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -60,6 +71,9 @@ pub struct Yield {
     pub number: i64,
     /// In seconds since the Unix epoch.
     pub at: i64,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub unknown: UnknownFields,
 }
 
 impl LedgerEntry {
@@ -70,6 +84,7 @@ impl LedgerEntry {
             key: claim.key.clone(),
             value: claim.value.clone(),
             since: seconds(claim.since),
+            unknown: UnknownFields::new(),
         };
         Self {
             name,
@@ -77,8 +92,28 @@ impl LedgerEntry {
             admitted: entry.admitted,
             has_run: entry.has_run,
             claims: entry.claims.iter().map(claim).collect(),
-            last_yield: entry.yielded.map(|time| Yield { number: entry.yields.into(), at: seconds(time) }),
+            last_yield: entry.yielded.map(|time| Yield {
+                number: entry.yields.into(),
+                at: seconds(time),
+                ..Yield::default()
+            }),
             parked: entry.parked.map(seconds),
+            unknown: UnknownFields::new(),
+        }
+    }
+
+    /// Keeps what a later release stored in `old`, and in the claims and the yield that still stand.
+    pub fn keep_unknown_fields(&mut self, old: &Self) {
+        self.unknown.clone_from(&old.unknown);
+        for old in old.claims.iter().filter(|claim| !claim.unknown.is_empty()) {
+            let same =
+                self.claims.iter_mut().filter(|new| (&new.owner, &new.value) == (&old.owner, &old.value));
+            same.for_each(|new| new.unknown.clone_from(&old.unknown));
+        }
+        if let (Some(new), Some(old)) = (&mut self.last_yield, &old.last_yield)
+            && new.number == old.number
+        {
+            new.unknown.clone_from(&old.unknown);
         }
     }
 
@@ -137,7 +172,7 @@ mod tests {
         #[test]
         fn any_numbers_in_a_stored_entry_settle_on_the_first_reading(number: i64, at: i64, since: i64, parked: Option<i64>) {
             let claims = vec![LedgerClaim { since, ..LedgerClaim::default() }];
-            let read = LedgerEntry { claims, last_yield: Some(Yield { number, at }), parked, ..LedgerEntry::default() }.entry();
+            let read = LedgerEntry { claims, last_yield: Some(Yield { number, at, ..Yield::default() }), parked, ..LedgerEntry::default() }.entry();
             proptest::prop_assert_eq!(LedgerEntry::new(String::new(), String::new(), &read).entry(), read);
         }
     }

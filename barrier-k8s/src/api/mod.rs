@@ -14,3 +14,4 @@ pub mod node;
 pub mod pod;
 pub mod quantity;
 mod shape;
+pub mod time;

@@ -185,6 +185,11 @@ impl Pod {
         matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
     }
 
+    /// It is gated no longer, or never was, and is not over.
+    pub fn is_ungated(&self) -> bool {
+        self.spec.gate().is_none() && !self.is_over()
+    }
+
     pub fn address(&self) -> Option<IpAddr> {
         self.status.pod_ip.parse().ok()
     }
@@ -227,6 +232,11 @@ impl Container {
 pub(crate) fn keep_only(entries: &mut Option<BTreeMap<String, String>>, keys: &[&str]) {
     let kept = entries.take().into_iter().flatten().filter(|(key, _)| keys.contains(&key.as_str()));
     *entries = Some(kept.collect::<BTreeMap<_, _>>()).filter(|kept| !kept.is_empty());
+}
+
+/// Empty for an object that was never stored.
+pub fn uid(metadata: &ObjectMeta) -> &str {
+    metadata.uid.as_deref().unwrap_or_default()
 }
 
 pub fn controller(metadata: &ObjectMeta) -> Option<&OwnerReference> {

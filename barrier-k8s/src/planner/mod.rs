@@ -1,227 +1,346 @@
-//! From a snapshot of the cluster to what admission and placement want done.
+//! Admission and placement for the whole cluster, as a state machine with no I/O.
+//!
+//! Its owner passes every [`Input`] to [`Planner::handle`], carries out each [`Effect`] from
+//! [`Planner::poll`], and sends a [`Snapshot`] at [`Planner::deadline`]. A pass acts only on what the
+//! ledger already holds, and starts from the cluster as it is, so the next one mends a crash at any step.
 
+mod candidate;
+mod claims;
 mod demand;
+mod ledger;
+mod marks;
 mod node_index;
 mod other_queues;
+mod outbox;
+mod parking;
+mod pass;
+mod preview;
+mod rules;
+mod snapshot;
 #[cfg(test)]
 mod tests;
-mod writes;
+mod tracker;
+mod unseen;
+mod yields;
 
 use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
+    collections::{BTreeMap, VecDeque},
     time::Duration,
 };
 
-use barrier_core::{
-    Time,
-    admission::{self, Cluster, Policy, Request, Verdict},
-    placement::{self, Claim, Misfit, NoPlan},
+use barrier_core::{Time, admission::Entry};
+pub use candidate::Candidate;
+use ledger::Ledger;
+use outbox::Outbox;
+use pass::Outcome;
+pub use pass::Pass;
+pub use preview::{Preview, preview};
+pub use rules::{Role, Rules};
+pub use snapshot::Snapshot;
+use tracker::Tracker;
+use unseen::Unseen;
+
+use crate::{
+    api::barrier::AdmissionStatus,
+    messages::{AdmissionReport, CoordinatorState, Directive},
+    request::{JobChange, JobSetEvent, Reply, Request, Response},
+    retry::FailureKind,
+    workload::{WorkloadId, objects::Indexed},
 };
-pub use demand::Candidate;
-use demand::Demand;
-use kube::ResourceExt;
-use node_index::NodeIndex;
-pub use other_queues::queue_of;
-use writes::Destination;
-pub use writes::{MarkNode, UngatePod};
 
-use crate::api::{
-    barrier::{AdmissionStatus, Domain},
-    job::Job,
-    names::{CLAIMED_BY, SET_NAMESPACED_JOB},
-    node::Node,
-    pod::Pod,
-};
+/// Back-offs and stalls end with no event to tell of it.
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 
-const LISTED_DOMAINS: usize = 256;
-
-#[derive(Default)]
-pub struct Snapshot {
-    pub nodes: Vec<Arc<Node>>,
-    pub pods: Vec<Arc<Pod>>,
-    pub candidates: Vec<Candidate>,
+pub enum Input {
+    /// A watch has shown a change, which brings the deadline forward.
+    Changed,
+    Snapshot(Snapshot),
+    Coordinator(WorkloadId, CoordinatorState),
+    Reply(Reply),
 }
 
-#[derive(Clone, Debug)]
-pub struct Rules {
-    pub topology_keys: Vec<String>,
-    pub taint: bool,
-    pub yield_after: Duration,
-    /// Only a server that sees the whole cluster can queue and place.
-    pub sees_cluster: bool,
+pub enum Effect {
+    /// Answer it with [`Input::Reply`].
+    Call(Request),
+    Direct(WorkloadId, Directive),
+    Event(JobSetEvent),
 }
 
-pub struct Plan {
-    /// One for each candidate.
-    pub outcomes: Vec<Outcome>,
-    pub markings: Vec<MarkNode>,
+pub struct Planner {
+    rules: Rules,
+    ledger: Ledger,
+    outbox: Outbox,
+    trackers: BTreeMap<WorkloadId, Tracker>,
+    unseen: Unseen,
+    coordinators: BTreeMap<WorkloadId, CoordinatorState>,
+    /// What each coordinator was last told.
+    directives: BTreeMap<WorkloadId, Directive>,
+    effects: VecDeque<Effect>,
+    now: Time,
+    last_pass: Time,
+    urgency: Urgency,
 }
 
-pub struct Outcome {
-    pub verdict: Verdict,
-    pub report: AdmissionReport,
-    pub lifts: Vec<UngatePod>,
-    /// The Jobs that a yield deletes.
-    pub unfinished_jobs: Vec<Arc<Job>>,
-    /// Those whose pods were refused for quota.
-    pub starved_jobs: Vec<Arc<Job>>,
+/// How soon the next pass is wanted.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Urgency {
+    Routine,
+    Changed,
+    /// Writes wait for it.
+    Now,
 }
 
-/// What a Barrier shows of admission and placement.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct AdmissionReport {
-    pub admission: AdmissionStatus,
-    pub domains: Vec<Domain>,
-    pub lacks_domain: bool,
-}
-
-pub fn plan(snapshot: &Snapshot, rules: &Rules, now: Time) -> Plan {
-    let node_index = NodeIndex::new(&snapshot.nodes);
-    let (requests, demands): (Vec<_>, Vec<_>) =
-        snapshot.candidates.iter().map(|candidate| candidate.read(&node_index, rules)).unzip();
-    // Counting every pod of the cluster is the costly part, and only matters while some wait.
-    let is_busy = requests.iter().any(|request| {
-        let may_claim = request.needs.iter().flat_map(|need| &need.owners).any(|owner| !owner.pinned);
-        request.pending > 0 || request.uncreated > 0 || may_claim
-    });
-    let (current, when_drained) =
-        node_index.capacities(if is_busy { &snapshot.pods } else { &[] }, &snapshot.candidates);
-    let verdicts =
-        admission::decide(&requests, Cluster { current, when_drained, now, yield_after: rules.yield_after });
-
-    let mut destinations = Vec::new();
-    let outcomes = verdicts.into_iter().zip(&requests).zip(demands).zip(&snapshot.candidates).map(
-        |(((verdict, request), demand), candidate)| {
-            let destination = |claim: &Claim| {
-                let (marks, resources) =
-                    (demand.marks(candidate, claim, rules), demand.extended_resources(&claim.owner));
-                (claim.owner.clone(), Arc::new(Destination { claim: claim.clone(), marks, resources }))
-            };
-            let claimed: HashMap<_, _> = verdict.entry.claims.iter().map(destination).collect();
-            let may_run = verdict.entry.admitted && !request.suspended;
-            let lifts = if may_run { lifts(&demand, &claimed) } else { Vec::new() };
-            destinations.extend(claimed.into_values());
-            let report = report(request, &verdict, &demand);
-            Outcome {
-                verdict,
-                report,
-                lifts,
-                unfinished_jobs: demand.unfinished_jobs,
-                starved_jobs: demand.starved_jobs,
-            }
-        },
-    );
-    let outcomes = outcomes.collect();
-    Plan { outcomes, markings: writes::markings(&snapshot.nodes, &node_index.nodes, destinations) }
-}
-
-/// For a server that retires: every gate is lifted, and every node given back.
-pub fn wind_down(snapshot: &Snapshot, _: &Rules, _: Time) -> Plan {
-    let outcome = |candidate: &Candidate| {
-        let gated = candidate.pods.iter().filter(|pod| !pod.is_over() && candidate.is_behind_gate(pod));
-        let admission = AdmissionStatus {
-            policy: "off".into(),
-            admitted: true,
-            message: "jobset-barrier has been uninstalled".into(),
-            ..AdmissionStatus::default()
-        };
-        Outcome {
-            verdict: Verdict::default(),
-            report: AdmissionReport { admission, ..AdmissionReport::default() },
-            lifts: gated.map(|pod| UngatePod { pod: pod.clone(), to: None }).collect(),
-            unfinished_jobs: Vec::new(),
-            starved_jobs: Vec::new(),
+impl Planner {
+    /// `name` is that of the BarrierLedger.
+    pub fn new(rules: Rules, name: &str, epoch: i64, now: Time) -> Self {
+        Self {
+            ledger: Ledger::new(name, epoch, rules.role),
+            rules,
+            outbox: Outbox::default(),
+            trackers: BTreeMap::new(),
+            unseen: Unseen::default(),
+            coordinators: BTreeMap::new(),
+            directives: BTreeMap::new(),
+            effects: VecDeque::new(),
+            now,
+            last_pass: now,
+            urgency: Urgency::Now,
         }
-    };
-    // Pods under JobSet's node-selector strategy can go nowhere but to nodes with their label.
-    let name = |candidate: &Candidate| {
-        format!("{}/{}", candidate.jobset.namespace().unwrap_or_default(), candidate.jobset.name_any())
-    };
-    let live: HashSet<_> = snapshot.candidates.iter().map(name).collect();
-    let is_needed = |node: &Node| {
-        let owner = node.annotations().get(CLAIMED_BY).and_then(|claimed_by| claimed_by.split(' ').next());
-        node.annotations().contains_key(SET_NAMESPACED_JOB) && owner.is_some_and(|owner| live.contains(owner))
-    };
-    let marked = snapshot.nodes.iter().filter(|node| !node.bears(None) && !is_needed(node));
-    Plan {
-        outcomes: snapshot.candidates.iter().map(outcome).collect(),
-        markings: marked.map(|node| MarkNode { node: node.clone(), of: None }).collect(),
     }
-}
 
-fn lifts(demand: &Demand, claimed: &HashMap<String, Arc<Destination>>) -> Vec<UngatePod> {
-    let lift = |(pod, owner): &(Arc<Pod>, Option<String>)| {
-        let to = match owner {
-            Some(owner) => Some(claimed.get(owner)?.clone()),
-            None => None,
+    #[cfg(test)]
+    pub(crate) fn set_ledger_limit(&mut self, bytes: usize) {
+        self.ledger.max_bytes = bytes;
+    }
+
+    pub fn handle(&mut self, input: Input, now: Time) {
+        self.now = now;
+        match input {
+            Input::Changed => self.urgency = self.urgency.max(Urgency::Changed),
+            Input::Snapshot(snapshot) => {
+                (self.last_pass, self.urgency) = (now, Urgency::Routine);
+                if self.ledger.allows_pass() {
+                    self.pass(&snapshot);
+                } else if let Some(why) = self.ledger.obstacle().filter(|_| !self.ledger.is_claimed()) {
+                    self.report_no_ledger(&snapshot, why);
+                }
+            }
+            Input::Coordinator(id, state) => self.take_coordinator_state(id, state),
+            Input::Reply(reply) => self.take_reply(reply),
+        }
+    }
+
+    pub fn poll(&mut self) -> Option<Effect> {
+        if let Some(effect) = self.effects.pop_front() {
+            return Some(effect);
+        }
+        let request = self.ledger.poll(self.now).or_else(|| self.outbox.poll())?;
+        if let Request::UngatePod(ungate) = &request
+            && let Some(tracker) = self.tracker_of(&*ungate.pod)
+        {
+            tracker.note_ungate_sent(&ungate.pod);
+        }
+        Some(Effect::Call(request))
+    }
+
+    pub fn deadline(&self) -> Time {
+        let pause = match self.urgency {
+            Urgency::Now => Duration::ZERO,
+            // While writes are queued, the changes are mostly their echo.
+            Urgency::Changed if self.ledger.allows_pass() && !self.outbox.has_queued_calls() => {
+                SHORTEST_PAUSE
+            }
+            Urgency::Changed | Urgency::Routine => LONGEST_PAUSE,
         };
-        Some(UngatePod { pod: pod.clone(), to })
-    };
-    demand.gated.iter().filter_map(lift).collect()
-}
-
-fn report(request: &Request, verdict: &Verdict, demand: &Demand) -> AdmissionReport {
-    let policy = match request.policy {
-        Policy::Ordered => "ordered",
-        Policy::Strict => "strict",
-        Policy::Off => "off",
-    };
-    let reason = demand.cannot_place.clone().or(verdict.reason.clone());
-    let claimed = verdict.entry.claims.iter().map(|claim| Domain {
-        owner: claim.owner.clone(),
-        key: claim.key.clone(),
-        value: claim.value.clone(),
-    });
-    let mut domains: Vec<_> = claimed.chain(demand.leaders_domains.iter().cloned()).collect();
-    domains.sort_by_cached_key(|domain| barrier_core::text::natural_key(&domain.owner));
-    domains.truncate(LISTED_DOMAINS);
-    let count = |count: u32| i32::try_from(count).unwrap_or(i32::MAX);
-    let admission = AdmissionStatus {
-        policy: policy.into(),
-        admitted: verdict.entry.admitted,
-        position: verdict.place.map(count),
-        message: reason.into_iter().chain(demand.not_queued.clone()).collect::<Vec<_>>().join("; "),
-        yields: count(verdict.entry.yields),
-    };
-    AdmissionReport { admission, domains, lacks_domain: verdict.lacks_domain }
-}
-
-/// Where a JobSet's slices would go now.
-pub struct Preview {
-    pub claims: Result<Vec<Claim>, NoPlan>,
-    pub surveys: Vec<Survey>,
-}
-
-/// Every domain, for owners that want the same.
-pub struct Survey {
-    pub owners: Vec<String>,
-    pub key: String,
-    pub domains: Vec<(String, Result<(), Misfit>)>,
-}
-
-/// Takes claims from the nodes' marks, so that whoever may list nodes and pods can ask.
-pub fn preview(snapshot: &Snapshot, candidate: &Candidate, rules: &Rules) -> Preview {
-    let node_index = NodeIndex::new(&snapshot.nodes);
-    let (mut capacity, _) = node_index.capacities(&snapshot.pods, &[]);
-    for (index, owner) in snapshot
-        .nodes
-        .iter()
-        .enumerate()
-        .filter_map(|(index, node)| Some((index, node.annotations().get(CLAIMED_BY)?)))
-    {
-        capacity
-            .claim([index], &barrier_core::capacity::Tenant { jobset: None, name: owner.as_str().into() });
+        self.ledger.deadline().into_iter().fold(self.last_pass + pause, Time::min)
     }
-    let (needs, view) =
-        (candidate.read(&node_index, rules).0.needs, capacity.for_jobset(0, Default::default()));
-    let survey = |need: &placement::Need| Survey {
-        owners: need.owners.iter().map(|owner| owner.name.clone()).collect(),
-        key: need.key.clone(),
-        domains: placement::survey(&view, need),
-    };
-    Preview {
-        claims: placement::plan(&view, &needs, &[], Time::default()),
-        surveys: needs.iter().map(survey).collect(),
+
+    fn take_coordinator_state(&mut self, id: WorkloadId, state: CoordinatorState) {
+        let urgency =
+            if matches!(state, CoordinatorState::Holding(_)) { Urgency::Now } else { Urgency::Changed };
+        self.urgency = self.urgency.max(urgency);
+        if state == CoordinatorState::Unknown {
+            self.coordinators.remove(&id);
+        } else if self.coordinators.insert(id.clone(), state).is_none() {
+            // It may not have existed when it was last told.
+            self.effects
+                .extend(self.directives.get(&id).cloned().map(|directive| Effect::Direct(id, directive)));
+        }
+    }
+
+    fn take_reply(&mut self, Reply { request, result }: Reply) {
+        let now = self.now;
+        if let Request::Ledger(_) = request {
+            let was_claimed = self.ledger.is_claimed();
+            if self.ledger.take_reply(result, now) {
+                self.urgency = Urgency::Now;
+                self.effects.extend(
+                    self.trackers
+                        .values_mut()
+                        .filter_map(|tracker| tracker.pending_event.take())
+                        .map(Effect::Event),
+                );
+                if !was_claimed {
+                    self.unseen = Unseen::all_of(self.ledger.rows());
+                }
+            }
+            return;
+        }
+        let failure = result.as_ref().err();
+        self.outbox.finish(&request, failure, now);
+        match &request {
+            Request::UngatePod(ungate) => {
+                self.tracker_of(&*ungate.pod)
+                    .into_iter()
+                    .for_each(|tracker| tracker.note_ungate_answered(&ungate.pod, failure));
+            }
+            Request::ChangeJob(job, JobChange::Delete | JobChange::Park)
+                if failure.is_some_and(|failure| failure.kind != FailureKind::NotFound) =>
+            {
+                self.tracker_of(&**job)
+                    .into_iter()
+                    .for_each(|tracker| tracker.yielding.note_failed_deletion(now));
+            }
+            Request::ReadOwner(jobset) => {
+                self.tracker_of(&**jobset).into_iter().for_each(|tracker| tracker.take_owner(&result));
+                self.urgency = self.urgency.max(Urgency::Changed);
+            }
+            Request::FindJobSet(jobset) if failure.is_none() => {
+                self.unseen.take_answer(jobset, !matches!(result, Ok(Response::Absent)), now);
+            }
+            _ => {}
+        }
+    }
+
+    fn tracker_of(&mut self, object: &impl Indexed) -> Option<&mut Tracker> {
+        self.trackers.get_mut(&object.workload()?)
+    }
+
+    fn pass(&mut self, snapshot: &Snapshot) {
+        let (rules, now) = (self.rules.clone(), self.now);
+        let candidates = self.candidates(snapshot);
+        let mut pass = Pass::decide(&snapshot.nodes, &snapshot.pods, candidates, &rules, now);
+
+        let (is_stored, mut must_store) = (self.ledger.is_stored(), false);
+        for outcome in &mut pass.outcomes {
+            let Some(tracker) = self.trackers.get_mut(&outcome.candidate.id) else { continue };
+            let coordinator =
+                self.coordinators.get(&outcome.candidate.id).unwrap_or(&CoordinatorState::Unknown);
+            let step = tracker.yielding.apply(outcome, coordinator, is_stored, now);
+            must_store |= step.must_store;
+            tracker.pending_event = step.event;
+        }
+        self.ledger.store(&mut pass.outcomes, must_store);
+
+        let granted: Vec<_> = pass.outcomes.iter().map(|outcome| self.granted(outcome)).collect();
+        let writes = pass.writes(&granted);
+        self.outbox.begin_pass(writes.marks, now);
+        let mut requests: Vec<_> = writes
+            .ungates
+            .into_iter()
+            .map(|ungates| ungates.into_iter().map(Request::UngatePod).collect::<Vec<_>>())
+            .collect();
+        for (outcome, requests) in pass.outcomes.iter().zip(&mut requests) {
+            let Some(tracker) = self.trackers.get(&outcome.candidate.id) else { continue };
+            if tracker.yielding.is_under_way() {
+                let coordinator =
+                    self.coordinators.get(&outcome.candidate.id).unwrap_or(&CoordinatorState::Unknown);
+                *requests = tracker.yielding.deletions(outcome, coordinator, now);
+            }
+            tracker
+                .owner_read(&outcome.candidate)
+                .into_iter()
+                .for_each(|read| drop(self.outbox.push(read, now)));
+        }
+        let troubles = self.push_in_turns(requests);
+        for request in parking::requests(&snapshot.workloads, &pass.outcomes, now)
+            .into_iter()
+            .chain(self.unseen.requests(now))
+        {
+            self.outbox.push(request, now);
+        }
+        self.direct(&pass.outcomes, &granted, troubles);
+    }
+
+    fn candidates(&mut self, snapshot: &Snapshot) -> Vec<Candidate> {
+        self.unseen.forget_seen(&snapshot.workloads);
+        let mut earlier = std::mem::take(&mut self.trackers);
+        let mut candidates: Vec<_> = self.unseen.candidates(&self.ledger).collect();
+        for observed in snapshot.workloads.iter().filter(|observed| observed.is_candidate) {
+            let id = &observed.id;
+            let mut tracker = earlier.remove(id).unwrap_or_else(|| Tracker::new(observed, self.now));
+            let coordinator = self.coordinators.get(id).unwrap_or(&CoordinatorState::Unknown);
+            candidates.push(tracker.candidate(observed, self.ledger.entry(&id.uid), coordinator, self.now));
+            self.trackers.insert(id.clone(), tracker);
+        }
+        candidates.sort_by(|a, b| a.id.cmp(&b.id));
+        candidates
+    }
+
+    fn granted(&self, Outcome { candidate, verdict, .. }: &Outcome) -> Entry {
+        if candidate.is_paused {
+            Entry::default()
+        } else {
+            self.ledger.granted(&candidate.id.uid, &verdict.entry)
+        }
+    }
+
+    /// Queues one call of each JobSet at a time, so that a large one does not hold up the others.
+    /// Returns why each JobSet's calls are refused, if they are.
+    fn push_in_turns(&mut self, requests: Vec<Vec<Request>>) -> Vec<Option<String>> {
+        let mut troubles = vec![None; requests.len()];
+        let mut queues: Vec<_> = requests.into_iter().map(Vec::into_iter).enumerate().collect();
+        while !queues.is_empty() {
+            queues.retain_mut(|(index, queue)| {
+                let Some(request) = queue.next() else { return false };
+                let trouble = self.outbox.push(request, self.now);
+                troubles[*index] = troubles[*index].take().or(trouble);
+                true
+            });
+        }
+        troubles
+    }
+
+    fn direct(&mut self, outcomes: &[Outcome], granted: &[Entry], troubles: Vec<Option<String>>) {
+        let mut directives = BTreeMap::new();
+        for ((outcome, granted), trouble) in outcomes.iter().zip(granted).zip(troubles) {
+            let id = &outcome.candidate.id;
+            let Some(tracker) = self.trackers.get(id) else { continue };
+            let awaits_ledger =
+                tracker.pending_event.is_some() || ledger::gains(granted, &outcome.verdict.entry);
+            let report = match self.ledger.obstacle().filter(|_| awaits_ledger) {
+                Some(why) => Some(outcome.report(granted, Some(why))),
+                // The status shows only what is stored, and the next pass is a moment away.
+                None if awaits_ledger || outcome.candidate.is_paused => {
+                    self.directives.get(id).and_then(|last| last.report.clone())
+                }
+                None => Some(outcome.report(granted, trouble)),
+            };
+            directives.insert(id.clone(), Directive { report, hold: tracker.yielding.hold_request() });
+        }
+        self.send(directives);
+    }
+
+    fn report_no_ledger(&mut self, snapshot: &Snapshot, message: String) {
+        let admission = AdmissionStatus { message, ..AdmissionStatus::default() };
+        let directive = Directive {
+            report: Some(AdmissionReport { admission, ..AdmissionReport::default() }),
+            ..Directive::default()
+        };
+        let candidates = snapshot.workloads.iter().filter(|observed| observed.is_candidate);
+        let gated =
+            candidates.filter(|observed| observed.workload.live_pods().any(|pod| pod.spec.gate().is_some()));
+        self.send(gated.map(|observed| (observed.id.clone(), directive.clone())).collect());
+    }
+
+    fn send(&mut self, directives: BTreeMap<WorkloadId, Directive>) {
+        let mut before = std::mem::replace(&mut self.directives, directives);
+        for (id, directive) in &self.directives {
+            if before.remove(id).as_ref() != Some(directive) {
+                self.effects.push_back(Effect::Direct(id.clone(), directive.clone()));
+            }
+        }
+        self.effects.extend(before.into_keys().map(|id| Effect::Direct(id, Directive::default())));
     }
 }

@@ -8,7 +8,7 @@ use std::{
 use barrier_core::capacity::{Capacity, Nodes, Resources, Tenant};
 use kube::ResourceExt;
 
-use super::Candidate;
+use super::candidate::Candidate;
 use crate::api::{
     names::upstream,
     node::Node,
@@ -51,7 +51,7 @@ impl<'a> NodeIndex<'a> {
         let jobsets: HashMap<_, _> = candidates
             .iter()
             .enumerate()
-            .map(|(index, candidate)| (candidate.jobset.metadata.uid.as_ref(), index))
+            .map(|(index, candidate)| (candidate.workload.jobset().metadata.uid.as_ref(), index))
             .collect();
         let (mut current, mut when_drained) = (Capacity::new(&self.nodes), Capacity::new(&self.nodes));
         for (node, pod) in pods.iter().filter_map(|pod| Some((self.node_of(pod)?, pod))) {

@@ -1,9 +1,19 @@
 //! One pass on a snapshot, for states that a real cluster passes through too quickly to be caught in.
 
-use barrier_core::admission::Entry;
+use std::{sync::Arc, time::Duration};
 
-use super::*;
-use crate::testing::yaml;
+use barrier_core::{
+    Time,
+    admission::{Activity, Entry, Verdict},
+    placement::Claim,
+};
+
+use super::{Candidate, Pass, Role, Rules};
+use crate::{
+    api::{job::Job, jobset::JobSet, node::Node, pod::Pod},
+    testing::yaml,
+    workload::Workload,
+};
 
 const YIELD_AFTER: Duration = Duration::from_secs(60);
 const GATE: &str = "schedulingGates: [{name: jobset-barrier.dev/admission}]";
@@ -43,47 +53,72 @@ fn on(node: &str) -> String {
 
 /// A JobSet whose Jobs of these names exist, each with pods of these specs.
 fn candidate(name: &str, parts: &[String], jobs: &[(&str, &[String])]) -> Candidate {
-    let jobset: Arc<crate::api::jobset::JobSet> = Arc::new(yaml(&format!(
+    let jobset: Arc<JobSet> = Arc::new(yaml(&format!(
         "{{metadata: {{name: {name}, uid: {name}}}, spec: {{replicatedJobs: [{}]}}}}",
         parts.join(", ")
     )));
-    let mut candidate = Candidate { jobset: jobset.clone(), started: Some(false), ..Candidate::default() };
+    let mut workload = Workload::new(jobset.clone());
     for (job, pods) in jobs {
         let labels = format!(
             "labels: {{jobset.sigs.k8s.io/replicatedjob-name: {job}, jobset.sigs.k8s.io/job-index: '0', jobset.sigs.k8s.io/jobset-uid: {name}}}"
         );
         let width =
             jobset.spec.replicated_jobs.iter().find(|template| template.name == *job).unwrap().job().width();
-        candidate.jobs.push(Arc::new(yaml(&format!(
-            "{{metadata: {{uid: {name}-{job}, {labels}}}, spec: {{parallelism: {width}}}}}"
-        ))));
+        workload.set_job(
+            format!("{name}-{job}").into(),
+            Some(yaml(&format!(
+                "{{metadata: {{uid: {name}-{job}, {labels}}}, spec: {{parallelism: {width}}}}}"
+            ))),
+        );
         let owner = format!(
             "ownerReferences: [{{apiVersion: batch/v1, kind: Job, name: {job}, uid: {name}-{job}, controller: true}}]"
         );
         for (index, spec) in pods.iter().enumerate() {
-            candidate.pods.push(Arc::new(yaml(&format!("{{metadata: {{name: {job}-{index}, {labels}, {owner}}}, spec: {{restartPolicy: Never, {spec}}}}}"))));
+            workload.set_pod(format!("{job}-{index}").into(), Some(yaml(&format!("{{metadata: {{name: {job}-{index}, {labels}, {owner}}}, spec: {{restartPolicy: Never, {spec}}}}}"))));
         }
     }
-    candidate
+    Candidate { workload: Arc::new(workload), ..Candidate::default() }
 }
 
 fn stranger(spec: String) -> Vec<Arc<Pod>> {
-    candidate("etl", &[part("etl", 1, "", "", "")], &[("etl", &[spec])]).pods
+    candidate("etl", &[part("etl", 1, "", "", "")], &[("etl", &[spec])])
+        .workload
+        .pods()
+        .values()
+        .cloned()
+        .collect()
 }
 
-fn outcomes(nodes: Vec<Arc<Node>>, mut pods: Vec<Arc<Pod>>, candidates: Vec<Candidate>) -> Vec<Outcome> {
-    pods.extend(candidates.iter().flat_map(|candidate| candidate.pods.clone()));
+/// Each verdict, with the number of gates that it lifts.
+fn outcomes(
+    nodes: Vec<Arc<Node>>,
+    mut pods: Vec<Arc<Pod>>,
+    candidates: Vec<Candidate>,
+) -> Vec<(Verdict, usize)> {
+    pods.extend(candidates.iter().flat_map(|candidate| candidate.workload.pods().values().cloned()));
     let rules = Rules {
         topology_keys: vec!["pool".into()],
         taint: true,
         yield_after: YIELD_AFTER,
-        sees_cluster: true,
+        role: Role::Cluster,
     };
-    plan(&Snapshot { nodes, pods, candidates }, &rules, Time::from_secs(9000)).outcomes
+    let pass = Pass::decide(&nodes, &pods, candidates, &rules, Time::from_secs(9000));
+    let writes = pass.writes(&pass.entries());
+    pass.outcomes
+        .into_iter()
+        .zip(writes.ungates)
+        .map(|(outcome, ungates)| (outcome.verdict, ungates.len()))
+        .collect()
 }
 
 fn verdicts(nodes: Vec<Arc<Node>>, pods: Vec<Arc<Pod>>, candidates: Vec<Candidate>) -> Vec<Verdict> {
-    outcomes(nodes, pods, candidates).into_iter().map(|outcome| outcome.verdict).collect()
+    outcomes(nodes, pods, candidates).into_iter().map(|(verdict, _)| verdict).collect()
+}
+
+fn set_suspend(candidate: &mut Candidate, suspend: bool) {
+    let mut jobset = JobSet::clone(candidate.workload.jobset());
+    jobset.spec.suspend = suspend;
+    Arc::make_mut(&mut candidate.workload).set_jobset(jobset.into());
 }
 
 fn verdict(nodes: Vec<Arc<Node>>, pods: Vec<Arc<Pod>>, candidate: Candidate) -> Verdict {
@@ -102,7 +137,9 @@ fn admitted() -> Entry {
 fn a_stage_whose_jobs_do_not_exist_yet_still_avoids_a_pool_in_use() {
     let parts = [part("data", 1, "", &gated(), ""), part("w", 1, BY_POOL, &gated(), AFTER_DATA)];
     let mut train = Candidate { entry: admitted(), ..candidate("train", &parts, &[("data", &[])]) };
-    Arc::make_mut(&mut train.jobs[0]).status.conditions = yaml("[{type: Complete, status: 'True'}]");
+    let mut data = Job::clone(&train.workload.jobs()["train-data"]);
+    data.status.conditions = yaml("[{type: Complete, status: 'True'}]");
+    Arc::make_mut(&mut train.workload).set_job("train-data".into(), Some(data.into()));
     assert_eq!(pools(&verdict(nodes(&["a1", "b1"]), stranger("nodeName: a1".into()), train)), ["b"]);
 }
 
@@ -161,11 +198,13 @@ fn a_gang_whose_domain_has_shrunk_yields_once_another_would_fit() {
 #[test]
 fn a_yield_that_was_stored_and_not_carried_out_is_finished_if_a_coordinator_can_hold_the_gang() {
     let entry = Entry { yields: 1, yielded: Some(Time::from_secs(8999)), ..Entry::default() };
-    for (started, is_finished) in [(Some(false), true), (None, false), (Some(true), false)] {
+    for (activity, is_finished) in
+        [(Activity::NotStarted, true), (Activity::Unknown, false), (Activity::Started, false)]
+    {
         let train =
             candidate("train", &[part("w", 2, "", &gated(), "")], &[("w", &[on("a1"), WHOLE_NODE.into()])]);
         let verdict =
-            verdict(nodes(&["a1"]), Vec::new(), Candidate { entry: entry.clone(), started, ..train });
+            verdict(nodes(&["a1"]), Vec::new(), Candidate { entry: entry.clone(), activity, ..train });
         assert_eq!((verdict.yields_now, verdict.entry.yields), (is_finished, 1));
     }
 }
@@ -203,7 +242,7 @@ fn a_jobset_that_is_being_suspended_makes_no_other_yield() {
         let parts = [part("w", 1, "", &gated(), "")];
         let next = Candidate { entry: admitted(), ..candidate("next", &parts, &[("w", &[gated()])]) };
         let mut urgent = candidate("urgent", &parts, &[("w", &[format!("{}, priority: 9", gated())])]);
-        Arc::make_mut(&mut urgent.jobset).spec.suspend = suspend;
+        set_suspend(&mut urgent, suspend);
         assert_eq!(verdicts(nodes(&["a1"]), stranger(on("a1")), vec![next, urgent])[0].yields_now, !suspend);
     }
 }
@@ -212,10 +251,10 @@ fn a_jobset_that_is_being_suspended_makes_no_other_yield() {
 fn a_jobset_that_is_being_suspended_keeps_its_domain_and_gains_nothing() {
     let pass = |suspend, entry: &Entry| {
         let mut train = candidate("train", &[part("w", 1, BY_POOL, &gated(), "")], &[("w", &[gated()])]);
-        Arc::make_mut(&mut train.jobset).spec.suspend = suspend;
+        set_suspend(&mut train, suspend);
         train.entry = entry.clone();
-        let outcome = outcomes(nodes(&["a1"]), Vec::new(), vec![train]).remove(0);
-        (outcome.verdict.entry, outcome.lifts.len())
+        let (verdict, lifts) = outcomes(nodes(&["a1"]), Vec::new(), vec![train]).remove(0);
+        (verdict.entry, lifts)
     };
     let queued = Entry::default();
     let (placed, lifts) = pass(false, &queued);

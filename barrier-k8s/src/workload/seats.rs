@@ -68,6 +68,7 @@ impl Hold {
             address: pod.address()?,
             lives: if self.gated { vec![gate_life] } else { lives },
             restarted_unheld,
+            predates_record: false,
         })
     }
 }
@@ -96,7 +97,7 @@ pub fn slice_spec(
 fn job_run(job: &Job) -> JobRun {
     let uid = job.uid().unwrap_or_default();
     let started = job.status.start_time.as_ref().map(|time| time.0.as_second()).unwrap_or_default();
-    JobRun { job: JobId::of(&uid), run: JobId::of(format!("{uid}/{started}")) }
+    JobRun { job: job.id(), run: JobId::of(format!("{uid}/{started}")) }
 }
 
 fn life(pod: &Pod, container: &str) -> Life {

@@ -24,6 +24,9 @@ pub const KEYS: [&str; 8] = [
     "domains",
 ];
 
+/// The owner of a domain under `exclusive-scope: jobset`. Slices' names end in a number.
+pub const WHOLE_JOBSET: &str = "jobset";
+
 /// What applies to one ReplicatedJob.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
@@ -126,6 +129,14 @@ impl Settings {
             (Some((key, true)), _) => Some((key, Strategy::NodeSelector)),
             (Some((key, false)), _) => Some((key, Strategy::Leader)),
             (None, key) => Some((key.as_deref()?, Strategy::Ours)),
+        }
+    }
+
+    /// Who owns the domain that a slice runs in, if it is placed.
+    pub fn domain_owner<'a>(&self, slice: &'a str) -> &'a str {
+        match self.topology() {
+            Some((_, Strategy::Ours)) if self.exclusive_scope == Scope::JobSet => WHOLE_JOBSET,
+            _ => slice,
         }
     }
 

@@ -3,13 +3,8 @@
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
-use barrier_k8s::api::jobset::JobSet;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use kube::{
-    Client, Config, Resource, ResourceExt,
-    api::{ObjectMeta, PatchParams},
-    client::ClientBuilder,
-};
+use barrier_k8s::retry::Failure;
+use kube::{Client, Config, api::PatchParams, client::ClientBuilder};
 use tokio::time::{sleep, timeout};
 use tower::util::MapRequestLayer;
 
@@ -31,9 +26,14 @@ pub enum ApiError {
 }
 
 impl ApiError {
-    /// Whether the request was at least well formed.
-    pub fn may_pass(&self) -> bool {
-        !matches!(self, Self::Transport(error) if matches!(**error, kube::Error::BuildRequest(_)))
+    pub fn to_failure(&self) -> Failure {
+        let code = match self {
+            Self::Refused(status) => Some(status.code),
+            // It is malformed, and was never sent.
+            Self::Transport(error) if matches!(**error, kube::Error::BuildRequest(_)) => Some(400),
+            Self::Transport(_) | Self::TimedOut => None,
+        };
+        Failure::from_status(code, &self.to_string())
     }
 
     pub fn has_code(&self, codes: &[u16]) -> bool {
@@ -118,22 +118,5 @@ impl Retry {
             };
             pause.await;
         }
-    }
-}
-
-/// A name that an earlier JobSet of the same name did not have.
-pub fn unique_name(jobset: &JobSet) -> String {
-    let uid: String = jobset.uid().unwrap_or_default().chars().take(8).collect();
-    format!("{}-{uid}", jobset.name_any())
-}
-
-/// Metadata for an object that goes when its JobSet does.
-pub fn owned_by(jobset: &JobSet, name: String) -> ObjectMeta {
-    let owner = jobset.owner_ref(&()).map(|owner| OwnerReference { controller: Some(true), ..owner });
-    ObjectMeta {
-        name: Some(name),
-        namespace: jobset.namespace(),
-        owner_references: owner.map(|owner| vec![owner]),
-        ..ObjectMeta::default()
     }
 }

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 
 use barrier_core::text::printable;
-use barrier_k8s::api::jobset::JobSet;
+use barrier_k8s::request::JobSetEvent;
 use k8s_openapi::{api::events::v1::Event, apimachinery::pkg::apis::meta::v1::MicroTime};
 use kube::{
     Api, Client, Resource, ResourceExt,
@@ -21,12 +21,6 @@ const MAX_NOTE_BYTES: usize = 1024;
 pub struct Events {
     queue: mpsc::Sender<Event>,
     instance: String,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Severity {
-    Normal,
-    Warning,
 }
 
 pub fn channel(client: Client, instance: String) -> (Events, impl Future<Output = Infallible>) {
@@ -49,12 +43,12 @@ pub fn channel(client: Client, instance: String) -> (Events, impl Future<Output 
 }
 
 impl Events {
-    /// Also logs it. Events of one `occasion` are recorded once, even by different leaders.
-    pub fn record(&self, jobset: &JobSet, severity: Severity, reason: &str, occasion: &str, message: &str) {
-        let mut note = printable(message, MAX_NOTE_BYTES);
+    /// Also logs it.
+    pub fn record(&self, JobSetEvent { jobset, severity, reason, occasion, message }: JobSetEvent) {
+        let mut note = printable(&message, MAX_NOTE_BYTES);
         note.truncate(note.floor_char_boundary(MAX_NOTE_BYTES));
         tracing::info!(namespace = jobset.namespace(), jobset = jobset.name_any(), reason, "{note}");
-        let name = format!("{}.{}-{occasion}", super::api::unique_name(jobset), reason.to_lowercase());
+        let name = format!("{}.{}-{occasion}", jobset.unique_name(), reason.to_lowercase());
         let event = Event {
             metadata: ObjectMeta { name: Some(name), namespace: jobset.namespace(), ..ObjectMeta::default() },
             regarding: Some(jobset.object_ref(&())),

@@ -15,10 +15,7 @@ use serde::Deserialize;
 use tokio::sync::Semaphore;
 use tonic::Status;
 
-use super::{
-    api::{ApiError, call},
-    cache::Uid,
-};
+use super::api::{ApiError, call};
 
 /// Keys that the API server has retired are trusted for at most this long.
 const KEYS_LIFETIME: Duration = Duration::from_secs(600);
@@ -52,7 +49,7 @@ struct Binding {
 
 #[derive(Deserialize)]
 struct BoundObject {
-    uid: Uid,
+    uid: String,
 }
 
 impl Verifier {
@@ -65,7 +62,7 @@ impl Verifier {
         }
     }
 
-    pub async fn pod_uid(&self, token: Option<&str>) -> Result<Uid, Status> {
+    pub async fn pod_uid(&self, token: Option<&str>) -> Result<String, Status> {
         let token = token.ok_or_else(|| {
             Status::unauthenticated(format!(
                 "no token: send the pod's projected token for the audience {AUDIENCE}"
@@ -115,7 +112,7 @@ impl Verifier {
     }
 
     /// For clusters that do not serve their keys, and for a key too new to have been fetched.
-    async fn review(&self, token: &str) -> Result<Option<Uid>, Status> {
+    async fn review(&self, token: &str) -> Result<Option<String>, Status> {
         let _permit = self
             .reviews
             .try_acquire()
@@ -141,7 +138,7 @@ impl Verifier {
     }
 }
 
-fn verify(token: &str, key: &DecodingKey) -> Result<Option<Uid>, Status> {
+fn verify(token: &str, key: &DecodingKey) -> Result<Option<String>, Status> {
     // The key decides the algorithm, never the token. These keys are the API server's own, so any issuer is its.
     let mut validation = Validation::new_for_family(key.family());
     validation.set_audience(&[AUDIENCE]);

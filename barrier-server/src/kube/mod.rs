@@ -7,6 +7,5 @@ pub mod events;
 pub mod identity;
 pub mod lease;
 pub mod service;
-pub mod store;
 pub mod trust;
 pub mod watch;

@@ -2,19 +2,24 @@
 
 use std::{collections::HashMap, convert::Infallible, fmt::Debug, sync::Arc, time::Duration};
 
-use barrier_k8s::api::{
-    barrier::Barrier,
-    event::{self, CoreEvent},
-    job::Job,
-    jobset::JobSet,
-    names::upstream,
-    node::Node,
-    pod::Pod,
+use barrier_core::text::printable;
+use barrier_k8s::{
+    api::{
+        barrier::Barrier,
+        event::{self, CoreEvent},
+        job::Job,
+        jobset::JobSet,
+        names::upstream,
+        node::Node,
+        pod::Pod,
+    },
+    workload::objects::Indexed,
 };
 use futures::StreamExt;
 use k8s_openapi::{NamespaceResourceScope, api::core::v1::ConfigMap};
 use kube::{
     Api, Client, Resource, ResourceExt,
+    core::{DeserializeGuard, error_boundary::InvalidObject},
     runtime::watcher::{Config, Error, Event, watcher},
 };
 use serde::de::DeserializeOwned;
@@ -22,7 +27,7 @@ use tokio::{sync::oneshot, task::JoinSet};
 
 use super::{
     api::Retry,
-    cache::{Cache, Cached, Uid},
+    cache::{Cache, Change},
 };
 use crate::cli::ClusterArgs;
 
@@ -42,20 +47,24 @@ pub async fn start(client: &Client, args: &ClusterArgs, cache: &Arc<Cache>, task
         None => (all(), all().labels(upstream::JOBSET_NAME), all()),
     };
     let mut watches = Watches { cache, tasks, listed: Vec::new() };
-    watches.add(scoped::<JobSet>(client, args), owners.clone());
-    watches.add(scoped::<Barrier>(client, args), owners);
-    watches.add(scoped::<Job>(client, args), jobs);
-    watches.add(scoped::<Pod>(client, args), pods);
-    watches.add(scoped::<ConfigMap>(client, args), named(args.config_map()));
+    watches.add_guarded::<JobSet>(scoped(client, args), owners.clone());
+    watches.add_guarded::<Barrier>(scoped(client, args), owners);
+    watches.add_guarded::<Job>(scoped(client, args), jobs);
     for (reason, kind) in event::WATCHED {
-        watches.add(
-            scoped::<CoreEvent>(client, args),
-            all().fields(&format!("reason={reason},involvedObject.kind={kind}")),
-        );
+        let selected = all().fields(&format!("reason={reason},involvedObject.kind={kind}"));
+        watches.add_guarded::<CoreEvent>(scoped(client, args), selected);
     }
+    // The guard copies each object twice. These kinds are the many, and the API server validates all that we read of them.
+    watches.add(scoped::<Pod>(client, args), pods, |pod| Some(trimmed(pod)), Cache::apply);
     if args.scope().is_none() {
-        watches.add(Api::<Node>::all(client.clone()), all());
+        watches.add(Api::<Node>::all(client.clone()), all(), |node| Some(trimmed(node)), Cache::apply);
     }
+    watches.add(
+        scoped::<ConfigMap>(client, args),
+        named(args.config_map()),
+        Some,
+        Cache::apply_agent_configs,
+    );
     futures::future::join_all(watches.listed).await;
 }
 
@@ -76,23 +85,43 @@ struct Watches<'a> {
 }
 
 impl Watches<'_> {
-    fn add<K: Watched>(&mut self, api: Api<K>, config: Config) {
+    /// Decodes each object by itself, so that one which this release cannot read does not fail the list.
+    fn add_guarded<K: Watched + Indexed>(&mut self, api: Api<DeserializeGuard<K>>, config: Config) {
+        self.add(api, config, |guarded| decoded(guarded).map(trimmed), Cache::apply);
+    }
+
+    fn add<W: Watched, K: Watched>(
+        &mut self,
+        api: Api<W>,
+        config: Config,
+        read: fn(W) -> Option<K>,
+        apply: Apply<K>,
+    ) {
         let (listed, receiver) = oneshot::channel();
         self.listed.push(receiver);
-        self.tasks.spawn(follow(api, config, self.cache.clone(), Some(listed)));
+        self.tasks.spawn(follow(api, config, read, (self.cache.clone(), apply), Some(listed)));
     }
 }
 
-trait Watched: Cached<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static {}
-impl<K: Cached<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static> Watched for K {}
+type Apply<K> = fn(&Cache, Vec<Change<K>>);
 
-async fn follow<K: Watched>(
-    api: Api<K>,
+trait Watched: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static {}
+impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static> Watched for K {}
+
+async fn follow<W: Watched, K: Watched>(
+    api: Api<W>,
     config: Config,
-    cache: Arc<Cache>,
+    read: fn(W) -> Option<K>,
+    (cache, apply): (Arc<Cache>, Apply<K>),
     mut listed: Option<oneshot::Sender<()>>,
 ) -> Infallible {
-    let mut known: HashMap<Uid, Arc<K>> = HashMap::new();
+    // One that can no longer be read stays as it last was: dropping a JobSet would drop its claims.
+    let latest = |object: W, known: &HashMap<String, Arc<K>>| {
+        let uid = object.uid().unwrap_or_default();
+        let object = read(object).map(Arc::new).or_else(|| known.get(&uid).cloned())?;
+        Some((uid, object))
+    };
+    let mut known: HashMap<String, Arc<K>> = HashMap::new();
     let mut relisted = HashMap::new();
     let mut retry = Retry::new(format!("watch {}", K::plural(&())));
     let mut events = watcher(api.clone(), config.clone()).boxed();
@@ -106,7 +135,7 @@ async fn follow<K: Watched>(
             Err(Error::WatchError(status)) if status.code == 410 => tokio::time::sleep(RELIST_PAUSE).await,
             Err(error) => retry.after(error).await,
             Ok(Event::Init) => relisted.clear(),
-            Ok(Event::InitApply(object)) => relisted.extend([trim(object)]),
+            Ok(Event::InitApply(object)) => relisted.extend(latest(object, &known)),
             // A relist reports no deletions. They go first, as a successor may have the same name.
             Ok(Event::InitDone) => {
                 let mut before = std::mem::replace(&mut known, std::mem::take(&mut relisted));
@@ -115,30 +144,43 @@ async fn follow<K: Watched>(
                     .map(|(_, old)| (Some(old), None))
                     .collect();
                 let present = known.iter().map(|(uid, new)| (before.remove(uid), Some(new.clone())));
-                cache.apply(gone.into_iter().chain(present));
+                apply(&cache, gone.into_iter().chain(present).collect());
                 if let Some(listed) = listed.take() {
                     let _ = listed.send(());
                 }
                 retry.reset();
             }
             Ok(Event::Apply(object)) => {
-                let (uid, new) = trim(object);
-                cache.apply([(known.insert(uid, new.clone()), Some(new))]);
+                if let Some((uid, new)) = latest(object, &known) {
+                    apply(&cache, vec![(known.insert(uid, new.clone()), Some(new))]);
+                }
                 retry.reset();
             }
             Ok(Event::Delete(object)) => {
-                cache.apply([(known.remove(&object.uid().unwrap_or_default()), None)])
+                apply(&cache, vec![(known.remove(&object.uid().unwrap_or_default()), None)]);
             }
         }
     }
 }
 
-/// Drops the bulkiest metadata, which nothing reads.
-fn trim<K: Cached>(mut object: K) -> (Uid, Arc<K>) {
+fn decoded<K: Watched>(DeserializeGuard(result): DeserializeGuard<K>) -> Option<K> {
+    let warn = |invalid: InvalidObject| {
+        let (name, error) = (invalid.metadata.name.unwrap_or_default(), printable(&invalid.error, 300));
+        tracing::warn!(
+            namespace = invalid.metadata.namespace,
+            "cannot read the {} {name}: {error}",
+            K::kind(&())
+        );
+    };
+    result.map_err(warn).ok()
+}
+
+/// Also drops the bulkiest metadata, which nothing reads.
+fn trimmed<K: Indexed>(mut object: K) -> K {
     object.trim();
     object.meta_mut().managed_fields = None;
     if let Some(annotations) = &mut object.meta_mut().annotations {
         annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
     }
-    (object.uid().unwrap_or_default(), Arc::new(object))
+    object
 }

@@ -17,7 +17,7 @@ use kube::{
 use serde_json::json;
 use tokio::sync::watch;
 
-use super::coordinator::Term;
+use super::term::Term;
 use crate::kube::api::{ApiError, MANAGER, Retry, call};
 
 pub struct AgentConfig {
@@ -72,11 +72,11 @@ impl AgentConfig {
 }
 
 fn stale_namespaces(term: &Term, wanted: &Data) -> BTreeSet<String> {
-    let objects = term.cache.lock();
+    let (objects, configs) = (term.cache.lock(), term.cache.agent_configs.lock());
     let is_current = |namespace: &String| {
-        let data = objects.agent_configs.get(namespace).and_then(|config| config.data.as_ref());
+        let data = configs.get(namespace).and_then(|config| config.data.as_ref());
         data.is_some_and(|data| wanted.iter().all(|(key, value)| data.get(*key) == Some(value)))
     };
-    let live = objects.injected().filter(|(_, jobset)| jobset.ending().is_none());
+    let live = objects.to_coordinate().filter(|(_, jobset)| jobset.ending().is_none());
     live.filter_map(|(_, jobset)| jobset.namespace()).filter(|namespace| !is_current(namespace)).collect()
 }

@@ -3,7 +3,10 @@
 use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use barrier_core::text::quoted;
-use barrier_k8s::api::{names::upstream, pod::Pod};
+use barrier_k8s::{
+    api::{names::upstream, pod::Pod},
+    workload::{WorkloadId, objects::Indexed},
+};
 use barrier_proto::v1::{Attach, JoinRequest};
 use kube::{Client, ResourceExt};
 use parking_lot::RwLock;
@@ -15,13 +18,12 @@ use tokio::{
 use tonic::Status;
 use tracing::Instrument;
 
-use super::coordinator::{Coordinator, Term};
+use super::{
+    coordinator::CoordinatorHandle,
+    term::{Term, rethrow},
+};
 use crate::{
-    kube::{
-        cache::{Cache, Cached, WorkloadKey},
-        identity::Verifier,
-        lease::Lead,
-    },
+    kube::{cache::Cache, identity::Verifier, lease::Lead},
     rpc::{
         grpc::{Backend, Caller},
         join_streams::JoinStream,
@@ -37,11 +39,11 @@ pub struct Coordinators {
     cache: Arc<Cache>,
     verifier: Verifier,
     /// `None` unless this replica leads.
-    running: RwLock<Option<HashMap<WorkloadKey, Running>>>,
+    running: RwLock<Option<HashMap<WorkloadId, Running>>>,
 }
 
 struct Running {
-    coordinator: Arc<Coordinator>,
+    coordinator: Arc<CoordinatorHandle>,
     task: AbortHandle,
 }
 
@@ -61,38 +63,23 @@ impl Coordinators {
             self.reconcile(term, &mut tasks);
             self.lead.send_replace(Lead::Here);
             tokio::select! {
-                _ = changes.changed() => {}
-                Some(Err(ended)) = tasks.join_next() => {
-                    // Its state may be anything: a new process starts from the stored records.
-                    if let Ok(panic) = ended.try_into_panic() {
-                        std::panic::resume_unwind(panic);
-                    }
-                }
-            }
+                            _ = changes.changed() => {}
+            Some(Err(ended)) = tasks.join_next() => rethrow(ended),
+                        }
         }
     }
 
     fn reconcile(&self, term: &Term, tasks: &mut JoinSet<Infallible>) {
-        let wanted: HashMap<_, _> = {
-            let objects = self.cache.lock();
-            let is_reported = |key| {
-                objects
-                    .families
-                    .get(key)
-                    .and_then(|family| family.barrier.as_ref())
-                    .is_some_and(|barrier| barrier.is_final())
-            };
-            let unfinished =
-                objects.injected().filter(|(key, jobset)| jobset.ending().is_none() || !is_reported(*key));
-            unfinished.map(|(key, jobset)| (key.clone(), jobset.clone())).collect()
-        };
+        let wanted: HashMap<_, _> =
+            self.cache.lock().to_coordinate().map(|(id, jobset)| (id.clone(), jobset.clone())).collect();
         let mut running = self.running.write();
         let running = running.get_or_insert_default();
-        running.retain(|key, _| wanted.contains_key(key));
-        for (key, jobset) in wanted {
-            running.entry(key.clone()).or_insert_with(|| {
-                let span = tracing::info_span!("jobset", name = format!("{}/{}", key.0, jobset.name_any()));
-                let coordinator = Arc::new(Coordinator::new(key, jobset, term.clone()));
+        running.retain(|id, _| wanted.contains_key(id));
+        for (id, jobset) in wanted {
+            running.entry(id.clone()).or_insert_with(|| {
+                let span =
+                    tracing::info_span!("jobset", name = format!("{}/{}", id.namespace, jobset.name_any()));
+                let coordinator = Arc::new(CoordinatorHandle::new(id, jobset, term.clone()));
                 Running { task: tasks.spawn(coordinator.clone().run().instrument(span)), coordinator }
             });
         }
@@ -103,15 +90,19 @@ impl Coordinators {
         self.running.read().as_ref().is_some_and(HashMap::is_empty)
     }
 
-    pub fn coordinator(&self, key: &WorkloadKey) -> Option<Arc<Coordinator>> {
-        Some(self.running.read().as_ref()?.get(key)?.coordinator.clone())
+    pub(super) fn get(&self, id: &WorkloadId) -> Option<Arc<CoordinatorHandle>> {
+        Some(self.running.read().as_ref()?.get(id)?.coordinator.clone())
     }
 
-    async fn identify(&self, caller: &Caller, gang: &str) -> Result<(Arc<Coordinator>, Arc<Pod>), Status> {
+    async fn identify(
+        &self,
+        caller: &Caller,
+        gang: &str,
+    ) -> Result<(Arc<CoordinatorHandle>, Arc<Pod>), Status> {
         let uid = self.verifier.pod_uid(caller.token.as_deref()).await?;
         caller.permit.authenticated();
         self.await_lead().await?;
-        let pod = self.cache.lock().pods.get(&uid).cloned();
+        let pod = self.cache.lock().pods.get(&*uid).cloned();
         let pod = pod.ok_or_else(|| Status::unavailable("the coordinator has not seen this pod yet"))?;
         let owner = pod.labels().get(upstream::JOBSET_NAME);
         if owner.is_none_or(|owner| owner != gang) {
@@ -122,11 +113,11 @@ impl Coordinators {
                 quoted(gang)
             )));
         }
-        let coordinator = pod.family().and_then(|key| self.coordinator(&key));
+        let coordinator = pod.workload().and_then(|id| self.get(&id));
         let coordinator = coordinator.ok_or_else(|| {
             Status::unavailable("this pod's JobSet has ended or is gone, or has not been seen yet")
         })?;
-        let _ = timeout(HOLD, coordinator.started()).await;
+        let _ = timeout(HOLD, coordinator.opened()).await;
         Ok((coordinator, pod))
     }
 
@@ -149,7 +140,7 @@ impl Backend for Coordinators {
     async fn seat(self: &Arc<Self>, caller: Caller, request: JoinRequest) -> Result<JoinStream, Status> {
         let found = self.identify(&caller, &request.gang).await;
         let seated =
-            found.and_then(|(coordinator, pod)| coordinator.seat(&pod, &request.member, request.nonce));
+            found.and_then(|(coordinator, pod)| coordinator.join(&pod, &request.member, request.nonce));
         seated.inspect_err(
             |refusal| tracing::debug!(caller = %caller.address, "not seated: {}", refusal.message()),
         )

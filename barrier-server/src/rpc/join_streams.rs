@@ -1,19 +1,14 @@
-//! A gang and the open streams of its waiting members.
+//! The open streams of one gang's waiting members.
 
 use std::{collections::BTreeMap, time::Duration};
 
-use barrier_core::gang::{Arrival, Assignment, Gang, MemberId, Nonce};
+use barrier_core::gang::{self, Assignment, MemberId, time_to_notify};
 use barrier_proto::v1::{Progress, Release};
 use tokio::sync::{oneshot, watch};
 use tonic::Status;
 
-/// Progress goes to every waiting member, so large gangs hear it less often.
-const PROGRESS_MESSAGES_A_SECOND: u64 = 2_000;
-
+#[derive(Default)]
 pub struct JoinStreams {
-    pub gang: Gang,
-    /// Overrides the address of rank 0.
-    pub leader: Option<String>,
     /// Goes into every release.
     pub round_id: String,
     /// In the order in which the gang names those that it releases.
@@ -47,106 +42,82 @@ pub struct JoinStream {
 }
 
 impl JoinStreams {
-    pub fn new(gang: Gang) -> Self {
-        Self {
-            gang,
-            leader: None,
-            round_id: String::new(),
-            waiters: BTreeMap::new(),
-            tickets: 0,
-            has_newcomers: false,
-            progress: watch::Sender::default(),
-        }
-    }
-
-    /// `None` if the member's pod holds no seat.
-    pub fn enter(&mut self, member: MemberId, nonce: u64) -> Option<(Ticket, JoinStream)> {
-        let released = match self.gang.arrive(member, Nonce::of(nonce.to_be_bytes())) {
-            Arrival::NoSeat => return None,
-            Arrival::Waiting => None,
-            Arrival::Released(assignment) => Some(self.release(&assignment)),
-        };
-        self.dismiss(member, || Status::aborted("superseded: another process has joined as the same member"));
+    /// For a member that the gang has seated, in place of any other process's stream.
+    pub fn open(
+        &mut self,
+        member: MemberId,
+        missed_release: Option<Release>,
+        progress: gang::Progress,
+    ) -> (Ticket, JoinStream) {
+        self.refuse(member, || Status::aborted("superseded: another process has joined as the same member"));
         self.tickets += 1;
         self.has_newcomers = true;
         let ticket = Ticket { member, number: self.tickets };
-        if let Some(release) = released {
-            return Some((ticket, JoinStream::over(release)));
+        if let Some(release) = missed_release {
+            return (ticket, JoinStream::over(release));
         }
         let (verdict, receiver) = oneshot::channel();
         self.waiters.insert(member, Waiter { ticket: ticket.number, verdict });
-        let first = Some(self.current_progress(String::new()));
-        let lag = self.time_to_tell_all();
-        Some((
+        let first =
+            Some(Progress { arrived: progress.arrived, expected: progress.expected, detail: String::new() });
+        let lag = time_to_notify(self.waiters.len());
+        (
             ticket,
             JoinStream { first, progress: self.progress.subscribe(), lag, verdict: receiver, on_close: None },
-        ))
+        )
     }
 
-    /// Returns whether the stream still held its seat.
-    pub fn exit(&mut self, ticket: Ticket) -> bool {
+    /// Returns whether the stream still held its seat, which the gang must then be told.
+    pub fn close(&mut self, ticket: Ticket) -> bool {
         let holds_seat =
             self.waiters.get(&ticket.member).is_some_and(|waiter| waiter.ticket == ticket.number);
         if holds_seat {
             self.waiters.remove(&ticket.member);
-            self.gang.leave(ticket.member);
         }
         holds_seat
     }
 
-    /// Call once the gang's record is stored.
-    pub fn deliver(&mut self) {
-        let released = self.gang.stored().into_iter();
+    pub fn deliver(&mut self, released: Vec<(MemberId, Assignment)>, leader: Option<&str>) {
         let mut waiters: Vec<_> = released
+            .into_iter()
             .filter_map(|(member, assignment)| Some((self.waiters.remove(&member)?, assignment)))
             .collect();
         // Connections lie in memory in the order of their arrival, so that is the quickest to wake them in.
         waiters.sort_unstable_by_key(|(waiter, _)| waiter.ticket);
         for (waiter, assignment) in waiters {
-            let _ = waiter.verdict.send(Ok(self.release(&assignment)));
+            let _ = waiter.verdict.send(Ok(self.release(&assignment, leader)));
         }
     }
 
-    /// Ends a member's stream. The gang is not told.
-    pub fn dismiss(&mut self, member: MemberId, why: impl FnOnce() -> Status) {
+    pub fn refuse(&mut self, member: MemberId, why: impl FnOnce() -> Status) {
         if let Some(waiter) = self.waiters.remove(&member) {
             let _ = waiter.verdict.send(Err(why()));
         }
     }
 
-    pub fn dismiss_all(&mut self, why: &Status) {
-        for (member, waiter) in std::mem::take(&mut self.waiters) {
-            self.gang.leave(member);
+    pub fn refuse_all(&mut self, why: &Status) {
+        for waiter in std::mem::take(&mut self.waiters).into_values() {
             let _ = waiter.verdict.send(Err(why.clone()));
         }
     }
 
-    /// Tells the members how far the round has come, and returns how long to wait before the next time.
-    pub fn announce(&mut self, detail: String) -> Duration {
-        let progress = self.current_progress(detail);
+    /// Tells the members how far the round has come, and returns how long that takes.
+    pub fn announce(&mut self, progress: Progress) -> Duration {
         // A newcomer has heard only a count, and perhaps one from a passing dip.
         let is_news = std::mem::take(&mut self.has_newcomers) || *self.progress.borrow() != progress;
         if !is_news {
             return Duration::ZERO;
         }
         self.progress.send_replace(progress);
-        self.time_to_tell_all()
+        time_to_notify(self.waiters.len())
     }
 
-    fn time_to_tell_all(&self) -> Duration {
-        Duration::from_millis(self.waiters.len() as u64 * 1000 / PROGRESS_MESSAGES_A_SECOND)
-    }
-
-    fn current_progress(&self, detail: String) -> Progress {
-        let progress = self.gang.progress();
-        Progress { arrived: progress.arrived, expected: progress.expected, detail }
-    }
-
-    pub fn release(&self, assignment: &Assignment) -> Release {
+    /// `chosen_leader` overrides the address of rank 0.
+    pub fn release(&self, assignment: &Assignment, chosen_leader: Option<&str>) -> Release {
         let &Assignment { round, rank, size, slice, slices, rank_in_slice, leader } = assignment;
         let first = leader.map(|ip| ip.to_string()).unwrap_or_default();
-        let (leader_addr, rank0_addr) = match &self.leader {
-            Some(chosen) if *chosen != first => (chosen.clone(), first),
+        let (leader_addr, rank0_addr) = match chosen_leader {
+            Some(chosen) if chosen != first => (chosen.to_owned(), first),
             _ => (first, String::new()),
         };
         Release {

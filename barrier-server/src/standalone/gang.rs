@@ -8,11 +8,11 @@ use std::{
 
 use barrier_core::{
     Time,
-    gang::{Gang, Life, MemberId, PodId, Presence, SliceSpec},
+    gang::{Arrival, Gang, Life, MemberId, Nonce, PodId, Presence, SliceSpec},
     text::{printable, quoted, some_of},
     time::{Brief, LONGEST_WAIT},
 };
-use barrier_proto::v1::{JoinRequest, Release};
+use barrier_proto::v1::{JoinRequest, Progress, Release};
 use tonic::Status;
 
 use crate::rpc::join_streams::{JoinStream, JoinStreams, Ticket};
@@ -22,7 +22,8 @@ const MEMORY: Duration = Duration::from_secs(600);
 
 pub struct StandaloneGang {
     name: String,
-    room: JoinStreams,
+    gang: Gang,
+    streams: JoinStreams,
     size: u32,
     waiting: HashMap<MemberId, Waiter>,
     deadlines: BTreeSet<(Time, MemberId)>,
@@ -44,11 +45,12 @@ struct Waiter {
 
 impl StandaloneGang {
     pub fn new(name: &str, now: Time) -> Self {
-        let mut room = JoinStreams::new(Gang::new([SliceSpec::default()]));
-        room.round_id = format!("{:016x}", fastrand::u64(..));
+        let mut streams = JoinStreams::default();
+        streams.round_id = format!("{:016x}", fastrand::u64(..));
         Self {
             name: quoted(name),
-            room,
+            gang: Gang::new([SliceSpec::default()]),
+            streams,
             size: 0,
             waiting: HashMap::new(),
             deadlines: BTreeSet::new(),
@@ -76,20 +78,21 @@ impl StandaloneGang {
             address,
             lives: vec![Life::Pending],
             restarted_unheld: false,
+            predates_record: false,
         };
-        self.room.gang.observe(0, member.pod, Some(presence));
-        let (ticket, wait) = self
-            .room
-            .enter(member, request.nonce)
-            .ok_or_else(|| Status::internal("the member has no seat"))?;
+        self.gang.observe(0, member.pod, Some(presence));
+        if self.gang.arrive(member, Nonce::of(request.nonce.to_be_bytes())) != Arrival::Waiting {
+            return Err(Status::internal("the member has no seat"));
+        }
+        let (ticket, wait) = self.streams.open(member, None, self.gang.progress());
         let deadline = (request.timeout_ms > 0)
             .then(|| now + Duration::from_millis(request.timeout_ms).min(LONGEST_WAIT));
-        self.strike(member);
+        self.stop_waiting(member);
         self.deadlines.extend(deadline.map(|deadline| (deadline, member)));
         self.waiting.insert(member, Waiter { nonce: request.nonce, since: now, deadline });
 
-        if self.room.gang.decide(now).is_some() {
-            self.room.deliver();
+        if self.gang.decide(now).is_some() {
+            self.streams.deliver(self.gang.stored(), None);
             tracing::info!(gang = self.name, "released {} members", self.size);
             self.end_round(Ok(()));
         }
@@ -97,9 +100,9 @@ impl StandaloneGang {
     }
 
     pub fn leave(&mut self, ticket: Ticket, now: Time) {
-        if self.room.exit(ticket) {
-            self.room.gang.forget(0, ticket.member.pod);
-            self.strike(ticket.member);
+        if self.streams.close(ticket) {
+            self.gang.forget(0, ticket.member.pod);
+            self.stop_waiting(ticket.member);
             self.last_used = now;
         }
     }
@@ -114,7 +117,10 @@ impl StandaloneGang {
             return (now < expiry && self.last_round.is_some()).then_some((Duration::ZERO, expiry));
         }
         let due = self.deadlines.first().map_or(now + MEMORY, |&(deadline, _)| deadline);
-        Some((self.room.announce(String::new()), due))
+        let progress = self.gang.progress();
+        let progress =
+            Progress { arrived: progress.arrived, expected: progress.expected, detail: String::new() };
+        Some((self.streams.announce(progress), due))
     }
 
     pub fn idle_since(&self) -> Option<Time> {
@@ -134,7 +140,7 @@ impl StandaloneGang {
             )));
         }
         self.size = size;
-        self.room.gang.set_slice(
+        self.gang.set_slice(
             0,
             SliceSpec { width: size, wanted: size, members_per_seat: 1, ..SliceSpec::default() },
         );
@@ -154,13 +160,13 @@ impl StandaloneGang {
         );
         tracing::warn!(gang = self.name, "{message}");
         let status = Status::deadline_exceeded(message);
-        self.room.dismiss_all(&status);
+        self.streams.refuse_all(&status);
         self.end_round(Err(status));
         self.last_used = now;
     }
 
     fn end_round(&mut self, verdict: Result<(), Status>) {
-        let (gang, members) = (self.room.gang.vacate(), std::mem::take(&mut self.waiting));
+        let (gang, members) = (self.gang.vacate(), std::mem::take(&mut self.waiting));
         self.last_round = Some(Ended { members, verdict: verdict.map(|()| gang) });
         self.deadlines.clear();
     }
@@ -170,18 +176,18 @@ impl StandaloneGang {
         let ended = self.last_round.as_ref()?;
         ended.members.get(&member).filter(|waiter| waiter.nonce == nonce)?;
         Some(match &ended.verdict {
-            Ok(gang) => Ok(self.room.release(&gang.place_of(0, member.pod)?)),
+            Ok(gang) => Ok(self.streams.release(&gang.place_of(0, member.pod)?, None)),
             Err(status) => Err(status.clone()),
         })
     }
 
-    fn strike(&mut self, member: MemberId) {
+    fn stop_waiting(&mut self, member: MemberId) {
         if let Some(deadline) = self.waiting.remove(&member).and_then(|waiter| waiter.deadline) {
             self.deadlines.remove(&(deadline, member));
         }
     }
 
     fn arrived(&self) -> String {
-        some_of(self.room.gang.holders().into_iter().map(|name| printable(name, 40)), 16)
+        some_of(self.gang.holders().into_iter().map(|name| printable(name, 40)), 16)
     }
 }

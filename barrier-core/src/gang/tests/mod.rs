@@ -52,6 +52,7 @@ impl Pod {
             address: Ipv4Addr::new(10, self.generation as u8, self.slice as u8, self.index as u8).into(),
             lives: vec![life],
             restarted_unheld: false,
+            predates_record: false,
         }
     }
 

@@ -352,7 +352,7 @@ fn a_new_attempt_has_a_new_clock() {
 fn a_new_owner_keeps_the_clock_but_lets_members_reconnect() {
     let (mut gang, _) = two_by_two(Rejoin::Alone);
     gang.set_timeout(Some(MINUTE));
-    gang.resume_clock(NOW, NOW + MINUTE * 9);
+    gang.resume_clock(NOW, NOW + MINUTE * 9 + Duration::from_secs(20));
     assert_eq!(gang.decide(NOW + MINUTE * 9), None);
     assert!(matches!(gang.decide(NOW + MINUTE * 9 + MINUTE / 2), Some(Decision::Failed(_))));
 }

@@ -14,7 +14,7 @@ use barrier_core::{
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
 use kube::ResourceExt;
-pub use pod::CONNECT_GRACE;
+pub use pod::{CONNECT_GRACE, agent_runs};
 
 use crate::{
     api::{
@@ -24,7 +24,7 @@ use crate::{
         job::{Job, holds},
         pod::Pod,
     },
-    planner::AdmissionReport,
+    messages::AdmissionReport,
 };
 
 /// For a whole JobSet.

@@ -25,17 +25,13 @@ pub fn cause(absentee: &Absentee, around: &Surroundings) -> (Cause, String) {
     if let Some(trouble) = &absentee.node_trouble {
         return (Cause::NodeNotReady, trouble.clone());
     }
-    let init = pod.spec.init_containers.iter().map(|container| (container, true));
-    let mut containers = init.chain(pod.spec.containers.iter().map(|container| (container, false)));
     // Behind a gate, the main containers are not due yet.
     let mut agent_since = None;
-    let obstacle = containers.try_for_each(|(container, is_init)| {
+    let obstacle = containers(pod).try_for_each(|(container, is_init)| {
         let status = pod.container_status(&container.name);
         let is_gate = is_init && container.name == GATE_CONTAINER;
-        let is_agent =
-            is_gate || (!is_init && container.command.first().is_some_and(|program| program == AGENT));
         match status.and_then(|status| status.state.running.as_ref()) {
-            Some(running) if is_agent => {
+            Some(running) if is_agent(container, is_init) => {
                 agent_since = agent_since.max(running.started_at.as_ref().map(|time| time.0.as_second()));
                 if is_gate && status.is_some_and(|status| status.started != Some(true)) {
                     Err(None)
@@ -60,6 +56,28 @@ pub fn cause(absentee: &Absentee, around: &Surroundings) -> (Cause, String) {
         (Cause::NotConnected, advice)
     } else {
         (Cause::Starting, "its agent is about to connect".into())
+    }
+}
+
+/// Whether the kubelet says that one of the pod's agents runs.
+pub fn agent_runs(pod: &Pod) -> bool {
+    let mut agents = containers(pod).filter(|&(container, is_init)| is_agent(container, is_init));
+    agents.any(|(agent, _)| {
+        pod.container_status(&agent.name).is_some_and(|status| status.state.running.is_some())
+    })
+}
+
+/// In the order in which they start, each with whether it is an init container.
+fn containers(pod: &Pod) -> impl Iterator<Item = (&Container, bool)> {
+    let init = pod.spec.init_containers.iter().map(|container| (container, true));
+    init.chain(pod.spec.containers.iter().map(|container| (container, false)))
+}
+
+fn is_agent(container: &Container, is_init: bool) -> bool {
+    if is_init {
+        container.name == GATE_CONTAINER
+    } else {
+        container.command.first().is_some_and(|program| program == AGENT)
     }
 }
 

@@ -8,18 +8,16 @@ use barrier_core::{
 };
 use kube::ResourceExt;
 
-use super::{Candidate, Demand, DemandBuilder, Slice, extended};
+use super::{Demand, DemandBuilder, extended};
 use crate::{
     api::{barrier::Domain, jobset::ReplicatedJob, node::Marks},
-    planner::Rules,
+    planner::{candidate::Candidate, rules::Rules},
     workload::{
-        settings::{Scope, Settings, Strategy},
+        Slice,
+        settings::{Scope, Settings, Strategy, WHOLE_JOBSET},
         topology,
     },
 };
-
-/// The owner of a domain under `exclusive-scope: jobset`. Slices' names end in a number.
-pub const WHOLE_JOBSET: &str = "jobset";
 
 #[derive(Default)]
 pub struct DomainDemand {
@@ -70,7 +68,7 @@ impl DemandBuilder<'_> {
             need.owners[0].pinned |= claimed.contains(WHOLE_JOBSET)
                 && slices.iter().any(|slice| !slice.pods.is_empty() && is_pinned(slice));
             need.pods.push(Pods { shape: shape.clone(), count: widths.fold(0, u32::saturating_add) });
-            self.demand.demands.entry(WHOLE_JOBSET.into()).or_default().shapes.push(shape);
+            self.demand.domains.entry(WHOLE_JOBSET.into()).or_default().shapes.push(shape);
         } else {
             need.pods.push(Pods { shape: shape.clone(), count: widths.max().unwrap_or_default() });
             for slice in slices
@@ -83,7 +81,7 @@ impl DemandBuilder<'_> {
                 });
                 let namespaced_job = (strategy == Strategy::NodeSelector).then(|| self.namespaced_job(slice));
                 self.demand
-                    .demands
+                    .domains
                     .insert(slice.name.clone(), DomainDemand { shapes: vec![shape.clone()], namespaced_job });
             }
         }
@@ -99,7 +97,7 @@ impl DemandBuilder<'_> {
 
 impl Demand {
     pub fn marks(&self, candidate: &Candidate, claim: &Claim, rules: &Rules) -> Marks {
-        let jobset = &candidate.jobset;
+        let jobset = candidate.workload.jobset();
         // The claim's owner and a part of the UID make it unique. Labels have 63 characters.
         let (name, uid) = (jobset.name_any(), jobset.uid().unwrap_or_default());
         let name = name.chars().take(53_usize.saturating_sub(claim.owner.len())).chain(".".chars());
@@ -114,7 +112,7 @@ impl Demand {
                 claim.owner
             ),
             namespaced_job: self
-                .demands
+                .domains
                 .get(&claim.owner)
                 .and_then(|demand| demand.namespaced_job.clone())
                 .filter(|label| label.len() <= 63),
@@ -124,7 +122,7 @@ impl Demand {
 
     /// What every pod of an owner asks for beyond CPU and memory.
     pub fn extended_resources(&self, owner: &str) -> Vec<String> {
-        let shapes = self.demands.get(owner).map_or(&[][..], |demand| &demand.shapes);
+        let shapes = self.domains.get(owner).map_or(&[][..], |demand| &demand.shapes);
         let asked_by_all = |name: &&str| shapes.iter().all(|shape| shape.requests.get(name) > 0);
         shapes
             .iter()

@@ -3,55 +3,37 @@
 mod domains;
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeSet, HashMap},
     sync::Arc,
-    time::Duration,
 };
 
 use barrier_core::{
-    Time,
-    admission::{Entry, Part, Policy, Request},
+    admission::{Part, Policy, Request},
     capacity::{Shape, Toleration},
     placement::Need,
 };
-use domains::{DomainDemand, WHOLE_JOBSET};
+use domains::DomainDemand;
 use kube::ResourceExt;
 
-use super::{Rules, node_index::NodeIndex, other_queues};
+use super::{
+    candidate::Candidate,
+    node_index::NodeIndex,
+    other_queues,
+    rules::{Role, Rules},
+};
 use crate::{
     api::{
-        barrier::Domain,
-        child::Child,
-        job::Job,
-        jobset::{JobSet, ReplicatedJob},
-        names::upstream,
-        pod::{Pod, controller_uid},
+        barrier::Domain, child::Child, job::Job, jobset::ReplicatedJob, names::upstream, pod::Pod,
+        time::from_api,
     },
     workload::{
+        Slice,
         layout::prerequisites,
-        settings::{Scope, Settings, Strategy},
+        settings::{Settings, Strategy},
         stages::Stages,
         topology,
     },
 };
-
-/// A JobSet whose pods have our scheduling gate, and that is neither over nor stopped by a suspension.
-#[derive(Default)]
-pub struct Candidate {
-    pub jobset: Arc<JobSet>,
-    pub jobs: Vec<Arc<Job>>,
-    pub pods: Vec<Arc<Pod>>,
-    /// Pods whose gate was lifted, though the watch does not show that yet.
-    pub lifted: HashSet<String>,
-    /// Jobs that were refused a pod for quota.
-    pub over_quota: HashSet<String>,
-    /// The system that queues the object that owns it.
-    pub owners_queue: Option<&'static str>,
-    /// `None` while its coordinator is not up.
-    pub started: Option<bool>,
-    pub stalled: Duration,
-    pub entry: Entry,
-}
 
 /// What acting on a verdict needs to know.
 #[derive(Default)]
@@ -64,14 +46,7 @@ pub(super) struct Demand {
     pub not_queued: Option<String>,
     pub cannot_place: Option<String>,
     /// By owner.
-    demands: HashMap<String, DomainDemand>,
-}
-
-/// A Job of the current attempt, which may not exist yet, and its live pods.
-struct Slice<'a> {
-    name: String,
-    job: Option<&'a Arc<Job>>,
-    pods: Vec<&'a Arc<Pod>>,
+    domains: HashMap<String, DomainDemand>,
 }
 
 struct DemandBuilder<'a> {
@@ -85,8 +60,8 @@ struct DemandBuilder<'a> {
 
 impl Candidate {
     pub(super) fn read(&self, node_index: &NodeIndex, rules: &Rules) -> (Request, Demand) {
-        let jobset = &*self.jobset;
-        let slices = self.slices();
+        let jobset = &**self.workload.jobset();
+        let slices = self.workload.slices();
         let is_complete = |number: &usize| {
             slices[*number].iter().all(|slice| slice.job.is_some_and(|job| job.has_succeeded()))
         };
@@ -94,19 +69,12 @@ impl Candidate {
         let request = Request {
             namespace: jobset.namespace().unwrap_or_default(),
             name: jobset.name_any(),
-            priority: self.pods.iter().map(|pod| pod.spec.priority).max().unwrap_or_default(),
-            created: Time::from_secs(
-                jobset
-                    .creation_timestamp()
-                    .and_then(|time| time.0.as_second().try_into().ok())
-                    .unwrap_or_default(),
-            ),
+            priority: self.workload.pods().values().map(|pod| pod.spec.priority).max().unwrap_or_default(),
+            created: jobset.metadata.creation_timestamp.as_ref().map(from_api).unwrap_or_default(),
             policy: Policy::Off,
             phases: Stages::of(jobset).phases(&complete),
-            // One that was admitted may well be running.
-            started: self.started.unwrap_or(self.entry.admitted && self.entry.has_run),
-            uncoordinated: self.started.is_none(),
-            suspended: jobset.spec.suspend,
+            activity: self.activity,
+            suspended: jobset.spec.suspend || self.is_paused,
             stalled: self.stalled,
             entry: self.entry.clone(),
             ..Request::default()
@@ -122,11 +90,11 @@ impl Candidate {
         let manager = other_queues::manager(jobset)
             .or(self.owners_queue.map(|system| format!("{system}, through its owner")));
         demand.not_queued = manager.map(|manager| format!("not queued here, as it is managed by {manager}"));
-        if demand.not_queued.is_some() || !rules.sees_cluster {
+        if demand.not_queued.is_some() || rules.role != Role::Cluster {
             request.policy = Policy::Off;
         }
         if !request.needs.is_empty() {
-            let unseen = (!rules.sees_cluster)
+            let unseen = (rules.role != Role::Cluster)
                 .then(|| "domains are given out only by a server for the whole cluster".to_owned());
             demand.cannot_place =
                 unseen.or(topology::check_topology_keys(jobset, &rules.topology_keys).err());
@@ -136,43 +104,11 @@ impl Candidate {
         }
         (request, demand)
     }
-
-    /// By ReplicatedJob.
-    fn slices(&self) -> Vec<Vec<Slice<'_>>> {
-        let attempt = self.jobs.iter().map(|job| job.attempt()).fold(self.jobset.status.restarts, i32::max);
-        let current = self
-            .jobs
-            .iter()
-            .filter(|job| job.attempt() == attempt && job.metadata.deletion_timestamp.is_none());
-        let jobs: HashMap<_, _> = current.filter_map(|job| Some((job.position()?, job))).collect();
-        let mut pods: HashMap<_, Vec<_>> = HashMap::new();
-        for pod in self.pods.iter().filter(|pod| !pod.is_over()) {
-            pods.entry(controller_uid(&pod.metadata)).or_default().push(pod);
-        }
-        let mut slice = |template: &ReplicatedJob, index| {
-            let job = jobs.get(&(template.name.as_str(), index)).copied();
-            let pods = job.and_then(|job| pods.remove(&job.metadata.uid.as_deref())).unwrap_or_default();
-            Slice { name: format!("{}-{index}", template.name), job, pods }
-        };
-        // A skipped ReplicatedJob is not held to the limit on slices.
-        let replicas =
-            |template: &ReplicatedJob| template.replicas().min(barrier_core::gang::record::MAX_SLICES as u32);
-        self.jobset
-            .spec
-            .replicated_jobs
-            .iter()
-            .map(|template| (0..replicas(template)).map(|index| slice(template, index)).collect())
-            .collect()
-    }
-
-    pub(super) fn is_behind_gate(&self, pod: &Pod) -> bool {
-        pod.spec.gate().is_some() && !pod.metadata.uid.as_ref().is_some_and(|uid| self.lifted.contains(uid))
-    }
 }
 
 impl DemandBuilder<'_> {
     fn read_part(&mut self, number: usize, slices: &[Slice]) {
-        let jobset = &*self.candidate.jobset;
+        let jobset = &**self.candidate.workload.jobset();
         let template = &jobset.spec.replicated_jobs[number];
         let settings = Settings::of(jobset, template);
         let is_gated = template.pod().gate().is_some();
@@ -209,11 +145,8 @@ impl DemandBuilder<'_> {
 
         let is_first_stage = prerequisites(jobset, number).is_empty();
         for slice in slices {
-            let owner = match topology {
-                Some((_, Strategy::Ours)) if settings.exclusive_scope == Scope::JobSet => Some(WHOLE_JOBSET),
-                _ => placed.then_some(slice.name.as_str()),
-            };
-            let behind_gate = slice.pods.iter().filter(|pod| self.candidate.is_behind_gate(pod));
+            let owner = placed.then(|| settings.domain_owner(&slice.name));
+            let behind_gate = slice.pods.iter().filter(|pod| self.candidate.needs_ungating(pod));
             self.demand.gated.extend(behind_gate.map(|pod| ((*pod).clone(), owner.map(str::to_owned))));
             // JobSet refuses to create followers until their leader is bound.
             let awaits_leader = matches!(topology, Some((_, Strategy::Leader)))
@@ -225,8 +158,12 @@ impl DemandBuilder<'_> {
         match topology {
             Some((key, Strategy::Leader)) => self.note_leaders(key, slices),
             Some(topology) => {
-                let bound =
-                    self.candidate.pods.iter().filter_map(|pod| Some((self.node_index.node_of(pod)?, pod)));
+                let bound = self
+                    .candidate
+                    .workload
+                    .pods()
+                    .values()
+                    .filter_map(|pod| Some((self.node_index.node_of(pod)?, pod)));
                 for (node, pod) in
                     bound.filter(|(_, pod)| pod.position().is_some_and(|(name, _)| name == template.name))
                 {
@@ -249,8 +186,6 @@ impl DemandBuilder<'_> {
         self.request.pending += slice.pods.iter().filter(|pod| pod.spec.node_name.is_none()).count() as u32;
         self.request.has_ungated_pods |= slice.pods.iter().any(|pod| !self.candidate.is_behind_gate(pod));
         let Some(job) = slice.job.filter(|job| !job.has_succeeded()) else { return };
-        // Deleting it would lose finished work, or hide a failure from the JobSet's policy.
-        self.request.started |= job.status.succeeded > 0 || job.has_failed();
         self.demand.unfinished_jobs.push(job.clone());
         if uncreated > 0
             && job.metadata.uid.as_ref().is_some_and(|uid| self.candidate.over_quota.contains(uid))
@@ -261,13 +196,7 @@ impl DemandBuilder<'_> {
     }
 }
 
-impl Slice<'_> {
-    fn wanted(&self, template: &ReplicatedJob) -> u32 {
-        template.wanted(self.job.map(Arc::as_ref))
-    }
-}
-
-/// A real pod is the better witness: admission gives it defaults, overhead and tolerations.
+/// A real pod says more than its template: admission gives it defaults, overhead and tolerations.
 fn shape(template: &ReplicatedJob, pod: Option<&Pod>, settings: &Settings) -> Shape {
     let mut shape = pod.map_or(template.pod(), |pod| &pod.spec).shape();
     // While a pod is behind our gate, a domain in its selector is a demand of somebody else's.

@@ -1,38 +1,51 @@
 //! A Barrier's status, from its gangs.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use barrier_core::{
     Time, gang,
     text::{printable, some_of},
 };
-use barrier_k8s::{
-    api::{
-        barrier::{BarrierStatus, ENDED, GangStatus, Order, Phase, RELEASED},
-        event::{FAILED_CREATE, FAILED_MOUNT, PULLING},
-        jobset::JobSet,
-    },
-    coordinator::diagnosis::{
-        Absentee, CONNECT_GRACE, MAX_ROWS, SliceFacts, Surroundings, diagnose,
-        timeline::{self, Moment},
-    },
-    planner::AdmissionReport,
-    workload::layout::SliceId,
-};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
-use super::seating::Seating;
+use super::{
+    diagnosis::{
+        Absentee, MAX_ROWS, SliceFacts, Surroundings, diagnose,
+        timeline::{self, Moment},
+    },
+    seats::Seats,
+};
 use crate::{
-    clock,
-    kube::cache::{Objects, WorkloadKey},
+    api::{
+        barrier::{Action, BarrierStatus, ENDED, GangStatus, Order, Phase, RELEASED},
+        event::{FAILED_CREATE, FAILED_MOUNT, PULLING},
+        jobset::JobSet,
+        time::to_api,
+    },
+    messages::AdmissionReport,
+    workload::{
+        layout::{Part, SliceId},
+        objects::ClusterObjects,
+    },
 };
 
 /// All that a status is made from, copied so that no lock is held meanwhile.
-pub struct Snapshot {
+pub struct StatusDraft {
     jobset: Arc<JobSet>,
     gangs: Vec<GangFacts>,
-    report: Option<AdmissionReport>,
-    obeyed: Option<Order>,
+    context: Context,
+}
+
+pub(super) struct Context {
+    pub now: Time,
+    /// Agents have had time to find this coordinator.
+    pub is_settled: bool,
+    pub report: Option<AdmissionReport>,
+    pub obeyed: Option<Order>,
+    /// The coordinator's own writes that are refused, if any are.
+    pub trouble: String,
+    /// Its clocks are carried on.
+    pub before: Arc<BarrierStatus>,
 }
 
 struct GangFacts {
@@ -44,19 +57,14 @@ struct GangFacts {
     last_to_arrive: String,
 }
 
-impl Snapshot {
-    /// `None` while a decision is being stored.
-    pub fn of(seating: &Seating) -> Option<Self> {
-        if seating.rooms.iter().any(|room| room.gang.is_storing()) {
-            return None;
-        }
-        let gangs = (0..seating.rooms.len()).map(|gang| GangFacts::of(seating, gang)).collect();
-        Some(Self { jobset: seating.jobset.clone(), gangs, report: None, obeyed: seating.obeyed.clone() })
+impl StatusDraft {
+    pub(super) fn of(seats: &Seats, context: Context) -> Self {
+        let gangs = (0..seats.gangs.len()).map(|gang| GangFacts::of(seats, gang)).collect();
+        Self { jobset: seats.jobset().clone(), gangs, context }
     }
 
-    /// Adds what the queue, the nodes and Events say.
-    pub fn look_around(&mut self, objects: &Objects, key: &WorkloadKey) {
-        self.report = objects.families.get(key).and_then(|family| family.report.clone());
+    /// Adds what the nodes and Events say.
+    pub fn look_up(&mut self, objects: &ClusterObjects) {
         let event = |reason, uid: &Option<String>| objects.event(reason, uid.as_ref()?).cloned();
         for slice in self.gangs.iter_mut().flat_map(|gang| &mut gang.slices) {
             slice.refusal = slice.job.as_ref().and_then(|job| event(FAILED_CREATE, &job.metadata.uid));
@@ -70,18 +78,19 @@ impl Snapshot {
         }
     }
 
-    /// `shown` is the status before, whose clocks are carried on. `age` is this coordinator's.
-    pub fn compose(self, shown: &BarrierStatus, now: Time, age: Duration) -> BarrierStatus {
-        let Self { jobset, gangs: facts, report, obeyed } = self;
+    pub fn finish(self) -> BarrierStatus {
+        let Self { jobset, gangs: facts, context } = self;
+        let Context { now, is_settled, report, obeyed, trouble, before: shown } = context;
         let slices_a_row = facts.iter().map(|gang| gang.slices.len()).sum::<usize>().div_ceil(MAX_ROWS);
-        let is_settled = age > CONNECT_GRACE;
         let mut around = Surroundings { now, is_settled, report, awaited: None };
         let gangs = facts.iter().map(|facts| {
             around.awaited.clone_from(&facts.awaited);
             facts.explain(slices_a_row, &around)
         });
-        let mut status = conclude(&jobset, gangs.collect(), around.report, shown, now);
-        status.obeyed = obeyed.or_else(|| shown.obeyed.clone());
+        let mut status = conclude(&jobset, gangs.collect(), around.report, &trouble, &shown, now);
+        status.unknown.clone_from(&shown.unknown);
+        status.obeyed =
+            obeyed.or_else(|| shown.obeyed.clone()).filter(|order| order.action != Action::Unknown);
         for (number, (gang, facts)) in status.gangs.iter_mut().zip(&facts).enumerate() {
             // A round that did not fill keeps showing who was missing when it ended.
             let was_cut_short = status
@@ -106,20 +115,18 @@ impl Snapshot {
 }
 
 impl GangFacts {
-    fn of(seating: &Seating, number: usize) -> Self {
-        let (status, layout) = (gang_status(seating, number), &seating.layout.gangs[number]);
-        let template = |part: &barrier_k8s::workload::layout::Part| {
-            seating.jobset.spec.replicated_jobs.get(part.replicated_job)
-        };
+    fn of(seats: &Seats, number: usize) -> Self {
+        let (status, layout) = (gang_status(seats, number), &seats.layout.gangs[number]);
+        let template = |part: &Part| seats.jobset().spec.replicated_jobs.get(part.replicated_job);
         let accelerators: Vec<_> = layout
             .parts
             .iter()
             .map(|part| template(part).map_or(0, |job| job.pod().accelerators()))
             .collect();
         let mut held_accelerators = 0;
-        let slices = seating.rooms[number].gang.slices().enumerate().map(|(slice, mut progress)| {
+        let slices = seats.gangs[number].slices().enumerate().map(|(slice, mut progress)| {
             let id = SliceId { gang: number, slice };
-            let job = seating.jobs.get(&id).cloned();
+            let job = seats.job(id).cloned();
             held_accelerators +=
                 i64::from(progress.held) * i64::from(accelerators[layout.slices[slice].part]);
             if status.phase != Phase::Waiting {
@@ -127,20 +134,17 @@ impl GangFacts {
                 progress.arrived = progress.expected;
             }
             let absent =
-                (progress.arrived < progress.expected).then(|| seating.absentees(id)).into_iter().flatten();
+                (progress.arrived < progress.expected).then(|| seats.absentees(id)).into_iter().flatten();
             let absentees = absent.map(|(id, pod)| Absentee {
                 pod: pod.clone(),
-                was_connected: seating.connected.contains(&id),
+                was_connected: seats.connected.contains(&id),
                 ..Absentee::default()
             });
-            let pods = (progress.arrived < progress.expected)
-                .then(|| seating.pods_of(id))
-                .into_iter()
-                .flatten()
-                .map(|(_, pod)| pod);
+            let pods =
+                (progress.arrived < progress.expected).then(|| seats.pods_of(id)).into_iter().flatten();
             let lost = pods.clone().filter(|pod| pod.is_over() && pod.status.phase != "Succeeded");
             SliceFacts {
-                name: seating.layout.slice_name(id),
+                name: seats.layout.slice_name(id),
                 progress,
                 job,
                 refusal: None,
@@ -155,9 +159,9 @@ impl GangFacts {
         Self {
             status,
             slices,
-            awaited: why_no_jobs(seating, number),
+            awaited: why_no_jobs(seats, number),
             held_accelerators,
-            last_to_arrive: seating.last_to_arrive[number].clone(),
+            last_to_arrive: seats.last_to_arrive[number].clone(),
         }
     }
 
@@ -179,11 +183,19 @@ fn conclude(
     jobset: &JobSet,
     mut gangs: Vec<GangStatus>,
     report: Option<AdmissionReport>,
+    trouble: &str,
     shown: &BarrierStatus,
     now: Time,
 ) -> BarrierStatus {
     if let Some(gang) = gangs.iter_mut().find(|gang| gang.phase == Phase::Waiting) {
         add_admission(gang, jobset, report.as_ref());
+    }
+    for gang in
+        gangs.iter_mut().filter(|gang| !trouble.is_empty() && (gang.is_open() || gang.phase == Phase::Failed))
+    {
+        if !gang.message.contains(trouble) {
+            gang.message = [trouble, &gang.message].join("; ").trim_end_matches("; ").to_owned();
+        }
     }
     let all_released = gangs.iter().all(|gang| gang.phase == Phase::Released);
     let (mut phase, mut message) = summary(jobset, &gangs);
@@ -209,7 +221,7 @@ fn conclude(
             reason: format!("{reason:?}"),
             message: message.clone(),
             last_transition_time: unchanged
-                .map_or_else(|| clock::to_api(now), |old| old.last_transition_time.clone()),
+                .map_or_else(|| to_api(now), |old| old.last_transition_time.clone()),
             observed_generation: None,
         }
     };
@@ -252,8 +264,8 @@ fn summary(jobset: &JobSet, gangs: &[GangStatus]) -> (Phase, String) {
     }
 }
 
-fn gang_status(seating: &Seating, number: usize) -> GangStatus {
-    let (gang, layout) = (&seating.rooms[number].gang, &seating.layout.gangs[number]);
+fn gang_status(seats: &Seats, number: usize) -> GangStatus {
+    let (gang, layout) = (&seats.gangs[number], &seats.layout.gangs[number]);
     let progress = gang.progress();
     let (phase, message) = match progress.phase {
         gang::Phase::Waiting => (Phase::Waiting, String::new()),
@@ -271,17 +283,17 @@ fn gang_status(seating: &Seating, number: usize) -> GangStatus {
         round: i64::try_from(progress.round).unwrap_or(i64::MAX),
         expected: count(progress.expected),
         arrived: count(progress.arrived),
-        waiting_since: progress.since.map(clock::to_api),
+        waiting_since: progress.since.map(to_api),
         message,
         ..GangStatus::default()
     }
 }
 
-fn why_no_jobs(seating: &Seating, gang: usize) -> Option<String> {
-    let layout = &seating.layout.gangs[gang];
+fn why_no_jobs(seats: &Seats, gang: usize) -> Option<String> {
+    let layout = &seats.layout.gangs[gang];
     let has_jobs = (0..layout.slices.len())
-        .any(|slice| seating.jobs.get(&SliceId { gang, slice }).is_some_and(|job| !job.spec.suspend));
-    match seating.jobset.foreign_manager() {
+        .any(|slice| seats.job(SliceId { gang, slice }).is_some_and(|job| !job.spec.suspend));
+    match seats.jobset().foreign_manager() {
         Some(manager) if !has_jobs => {
             Some(format!("managed by {}, which has made no Jobs in this cluster", printable(manager, 63)))
         }

@@ -1,0 +1,48 @@
+//! All that the planner and a coordinator tell each other. Each message replaces the one before it.
+//!
+//! A yield is a handshake. The planner asks for a hold. Unless it has started, the coordinator stores the
+//! Jobs in its record, which binds every later leader too, and answers [`CoordinatorState::Holding`].
+//! The planner then stores the ledger, and only after that deletes the Jobs.
+
+use std::collections::BTreeSet;
+
+use barrier_core::gang::JobId;
+
+use crate::api::barrier::{AdmissionStatus, Domain};
+
+/// From a coordinator to the planner.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum CoordinatorState {
+    /// None runs, or it cannot vouch for its gangs.
+    #[default]
+    Unknown,
+    NotStarted,
+    Started,
+    /// It releases nobody while one of these Jobs is current.
+    Holding(BTreeSet<JobId>),
+}
+
+/// From the planner to a coordinator.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Directive {
+    /// `None` if the JobSet is not in the queue's care.
+    pub report: Option<AdmissionReport>,
+    pub hold: HoldRequest,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum HoldRequest {
+    #[default]
+    None,
+    Begin(BTreeSet<JobId>),
+    /// The Jobs could not be deleted, and no deletion is in flight.
+    Cancel,
+}
+
+/// What a Barrier shows of admission and placement.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct AdmissionReport {
+    pub admission: AdmissionStatus,
+    pub domains: Vec<Domain>,
+    pub lacks_domain: bool,
+}

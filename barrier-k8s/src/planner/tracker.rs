@@ -1,0 +1,110 @@
+//! What the planner remembers of one candidate from pass to pass. A new leader starts it afresh.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use barrier_core::{Time, admission::Entry};
+
+use super::{
+    candidate::{Candidate, Ungating},
+    other_queues::queue_of,
+    snapshot::Observed,
+    yields::Yield,
+};
+use crate::{
+    api::pod::{Pod, controller, uid},
+    messages::CoordinatorState,
+    request::{JobSetEvent, Request, Response},
+    retry::{Failure, FailureKind},
+    workload::{Progress, Uid},
+};
+
+/// How long a JobSet waits for the read of its owner, before it is queued as if it had none.
+const OWNER_WAIT: Duration = Duration::from_secs(3);
+
+pub struct Tracker {
+    pub yielding: Yield,
+    /// The Event of a yield that is not stored yet.
+    pub pending_event: Option<JobSetEvent>,
+    /// Any change in these is progress. With the time of the last.
+    stall_clock: ((Progress, bool, u32), Time),
+    owner: Owner,
+    ungating: Arc<BTreeMap<Uid, Ungating>>,
+}
+
+/// A TrainJob's JobSet does not show that Kueue manages the TrainJob, so each owner is read once.
+enum Owner {
+    Unread { since: Time },
+    QueuedBy(Option<&'static str>),
+}
+
+impl Tracker {
+    pub fn new(observed: &Observed, now: Time) -> Self {
+        let has_owner = controller(&observed.workload.jobset().metadata).is_some();
+        Self {
+            yielding: Yield::None,
+            pending_event: None,
+            stall_clock: (Default::default(), now),
+            owner: if has_owner { Owner::Unread { since: now } } else { Owner::QueuedBy(None) },
+            ungating: Arc::default(),
+        }
+    }
+
+    pub fn candidate(
+        &mut self,
+        observed: &Observed,
+        entry: Entry,
+        coordinator: &CoordinatorState,
+        now: Time,
+    ) -> Candidate {
+        let Observed { id, workload, over_quota, .. } = observed;
+        let progress = (workload.progress(), entry.admitted, entry.yields);
+        if progress != self.stall_clock.0 {
+            self.stall_clock = (progress, now);
+        }
+        Arc::make_mut(&mut self.ungating)
+            .retain(|pod, _| workload.pods().get(pod).is_some_and(|pod| pod.spec.gate().is_some()));
+        let (owners_queue, is_paused) = match self.owner {
+            Owner::Unread { since } => (None, now < since + OWNER_WAIT),
+            Owner::QueuedBy(queue) => (queue, false),
+        };
+        Candidate {
+            id: id.clone(),
+            workload: workload.clone(),
+            ungating: self.ungating.clone(),
+            over_quota: over_quota.clone(),
+            owners_queue,
+            is_paused,
+            activity: self.yielding.activity(coordinator),
+            stalled: now.since(self.stall_clock.1),
+            entry,
+        }
+    }
+
+    pub fn owner_read(&self, candidate: &Candidate) -> Option<Request> {
+        matches!(self.owner, Owner::Unread { .. })
+            .then(|| Request::ReadOwner(candidate.workload.jobset().clone()))
+    }
+
+    pub fn take_owner(&mut self, result: &Result<Response, Failure>) {
+        self.owner = match result {
+            Ok(Response::Labels(labels)) => Owner::QueuedBy(queue_of(labels)),
+            Err(failure) if failure.kind == FailureKind::Unavailable => return,
+            // It is gone, or of a kind that the chart does not let us read.
+            _ => Owner::QueuedBy(None),
+        };
+    }
+
+    pub fn note_ungate_sent(&mut self, pod: &Pod) {
+        Arc::make_mut(&mut self.ungating).entry(uid(&pod.metadata).into()).or_insert(Ungating::InFlight);
+    }
+
+    pub fn note_ungate_answered(&mut self, pod: &Pod, failure: Option<&Failure>) {
+        let (ungating, pod) = (Arc::make_mut(&mut self.ungating), uid(&pod.metadata));
+        match failure.map(|failure| failure.kind) {
+            None => drop(ungating.insert(pod.into(), Ungating::Done)),
+            Some(FailureKind::Unavailable) => drop(ungating.insert(pod.into(), Ungating::Uncertain)),
+            Some(_) if ungating.get(pod) == Some(&Ungating::InFlight) => drop(ungating.remove(pod)),
+            Some(_) => {}
+        }
+    }
+}

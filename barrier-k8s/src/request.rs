@@ -1,0 +1,191 @@
+//! The calls to the API server that a coordinator or the planner asks for, and their answers.
+//! Only some of a plan's writes are ever sent, so each patch is built on demand.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use barrier_core::placement::Claim;
+use kube::{ResourceExt, api::ObjectMeta};
+use serde_json::{Value, json};
+
+use crate::{
+    api::{
+        barrier::{BarrierRecord, BarrierStatus},
+        job::Job,
+        jobset::JobSet,
+        ledger::BarrierLedger,
+        names::{OWNER, SCHEDULING_GATE},
+        node::{Marks, Node},
+        pod::Pod,
+    },
+    fenced::Step,
+    retry::Failure,
+};
+
+/// A write to a Job, a pod or a Barrier names its UID, and so never hits a successor of the same name.
+#[derive(Clone, Debug)]
+pub enum Request {
+    Record(Step<BarrierRecord>),
+    Ledger(Step<BarrierLedger>),
+    /// Without `barrier_uid`, the Barrier is created first.
+    WriteStatus {
+        jobset: Arc<JobSet>,
+        barrier_uid: Option<String>,
+        status: Arc<BarrierStatus>,
+    },
+    ChangeJob(Arc<Job>, JobChange),
+    DeletePod(Arc<Pod>),
+    UngatePod(UngatePod),
+    MarkNode(MarkNode),
+    /// Reads the labels of the object that owns the JobSet.
+    ReadOwner(Arc<JobSet>),
+    /// Asks the API server itself, and no cache, whether the JobSet exists.
+    FindJobSet(Arc<JobSet>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JobChange {
+    /// Sets a deadline that has passed.
+    Fail,
+    /// Spends no restart, where deleting its pods would spend its `backoffLimit`.
+    Delete,
+    /// Deletes it behind our finalizer. It first lets go of its pods, as it would count their deletion as failures.
+    Park,
+    Unpark,
+    /// Changes an annotation to this second, so that its controller tries again at once.
+    Nudge(u64),
+}
+
+#[derive(Debug)]
+pub struct Reply {
+    pub request: Request,
+    pub result: Result<Response, Failure>,
+}
+
+#[derive(Debug)]
+pub enum Response {
+    Done,
+    Record(Box<BarrierRecord>),
+    Ledger(Box<BarrierLedger>),
+    Labels(BTreeMap<String, String>),
+    /// A read found no such object.
+    Absent,
+}
+
+/// An Event about a JobSet. Those of one reason and `occasion` are recorded once, even by different leaders.
+#[derive(Clone, Debug)]
+pub struct JobSetEvent {
+    pub jobset: Arc<JobSet>,
+    pub severity: Severity,
+    pub reason: &'static str,
+    pub occasion: String,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Severity {
+    Normal,
+    Warning,
+}
+
+impl JobSetEvent {
+    pub fn warning(jobset: &Arc<JobSet>, reason: &'static str, occasion: String, message: String) -> Self {
+        Self { jobset: jobset.clone(), severity: Severity::Warning, reason, occasion, message }
+    }
+}
+
+impl Request {
+    /// The object that it is about, as that was last seen.
+    pub fn object(&self) -> &ObjectMeta {
+        match self {
+            Self::Record(step) => &step.object.metadata,
+            Self::Ledger(step) => &step.object.metadata,
+            Self::WriteStatus { jobset, .. } | Self::ReadOwner(jobset) | Self::FindJobSet(jobset) => {
+                &jobset.metadata
+            }
+            Self::ChangeJob(job, _) => &job.metadata,
+            Self::DeletePod(pod) | Self::UngatePod(UngatePod { pod, .. }) => &pod.metadata,
+            Self::MarkNode(mark) => &mark.node.metadata,
+        }
+    }
+
+    /// Like `cannot fail the Job train-w-0: forbidden`.
+    pub fn explain(&self, failure: &Failure) -> String {
+        let action = match self {
+            Self::Record(_) => "store the BarrierRecord",
+            Self::Ledger(_) => "store the BarrierLedger",
+            Self::WriteStatus { .. } => "write the Barrier",
+            Self::ChangeJob(_, JobChange::Fail) => "fail the Job",
+            Self::ChangeJob(_, JobChange::Delete | JobChange::Park) => "delete the Job",
+            Self::ChangeJob(_, JobChange::Unpark | JobChange::Nudge(_)) => "patch the Job",
+            Self::DeletePod(_) => "delete the pod",
+            Self::UngatePod(_) => "lift the scheduling gate of the pod",
+            Self::MarkNode(_) => "mark the node",
+            Self::ReadOwner(_) => "read the owner of the JobSet",
+            Self::FindJobSet(_) => "look for the JobSet",
+        };
+        format!("cannot {action} {}: {}", self.object().name.as_deref().unwrap_or_default(), failure.message)
+    }
+}
+
+/// A claimed domain, and how that shows on its nodes.
+#[derive(Debug)]
+pub struct Destination {
+    pub claim: Claim,
+    pub marks: Marks,
+    /// What all its pods ask for beyond CPU and memory.
+    pub resources: Vec<String>,
+}
+
+/// A pod to let through to the scheduler.
+#[derive(Clone, Debug)]
+pub struct UngatePod {
+    pub pod: Arc<Pod>,
+    pub to: Option<Arc<Destination>>,
+}
+
+/// A node whose marks are wrong.
+#[derive(Clone, Debug)]
+pub struct MarkNode {
+    pub node: Arc<Node>,
+    pub of: Option<Arc<Destination>>,
+}
+
+impl UngatePod {
+    /// The mark that its domain's nodes must have first.
+    pub fn after(&self) -> Option<&str> {
+        self.to.as_ref().map(|to| to.marks.owner.as_str())
+    }
+
+    /// Takes our gate off the pod, and sends it to its domain in the same write.
+    pub fn patch(&self) -> json_patch::Patch {
+        let pod = &self.pod;
+        let gate = format!("/spec/schedulingGates/{}", pod.spec.gate().unwrap_or_default());
+        let mut operations = vec![
+            json!({"op": "test", "path": "/metadata/uid", "value": pod.uid()}),
+            json!({"op": "test", "path": format!("{gate}/name"), "value": SCHEDULING_GATE}),
+            json!({"op": "remove", "path": gate}),
+        ];
+        if let Some(Destination { claim, marks, .. }) = self.to.as_deref() {
+            let mut selector = pod.spec.node_selector.clone();
+            selector.insert(claim.key.clone(), claim.value.clone());
+            operations.push(json!({"op": "add", "path": "/spec/nodeSelector", "value": selector}));
+            // Also with taints off, so that turning them on keeps no pod out of its own domain.
+            let ours = json!({"key": OWNER, "value": marks.owner, "effect": "NoSchedule"});
+            let tolerations: Vec<_> =
+                pod.spec.tolerations.iter().map(|theirs| json!(theirs)).chain([ours]).collect();
+            operations.push(json!({"op": "add", "path": "/spec/tolerations", "value": tolerations}));
+        }
+        serde_json::from_value(operations.into()).unwrap_or_default()
+    }
+}
+
+impl MarkNode {
+    /// The mark that it is to have.
+    pub fn owner(&self) -> Option<&str> {
+        self.of.as_ref().map(|of| of.marks.owner.as_str())
+    }
+
+    pub fn patch(&self) -> Value {
+        self.node.patch_for(self.of.as_ref().map(|of| &of.marks))
+    }
+}

@@ -1,0 +1,268 @@
+//! What the watches have seen, grouped by JobSet.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use kube::{Resource, ResourceExt};
+
+use super::{Uid, Workload, WorkloadId};
+use crate::api::{
+    barrier::Barrier,
+    event::CoreEvent,
+    job::Job,
+    jobset::JobSet,
+    names::upstream,
+    node::Node,
+    pod::{Pod, controller_uid, uid},
+};
+
+#[derive(Default)]
+pub struct ClusterObjects {
+    /// This server has a JobSet to itself, which other servers leave alone.
+    is_dedicated: bool,
+    pub workloads: BTreeMap<WorkloadId, WorkloadObjects>,
+    pub pods: BTreeMap<Uid, Arc<Pod>>,
+    /// By name.
+    pub nodes: BTreeMap<String, Arc<Node>>,
+    /// The latest of each reason, for each object.
+    events: BTreeMap<String, BTreeMap<String, Arc<CoreEvent>>>,
+}
+
+#[derive(Default)]
+pub struct WorkloadObjects {
+    /// Shared with a planner's pass, and copied if it changes meanwhile.
+    pub workload: Arc<Workload>,
+    pub barrier: Option<Arc<Barrier>>,
+    /// Present while a coordinator reads the changes.
+    unread: Option<Unread>,
+}
+
+/// An object is listed once, however often it changes.
+#[derive(Default)]
+struct Unread {
+    jobs: BTreeSet<Uid>,
+    pods: BTreeSet<Uid>,
+}
+
+/// The JobSet and its Barrier as they are, and the Jobs and pods that have changed. `None` is one that is gone.
+#[derive(Default)]
+pub struct ChangeSet {
+    pub jobset: Option<Arc<JobSet>>,
+    pub barrier: Option<Arc<Barrier>>,
+    pub jobs: Vec<(Uid, Option<Arc<Job>>)>,
+    pub pods: Vec<(Uid, Option<Arc<Pod>>)>,
+}
+
+impl ClusterObjects {
+    pub fn new(is_dedicated: bool) -> Self {
+        Self { is_dedicated, ..Self::default() }
+    }
+
+    /// Replaces one version of an object by the next. Returns the workloads that this changes.
+    pub fn apply<K: Indexed>(&mut self, old: Option<Arc<K>>, new: Option<Arc<K>>) -> [Option<WorkloadId>; 2] {
+        let [former, id] = [&old, &new].map(|object| object.as_deref().and_then(K::workload));
+        let former = former.filter(|former| Some(former) != id.as_ref());
+        if let Some(object) = new.as_ref().or(old.as_ref()) {
+            object.index(self, new.clone());
+        }
+        if let Some((former, old)) = former.as_ref().zip(old)
+            && let Some(objects) = self.workloads.get_mut(former)
+        {
+            old.add_to(objects, None);
+            if objects.is_empty() {
+                self.workloads.remove(former);
+            }
+        }
+        if let Some((id, new)) = id.clone().zip(new) {
+            new.add_to(self.workloads.entry(id).or_default(), Some(new.clone()));
+        }
+        [former, id]
+    }
+
+    /// Whether the JobSet holds our agent, is this server's, and is not being deleted.
+    pub fn serves(&self, jobset: &JobSet) -> bool {
+        jobset.is_injected()
+            && jobset.is_dedicated() == self.is_dedicated
+            && jobset.metadata.deletion_timestamp.is_none()
+    }
+
+    /// The JobSets that need a coordinator. One that has ended does until its Barrier says so.
+    pub fn to_coordinate(&self) -> impl Iterator<Item = (&WorkloadId, &Arc<JobSet>)> {
+        self.workloads.iter().filter_map(|(id, objects)| {
+            let jobset = objects.workload.jobset();
+            let is_done =
+                jobset.ending().is_some() && objects.barrier.as_deref().is_some_and(Barrier::is_final);
+            (self.serves(jobset) && !is_done).then_some((id, jobset))
+        })
+    }
+
+    pub fn event(&self, reason: &str, about: &str) -> Option<&Arc<CoreEvent>> {
+        self.events.get(reason)?.get(about)
+    }
+
+    /// Starts noting a workload's changes, with all that it has now as the first.
+    pub fn subscribe(&mut self, id: &WorkloadId) {
+        if let Some(WorkloadObjects { workload, unread, .. }) = self.workloads.get_mut(id) {
+            *unread = Some(Unread {
+                jobs: workload.jobs().keys().cloned().collect(),
+                pods: workload.pods().keys().cloned().collect(),
+            });
+        }
+    }
+
+    pub fn unsubscribe(&mut self, id: &WorkloadId) {
+        if let Some(objects) = self.workloads.get_mut(id) {
+            objects.unread = None;
+        }
+    }
+
+    pub fn take_changes(&mut self, id: &WorkloadId) -> ChangeSet {
+        let Some(WorkloadObjects { workload, barrier, unread: Some(unread) }) = self.workloads.get_mut(id)
+        else {
+            return ChangeSet::default();
+        };
+        ChangeSet {
+            jobset: workload.has_jobset().then(|| workload.jobset().clone()),
+            barrier: barrier.clone(),
+            jobs: look_up(&mut unread.jobs, workload.jobs()),
+            pods: look_up(&mut unread.pods, workload.pods()),
+        }
+    }
+}
+
+fn look_up<K>(changed: &mut BTreeSet<Uid>, objects: &BTreeMap<Uid, Arc<K>>) -> Vec<(Uid, Option<Arc<K>>)> {
+    std::mem::take(changed).into_iter().map(|uid| (uid.clone(), objects.get(&uid).cloned())).collect()
+}
+
+impl WorkloadObjects {
+    fn is_empty(&self) -> bool {
+        let workload = &self.workload;
+        !workload.has_jobset()
+            && self.barrier.is_none()
+            && workload.jobs().is_empty()
+            && workload.pods().is_empty()
+    }
+}
+
+/// A kind that [`ClusterObjects`] keeps. `value` is the object to put in, or `None` to take it out.
+pub trait Indexed: Resource + Sized {
+    /// A change calls for a pass of the planner, which otherwise makes one a second.
+    const CONCERNS_PLANNER: bool = true;
+
+    fn workload(&self) -> Option<WorkloadId> {
+        id_in(self, controller_uid(self.meta())?)
+    }
+
+    /// Drops what nothing reads.
+    fn trim(&mut self) {}
+
+    fn add_to(&self, _: &mut WorkloadObjects, _value: Option<Arc<Self>>) {}
+
+    fn index(&self, _: &mut ClusterObjects, _value: Option<Arc<Self>>) {}
+
+    /// Whether the change may start or stop a coordinator.
+    fn affects_coordinators(_old: Option<&Self>, _new: Option<&Self>) -> bool {
+        false
+    }
+}
+
+fn id_in(object: &impl Resource, jobset_uid: &str) -> Option<WorkloadId> {
+    Some(WorkloadId { uid: jobset_uid.into(), namespace: object.meta().namespace.as_deref()?.into() })
+}
+
+impl Indexed for JobSet {
+    fn workload(&self) -> Option<WorkloadId> {
+        Some(WorkloadId::of(self))
+    }
+
+    fn add_to(&self, objects: &mut WorkloadObjects, value: Option<Arc<Self>>) {
+        Arc::make_mut(&mut objects.workload).set_jobset(value.unwrap_or_default());
+    }
+
+    fn affects_coordinators(old: Option<&Self>, new: Option<&Self>) -> bool {
+        let state = |jobset: &Self| {
+            (jobset.is_injected(), jobset.ending().is_some(), jobset.metadata.deletion_timestamp.is_some())
+        };
+        old.map(state) != new.map(state)
+    }
+}
+
+impl Indexed for Barrier {
+    const CONCERNS_PLANNER: bool = false;
+
+    fn add_to(&self, objects: &mut WorkloadObjects, value: Option<Arc<Self>>) {
+        objects.barrier = value;
+    }
+
+    fn affects_coordinators(old: Option<&Self>, new: Option<&Self>) -> bool {
+        old.map(Barrier::is_final) != new.map(Barrier::is_final)
+    }
+}
+
+impl Indexed for Job {
+    fn add_to(&self, objects: &mut WorkloadObjects, value: Option<Arc<Self>>) {
+        let id = Uid::from(uid(&self.metadata));
+        if let Some(unread) = &mut objects.unread {
+            unread.jobs.insert(id.clone());
+        }
+        Arc::make_mut(&mut objects.workload).set_job(id, value);
+    }
+}
+
+impl Indexed for Pod {
+    fn workload(&self) -> Option<WorkloadId> {
+        id_in(self, self.labels().get(upstream::JOBSET_UID)?)
+    }
+
+    fn trim(&mut self) {
+        Pod::trim(self);
+    }
+
+    fn add_to(&self, objects: &mut WorkloadObjects, value: Option<Arc<Self>>) {
+        let id = Uid::from(uid(&self.metadata));
+        if let Some(unread) = &mut objects.unread {
+            unread.pods.insert(id.clone());
+        }
+        Arc::make_mut(&mut objects.workload).set_pod(id, value);
+    }
+
+    fn index(&self, objects: &mut ClusterObjects, value: Option<Arc<Self>>) {
+        put(&mut objects.pods, uid(&self.metadata).into(), value);
+    }
+}
+
+impl Indexed for Node {
+    fn trim(&mut self) {
+        Node::trim(self);
+    }
+
+    fn index(&self, objects: &mut ClusterObjects, value: Option<Arc<Self>>) {
+        put(&mut objects.nodes, self.name_any(), value);
+    }
+}
+
+impl Indexed for CoreEvent {
+    const CONCERNS_PLANNER: bool = false;
+
+    fn index(&self, objects: &mut ClusterObjects, value: Option<Arc<Self>>) {
+        let (about, events) =
+            (&self.involved_object.uid, objects.events.entry(self.reason.clone()).or_default());
+        // An older one must neither replace the latest, as in a relist, nor take it along when it expires.
+        let is_latest = |latest: &Arc<Self>| match value {
+            Some(_) => latest.last_timestamp <= self.last_timestamp,
+            None => latest.metadata.uid == self.metadata.uid,
+        };
+        if events.get(about).is_none_or(is_latest) {
+            put(events, about.clone(), value);
+        }
+    }
+}
+
+fn put<I: Ord, K>(map: &mut BTreeMap<I, Arc<K>>, key: I, value: Option<Arc<K>>) {
+    match value {
+        Some(value) => map.insert(key, value),
+        None => map.remove(&key),
+    };
+}

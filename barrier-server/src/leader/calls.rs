@@ -1,0 +1,199 @@
+//! The one place that makes the calls which the coordinators and the planner ask for. It decides nothing,
+//! and retries nothing.
+
+use std::fmt::Debug;
+
+use barrier_k8s::{
+    api::{
+        barrier::{Barrier, BarrierSpec, BarrierStatus},
+        job::Job,
+        jobset::JobSet,
+        names::{NUDGED, PARKED},
+        node::Node,
+        pod::{controller, controller_uid},
+    },
+    fenced::{Step, Verb},
+    request::{JobChange, Reply, Request, Response},
+    retry::FailureKind,
+};
+use k8s_openapi::NamespaceResourceScope;
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{
+        ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PostParams,
+        Preconditions,
+    },
+};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+
+use crate::{
+    kube::api::{ApiError, call, patch_params},
+    metrics::METRICS,
+};
+
+/// The API server queues only some hundreds of our calls, and past that it refuses those for the Lease too.
+static FENCED_CALLS: Semaphore = Semaphore::const_new(64);
+/// For all JobSets together, so that statuses do not crowd out releases.
+static STATUS_WRITES: Semaphore = Semaphore::const_new(16);
+
+pub async fn make(client: Client, request: Request) -> Reply {
+    let result = Box::pin(send(&client, &request)).await.map_err(|error| error.to_failure());
+    // The object has gone or changed, which is routine, and its watch will tell.
+    let is_routine = |kind| {
+        matches!(kind, FailureKind::NotFound | FailureKind::Conflict)
+            && !matches!(request, Request::Record(_) | Request::Ledger(_))
+    };
+    if let Some(failure) = result.as_ref().err().filter(|failure| !is_routine(failure.kind)) {
+        METRICS.api_errors.inc();
+        tracing::warn!(namespace = request.object().namespace, "{}", request.explain(failure));
+    }
+    Reply { request, result }
+}
+
+async fn send(client: &Client, request: &Request) -> Result<Response, ApiError> {
+    let (name, params) = (request.object().name.as_deref().unwrap_or_default(), patch_params());
+    match request {
+        Request::Record(step) => {
+            return Ok(fenced(api_of(client, &*step.object), step)
+                .await?
+                .map_or(Response::Absent, Response::Record));
+        }
+        Request::Ledger(step) => {
+            return Ok(fenced(Api::all(client.clone()), step)
+                .await?
+                .map_or(Response::Absent, Response::Ledger));
+        }
+        Request::ReadOwner(jobset) => return read_owner(client, jobset).await,
+        Request::FindJobSet(jobset) => return find_jobset(client, jobset).await,
+        Request::WriteStatus { jobset, barrier_uid, status } => {
+            write_status(client, jobset, barrier_uid, status).await?
+        }
+        Request::ChangeJob(job, change) => change_job(client, job, *change).await?,
+        Request::DeletePod(pod) => {
+            call(api_of(client, &**pod).delete(name, &DeleteParams::default().preconditions(only(&**pod))))
+                .await?;
+        }
+        Request::UngatePod(ungate) => {
+            call(api_of(client, &*ungate.pod).patch(name, &params, &Patch::Json::<()>(ungate.patch())))
+                .await?;
+        }
+        Request::MarkNode(mark) => {
+            call(Api::<Node>::all(client.clone()).patch(name, &params, &Patch::Merge(mark.patch()))).await?;
+        }
+    }
+    Ok(Response::Done)
+}
+
+async fn fenced<K: Resource + Clone + Debug + Serialize + DeserializeOwned>(
+    api: Api<K>,
+    step: &Step<K>,
+) -> Result<Option<Box<K>>, ApiError> {
+    let (name, params, _turn) = (step.object.name_any(), PostParams::default(), FENCED_CALLS.acquire().await);
+    let stored = match step.verb {
+        Verb::Read => call(api.get_opt(&name)).await?,
+        Verb::Create => Some(call(api.create(&params, &step.object)).await?),
+        Verb::Replace => Some(call(api.replace(&name, &params, &step.object)).await?),
+    };
+    Ok(stored.map(Box::new))
+}
+
+async fn change_job(client: &Client, job: &Job, change: JobChange) -> Result<(), ApiError> {
+    let (jobs, name) = (api_of(client, job), job.name_any());
+    let patch = async |mut patch: Value| {
+        patch["metadata"]["uid"] = json!(job.uid());
+        call(jobs.patch(&name, &patch_params(), &Patch::Strategic(patch))).await.map(drop)
+    };
+    let delete = async |params: DeleteParams| {
+        call(jobs.delete(&name, &params.preconditions(only(job)))).await.map(drop)
+    };
+    match change {
+        // A Job that was resumed before its controller saw it suspended has no start time, and stays 0 seconds old.
+        JobChange::Fail => {
+            patch(json!({"spec": {"activeDeadlineSeconds": u8::from(job.status.start_time.is_some())}})).await
+        }
+        JobChange::Delete => delete(DeleteParams::background()).await,
+        JobChange::Park => {
+            patch(json!({"metadata": {"finalizers": [PARKED]}})).await?;
+            delete(DeleteParams::orphan()).await
+        }
+        JobChange::Unpark => {
+            patch(json!({"metadata": {"$deleteFromPrimitiveList/finalizers": [PARKED]}})).await
+        }
+        JobChange::Nudge(second) => {
+            patch(json!({"metadata": {"annotations": {NUDGED: second.to_string()}}})).await
+        }
+    }
+}
+
+async fn write_status(
+    client: &Client,
+    jobset: &JobSet,
+    barrier_uid: &Option<String>,
+    status: &BarrierStatus,
+) -> Result<(), ApiError> {
+    let barriers = Api::<Barrier>::namespaced(client.clone(), &jobset.namespace().unwrap_or_default());
+    let _turn = STATUS_WRITES.acquire().await;
+    let uid = match barrier_uid {
+        Some(uid) => Some(uid.clone()),
+        None => create_barrier(&barriers, jobset).await?,
+    };
+    let operations = json!([{"op": "test", "path": "/metadata/uid", "value": uid}, {"op": "add", "path": "/status", "value": status}]);
+    let patch = Patch::Json::<()>(serde_json::from_value(operations).unwrap_or_default());
+    call(barriers.patch_status(&jobset.name_any(), &patch_params(), &patch)).await.map(drop)
+}
+
+/// Returns its UID. Only metadata is read, as the rest of one that exists may not decode.
+async fn create_barrier(barriers: &Api<Barrier>, jobset: &JobSet) -> Result<Option<String>, ApiError> {
+    let name = jobset.name_any();
+    match call(barriers.get_metadata_opt(&name)).await? {
+        Some(ours) if controller_uid(&ours.metadata) == jobset.metadata.uid.as_deref() => {
+            return Ok(ours.uid());
+        }
+        // That of an earlier JobSet of this name, which the garbage collector has not reached.
+        Some(stale) => {
+            drop(call(barriers.delete(&name, &DeleteParams::default().preconditions(only(&stale)))).await?)
+        }
+        None => {}
+    }
+    let barrier =
+        Barrier { metadata: jobset.owned_metadata(name), spec: BarrierSpec::default(), status: None };
+    Ok(call(barriers.create(&PostParams::default(), &barrier)).await?.uid())
+}
+
+async fn read_owner(client: &Client, jobset: &JobSet) -> Result<Response, ApiError> {
+    let Some(owner) = controller(&jobset.metadata) else { return Ok(Response::Absent) };
+    let (group, version) = owner.api_version.split_once('/').unwrap_or(("", &owner.api_version));
+    let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &owner.kind));
+    let owners =
+        Api::<DynamicObject>::namespaced_with(client.clone(), &jobset.namespace().unwrap_or_default(), &kind);
+    match call(owners.get_metadata(&owner.name)).await {
+        Ok(owner) => Ok(Response::Labels(owner.labels().clone())),
+        // The chart lets us read only some kinds.
+        Err(error) if error.has_code(&[403]) => Ok(Response::Absent),
+        Err(error) => Err(error),
+    }
+}
+
+/// By a list, which needs no right beyond those of the watch.
+async fn find_jobset(client: &Client, jobset: &JobSet) -> Result<Response, ApiError> {
+    let named = ListParams::default().fields(&format!("metadata.name={}", jobset.name_any()));
+    let found = call(api_of(client, jobset).list_metadata(&named)).await?;
+    Ok(if found.iter().any(|found| found.metadata.uid == jobset.metadata.uid) {
+        Response::Done
+    } else {
+        Response::Absent
+    })
+}
+
+fn api_of<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(
+    client: &Client,
+    object: &K,
+) -> Api<K> {
+    Api::namespaced(client.clone(), &object.namespace().unwrap_or_default())
+}
+
+fn only(object: &impl ResourceExt) -> Preconditions {
+    Preconditions { uid: object.uid(), resource_version: None }
+}
