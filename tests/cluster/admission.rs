@@ -5,7 +5,7 @@ use barrier_tests::{
     history::{History, Moment, is_bound, is_unschedulable, jobsets},
     jobset::{Job, JobSet},
     lab::{self, send},
-    nodes::Nodes,
+    nodes::{Nodes, fragile},
     space::Space,
     until,
 };
@@ -20,11 +20,6 @@ fn one_node(space: &Space, a_node: u32) -> (Nodes, impl Fn(&Nodes, &str, u32) ->
     (nodes, move |nodes: &Nodes, name: &str, pods| {
         JobSet::new([fragile(nodes, "w", pods, a_node).staying()]).named(name)
     })
-}
-
-/// It fails if it loses a single pod.
-pub fn fragile(nodes: &Nodes, name: &str, pods: u32, a_node: u32) -> Job {
-    nodes.host(Job::new(name, 1, pods).job("backoffLimit: 0"), a_node)
 }
 
 fn admission(space: &Space, jobset: &str, wanted: impl Fn(&AdmissionStatus) -> bool) -> AdmissionStatus {

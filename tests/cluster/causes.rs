@@ -7,12 +7,11 @@ use barrier_tests::{
     jobset::{Job, JobSet},
     lab::{self, name, send},
     nodes::Nodes,
+    placement::by_pool,
     space::Space,
     until,
 };
 use serde_json::json;
-
-use crate::placement::by_pool;
 
 fn one(name: &str) -> Job {
     Job::new(name, 1, 1)

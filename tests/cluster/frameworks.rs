@@ -1,7 +1,7 @@
 //! PyTorch, JAX and named barriers in real pods.
 
 use barrier_tests::{
-    jobset::{Job, JobSet, MODES},
+    jobset::{Job, JobSet, stepping},
     lab::name,
     space::{Space, Start, learnt},
 };
@@ -82,14 +82,6 @@ fn plain_torch_and_the_plug_in_find_rank_0_though_another_pod_is_the_coordinator
     );
     space.ends("plug-in", "Completed");
     assert!(space.started(4).iter().all(|start| &start["sum"] == "3"));
-}
-
-/// Eight ranks: a slice of one pod in `sidecar`, one in `init`, and one of two in `exec`.
-pub fn stepping() -> JobSet {
-    JobSet::new(MODES.map(|mode| {
-        let job = Job::new(mode, 1, if mode == "exec" { 2 } else { 1 }).setting("mode", mode);
-        job.python("python steps.py").env("STEPS", "1000").staying()
-    }))
 }
 
 #[test]

@@ -12,10 +12,6 @@ use barrier_tests::{
 };
 use serde_json::{Value, json};
 
-pub fn in_every_mode() -> JobSet {
-    JobSet::new(MODES.map(|mode| Job::new(mode, 1, 1).setting("mode", mode)))
-}
-
 fn opt_in(space: &Space, annotations: Value) {
     let patch =
         json!({"metadata": {"labels": {"jobset-barrier.dev/enabled": "true"}, "annotations": annotations}});

@@ -8,13 +8,12 @@ use barrier_tests::{
     jobset::{Job, JobSet},
     lab::{self, PRODUCT, get, kubectl, lab, list, run, send},
     nodes::Nodes,
+    placement::{by_pool, pools},
     space::{Space, learnt},
     until,
 };
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::{Value, json};
-
-use crate::placement::{by_pool, pools};
 
 /// As cert-manager would, but from a new CA each time. Returns that.
 fn supply_certificate() -> String {

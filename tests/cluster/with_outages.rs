@@ -5,20 +5,14 @@ use barrier_k8s::api::barrier::Phase;
 use barrier_tests::{
     eventually,
     history::is_bound,
-    jobset::{Job, JobSet, MODES},
+    jobset::{Job, JobSet, MODES, in_every_mode, stepping},
     lab::{self, PRODUCT},
-    nodes::{Nodes, node},
+    nodes::{Nodes, fragile, node},
+    placement::{OWNER, by_pool, pools},
     space::{Space, learnt},
     until, yaml,
 };
 use serde_json::{Value, json};
-
-use crate::{
-    admission::fragile,
-    frameworks::stepping,
-    placement::{OWNER, by_pool, pools},
-    webhook::in_every_mode,
-};
 
 #[test]
 fn a_gang_starts_and_named_barriers_stay_in_step_though_every_server_was_killed() {

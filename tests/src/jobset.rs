@@ -143,6 +143,19 @@ impl Job {
     }
 }
 
+/// A slice of one pod in each mode.
+pub fn in_every_mode() -> JobSet {
+    JobSet::new(MODES.map(|mode| Job::new(mode, 1, 1).setting("mode", mode)))
+}
+
+/// Eight ranks: a slice of one pod in `sidecar`, one in `init`, and one of two in `exec`.
+pub fn stepping() -> JobSet {
+    JobSet::new(MODES.map(|mode| {
+        let job = Job::new(mode, 1, if mode == "exec" { 2 } else { 1 }).setting("mode", mode);
+        job.python("python steps.py").env("STEPS", "1000").staying()
+    }))
+}
+
 fn push(list: &mut Value, item: Value) {
     list.as_array_mut().unwrap().push(item);
 }

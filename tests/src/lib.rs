@@ -6,6 +6,7 @@ pub mod jobset;
 pub mod lab;
 pub mod late_slice;
 pub mod nodes;
+pub mod placement;
 pub mod programs;
 pub mod space;
 

@@ -113,6 +113,11 @@ impl Drop for Nodes {
     }
 }
 
+/// It fails if it loses a single pod.
+pub fn fragile(nodes: &Nodes, name: &str, pods: u32, a_node: u32) -> Job {
+    nodes.host(Job::new(name, 1, pods).job("backoffLimit: 0"), a_node)
+}
+
 pub fn node(name: &str) -> Value {
     get(&format!("/api/v1/nodes/{name}"))
 }
