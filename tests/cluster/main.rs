@@ -1,18 +1,43 @@
 //! Scenarios on real kubelets, with the real JobSet controller and the product installed from its chart.
 
-mod admission;
-mod causes;
-mod frameworks;
-mod identity;
-mod kueue;
-mod placement;
-mod plug_in;
-mod pods;
-mod restarts;
-mod shapes;
-mod start;
-mod timeout;
-mod webhook;
-mod with_faults;
-mod with_other_installs;
-mod with_outages;
+mod injection {
+    mod pods;
+    mod webhook;
+}
+
+mod operating {
+    mod causes;
+    mod plug_in;
+}
+
+mod placement {
+    mod domains;
+}
+
+mod queue {
+    mod admission;
+    mod other_queues;
+}
+
+mod start {
+    mod first_start;
+    mod identity;
+    mod named_barriers;
+    mod restarts;
+    mod shapes;
+    mod timeout;
+}
+
+/// Scenarios that use `Space::alone`, which holds up the others while it waits for its turn. Tests run in
+/// order of name, so this module's name must sort last. Its files are in their features' directories.
+#[path = "."]
+mod whole_cluster {
+    mod failover {
+        mod faults;
+    }
+
+    mod operating {
+        mod installs;
+        mod outages;
+    }
+}

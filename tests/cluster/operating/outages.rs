@@ -1,5 +1,4 @@
-//! Scenarios that stop or replace the server. Each needs the cluster to itself, and holds up the others
-//! while it waits for that, so this module's name, like the others that start with `with_`, sorts last.
+//! Scenarios that stop or replace the server.
 
 use barrier_k8s::api::barrier::Phase;
 use barrier_tests::{

@@ -1,0 +1,4 @@
+//! Scenarios on the lab cluster with peers that are slow to install or to run.
+
+mod frameworks;
+mod kueue;
