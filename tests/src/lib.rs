@@ -8,6 +8,7 @@ pub mod late_slice;
 pub mod nodes;
 pub mod placement;
 pub mod programs;
+mod report;
 pub mod space;
 
 use std::{
@@ -21,7 +22,7 @@ use std::{
 use tokio::runtime::Runtime;
 
 /// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(150);
+const WAIT_LIMIT: Duration = Duration::from_secs(150);
 
 /// Polls until `check` gives `Ok`. A failure shows the last `Err`.
 #[track_caller]
@@ -31,7 +32,7 @@ pub fn eventually<T, E: Debug>(what: &str, mut check: impl FnMut() -> Result<T, 
         match check() {
             Ok(value) => return value,
             Err(last) => {
-                assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}; last seen: {last:#?}")
+                assert!(started.elapsed() < WAIT_LIMIT, "gave up waiting for {what}; last seen: {last:#?}")
             }
         }
         sleep((started.elapsed() / 4).clamp(Duration::from_millis(10), Duration::from_millis(300)));

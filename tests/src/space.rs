@@ -19,7 +19,7 @@ use crate::{
     eventually,
     jobset::JobSet,
     lab::{self, containers, get, is_live, list, name, send},
-    until,
+    report, until,
 };
 
 /// Scenarios share the cluster, except with one that disturbs the product itself.
@@ -41,7 +41,7 @@ impl Space {
         Self::with_turn(Box::new(CLUSTER.read()))
     }
 
-    /// Waits until no other scenario runs.
+    /// Waits until no other scenario runs. Put its scenario in a module that sorts last, like `whole_cluster`.
     pub fn alone() -> Self {
         Self::with_turn(Box::new(CLUSTER.write()))
     }
@@ -56,6 +56,7 @@ impl Space {
         lab::prepare();
         let namespace = format!("test-{}-{}", std::process::id(), SPACES.fetch_add(1, Ordering::Relaxed));
         send("POST", "/api/v1/namespaces", &json!({"metadata": {"name": namespace}})).unwrap();
+        report::include(&namespace);
         until(
             "the service account",
             || get(&format!("/api/v1/namespaces/{namespace}/serviceaccounts/default")),
@@ -258,26 +259,7 @@ impl Space {
 
 impl Drop for Space {
     fn drop(&mut self) {
-        // Reading the logs of a benchmark's thousands of pods would take hours.
-        let has_many_pods = || {
-            send("GET", &self.path("pods?limit=100"), &Value::Null)
-                .is_ok_and(|page| page["items"][99].is_object())
-        };
-        if std::thread::panicking() && !has_many_pods() {
-            let logs = [
-                "logs",
-                "--all-containers",
-                "--prefix",
-                "--ignore-errors",
-                "--tail=8",
-                "--selector=job-name",
-            ];
-            for arguments in
-                [&["get", "jobsets,barriers,jobs,pods", "-owide"][..], &["events", "--types=Warning"], &logs]
-            {
-                eprintln!("{}", self.kubectl(arguments, "").unwrap_or_else(|error| error));
-            }
-        }
+        report::exclude(&self.namespace);
         // The namespace's controller starts only after some seconds.
         let _ = send("DELETE", &self.path("jobsets"), &Value::Null);
         let _ = send("DELETE", &format!("/api/v1/namespaces/{}", self.namespace), &Value::Null);
