@@ -8,6 +8,7 @@ mod injection {
 mod operating {
     mod causes;
     mod plug_in;
+    mod stored;
 }
 
 mod placement {

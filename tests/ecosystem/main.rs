@@ -2,3 +2,5 @@
 
 mod frameworks;
 mod kueue;
+// It needs the cluster to itself, so its name must sort last.
+mod upgrade;

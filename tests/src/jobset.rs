@@ -80,7 +80,7 @@ impl Job {
     /// Its main container runs a program of the host's Python environment, in `tests/workloads`.
     pub fn python(mut self, command: &str) -> Self {
         let python = std::env::var("LAB_PYTHON")
-            .expect("THIS TEST NEEDS PYTORCH AND JAX: run `make test`, or see docs/testing.md");
+            .expect("THIS TEST NEEDS THE PYTHON ENVIRONMENT: set LAB_PYTHON, as in docs/testing.md");
         let workloads = crate::checkout("tests/workloads").canonicalize().unwrap();
         let pod = self.pod_mut();
         let basics = ["/lib", "/lib64", "/usr/lib", "/bin/sh"]

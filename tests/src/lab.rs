@@ -14,6 +14,7 @@ use crate::{block_on, checkout, until};
 
 pub const WITNESS: &str = "lab/witness:1";
 pub const PRODUCT: &str = "jobset-barrier";
+pub const LEDGER: &str = "/apis/jobset-barrier.dev/v1alpha1/barrierledgers/jobset-barrier";
 
 static CLIENT: LazyLock<Client> = LazyLock::new(|| {
     let is_the_lab = std::env::var("KUBECONFIG").is_ok_and(|path| path.starts_with("/var/tmp/"));

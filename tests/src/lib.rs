@@ -8,8 +8,10 @@ pub mod late_slice;
 pub mod nodes;
 pub mod placement;
 pub mod programs;
+pub mod released;
 mod report;
 pub mod space;
+pub mod watch;
 
 use std::{
     fmt::Debug,

@@ -1,0 +1,79 @@
+use barrier_k8s::{
+    inject::{self, Installation},
+    layout::Layout,
+};
+use barrier_tests::{jobset::MODES, released::golden, yaml};
+use serde_json::{Value, json};
+
+const POD: &str = "/spec/replicatedJobs/0/template/spec/template";
+
+fn stored(mode: &str) -> Value {
+    golden(&format!("v1/jobset-{mode}"))
+}
+
+/// The manifest that its owner applied.
+fn original(stored: &Value) -> Value {
+    yaml(
+        stored["metadata"]["annotations"]["kubectl.kubernetes.io/last-applied-configuration"]
+            .as_str()
+            .unwrap(),
+    )
+}
+
+/// Without the empty fields that JobSet's own webhook adds, and with its default for `restartPolicy`.
+fn pod_spec(jobset: &Value) -> Value {
+    let mut spec = jobset.pointer(POD).unwrap()["spec"].clone();
+    spec["restartPolicy"] = json!("OnFailure");
+    spec["containers"][0]
+        .as_object_mut()
+        .unwrap()
+        .retain(|_, value| *value != json!({}) && *value != json!([]));
+    spec
+}
+
+#[test]
+fn each_mode_is_held_by_the_container_that_its_agent_names() {
+    for (mode, members) in
+        [("exec", [Some(0), None]), ("sidecar", [None, Some(0)]), ("init", [None, Some(0)])]
+    {
+        let jobset = inject::read(&stored(mode)).unwrap();
+        assert!(jobset.is_injected(), "{mode}");
+        let layout = Layout::of(&jobset).unwrap();
+        assert_eq!(layout.slices().map(|id| layout.slice_name(id)).collect::<Vec<_>>(), ["w-0", "w-1"]);
+        let hold = &layout.gangs[0].parts[0].hold;
+        assert_eq!(["main", "jobset-barrier"].map(|container| hold.member(container)), members, "{mode}");
+    }
+}
+
+#[test]
+fn an_update_that_changes_nothing_leaves_the_jobset_as_it_is() {
+    for stored in MODES.map(stored) {
+        let mut updated = stored.clone();
+        assert_eq!(inject::on_update(&mut updated, &stored), Ok(Vec::new()));
+        assert_eq!(updated, stored);
+    }
+}
+
+#[test]
+fn the_original_manifest_gets_the_stored_injection_back() {
+    for stored in MODES.map(stored) {
+        let mut applied = original(&stored);
+        assert_eq!(inject::on_update(&mut applied, &stored), Ok(Vec::new()));
+        assert_eq!(pod_spec(&applied), pod_spec(&stored));
+        assert_eq!(applied.pointer(POD).unwrap()["metadata"], stored.pointer(POD).unwrap()["metadata"]);
+        assert_eq!(applied["metadata"]["annotations"]["jobset-barrier.dev/injected"], "1");
+    }
+}
+
+#[test]
+fn a_copy_that_opts_out_has_the_original_pod_again() {
+    for stored in MODES.map(stored) {
+        let mut copy = stored.clone();
+        copy["metadata"]["labels"]["jobset-barrier.dev/enabled"] = json!("false");
+        assert_eq!(
+            inject::on_create(&mut copy, &Default::default(), &Installation::default()),
+            Ok(Vec::new())
+        );
+        assert_eq!(pod_spec(&copy), pod_spec(&original(&stored)));
+    }
+}

@@ -1,0 +1,77 @@
+//! The released commit: its installation on the lab, and the golden files of what it stored.
+
+use std::{fs, path::Path, process::Command};
+
+use serde_json::{Value, json};
+
+use crate::{
+    checkout,
+    lab::{self, PRODUCT, lab, run},
+    space::Space,
+    yaml,
+};
+
+/// Of the server and the agent.
+pub const IMAGE: &str = "jobset-barrier:released";
+pub const CA_SECRET: &str = "/api/v1/namespaces/jobset-barrier/secrets/jobset-barrier-ca";
+
+/// The checkout's version is installed again when this is dropped.
+pub struct Released {
+    directory: String,
+}
+
+impl Released {
+    /// Deletes the product and all that it stored, and installs the release. Needs a [`Space::alone`].
+    pub fn install() -> Self {
+        let released = Self { directory: lab(&["released"]).lines().next().unwrap().to_owned() };
+        lab::await_rollout();
+        assert_eq!(lab::image(), IMAGE);
+        released
+    }
+
+    /// As docs/operating.md says to.
+    pub fn upgrade(&self) {
+        lab(&["chart", "--reuse-values"]);
+        lab::await_rollout();
+        assert_ne!(lab::image(), IMAGE);
+    }
+
+    /// Brings the released servers back under the new CRDs, as when one of them leads during an upgrade.
+    pub fn bring_servers_back(&self) {
+        lab::kubectl(PRODUCT, &["rollout", "undo", "deployment", PRODUCT], "").unwrap();
+        lab::await_rollout();
+        assert_eq!(lab::image(), IMAGE);
+    }
+
+    /// The released `kubectl barrier`.
+    pub fn barrier(&self, space: &Space, arguments: &str) -> Result<String, String> {
+        let mut command = Command::new(Path::new(&self.directory).join("kubectl-barrier"));
+        run(command.args(["-n", &space.namespace]).args(arguments.split(' ')), "")
+    }
+}
+
+impl Drop for Released {
+    fn drop(&mut self) {
+        let restored = run(Command::new(checkout("tests/lab")).arg("chart"), "");
+        assert!(restored.is_ok() || std::thread::panicking(), "{restored:?}");
+    }
+}
+
+/// Like `v1/ledger`.
+#[track_caller]
+pub fn golden(name: &str) -> Value {
+    yaml(&fs::read_to_string(checkout(&format!("tests/golden/{name}.yaml"))).unwrap())
+}
+
+/// Checks that the CA's Secret and a namespace's ConfigMap are laid out as in the golden files.
+#[track_caller]
+pub fn assert_golden_shapes(space: &Space) {
+    let shape = |object: &Value| {
+        let mut keys: Vec<_> = object["data"].as_object().unwrap().keys().collect();
+        keys.sort();
+        let metadata = &object["metadata"];
+        json!([metadata["name"], metadata["labels"], object["type"], keys, object["data"]["server-name"]])
+    };
+    assert_eq!(shape(&lab::get(CA_SECRET)), shape(&golden("v1/ca-secret")));
+    assert_eq!(shape(&space.get("configmaps/jobset-barrier")), shape(&golden("v1/agents-config-map")));
+}
