@@ -2,10 +2,10 @@ VERSION := $(shell sed -n 's/^appVersion: //p' deploy/helm/jobset-barrier/Chart.
 IMAGE ?= jobset-barrier:$(VERSION)
 ARCHIVE ?= dist/jobset-barrier.tar
 
-.PHONY: help demo cluster-demo test lint image generate soak bench
+.PHONY: help demo cluster-demo check test test-ecosystem lint image generate soak bench
 
 help: ## List the targets
-	@sed -n 's/^\([a-z-]*\): ## /\1\t/p' Makefile | expand -t 14
+	@sed -n 's/^\([a-z-]*\): ## /\1\t/p' Makefile | expand -t 16
 
 demo: ## Eight agents and a standalone coordinator. Needs only Rust
 	@cargo build --locked --package barrier-server --package barrier-agent --bins --examples
@@ -14,8 +14,14 @@ demo: ## Eight agents and a standalone coordinator. Needs only Rust
 cluster-demo: ## A JobSet with a late slice, in each mode, on real kubelets. Needs root on Linux
 	@tests/run cluster-demo
 
-test: ## Install what the checks need, and run them all
+check: ## The linters and the tests that need no cluster. Installs what they need
+	@tests/run check
+
+test: ## That, the image, the installs from Git, and the cluster scenarios. Needs root on Linux
 	@tests/run all
+
+test-ecosystem: ## PyTorch, JAX, Kueue and an upgrade, on the cluster. PARTS picks some. Needs root on Linux
+	@tests/run ecosystem $(PARTS)
 
 lint: ## Only the formatters and linters
 	@tests/run lint
