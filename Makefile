@@ -36,7 +36,7 @@ generate: ## Rewrite the CRDs, the plug-in's snapshots and the rendered manifest
 	deploy/render deploy/manifests
 
 soak: ## A million seeds of the fault simulation
-	SEEDS=1000000 cargo test --locked --release --package barrier-core -- --nocapture every_promise
+	SEEDS=1000000 cargo test --locked --release --package barrier-k8s --lib -- --nocapture every_promise
 
 bench: ## Measure against the peers, into target/bench.json. PARTS picks some. Needs root on Linux
 	@tests/run bench $(PARTS)

@@ -21,6 +21,9 @@ use crate::{
 
 /// A failure that could pass by itself counts as an obstacle once it has lasted this long.
 const OBSTACLE_AFTER: Duration = Duration::from_secs(10);
+/// A leader that finds a later epoch is about to step down. If it still leads after this long, the epoch
+/// came from a wrong clock, and that is an obstacle.
+const STEPPED_DOWN_AFTER: Duration = Duration::from_secs(30);
 
 pub trait FencedObject: Resource + Clone {
     fn epoch(&self) -> i64;
@@ -71,6 +74,7 @@ struct Trouble {
     since: Time,
     failure: Failure,
     severity: Severity,
+    is_obstacle: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -156,10 +160,7 @@ impl<K: FencedObject> Fenced<K> {
 
     /// Why it cannot be stored, once that is more than a passing failure.
     pub fn obstacle(&self) -> Option<&Failure> {
-        self.trouble
-            .as_ref()
-            .filter(|trouble| trouble.severity > Severity::Passing)
-            .map(|trouble| &trouble.failure)
+        self.trouble.as_ref().filter(|trouble| trouble.is_obstacle).map(|trouble| &trouble.failure)
     }
 
     /// A later leader has claimed it.
@@ -193,10 +194,15 @@ impl<K: FencedObject> Fenced<K> {
     /// Every failure leads to a read: the write may have landed with its reply lost.
     fn fail(&mut self, failure: Failure, least: Severity, now: Time) {
         let since = self.trouble.as_ref().map_or(now, |trouble| trouble.since);
-        let is_obstacle = failure.kind == FailureKind::Refused || now.since(since) >= OBSTACLE_AFTER;
-        let severity = least.max(if is_obstacle { Severity::Obstacle } else { Severity::Passing });
+        let is_lasting = failure.kind == FailureKind::Refused || now.since(since) >= OBSTACLE_AFTER;
+        let severity = least.max(if is_lasting { Severity::Obstacle } else { Severity::Passing });
         let severity = self.trouble.as_ref().map_or(severity, |trouble| trouble.severity.max(severity));
-        self.trouble = Some(Trouble { since, failure, severity });
+        let is_obstacle = match severity {
+            Severity::Passing => false,
+            Severity::Obstacle => true,
+            Severity::Superseded => now.since(since) >= STEPPED_DOWN_AFTER,
+        };
+        self.trouble = Some(Trouble { since, failure, severity, is_obstacle });
         self.backoff.fail(now);
         self.state = State::Due(Verb::Read);
     }

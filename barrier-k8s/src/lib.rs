@@ -9,5 +9,7 @@ pub mod planner;
 pub mod request;
 pub mod retry;
 #[cfg(test)]
+mod simulation;
+#[cfg(test)]
 mod testing;
 pub mod workload;

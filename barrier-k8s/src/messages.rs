@@ -45,4 +45,6 @@ pub struct AdmissionReport {
     pub admission: AdmissionStatus,
     pub domains: Vec<Domain>,
     pub lacks_domain: bool,
+    /// Which of the planner's writes for it keeps failing, and why.
+    pub trouble: Option<String>,
 }

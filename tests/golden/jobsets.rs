@@ -1,6 +1,6 @@
 use barrier_k8s::{
     inject::{self, Installation},
-    layout::Layout,
+    workload::layout::Layout,
 };
 use barrier_tests::{jobset::MODES, released::golden, yaml};
 use serde_json::{Value, json};

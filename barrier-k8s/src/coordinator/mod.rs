@@ -170,13 +170,14 @@ impl Coordinator {
         }
         let barrier = self.barrier.as_deref();
         if self.rounds.is_steady() && self.reporter.start_draft(now) {
-            let troubles = self.rounds.obstacle().map(str::to_owned).into_iter().chain(self.failer.trouble());
+            let planners = self.directive.report.as_ref().and_then(|report| report.trouble.clone());
+            let troubles = [self.rounds.obstacle().map(str::to_owned), self.failer.trouble(), planners];
             let context = status::Context {
                 now,
                 is_settled: self.rounds.is_settled(now),
                 report: self.directive.report.clone(),
                 obeyed: self.rounds.overrides.obeyed.clone(),
-                trouble: troubles.collect::<Vec<_>>().join("; "),
+                trouble: troubles.into_iter().flatten().collect::<Vec<_>>().join("; "),
                 before: self.reporter.last_status(barrier),
             };
             effects.push_back(Effect::Diagnose(Box::new(StatusDraft::of(seats, context))));

@@ -42,7 +42,7 @@ pub(super) struct Context {
     pub is_settled: bool,
     pub report: Option<AdmissionReport>,
     pub obeyed: Option<Order>,
-    /// The coordinator's own writes that are refused, if any are.
+    /// The writes for this JobSet that are refused, if any are.
     pub trouble: String,
     /// Its clocks are carried on.
     pub before: Arc<BarrierStatus>,

@@ -135,7 +135,7 @@ impl Planner {
         if let Some(effect) = self.effects.pop_front() {
             return Some(effect);
         }
-        let request = self.ledger.poll(self.now).or_else(|| self.outbox.poll())?;
+        let request = self.ledger.poll(self.now).or_else(|| self.outbox.poll(self.now))?;
         if let Request::UngatePod(ungate) = &request
             && let Some(tracker) = self.tracker_of(&*ungate.pod)
         {

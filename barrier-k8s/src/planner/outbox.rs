@@ -1,7 +1,10 @@
 //! The calls that the last pass wants made. Each object is retried by itself, and each namespace has its
 //! own share of the calls in flight, so that what is refused or hangs holds up nothing else.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
 
 use barrier_core::Time;
 
@@ -13,8 +16,10 @@ use crate::{
 
 const MAX_IN_FLIGHT: usize = 96;
 const MAX_IN_A_LANE: usize = 32;
-/// A write for an object that has just changed is refused too, so the first few are not reported.
+/// A write for an object that has just changed is refused too, so failures are reported only once
+/// there have been more than this many, or they have gone on for this long.
 const QUIET_FAILURES: u32 = 2;
+const QUIET_FOR: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Outbox {
@@ -48,6 +53,10 @@ struct Call {
     request: Request,
     state: CallState,
     backoff: Backoff,
+    /// When the first try since the last success was sent.
+    since: Time,
+    /// Why it keeps failing. It stays while the next try is in flight, or the status would flicker.
+    trouble: Option<String>,
     /// The last pass that wanted it.
     pass: u64,
 }
@@ -56,7 +65,7 @@ enum CallState {
     InFlight,
     /// The watch has yet to show it.
     Done,
-    Failed(Failure),
+    Failed,
 }
 
 impl Outbox {
@@ -101,9 +110,9 @@ impl Outbox {
             is_due = match &call.state {
                 CallState::InFlight => false,
                 CallState::Done => has_changed,
-                CallState::Failed(_) => has_changed || now >= call.backoff.until,
+                CallState::Failed => has_changed || now >= call.backoff.until,
             };
-            trouble = call.trouble();
+            trouble.clone_from(&call.trouble);
         }
         if is_due {
             self.lanes.entry(lane_of(&request)).or_default().queue.push_back(request);
@@ -115,7 +124,7 @@ impl Outbox {
         self.lanes.values().any(|lane| !lane.queue.is_empty())
     }
 
-    pub fn poll(&mut self) -> Option<Request> {
+    pub fn poll(&mut self, now: Time) -> Option<Request> {
         if self.in_flight >= MAX_IN_FLIGHT {
             return None;
         }
@@ -131,9 +140,18 @@ impl Outbox {
             if earlier.is_some_and(|call| matches!(call.state, CallState::InFlight)) {
                 continue;
             }
-            let backoff = earlier.map(|call| call.backoff).unwrap_or_default();
-            let call =
-                Call { request: request.clone(), state: CallState::InFlight, backoff, pass: self.pass };
+            let failed = earlier.filter(|call| matches!(call.state, CallState::Failed));
+            let (backoff, since, trouble) = failed.map_or((Backoff::default(), now, None), |call| {
+                (call.backoff, call.since, call.trouble.clone())
+            });
+            let call = Call {
+                request: request.clone(),
+                state: CallState::InFlight,
+                backoff,
+                since,
+                trouble,
+                pass: self.pass,
+            };
             self.calls.insert(uid(request.object()).to_owned(), call);
             (lane.in_flight, self.in_flight) = (lane.in_flight + 1, self.in_flight + 1);
             return Some(request);
@@ -146,10 +164,13 @@ impl Outbox {
         self.lanes.entry(lane_of(request)).and_modify(|lane| lane.in_flight -= 1);
         if let Some(failure) = failure {
             call.backoff.fail(now);
-            call.state = CallState::Failed(failure.clone());
+            call.state = CallState::Failed;
+            let is_lasting = call.backoff.failures > QUIET_FAILURES || now.since(call.since) >= QUIET_FOR;
+            call.trouble =
+                (is_lasting && failure.kind != FailureKind::Conflict).then(|| request.explain(failure));
             return;
         }
-        (call.state, call.backoff) = (CallState::Done, Backoff::default());
+        (call.state, call.trouble) = (CallState::Done, None);
         match request {
             Request::MarkNode(mark) if call.pass == self.pass => self.note_marked(mark, now),
             Request::ReadOwner(_) | Request::FindJobSet(_) => drop(self.calls.remove(uid(request.object()))),
@@ -171,12 +192,6 @@ impl Outbox {
 impl Call {
     fn is_for(&self, version: &Option<String>) -> bool {
         self.request.object().resource_version == *version
-    }
-
-    fn trouble(&self) -> Option<String> {
-        let CallState::Failed(failure) = &self.state else { return None };
-        let is_lasting = failure.kind != FailureKind::Conflict && self.backoff.failures > QUIET_FAILURES;
-        is_lasting.then(|| self.request.explain(failure))
     }
 }
 

@@ -183,13 +183,13 @@ impl Outcome {
             policy: policy.into(),
             admitted: granted.admitted,
             position: verdict.place.map(count),
-            message: [trouble, reason, demand.not_queued.clone()]
+            message: [trouble.clone(), reason, demand.not_queued.clone()]
                 .into_iter()
                 .flatten()
                 .collect::<Vec<_>>()
                 .join("; "),
             yields: count(verdict.entry.yields),
         };
-        AdmissionReport { admission, domains, lacks_domain: verdict.lacks_domain }
+        AdmissionReport { admission, domains, lacks_domain: verdict.lacks_domain, trouble }
     }
 }

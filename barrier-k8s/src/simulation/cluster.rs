@@ -1,0 +1,161 @@
+//! What the API server holds, and what the simulation knows beside that.
+
+use std::collections::BTreeMap;
+
+use barrier_core::Time;
+use fastrand::Rng;
+use serde_json::Value;
+
+use super::{
+    spec::{JobSetSpec, NodeSpec, PartSpec},
+    table::{Id, Table},
+};
+use crate::api::{
+    barrier::{Barrier, BarrierRecord},
+    event::CoreEvent,
+    job::Job,
+    jobset::JobSet,
+    ledger::BarrierLedger,
+    node::Node,
+    pod::Pod,
+    time::to_api,
+};
+
+pub const START: u64 = 1_000_000;
+
+pub struct Cluster {
+    pub now: Time,
+    pub dice: Dice,
+    /// A JobSet's id is its index here, and so are those of its Barrier and its record.
+    pub specs: Vec<JobSetSpec>,
+    pub machines: Vec<Machine>,
+    /// How many pods a namespace may have.
+    pub quota: usize,
+
+    pub jobsets: Table<JobSet>,
+    pub jobs: Table<Job>,
+    pub pods: Table<Pod>,
+    pub nodes: Table<Node>,
+    pub barriers: Table<Barrier>,
+    /// By the Job that each is about.
+    pub events: Table<CoreEvent>,
+    pub records: BTreeMap<Id, BarrierRecord>,
+    pub ledger: Option<BarrierLedger>,
+    /// How often a record or the ledger has been written.
+    pub fenced_writes: usize,
+
+    /// Of every Job and every pod that has existed, by id.
+    pub job_origins: Vec<JobOrigin>,
+    pub pod_origins: Vec<PodOrigin>,
+}
+
+/// What is behind a node.
+pub struct Machine {
+    pub spec: NodeSpec,
+    /// Its object, which patches are applied to.
+    pub json: Value,
+    /// Its kubelet does nothing, so its pods stay Terminating.
+    pub is_dead: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct JobOrigin {
+    pub jobset: Id,
+    pub attempt: i32,
+    pub part: usize,
+    pub slice: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct PodOrigin {
+    pub job: Id,
+    pub of: JobOrigin,
+    /// Its completion index. A pod of a NonIndexed Job has one too, but does not show it.
+    pub index: u32,
+    pub node: Option<Id>,
+}
+
+/// The one source of chance.
+pub struct Dice {
+    pub rng: Rng,
+    /// Everything takes its time, and calls get lost.
+    pub is_stormy: bool,
+}
+
+impl Dice {
+    /// Whether something that is due happens in this step.
+    pub fn happens(&mut self) -> bool {
+        !self.is_stormy || self.rng.u8(..3) > 0
+    }
+}
+
+impl Cluster {
+    pub fn new(nodes: Vec<NodeSpec>, specs: Vec<JobSetSpec>, seed: u64) -> Self {
+        let mut cluster = Self {
+            now: Time::from_secs(START),
+            dice: Dice { rng: Rng::with_seed(seed), is_stormy: false },
+            specs,
+            machines: Vec::new(),
+            quota: usize::MAX,
+            jobsets: Table::default(),
+            jobs: Table::default(),
+            pods: Table::default(),
+            nodes: Table::default(),
+            barriers: Table::default(),
+            events: Table::default(),
+            records: BTreeMap::new(),
+            ledger: None,
+            fenced_writes: 0,
+            job_origins: Vec::new(),
+            pod_origins: Vec::new(),
+        };
+        nodes.into_iter().for_each(|node| cluster.add_node(node));
+        cluster
+    }
+
+    pub fn add_node(&mut self, spec: NodeSpec) {
+        let id = self.machines.len();
+        self.machines.push(Machine { spec, json: spec.object(&format!("n{id}")), is_dead: false });
+        self.store_node(id);
+    }
+
+    pub fn store_node(&mut self, id: Id) {
+        self.nodes.put(id, serde::Deserialize::deserialize(&self.machines[id].json).unwrap());
+    }
+
+    /// In seconds from the start.
+    pub fn elapsed(&self) -> u64 {
+        self.now.0.as_secs() - START
+    }
+
+    pub fn part(&self, origin: JobOrigin) -> &PartSpec {
+        &self.specs[origin.jobset].parts[origin.part]
+    }
+
+    pub fn all_pods(&self) -> impl Iterator<Item = (Id, &Pod, &PodOrigin)> + Clone {
+        self.pods.objects.iter().map(|(&id, pod)| (id, &**pod, &self.pod_origins[id]))
+    }
+
+    /// Those that are neither terminating nor finished.
+    pub fn live_pods(&self, jobset: Id) -> impl Iterator<Item = (Id, &Pod, &PodOrigin)> + Clone {
+        self.all_pods().filter(move |(_, pod, origin)| origin.of.jobset == jobset && !pod.is_over())
+    }
+
+    pub fn delete_pod(&mut self, id: Id) {
+        let (pod, now) = (&self.pods[id], to_api(self.now));
+        if pod.spec.node_name.is_none() || pod.has_finished() {
+            self.pods.remove(id);
+        } else if pod.metadata.deletion_timestamp.is_none() {
+            self.pods.update(id, |pod| pod.metadata.deletion_timestamp = Some(now));
+        }
+    }
+
+    /// Changes with every write.
+    pub fn version(&self) -> usize {
+        self.jobsets.version()
+            + self.jobs.version()
+            + self.pods.version()
+            + self.nodes.version()
+            + self.fenced_writes
+    }
+}

@@ -1,0 +1,339 @@
+//! Does for the real [`Coordinator`] and [`Planner`] what the server does: feeds them, and carries out
+//! their effects. It decides nothing.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use barrier_core::{
+    Time,
+    gang::{Assignment, MemberId},
+};
+
+use super::{
+    calls::{Caller, Calls},
+    cluster::Cluster,
+    kubelets::{Kubelets, Nonce, State},
+    promises::{Broken, Holder, Promises},
+    spec::POOL,
+    table::{Id, Watch, id_of},
+};
+use crate::{
+    api::{barrier::Barrier, event::CoreEvent, job::Job, jobset::JobSet, node::Node, pod::Pod},
+    coordinator::{self, Coordinator},
+    fenced::Verb,
+    messages::CoordinatorState,
+    planner::{self, Planner, Role, Rules, Snapshot},
+    request::{JobSetEvent, Reply, Request, Response},
+    workload::{WorkloadId, objects::ClusterObjects},
+};
+
+pub const YIELD_AFTER: u64 = 20;
+/// How long a stream whose link has died stays open.
+const KEEPALIVE: Duration = Duration::from_secs(16);
+
+/// What the server's side does wrong on purpose, to show that the simulation would find it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mistake {
+    ReleaseBeforeTheWrite,
+    CountADeadMember,
+    WriteWithoutFencing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    JobSet,
+    Job,
+    Pod,
+    Node,
+    Barrier,
+    Event,
+}
+
+/// All that a leader acts on.
+pub struct Outside<'a> {
+    pub cluster: &'a mut Cluster,
+    pub kubelets: &'a mut Kubelets,
+    pub calls: &'a mut Calls,
+    pub promises: &'a mut Promises,
+    pub events: &'a mut Vec<JobSetEvent>,
+    pub mistake: Option<Mistake>,
+}
+
+pub struct Leader {
+    pub epoch: i64,
+    pub planner: Planner,
+    /// Its watches that show nothing new.
+    pub stalled: Vec<Kind>,
+    cache: ClusterObjects,
+    watches: Watches,
+    coordinators: BTreeMap<Id, Hosted>,
+    last_stream: u64,
+}
+
+#[derive(Default)]
+struct Watches {
+    jobsets: Watch<JobSet>,
+    jobs: Watch<Job>,
+    pods: Watch<Pod>,
+    nodes: Watch<Node>,
+    barriers: Watch<Barrier>,
+    events: Watch<CoreEvent>,
+}
+
+struct Hosted {
+    id: WorkloadId,
+    coordinator: Coordinator,
+    /// By pod.
+    streams: BTreeMap<Id, Stream>,
+}
+
+struct Stream {
+    number: u64,
+    nonce: Nonce,
+    gang: usize,
+    member: MemberId,
+    /// On its way, with the decision behind it.
+    release: Option<(Assignment, Option<usize>)>,
+    /// Its link has died, which shows at this time.
+    silent_until: Option<Time>,
+}
+
+impl Leader {
+    pub fn new(epoch: i64, now: Time) -> Self {
+        let yield_after = Duration::from_secs(YIELD_AFTER);
+        let rules = Rules { topology_keys: vec![POOL.into()], taint: true, yield_after, role: Role::Cluster };
+        Self {
+            epoch,
+            planner: Planner::new(rules, "ledger", epoch, now),
+            stalled: Vec::new(),
+            cache: ClusterObjects::new(false),
+            watches: Watches::default(),
+            coordinators: BTreeMap::new(),
+            last_stream: epoch as u64 * 1_000_000,
+        }
+    }
+
+    /// Each watch is at most `most_lag` changes behind. Returns whether any has news.
+    pub fn watch(&mut self, cluster: &mut Cluster, most_lag: usize) -> bool {
+        let Self { watches, cache, stalled, .. } = self;
+        let rng = &mut cluster.dice.rng;
+        let mut lag = |kind| if stalled.contains(&kind) { usize::MAX } else { rng.usize(..=most_lag) };
+        let concerns_planner = watches.jobsets.follow(&cluster.jobsets, lag(Kind::JobSet), cache)
+            | watches.jobs.follow(&cluster.jobs, lag(Kind::Job), cache)
+            | watches.pods.follow(&cluster.pods, lag(Kind::Pod), cache)
+            | watches.nodes.follow(&cluster.nodes, lag(Kind::Node), cache);
+        if concerns_planner {
+            self.planner.handle(planner::Input::Changed, cluster.now);
+        }
+        watches.events.follow(&cluster.events, lag(Kind::Event), cache);
+        watches.barriers.follow(&cluster.barriers, lag(Kind::Barrier), cache) | concerns_planner
+    }
+
+    pub fn step(&mut self, outside: &mut Outside) -> Result<(), Broken> {
+        let most_lag = if outside.cluster.dice.happens() { 0 } else { 8 };
+        let (has_news, now) = (self.watch(outside.cluster, most_lag), outside.cluster.now);
+        self.start_and_stop_coordinators(now);
+        for jobset in Vec::from_iter(self.coordinators.keys().copied()) {
+            self.serve_streams(jobset, outside)?;
+            let hosted = &self.coordinators[&jobset];
+            if has_news || hosted.coordinator.deadline().is_some_and(|due| due <= now) {
+                let changes = self.cache.take_changes(&hosted.id);
+                self.tell(jobset, coordinator::Input::Changed(changes), outside);
+            }
+            let deadline = self.coordinators[&jobset].coordinator.deadline();
+            assert!(
+                deadline.is_none_or(|due| due > now),
+                "a deadline that stays due would keep the server busy"
+            );
+        }
+        if self.planner.deadline() <= now {
+            self.planner.handle(planner::Input::Snapshot(Snapshot::of(&self.cache)), now);
+        }
+        while let Some(effect) = self.planner.poll() {
+            match effect {
+                planner::Effect::Call(request) => {
+                    outside.calls.send(Caller { epoch: self.epoch, jobset: None }, request, now)
+                }
+                planner::Effect::Event(event) => outside.events.push(event),
+                planner::Effect::Direct(id, directive) => {
+                    self.tell(
+                        id.uid[1..].parse().unwrap(),
+                        coordinator::Input::Directive(directive),
+                        outside,
+                    );
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn take_reply(&mut self, jobset: Option<Id>, reply: Reply, outside: &mut Outside) {
+        let is_faked = outside.mistake == Some(Mistake::ReleaseBeforeTheWrite)
+            && matches!(&reply.request, Request::Record(step) if step.verb != Verb::Read && !step.object.spec.data.0.is_empty());
+        match jobset {
+            Some(_) if is_faked => {}
+            Some(jobset) => self.tell(jobset, coordinator::Input::Reply(reply), outside),
+            None => self.planner.handle(planner::Input::Reply(reply), outside.cluster.now),
+        }
+    }
+
+    /// Returns the number of the stream, if the agent is seated.
+    pub fn join(&mut self, pod: Id, nonce: Nonce, outside: &mut Outside) -> Option<u64> {
+        let (jobset, now) = (outside.cluster.pod_origins[pod].of.jobset, outside.cluster.now);
+        let hosted = self.coordinators.get_mut(&jobset)?;
+        hosted.coordinator.handle(coordinator::Input::Changed(self.cache.take_changes(&hosted.id)), now);
+        let joined = hosted.coordinator.join(self.watches.pods.seen.get(&pod)?, "", nonce, now).ok();
+        let number = joined.map(|joined| {
+            self.last_stream += 1;
+            let release =
+                joined.missed_release.map(|told| (told, outside.promises.decision_for(nonce, self.epoch)));
+            let (number, gang, member) = (self.last_stream, joined.gang, joined.member);
+            hosted.streams.insert(pod, Stream { number, nonce, gang, member, release, silent_until: None });
+            number
+        });
+        self.carry_out_effects(jobset, outside);
+        number
+    }
+
+    pub fn has_stream(&self, jobset: Id, pod: Id, number: u64) -> bool {
+        let stream = self.coordinators.get(&jobset).and_then(|hosted| hosted.streams.get(&pod));
+        stream.is_some_and(|stream| stream.number == number)
+    }
+
+    pub fn silence_stream(&mut self, pod: Id, now: Time) {
+        let streams = self.coordinators.values_mut().filter_map(|hosted| hosted.streams.get_mut(&pod));
+        streams.for_each(|stream| stream.silent_until = Some(now + KEEPALIVE));
+    }
+
+    fn start_and_stop_coordinators(&mut self, now: Time) {
+        let wanted = self
+            .cache
+            .to_coordinate()
+            .map(|(id, jobset)| (id_of(&jobset.metadata), (id.clone(), jobset.clone())));
+        let wanted: BTreeMap<_, _> = wanted.collect();
+        for (_, hosted) in self.coordinators.extract_if(.., |jobset, _| !wanted.contains_key(jobset)) {
+            self.cache.unsubscribe(&hosted.id);
+            self.planner.handle(planner::Input::Coordinator(hosted.id, CoordinatorState::Unknown), now);
+        }
+        for (number, (id, jobset)) in wanted {
+            self.coordinators.entry(number).or_insert_with(|| {
+                self.cache.subscribe(&id);
+                Hosted {
+                    id,
+                    coordinator: Coordinator::new(jobset, self.epoch, now).unwrap(),
+                    streams: BTreeMap::new(),
+                }
+            });
+        }
+    }
+
+    /// Delivers releases, and closes the streams whose agents have gone.
+    fn serve_streams(&mut self, jobset: Id, outside: &mut Outside) -> Result<(), Broken> {
+        let (hosted, now) = (self.coordinators.get_mut(&jobset).unwrap(), outside.cluster.now);
+        let mut has_changed = hosted.coordinator.is_opening();
+        for (pod, stream) in std::mem::take(&mut hosted.streams) {
+            let process = outside
+                .kubelets
+                .processes
+                .get_mut(&pod)
+                .filter(|it| it.state == State::Waiting(stream.number));
+            let is_open = process.is_some() || stream.silent_until.is_some_and(|time| now < time);
+            if let Some((process, (told, decision))) = process.zip(stream.release.as_ref())
+                && outside.cluster.dice.happens()
+            {
+                outside.promises.check_start(jobset, stream.nonce, *decision)?;
+                process.state = State::Running(told.clone());
+            } else if is_open {
+                hosted.streams.insert(pod, stream);
+            } else if stream.release.is_none() && outside.mistake != Some(Mistake::CountADeadMember) {
+                hosted
+                    .coordinator
+                    .handle(coordinator::Input::Left { gang: stream.gang, member: stream.member }, now);
+                has_changed = true;
+            }
+        }
+        if has_changed {
+            self.tell(jobset, coordinator::Input::Tick, outside);
+        }
+        Ok(())
+    }
+
+    fn tell(&mut self, jobset: Id, input: coordinator::Input, outside: &mut Outside) {
+        let (Some(hosted), now) = (self.coordinators.get_mut(&jobset), outside.cluster.now) else { return };
+        if !matches!(input, coordinator::Input::Changed(_)) {
+            hosted.coordinator.handle(coordinator::Input::Changed(self.cache.take_changes(&hosted.id)), now);
+        }
+        hosted.coordinator.handle(input, now);
+        self.carry_out_effects(jobset, outside);
+    }
+
+    fn carry_out_effects(&mut self, jobset: Id, outside: &mut Outside) {
+        use coordinator::{Effect, Input};
+        let (hosted, now, epoch) =
+            (self.coordinators.get_mut(&jobset).unwrap(), outside.cluster.now, self.epoch);
+        while let Some(effect) = hosted.coordinator.poll() {
+            match effect {
+                Effect::Call(request) => {
+                    if let Request::Record(step) = &request
+                        && step.verb != Verb::Read
+                        && !step.object.spec.data.0.is_empty()
+                    {
+                        let holders = holders(jobset, hosted, &self.watches, outside);
+                        outside.promises.note_record_sent(
+                            outside.cluster,
+                            jobset,
+                            epoch,
+                            &step.object.spec.data.0,
+                            &holders,
+                        );
+                        if outside.mistake == Some(Mistake::ReleaseBeforeTheWrite) {
+                            let result = Ok(Response::Record(Box::new((*step.object).clone())));
+                            hosted
+                                .coordinator
+                                .handle(Input::Reply(Reply { request: request.clone(), result }), now);
+                        }
+                    }
+                    outside.calls.send(Caller { epoch, jobset: Some(jobset) }, request, now);
+                }
+                Effect::Release { gang, members } => {
+                    for (member, told) in members {
+                        let streams =
+                            hosted.streams.values_mut().filter(|it| (it.gang, it.member) == (gang, member));
+                        streams.for_each(|it| {
+                            it.release = Some((told.clone(), outside.promises.decision_for(it.nonce, epoch)))
+                        });
+                    }
+                }
+                Effect::Refuse { gang, member, .. } => {
+                    hosted.streams.retain(|_, it| (it.gang, it.member) != (gang, member))
+                }
+                Effect::Diagnose(mut draft) => {
+                    draft.look_up(&self.cache);
+                    hosted.coordinator.handle(Input::Status(Arc::new(draft.finish())), now);
+                }
+                Effect::Event(event) => outside.events.push(event),
+                Effect::Report(state) => {
+                    self.planner.handle(planner::Input::Coordinator(hosted.id.clone(), state), now)
+                }
+                Effect::Announce(_) | Effect::RoundEnded { .. } => {}
+            }
+        }
+    }
+}
+
+/// The pods that hold a seat, going by the leader's open streams and its watches.
+fn holders(jobset: Id, hosted: &Hosted, watches: &Watches, outside: &Outside) -> Vec<Holder> {
+    let holder = |(&id, pod): (&Id, &Arc<Pod>)| {
+        let origin = outside.cluster.pod_origins[id];
+        if origin.of.jobset != jobset || pod.is_over() || !watches.jobs.seen.contains_key(&origin.job) {
+            return None;
+        }
+        let waiting =
+            hosted.streams.get(&id).filter(|stream| stream.release.is_none()).map(|stream| stream.nonce);
+        let status = pod.status.container_statuses.first()?;
+        // The startup probe passes some time after a release.
+        let is_first_process = status.restart_count == 0 && status.state.running.is_some();
+        let runs = status.started == Some(true) || (is_first_process && outside.promises.was_released(id));
+        (waiting.is_some() || runs).then_some(Holder { pod: id, waiting })
+    };
+    watches.pods.seen.iter().filter_map(holder).collect()
+}

@@ -1,0 +1,15 @@
+//! The real coordinators, planner and fencing, among models of Kubernetes and of the agents. A seed gives
+//! the same run every time. docs/testing.md says what is modelled, and what is checked.
+
+mod api_server;
+mod calls;
+mod cluster;
+mod controllers;
+mod kubelets;
+mod leader;
+mod promises;
+mod scheduler;
+mod spec;
+mod table;
+mod tests;
+mod world;

@@ -1,0 +1,184 @@
+//! The checks. They read only the cluster, the streams and what a leader's watches showed, and never
+//! what a coordinator or the planner makes of those.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{
+    cluster::{Cluster, JobOrigin},
+    kubelets::{Kubelets, Nonce, State},
+    table::{Id, id_of},
+};
+use crate::request::{JobChange, Request};
+
+/// The promise that was broken, and how.
+pub type Broken = String;
+
+#[derive(Default)]
+pub struct Promises {
+    decisions: Vec<Decision>,
+    /// The decision that a process belongs to, now that one of its members has started.
+    bound_by: BTreeMap<Nonce, usize>,
+    released_pods: BTreeSet<Id>,
+    record_writes: usize,
+    /// JobSets whose record was deleted at any moment. Promise 2 and the ranks of NonIndexed pods rest on it.
+    pub without_record: BTreeSet<Id>,
+    /// JobSets that an operator ordered to be released.
+    pub overridden: BTreeSet<Id>,
+    /// Two slices may now share a domain: see docs/testing.md.
+    pub claims_may_be_stale: bool,
+    pub starts: usize,
+}
+
+/// A version of a record, with who waited in one gang when it was first sent.
+struct Decision {
+    jobset: Id,
+    data: Vec<u8>,
+    /// When it was last sent, in the order of all writes, and in which epoch.
+    sent: (usize, i64),
+    members: Vec<Nonce>,
+    was_full: bool,
+    has_landed: bool,
+}
+
+/// A pod that holds its seat, as far as a leader can know.
+pub struct Holder {
+    pub pod: Id,
+    /// `None` if its command runs.
+    pub waiting: Option<Nonce>,
+}
+
+impl Promises {
+    pub fn note_record_sent(
+        &mut self,
+        cluster: &Cluster,
+        jobset: Id,
+        epoch: i64,
+        data: &[u8],
+        holders: &[Holder],
+    ) {
+        self.record_writes += 1;
+        let sent = (self.record_writes, epoch);
+        let mut same =
+            self.decisions.iter_mut().filter(|old| old.jobset == jobset && old.data == data).peekable();
+        if same.peek().is_some() {
+            return same.for_each(|old| old.sent = sent);
+        }
+        let spec = &cluster.specs[jobset];
+        let gang_of = |part: usize| spec.parts[part].is_launcher;
+        let mut gangs = BTreeMap::<_, (BTreeSet<_>, Vec<_>)>::new();
+        for holder in holders {
+            let origin = cluster.pod_origins[holder.pod];
+            let (seats, members) = gangs.entry((origin.of.attempt, gang_of(origin.of.part))).or_default();
+            seats.insert((origin.of, if spec.is_indexed { origin.index as usize } else { holder.pod }));
+            members.extend(holder.waiting.map(|nonce| (holder.pod, nonce)));
+        }
+        for ((attempt, gang), (seats, members)) in gangs {
+            let is_filled = |part: usize, slice| {
+                let held = seats.iter().filter(|(of, _)| *of == JobOrigin { jobset, attempt, part, slice });
+                held.count() >= spec.parts[part].width as usize
+            };
+            let mut parts = (0..spec.parts.len()).filter(|&part| gang_of(part) == gang);
+            let was_full = parts.all(|part| (0..spec.parts[part].slices).all(|slice| is_filled(part, slice)));
+            let (pods, members): (Vec<_>, _) = members.into_iter().unzip();
+            self.released_pods.extend(pods.into_iter().filter(|_| was_full));
+            self.decisions.push(Decision {
+                jobset,
+                data: data.to_vec(),
+                sent,
+                members,
+                was_full,
+                has_landed: false,
+            });
+        }
+    }
+
+    /// The decision that a leader acts on when it releases this process.
+    pub fn decision_for(&self, nonce: Nonce, epoch: i64) -> Option<usize> {
+        let known = self.decisions.iter().enumerate().filter(|(_, it)| it.has_landed || it.sent.1 == epoch);
+        let own = known.filter(|(_, it)| it.members.contains(&nonce));
+        own.max_by_key(|(_, it)| it.sent).map(|(number, _)| number)
+    }
+
+    pub fn was_released(&self, pod: Id) -> bool {
+        self.released_pods.contains(&pod)
+    }
+
+    pub fn check_start(&mut self, jobset: Id, nonce: Nonce, decision: Option<usize>) -> Result<(), Broken> {
+        self.starts += 1;
+        let number = decision.ok_or(format!("promise 2: process {nonce} is released by no record"))?;
+        let decision = &self.decisions[number];
+        if !decision.was_full && !self.overridden.contains(&jobset) {
+            return Err(format!("promise 1: process {nonce} starts, though a seat was empty"));
+        }
+        for member in decision.members.iter().filter(|_| !self.without_record.contains(&jobset)) {
+            if *self.bound_by.entry(*member).or_insert(number) != number {
+                return Err(format!(
+                    "promise 2: process {member} belongs to two releases that both started somebody"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// For a call that has taken effect.
+    pub fn check_call(
+        &mut self,
+        cluster: &Cluster,
+        kubelets: &Kubelets,
+        request: &Request,
+    ) -> Result<(), Broken> {
+        match request {
+            Request::Record(step) => {
+                let name = &step.object.metadata.name;
+                for (&jobset, record) in
+                    cluster.records.iter().filter(|(_, record)| record.metadata.name == *name)
+                {
+                    let same = |it: &&mut Decision| it.jobset == jobset && it.data == record.spec.data.0;
+                    self.decisions.iter_mut().rev().filter(same).for_each(|it| it.has_landed = true);
+                }
+            }
+            Request::Ledger(_) => {
+                let rows = cluster.ledger.iter().flat_map(|ledger| &ledger.spec.job_sets);
+                let domains: Vec<_> = rows.flat_map(|row| &row.claims).map(|claim| &claim.value).collect();
+                if BTreeSet::from_iter(&domains).len() < domains.len() {
+                    return Err(format!("promise 5: the ledger gives a domain two owners: {domains:?}"));
+                }
+            }
+            Request::ChangeJob(job, JobChange::Delete | JobChange::Park) => {
+                let (job, jobset) = (id_of(&job.metadata), cluster.job_origins[id_of(&job.metadata)].jobset);
+                let runs =
+                    kubelets.running(cluster, jobset).any(|(pod, _)| cluster.pod_origins[pod].job == job);
+                if runs && !self.without_record.contains(&jobset) {
+                    return Err(format!("promise 2: a yield deleted Job {job}, whose commands run"));
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub fn check_state(&self, cluster: &Cluster, kubelets: &Kubelets) -> Result<(), Broken> {
+        let (mut ranks, mut domains) = (BTreeSet::new(), BTreeMap::new());
+        for (id, _, origin) in cluster.all_pods().filter(|(_, pod, _)| !pod.is_over()) {
+            let (Some(node), of, part) = (origin.node, origin.of, cluster.part(origin.of)) else { continue };
+            let Some(job) =
+                cluster.jobs.get(origin.job).filter(|job| job.metadata.deletion_timestamp.is_none())
+            else {
+                continue;
+            };
+            let slice = (of.jobset, of.part, of.slice);
+            let pool = cluster.machines[node].spec.pool;
+            if part.is_placed && *domains.entry(pool).or_insert(slice) != slice && !self.claims_may_be_stale {
+                return Err(format!("promise 5: two slices run in pool {pool}"));
+            }
+            if let Some(State::Running(told)) = kubelets.processes.get(&id).map(|process| &process.state)
+                && !job.has_failed()
+                && (job.spec.is_indexed() || !self.without_record.contains(&of.jobset))
+                && !ranks.insert((of.jobset, of.attempt, part.is_launcher, told.rank))
+            {
+                return Err(format!("ranks: two commands of JobSet {} have rank {}", of.jobset, told.rank));
+            }
+        }
+        Ok(())
+    }
+}

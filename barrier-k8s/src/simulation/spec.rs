@@ -1,0 +1,147 @@
+//! What a test says of its nodes and JobSets, and the objects that this stands for.
+
+use barrier_core::{admission::Policy, gang::Rejoin, pod_files};
+use serde_json::{Value, json};
+
+use crate::api::{
+    jobset::JobSet,
+    names::{INJECTED, PREFIX, SCHEDULING_GATE},
+};
+
+/// The label whose values are the domains.
+pub const POOL: &str = "pool";
+pub const CONTAINER: &str = "main";
+
+#[derive(Clone, Copy, Debug)]
+pub struct NodeSpec {
+    pub pool: &'static str,
+    pub cpus: u32,
+}
+
+/// Its commands must all run at once for `runs_for` seconds, and then it is complete.
+#[derive(Clone, Debug)]
+pub struct JobSetSpec {
+    pub namespace: &'static str,
+    pub parts: Vec<PartSpec>,
+    pub policy: Policy,
+    pub rejoin: Rejoin,
+    pub timeout: Option<u64>,
+    pub priority: i32,
+    /// In seconds from the start.
+    pub arrives: u64,
+    pub runs_for: u64,
+    /// How many seconds JobSet's controller takes over its first Jobs.
+    pub jobs_late_by: u64,
+    pub is_indexed: bool,
+    /// A crashed container is restarted in its pod. Otherwise the pod fails, and is replaced.
+    pub restarts_containers: bool,
+    /// Another object owns it, as a TrainJob would.
+    pub has_owner: bool,
+}
+
+/// A ReplicatedJob.
+#[derive(Clone, Debug, Default)]
+pub struct PartSpec {
+    pub slices: u32,
+    pub width: u32,
+    pub cpus: u32,
+    pub pool: Option<&'static str>,
+    /// Each slice wants a pool of its own.
+    pub is_placed: bool,
+    /// Its Jobs are created once the commands of the part before it run.
+    pub is_launcher: bool,
+    pub hidden_rule: Option<HiddenRule>,
+}
+
+/// What the scheduler enforces, and the planner's estimate does not know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HiddenRule {
+    /// No two such pods share a node.
+    HostPort,
+    /// Its first pod is never bound.
+    MissingVolume,
+}
+
+pub fn nodes(count: usize, pool: &'static str, cpus: u32) -> Vec<NodeSpec> {
+    vec![NodeSpec { pool, cpus }; count]
+}
+
+/// One slice of pods of one CPU.
+pub fn pods(width: u32) -> PartSpec {
+    PartSpec { slices: 1, width, cpus: 1, ..PartSpec::default() }
+}
+
+pub fn jobset(parts: impl Into<Vec<PartSpec>>) -> JobSetSpec {
+    JobSetSpec {
+        namespace: "team",
+        parts: parts.into(),
+        policy: Policy::Ordered,
+        rejoin: Rejoin::Alone,
+        timeout: None,
+        priority: 0,
+        arrives: 0,
+        runs_for: 5,
+        jobs_late_by: 0,
+        is_indexed: true,
+        restarts_containers: false,
+        has_owner: false,
+    }
+}
+
+impl NodeSpec {
+    pub fn object(&self, name: &str) -> Value {
+        json!({
+            "metadata": {"name": name, "uid": name, "labels": {POOL: self.pool}},
+            "spec": {"taints": []},
+            "status": {"allocatable": {"cpu": self.cpus, "pods": 100}, "conditions": [{"type": "Ready", "status": "True"}]},
+        })
+    }
+}
+
+impl JobSetSpec {
+    /// As the webhook leaves it, in mode `exec`.
+    pub fn object(&self) -> JobSet {
+        let mut annotations = json!({INJECTED: "1"});
+        let mut set =
+            |key: &str, value: String| annotations[format!("{PREFIX}{key}")] = value.to_lowercase().into();
+        set("admission", format!("{:?}", self.policy));
+        set("rejoin", if self.rejoin == Rejoin::Gang { "gang" } else { "alone" }.into());
+        self.timeout.inspect(|seconds| set("timeout", format!("{seconds}s")));
+        let owner = json!({"apiVersion": "example.com/v1", "kind": "Run", "name": "run", "uid": "run", "controller": true});
+        let jobs: Vec<_> = (0..self.parts.len()).map(|part| self.replicated_job(part)).collect();
+        let metadata =
+            json!({"annotations": annotations, "ownerReferences": self.has_owner.then_some([owner])});
+        serde_json::from_value(json!({"metadata": metadata, "spec": {"replicatedJobs": jobs}})).unwrap()
+    }
+
+    pub fn seats(&self, part: usize) -> u32 {
+        self.parts[part].slices * self.parts[part].width
+    }
+
+    fn replicated_job(&self, number: usize) -> Value {
+        let part = &self.parts[number];
+        let is_gated = self.policy != Policy::Off || part.is_placed;
+        let pod = json!({
+            "containers": [{"name": CONTAINER, "command": [pod_files::AGENT], "resources": {"requests": {"cpu": part.cpus}}}],
+            "restartPolicy": if self.restarts_containers { "OnFailure" } else { "Never" },
+            "nodeSelector": part.pool.map_or(json!({}), |pool| json!({POOL: pool})),
+            "schedulingGates": Vec::from_iter(is_gated.then(|| json!({"name": SCHEDULING_GATE}))),
+            "priority": self.priority,
+        });
+        let job = json!({
+            "parallelism": part.width,
+            "completions": part.width,
+            "completionMode": if self.is_indexed { "Indexed" } else { "NonIndexed" },
+            "template": {"spec": pod},
+        });
+        let topology =
+            if part.is_placed { json!({format!("{PREFIX}exclusive-topology"): POOL}) } else { json!({}) };
+        let after = part.is_launcher.then(|| json!({"name": format!("p{}", number - 1), "status": "Ready"}));
+        json!({
+            "name": format!("p{number}"),
+            "replicas": part.slices,
+            "dependsOn": Vec::from_iter(after),
+            "template": {"metadata": {"annotations": topology}, "spec": job},
+        })
+    }
+}

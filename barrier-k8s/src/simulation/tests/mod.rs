@@ -1,0 +1,6 @@
+mod lost_state;
+mod queue;
+mod random;
+mod refused_writes;
+mod scenario;
+mod two_leaders;

@@ -1,0 +1,284 @@
+//! Random clusters under random faults. `SEED=7 cargo test every_promise` repeats one run.
+
+use std::{collections::BTreeSet, env, ops::Range, panic, thread};
+
+use barrier_core::{admission::Policy, gang::Rejoin};
+use fastrand::Rng;
+
+use crate::{
+    api::barrier::{Action, Order},
+    request::Request,
+    simulation::{
+        calls::Fate,
+        kubelets::State,
+        leader::{Kind, Mistake, YIELD_AFTER},
+        promises::Broken,
+        spec::{HiddenRule, JobSetSpec, NodeSpec, PartSpec, jobset},
+        world::World,
+    },
+};
+
+const POOLS: [&str; 3] = ["a", "b", "c"];
+const STORMY_STEPS: usize = 80;
+/// A deposed leader steps down within seconds. This allows for a pause of its process.
+const DEPOSED_FOR: u64 = 15;
+/// In seconds. The longest back-off after a yield is 16 times `YIELD_AFTER`.
+const LONGEST_CALM: u64 = 30_000;
+
+#[test]
+fn every_promise_holds_through_faults_and_every_jobset_runs_once_they_end() {
+    let seeds = seeds(600);
+    let starts =
+        for_each_seed(seeds.clone(), |seed| run_storm(seed, None).map(|world| world.promises.starts));
+    println!("{} seeds, {} commands started", seeds.count(), starts.iter().sum::<usize>());
+}
+
+#[test]
+fn the_simulation_finds_each_mistake_that_it_is_given() {
+    for (mistake, promise) in [
+        (Mistake::ReleaseBeforeTheWrite, "promise 2"),
+        (Mistake::CountADeadMember, "promise 1"),
+        (Mistake::WriteWithoutFencing, "promise 2"),
+    ] {
+        let is_caught =
+            |&seed: &u64| run_storm(seed, Some(mistake)).is_err_and(|broken| broken.starts_with(promise));
+        let caught = (0..3000).find(is_caught);
+        println!("{mistake:?} is caught by seed {caught:?}");
+        assert!(caught.is_some(), "{mistake:?} went unnoticed");
+    }
+}
+
+#[test]
+fn a_seed_gives_the_same_run_every_time() {
+    let outcome = |seed| run_storm(seed, None).map(|world| (world.cluster.version(), world.to_string()));
+    (0..20).for_each(|seed| assert_eq!(outcome(seed), outcome(seed)));
+}
+
+#[test]
+fn every_jobset_that_fits_the_empty_cluster_runs_after_few_yields() {
+    let run = |seed| {
+        let mut world = crowded_world(seed);
+        let runnable: Vec<_> = (0..world.cluster.specs.len()).filter(|&id| fits_alone(&world, id)).collect();
+        run_until(&mut world, |world| runnable.iter().all(|&id| world.is_complete(id)))?;
+        // The scheduler may fragment a JobSet's own nodes any number of times, so what holds for each
+        // is a rate: five short back-offs, and then one yield for each of the longest.
+        let allowed = 6 + world.cluster.elapsed() / (16 * YIELD_AFTER);
+        match world.yields().iter().all(|&count| count as u64 <= allowed) {
+            true => Ok(runnable.iter().map(|&id| world.yields()[id]).collect::<Vec<_>>()),
+            false => Err(format!("too many yields\n{world}")),
+        }
+    };
+    let mut yields = for_each_seed(seeds(150), run).concat();
+    yields.sort_unstable();
+    let [median, p99, most] = [50, 99, 100].map(|percent| yields[(yields.len() - 1) * percent / 100]);
+    println!("{} JobSets ran. Yields: median {median}, 99th percentile {p99}, most {most}", yields.len());
+    assert!(median == 0 && p99 <= 5);
+}
+
+fn seeds(default: u64) -> Range<u64> {
+    let number = |name| env::var(name).ok().map(|text: String| text.parse::<u64>().unwrap());
+    number("SEED").map_or(0..number("SEEDS").unwrap_or(default), |seed| seed..seed + 1)
+}
+
+fn for_each_seed<T: Send>(
+    seeds: Range<u64>,
+    run: impl Fn(u64) -> Result<T, Broken> + Sync + panic::RefUnwindSafe,
+) -> Vec<T> {
+    let check = |seed| match panic::catch_unwind(|| run(seed)) {
+        Ok(result) => result.unwrap_or_else(|broken| panic!("SEED={seed}: {broken}")),
+        Err(_) => panic!("SEED={seed} panicked"),
+    };
+    let threads = thread::available_parallelism().map_or(1, usize::from);
+    thread::scope(|scope| {
+        let share = |first| seeds.clone().skip(first).step_by(threads);
+        let spawn = |seeds| scope.spawn(move || Iterator::map(seeds, check).collect::<Vec<_>>());
+        let workers: Vec<_> = (0..threads).map(share).map(spawn).collect();
+        workers
+            .into_iter()
+            .flat_map(|worker| worker.join().unwrap_or_else(|panic| panic::resume_unwind(panic)))
+            .collect()
+    })
+}
+
+fn run_until(world: &mut World, is_done: impl Fn(&World) -> bool) -> Result<(), Broken> {
+    while !is_done(world) {
+        world.step().map_err(|broken| format!("{broken}\n{world}"))?;
+        if world.cluster.elapsed() > LONGEST_CALM {
+            return Err(format!(
+                "promises 4 and 5: a JobSet never ran, or a node was never given back\n{world}"
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn run_storm(seed: u64, mistake: Option<Mistake>) -> Result<World, Broken> {
+    let mut world = small_world(seed);
+    (world.mistake, world.cluster.dice.is_stormy) = (mistake, true);
+    world.calls.ignores_versions = mistake == Some(Mistake::WriteWithoutFencing);
+    let mut elected = 0;
+    for _ in 0..STORMY_STEPS {
+        strike(&mut world, &mut elected);
+        world.step().map_err(|broken| format!("{broken}\n{world}"))?;
+    }
+    (world.cluster.dice.is_stormy, world.calls.interference, world.deposed) = (false, None, None);
+    match &mut world.leader {
+        Some(leader) => leader.stalled.clear(),
+        None => world.elect(0, &[]),
+    }
+    let is_done = |world: &World| {
+        (0..world.cluster.specs.len()).all(|id| world.is_complete(id))
+            && world.owners().iter().all(Option::is_none)
+    };
+    // With a mistake, only what is broken soon counts.
+    run_until(&mut world, |world| is_done(world) || (mistake.is_some() && world.cluster.elapsed() > 100))?;
+    Ok(world)
+}
+
+/// Perhaps one fault. `elected` is when the leader was.
+fn strike(world: &mut World, elected: &mut u64) {
+    world.deposed.take_if(|_| world.cluster.elapsed() >= *elected + DEPOSED_FOR);
+    let World { cluster, kubelets, calls, promises, .. } = world;
+    let rng = &mut cluster.dice.rng;
+    let (pod, jobset) = (rng.choice(kubelets.processes.keys()).copied(), rng.choice(cluster.jobsets.ids()));
+    let kind = rng.choice([Kind::JobSet, Kind::Job, Kind::Pod, Kind::Node, Kind::Barrier]).unwrap();
+    match (rng.u8(..96), pod, jobset) {
+        (0, ..) => world.leader = None,
+        (1..4, ..) => {
+            *elected = cluster.elapsed();
+            world.elect(6, &[]);
+        }
+        (4..8, ..) if world.leader.is_none() => world.elect(6, &[]),
+        (8, ..) => world.leader.iter_mut().for_each(|leader| leader.stalled = vec![kind]),
+        (9..13, ..) => world.leader.iter_mut().for_each(|leader| leader.stalled.clear()),
+        (13, ..) => {
+            let (picked, fate) =
+                (rng.u8(..5), rng.choice([Fate::Refused(403), Fate::Refused(422), Fate::Delayed]));
+            let is_picked = move |request: &Request| match request {
+                Request::Record(_) => picked == 0,
+                Request::Ledger(_) => picked == 1,
+                Request::ChangeJob(..) => picked == 2,
+                Request::MarkNode(_) => picked == 3,
+                _ => picked == 4,
+            };
+            calls.interference = Some(Box::new(move |_, request| fate.filter(|_| is_picked(request))));
+        }
+        (14..18, ..) => calls.interference = None,
+        (18, ..) if rng.bool() => cluster.ledger = None,
+        (19, _, Some(jobset)) if rng.bool() => {
+            cluster.records.remove(&jobset);
+            promises.without_record.insert(jobset);
+        }
+        (20, _, Some(jobset)) => cluster.barriers.remove(jobset),
+        (21, _, Some(jobset)) if cluster.jobsets[jobset].ending().is_none() => {
+            cluster.jobsets.update(jobset, |jobset| jobset.status.restarts += 1);
+        }
+        (22, _, Some(jobset)) if cluster.barriers.get(jobset).is_some() => {
+            let order =
+                Order { action: Action::Abort, gang: "p0".into(), round: rng.i64(1..3), note: String::new() };
+            cluster.barriers.update(jobset, |barrier| barrier.spec.order = Some(order));
+        }
+        (23..26, Some(pod), _) => kubelets.crash(cluster, pod),
+        (26..28, Some(pod), _) if cluster.pods.get(pod).is_some() => cluster.delete_pod(pod),
+        (fault @ 28..34, Some(pod), _) if matches!(kubelets.processes[&pod].state, State::Waiting(_)) => {
+            kubelets.processes.get_mut(&pod).unwrap().state =
+                State::Connecting(cluster.now + std::time::Duration::from_secs(2));
+            let leaders =
+                [&mut world.leader, &mut world.deposed].into_iter().flatten().filter(|_| fault < 31);
+            leaders.for_each(|leader| leader.silence_stream(pod, cluster.now));
+        }
+        _ => {}
+    }
+}
+
+/// Three pools of two nodes, and up to three JobSets that each fit alone.
+fn small_world(seed: u64) -> World {
+    let rng = &mut Rng::with_seed(seed);
+    let random_jobset = |_| {
+        let part = PartSpec {
+            slices: rng.u32(1..=2),
+            width: rng.u32(1..=2),
+            cpus: 1,
+            is_placed: rng.u8(..3) == 0,
+            ..PartSpec::default()
+        };
+        JobSetSpec {
+            namespace: if rng.bool() { "team" } else { "other" },
+            policy: if rng.u8(..3) == 0 { Policy::Strict } else { Policy::Ordered },
+            rejoin: if rng.bool() { Rejoin::Gang } else { Rejoin::Alone },
+            timeout: (rng.u8(..4) == 0).then(|| rng.u64(10..60)),
+            priority: (rng.u8(..4) == 0).into(),
+            arrives: rng.u64(..10),
+            runs_for: rng.u64(1..15),
+            jobs_late_by: if rng.u8(..4) == 0 { rng.u64(..8) } else { 0 },
+            is_indexed: rng.u8(..3) > 0,
+            restarts_containers: rng.bool(),
+            has_owner: rng.u8(..8) == 0,
+            ..jobset([part])
+        }
+    };
+    let jobsets: Vec<_> = (0..1 + seed % 3).map(random_jobset).collect();
+    World::new(
+        POOLS.repeat(2).into_iter().map(|pool| NodeSpec { pool, cpus: 1 }).collect::<Vec<_>>(),
+        jobsets,
+        seed,
+    )
+}
+
+/// Up to ten JobSets of any shape. Some can never run.
+fn crowded_world(seed: u64) -> World {
+    let rng = &mut Rng::with_seed(seed);
+    let nodes: Vec<_> = (0..rng.u32(2..=8))
+        .map(|_| NodeSpec { cpus: rng.u32(1..=4), pool: rng.choice(POOLS).unwrap() })
+        .collect();
+    let random_jobset = |_| {
+        let random_part = |rng: &mut Rng| PartSpec {
+            slices: 1,
+            width: rng.u32(1..=3),
+            cpus: rng.u32(1..=2),
+            pool: rng.choice(POOLS).filter(|_| rng.bool()),
+            ..PartSpec::default()
+        };
+        let mut parts: Vec<_> = (0..rng.u32(1..=2)).map(|_| random_part(rng)).collect();
+        parts[0].is_placed = rng.u8(..5) == 0;
+        parts[0].hidden_rule = (rng.u8(..15) == 0).then_some(HiddenRule::MissingVolume);
+        JobSetSpec {
+            policy: if rng.u8(..3) == 0 { Policy::Strict } else { Policy::Ordered },
+            priority: (rng.u8(..5) == 0).into(),
+            arrives: rng.u64(..60),
+            runs_for: rng.u64(1..50),
+            ..jobset(parts)
+        }
+    };
+    let jobsets: Vec<_> = (0..2 + seed % 9).map(random_jobset).collect();
+    let mut world = World::new(nodes, jobsets, seed);
+    if seed.is_multiple_of(4) {
+        world.cluster.quota = 8;
+    }
+    world
+}
+
+/// By trying every way to put its pods on the empty nodes.
+fn fits_alone(world: &World, id: usize) -> bool {
+    fn fits(pods: &[(&PartSpec, Option<&str>)], nodes: &mut [NodeSpec], own_pool: Option<&str>) -> bool {
+        let Some(((part, pool), others)) = pods.split_first() else { return true };
+        (0..nodes.len()).any(|node| {
+            let NodeSpec { pool: has, cpus } = nodes[node];
+            if cpus < part.cpus
+                || pool.is_some_and(|pool| pool != has)
+                || part.is_placed != (own_pool == Some(has))
+            {
+                return false;
+            }
+            nodes[node].cpus -= part.cpus;
+            let rest_fits = fits(others, nodes, own_pool);
+            nodes[node].cpus += part.cpus;
+            rest_fits
+        })
+    }
+    let parts = &world.cluster.specs[id].parts;
+    let pods: Vec<_> = parts.iter().flat_map(|part| vec![(part, part.pool); part.width as usize]).collect();
+    let mut nodes: Vec<_> = world.cluster.machines.iter().map(|machine| machine.spec).collect();
+    let own_pools: BTreeSet<_> = POOLS.iter().map(|&pool| parts[0].is_placed.then_some(pool)).collect();
+    parts[0].hidden_rule.is_none() && own_pools.into_iter().any(|own_pool| fits(&pods, &mut nodes, own_pool))
+}
