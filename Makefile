@@ -35,8 +35,8 @@ generate: ## Rewrite the CRDs, the plug-in's snapshots and the rendered manifest
 	GENERATE=1 cargo test --workspace --lib --bins -- the_charts_crds its_snapshots
 	deploy/render deploy/manifests
 
-soak: ## A million seeds of the fault simulation
-	SEEDS=1000000 cargo test --locked --release --package barrier-k8s --lib -- --nocapture every_promise
+soak: ## A million seeds of the fault simulation, or as many as SEEDS says
+	SEEDS=$${SEEDS:-1000000} cargo test --locked --release --package barrier-k8s --lib -- --nocapture every_promise
 
 bench: ## Measure against the peers, into target/bench.json. PARTS picks some. Needs root on Linux
 	@tests/run bench $(PARTS)

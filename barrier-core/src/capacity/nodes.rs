@@ -145,7 +145,7 @@ impl<'a> Capacity<'a> {
 
 impl NodeUsage {
     fn host(&mut self, tenant: Option<&Tenant>) {
-        // Two that differ are enough to show any JobSet a stranger.
+        // Keep at most two: whichever JobSet asks, one of them is then another's.
         if let Some(tenant) = tenant.filter(|new| {
             self.tenants.len() < 2 && self.tenants.iter().all(|known| known.jobset != new.jobset)
         }) {

@@ -338,7 +338,7 @@ impl RankGroup {
     fn check_ranks(&self, link: Link, local_ranks: &[u32]) -> Result<u32, Misuse> {
         let width = self.widths.get(&link.seat).copied().unwrap_or_default();
         match local_ranks.iter().find(|rank| !link.ranks(width).contains(rank)) {
-            Some(&stranger) => Err(Misuse::NoSuchRank(stranger)),
+            Some(&rank) => Err(Misuse::NoSuchRank(rank)),
             None => Ok(width),
         }
     }

@@ -108,7 +108,7 @@ fn check(view: &CapacityFor, need: &Need, value: &str, nodes: &[usize]) -> Resul
     if nodes.iter().any(|node| view.avoided.contains(node)) {
         return Err(Misfit::Occupied("the JobSet's other pods".into()));
     }
-    // A stranger that got into a domain which is ours already does not drive us out.
+    // Another Job's pod that got into a domain which is ours already does not drive us out.
     if let Some(tenant) =
         nodes.iter().filter(|&&node| !view.owns(node)).find_map(|&node| view.other_tenant(node))
     {

@@ -261,6 +261,20 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_later_releases_phase_action_and_fields_are_read() {
+        let barrier: Barrier = crate::testing::yaml(
+            "{metadata: {}, spec: {override: {action: Restart, gang: w, round: 1}},
+              status: {phase: Healing, expected: 2, arrived: 1, history: [1]}}",
+        );
+        let status = barrier.status.unwrap();
+        assert_eq!((barrier.spec.order.unwrap().action, status.phase), (Action::Unknown, Phase::Unknown));
+        assert_eq!(
+            serde_json::to_value(BarrierStatus { phase: Phase::Waiting, ..status }).unwrap()["history"][0],
+            1
+        );
+    }
+
+    #[test]
     fn the_charts_crds_match_the_types() {
         let crds = [Barrier::crd(), BarrierRecord::crd(), crate::api::ledger::BarrierLedger::crd()].map(
             |mut crd| {

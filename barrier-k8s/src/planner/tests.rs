@@ -80,7 +80,7 @@ fn candidate(name: &str, parts: &[String], jobs: &[(&str, &[String])]) -> Candid
     Candidate { workload: Arc::new(workload), ..Candidate::default() }
 }
 
-fn stranger(spec: String) -> Vec<Arc<Pod>> {
+fn plain_jobs_pod(spec: String) -> Vec<Arc<Pod>> {
     candidate("etl", &[part("etl", 1, "", "", "")], &[("etl", &[spec])])
         .workload
         .pods()
@@ -140,7 +140,7 @@ fn a_stage_whose_jobs_do_not_exist_yet_still_avoids_a_pool_in_use() {
     let mut data = Job::clone(&train.workload.jobs()["train-data"]);
     data.status.conditions = yaml("[{type: Complete, status: 'True'}]");
     Arc::make_mut(&mut train.workload).set_job("train-data".into(), Some(data.into()));
-    assert_eq!(pools(&verdict(nodes(&["a1", "b1"]), stranger("nodeName: a1".into()), train)), ["b"]);
+    assert_eq!(pools(&verdict(nodes(&["a1", "b1"]), plain_jobs_pod("nodeName: a1".into()), train)), ["b"]);
 }
 
 #[test]
@@ -216,7 +216,7 @@ fn a_skipped_jobs_pod_does_not_make_a_queued_jobset_partly_scheduled() {
         stalled: YIELD_AFTER,
         ..candidate("train", &parts, &[("dashboard", &[on("a1")]), ("w", &[gated()])])
     };
-    let verdict = verdict(nodes(&["a1", "a2"]), stranger(on("a2")), train);
+    let verdict = verdict(nodes(&["a1", "a2"]), plain_jobs_pod(on("a2")), train);
     assert_eq!((verdict.yields_now, verdict.place), (false, Some(1)));
 }
 
@@ -230,7 +230,7 @@ fn a_restart_is_not_preempted_by_a_waiter_of_higher_priority() {
         };
         let urgent = candidate("urgent", &parts, &[("w", &[format!("{}, priority: 9", gated())])]);
         assert_eq!(
-            verdicts(nodes(&["a1"]), stranger(on("a1")), vec![restarting, urgent])[0].yields_now,
+            verdicts(nodes(&["a1"]), plain_jobs_pod(on("a1")), vec![restarting, urgent])[0].yields_now,
             !has_run
         );
     }
@@ -243,7 +243,10 @@ fn a_jobset_that_is_being_suspended_makes_no_other_yield() {
         let next = Candidate { entry: admitted(), ..candidate("next", &parts, &[("w", &[gated()])]) };
         let mut urgent = candidate("urgent", &parts, &[("w", &[format!("{}, priority: 9", gated())])]);
         set_suspend(&mut urgent, suspend);
-        assert_eq!(verdicts(nodes(&["a1"]), stranger(on("a1")), vec![next, urgent])[0].yields_now, !suspend);
+        assert_eq!(
+            verdicts(nodes(&["a1"]), plain_jobs_pod(on("a1")), vec![next, urgent])[0].yields_now,
+            !suspend
+        );
     }
 }
 

@@ -63,9 +63,9 @@ impl Coordinators {
             self.reconcile(term, &mut tasks);
             self.lead.send_replace(Lead::Here);
             tokio::select! {
-                            _ = changes.changed() => {}
-            Some(Err(ended)) = tasks.join_next() => rethrow(ended),
-                        }
+                _ = changes.changed() => {}
+                Some(Err(ended)) = tasks.join_next() => rethrow(ended),
+            }
         }
     }
 

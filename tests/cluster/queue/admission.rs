@@ -143,7 +143,7 @@ fn one_without_nodes_shows_an_autoscaler_its_pods_and_delays_nobody() {
     space.create(&JobSet::new([Job::new("w", 1, 2)]).named("other"));
     completes(&space, "other");
 
-    // A JobSet that does yield is the clock: the lab's patience has run out by then.
+    // A JobSet that does yield is the clock: the lab's yieldAfter has passed by then.
     let stuck = Job::new("stuck", 1, 1).pod("affinity: {podAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: pool, labelSelector: {matchLabels: {is: absent}}}]}}");
     let clock = space.sibling();
     clock.create(&JobSet::new([Job::new("w", 1, 1), stuck]).setting("admission", "strict"));
