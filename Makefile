@@ -20,7 +20,7 @@ check: ## The linters and the tests that need no cluster. Installs what they nee
 test: ## That, the image, the installs from Git, and the cluster scenarios. Needs root on Linux
 	@tests/run all
 
-test-ecosystem: ## PyTorch, JAX, Kueue and an upgrade, on the cluster. PARTS picks some. Needs root on Linux
+test-ecosystem: ## PyTorch, JAX, Kueue, random mixes of JobSets and an upgrade, on the cluster. PARTS picks some. Needs root on Linux
 	@tests/run ecosystem $(PARTS)
 
 lint: ## Only the formatters and linters
@@ -35,7 +35,8 @@ generate: ## Rewrite the CRDs, the plug-in's snapshots and the rendered manifest
 	GENERATE=1 cargo test --workspace --lib --bins -- the_charts_crds its_snapshots
 	deploy/render deploy/manifests
 
-soak: ## A million seeds of the fault simulation, or as many as SEEDS says
+soak: ## A million seeds of the fault simulation and 2,000 with the label and without, or as many as SEEDS says
+	SEEDS=$${SEEDS:-2000} cargo test --locked --release --package barrier-k8s --lib -- --nocapture whatever_runs
 	SEEDS=$${SEEDS:-1000000} cargo test --locked --release --package barrier-k8s --lib -- --nocapture every_promise
 
 bench: ## Measure against the peers, into target/bench.json. PARTS picks some. Needs root on Linux

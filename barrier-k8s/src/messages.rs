@@ -17,6 +17,8 @@ pub enum CoordinatorState {
     #[default]
     Unknown,
     NotStarted,
+    /// An early stage runs, and a later one has Jobs and has not started.
+    PartlyStarted,
     Started,
     /// It releases nobody while one of these Jobs is current.
     Holding(BTreeSet<JobId>),
@@ -28,13 +30,19 @@ pub struct Directive {
     /// `None` if the JobSet is not in the queue's care.
     pub report: Option<AdmissionReport>,
     pub hold: HoldRequest,
+    /// Unless it has started, it is not released: its nodes may be another gang's.
+    pub is_release_paused: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum HoldRequest {
     #[default]
     None,
-    Begin(BTreeSet<JobId>),
+    Begin {
+        jobs: BTreeSet<JobId>,
+        /// Even if it has [partly started](CoordinatorState::PartlyStarted).
+        stops_commands: bool,
+    },
     /// The Jobs could not be deleted, and no deletion is in flight.
     Cancel,
 }

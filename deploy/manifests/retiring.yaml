@@ -34,6 +34,16 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list, watch]
+  # What pods refer to, and what bears on whether a JobSet fits.
+  - apiGroups: [""]
+    resources: [resourcequotas, persistentvolumeclaims, persistentvolumes]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates]
+    verbs: [list, watch]
   # Owners of JobSets that Kueue may manage.
   - apiGroups: [trainer.kubeflow.org]
     resources: [trainjobs]

@@ -1,15 +1,27 @@
 //! `kubectl barrier place`.
 
-use std::{fmt::Write, sync::Arc, time::Duration};
+use std::{
+    fmt::{Debug, Write},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Context, ensure};
 use barrier_core::text::{natural_key, printable, some_of};
 use barrier_k8s::{
+    api::{
+        device::{DeviceClass, ResourceClaim, ResourceClaimTemplate, ResourceSlice},
+        volume::{PersistentVolume, PersistentVolumeClaim},
+    },
     inject,
     planner::{self, Preview, Role, Rules},
-    workload::Workload,
+    workload::{
+        Workload,
+        catalog::{Catalog, Listed},
+    },
 };
-use kube::{Api, api::ListParams};
+use kube::{Api, Client, api::ListParams};
+use serde::de::DeserializeOwned;
 
 use crate::{
     Output,
@@ -37,6 +49,13 @@ pub async fn run(args: &Args, connection: &Connection) -> anyhow::Result<Output>
         ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed"),
     )
     .await?;
+    let mut catalog = Catalog::default();
+    add::<PersistentVolumeClaim>(&client, &mut catalog).await;
+    add::<PersistentVolume>(&client, &mut catalog).await;
+    add::<DeviceClass>(&client, &mut catalog).await;
+    add::<ResourceSlice>(&client, &mut catalog).await;
+    add::<ResourceClaimTemplate>(&client, &mut catalog).await;
+    add::<ResourceClaim>(&client, &mut catalog).await;
     let rules = Rules {
         topology_keys: installation.topology_keys,
         taint: true,
@@ -47,11 +66,17 @@ pub async fn run(args: &Args, connection: &Connection) -> anyhow::Result<Output>
     let mut output = Output::from(String::new());
     for (subject, mut jobset) in jobsets {
         jobset.metadata.namespace.get_or_insert_with(|| client.default_namespace().to_owned());
-        let preview = planner::preview(&nodes, &pods, Workload::new(Arc::new(jobset)), &rules);
+        let preview = planner::preview(&nodes, &pods, &catalog, Workload::new(Arc::new(jobset)), &rules);
         output.succeeded &= preview.claims.is_ok();
         describe(&mut output.text, &subject, preview)?;
     }
     Ok(output)
+}
+
+/// As for the server, what refers to a kind that cannot be listed is not counted.
+async fn add<K: Listed<DynamicType = ()> + Debug + DeserializeOwned>(client: &Client, catalog: &mut Catalog) {
+    let objects = list(&Api::<K>::all(client.clone()), ListParams::default()).await;
+    objects.into_iter().flatten().for_each(|object| catalog.add(object));
 }
 
 fn describe(out: &mut String, subject: &str, preview: Preview) -> std::fmt::Result {

@@ -72,7 +72,8 @@ pub fn run(report: &mut Report) {
     let pass = |_| {
         let started = Instant::now();
         let candidate = Candidate { workload: workload.clone(), ..Candidate::default() };
-        let pass = Pass::decide(&nodes, &pods, vec![candidate], &rules, Time::default());
+        let catalog = Default::default();
+        let pass = Pass::decide(&nodes, &pods, &catalog, vec![candidate], &rules, Time::default());
         let writes = pass.writes(&pass.entries());
         drop(pass);
         let took = started.elapsed();

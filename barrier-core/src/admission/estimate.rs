@@ -1,8 +1,8 @@
 //! Whether one JobSet fits the cluster.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
-use super::{Part, Request};
+use super::request::{Part, Request};
 use crate::{
     Time,
     capacity::{Capacity, CapacityFor, Pods, Usage},
@@ -10,120 +10,140 @@ use crate::{
 };
 
 pub struct Estimate {
+    pub fit: Fit,
     pub claims: Result<Vec<Claim>, NoPlan>,
-    /// What its unbound pods would use outside its domains, at the peak of each node.
+    /// What its unbound pods would use outside its domains.
     pub usage: Usage,
+    /// The pods that have no room.
     pub lacking: Vec<Pods>,
-    /// `None` if it fits.
-    pub lack: Option<String>,
 }
 
-/// Whether the capacity counts the JobSet's own pods and claims.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Start {
-    AsItStands,
-    FromScratch,
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fit {
+    Yes,
+    /// There is room as far as it is counted, but the scheduler has rules that are not.
+    Unknown,
+    /// It lacks this.
+    No(String),
+    /// It seems to lack this, but the estimate may be wrong.
+    Doubtful(String),
 }
 
-impl Request {
-    pub(super) fn estimate(
-        &self,
-        index: usize,
-        capacity: &Capacity,
-        start: Start,
-        credit: &Usage,
-        now: Time,
-    ) -> Estimate {
-        let mut view = capacity.for_jobset(index, credit.clone());
-        view.credit.add(&self.placed_usage, (start == Start::AsItStands).into());
-        let mut estimate = self.estimate_in(view.clone(), start, credit, now);
-        // Its domains may have taken the only nodes that its other pods can use: place those first.
-        if !self.needs.is_empty() && estimate.claims.is_ok() && estimate.lack.is_some() {
-            let open: Vec<_> =
-                (0..capacity.nodes.len()).filter(|&node| view.other_owner(node).is_none()).collect();
-            let mut second = view.clone();
-            second.avoided = view.pack(&estimate.lacking, &open).usage.0.into_keys().collect();
-            estimate = Some(self.estimate_in(second, start, credit, now))
-                .filter(|second| second.lack.is_none())
-                .unwrap_or(estimate);
+/// What to ask.
+#[derive(Clone, Copy)]
+pub struct Question<'a> {
+    pub index: usize,
+    pub request: &'a Request,
+    /// The capacity does not count its own pods and claims, and all its pods are to be placed.
+    pub is_from_scratch: bool,
+    /// Stages that wait for another to be Ready count too.
+    pub counts_awaited: bool,
+    pub now: Time,
+}
+
+impl Fit {
+    pub fn lack(&self) -> Option<&str> {
+        match self {
+            Self::Yes | Self::Unknown => None,
+            Self::No(lack) | Self::Doubtful(lack) => Some(lack),
         }
-        if estimate.lack.is_none() && !self.entry.admitted {
-            let unmet = self
-                .later_needs
-                .iter()
-                .find_map(|needs| Some((needs, placement::plan(&view, needs, &[], now).err()?)));
-            if let Some((needs, why)) = unmet {
-                estimate.lack = Some(format!("for a later stage, {why}"));
-                estimate.lacking = needs.iter().flat_map(|need| need.pods.clone()).collect();
-            }
-        }
-        estimate
     }
 
-    fn estimate_in(&self, mut view: CapacityFor, start: Start, credit: &Usage, now: Time) -> Estimate {
-        let (capacity, stands) = (view.capacity, start == Start::AsItStands);
-        let claims = placement::plan(&view, &self.needs, if stands { &self.entry.claims } else { &[] }, now);
-        let mut estimate = Estimate {
-            lack: claims.as_ref().err().map(NoPlan::to_string),
-            claims,
-            usage: Usage::default(),
-            lacking: Vec::new(),
+    pub fn has_room(&self) -> bool {
+        self.lack().is_none()
+    }
+
+    pub fn is_ruled_out(&self) -> bool {
+        matches!(self, Self::No(_))
+    }
+}
+
+impl Question<'_> {
+    /// `credit` is added to what is free.
+    pub fn estimate(&self, capacity: &Capacity, credit: &Usage) -> Estimate {
+        let (request, mut view) = (self.request, capacity.for_jobset(self.index, credit.clone()));
+        let estimate = self.leaving_room_for_unplaced_pods(&view);
+        // The scheduler, too, preempts only if it must.
+        let is_lacking =
+            |part: &&Part| estimate.lacking.iter().any(|pods| Arc::ptr_eq(&pods.shape, &part.shape));
+        let lowest = request.parts.iter().filter(is_lacking).map(|part| part.preempts_below).min().flatten();
+        let Some(priority) = lowest.filter(|&priority| capacity.has_pods_below(priority)) else {
+            return estimate;
         };
-        if estimate.claims.is_err() {
-            estimate.lacking = self.needs.iter().flat_map(|need| need.pods.clone()).collect();
-            return estimate;
-        }
-        if self.parts.iter().all(|part| part.placed || (stands && part.unbound().count == 0)) {
-            return estimate;
-        }
+        view.preempts_below = priority;
+        self.leaving_room_for_unplaced_pods(&view)
+    }
 
-        let claimed: HashSet<_> = estimate
-            .claims
+    /// The pods that it still has to find room for.
+    pub fn pods(&self, counts: impl Fn(&Part) -> bool) -> Vec<Pods> {
+        let parts = self
+            .request
+            .parts
             .iter()
-            .flatten()
-            .flat_map(|claim| capacity.nodes.in_domain(&claim.key, &claim.value))
-            .collect();
-        let open: Vec<_> = (0..capacity.nodes.len())
-            .filter(|node| !claimed.contains(node) && view.other_owner(*node).is_none())
-            .collect();
-        for phase in &self.phases {
-            let parts = phase.iter().map(|&part| &self.parts[part]).filter(|part| !part.placed);
-            let pods: Vec<_> = parts.map(|part| if stands { part.unbound() } else { part.all() }).collect();
-            let ended = self.bound_usage(|number| stands && !phase.contains(&number));
-            view.credit = credit.clone();
-            view.credit.add(&ended, 1);
-            let mut packing = view.pack(&pods, &open);
-            estimate.lack = estimate.lack.or_else(|| view.explain(&packing, &open));
-            packing.usage.add(&ended, -1);
-            estimate.usage.raise_to(&packing.usage);
-            if estimate.lacking.is_empty() {
-                estimate.lacking = packing.lacking;
-            }
+            .filter(|part| counts(part) && (self.counts_awaited || !part.is_awaited));
+        let pods =
+            parts.map(|part| if self.is_from_scratch { part.pods(part.wanted) } else { part.unbound() });
+        pods.filter(|pods| pods.count > 0).collect()
+    }
+
+    /// Its domains may take the only nodes that its other pods can use. If so, those are placed first.
+    fn leaving_room_for_unplaced_pods(&self, view: &CapacityFor) -> Estimate {
+        let estimate = self.estimate_in(view);
+        if self.request.needs.is_empty() || estimate.claims.is_err() || estimate.fit.has_room() {
+            return estimate;
         }
-        estimate
+        let open: Vec<_> =
+            (0..view.capacity.nodes.len()).filter(|&node| view.other_owner(node).is_none()).collect();
+        let mut second = view.clone();
+        second.avoided = view.pack(&estimate.lacking, &open).usage.0.into_keys().collect();
+        Some(self.estimate_in(&second)).filter(|second| second.fit.has_room()).unwrap_or(estimate)
     }
 
-    pub(super) fn bound_usage(&self, counts: impl Fn(usize) -> bool) -> Usage {
-        let mut usage = Usage::default();
-        for (_, part) in self.parts.iter().enumerate().filter(|(number, _)| counts(*number)) {
-            part.bound.iter().for_each(|&node| usage.add_on(node, &part.shape.requests, 1));
+    fn estimate_in(&self, view: &CapacityFor) -> Estimate {
+        let (request, nodes, stands) = (self.request, view.capacity.nodes, !self.is_from_scratch);
+        let with_credit = |own: &Usage| {
+            let mut view = view.clone();
+            view.credit.add(own, stands.into());
+            view
+        };
+        let held = if stands { &request.entry.claims[..] } else { &[] };
+        let claims =
+            match placement::plan(&with_credit(&request.placed_usage), &request.needs, held, self.now) {
+                Ok(claims) => claims,
+                Err(why) => {
+                    let lacking = request.needs.iter().flat_map(|need| need.pods.clone()).collect();
+                    return Estimate {
+                        fit: Fit::No(why.to_string()),
+                        claims: Err(why),
+                        usage: Usage::default(),
+                        lacking,
+                    };
+                }
+            };
+        let has_unknown_rules = request.parts.iter().any(|part| part.shape.has_unknown_rules);
+        let fit = if has_unknown_rules { Fit::Unknown } else { Fit::Yes };
+        let pods = self.pods(|part| !part.placed);
+        if pods.is_empty() {
+            return Estimate { fit, claims: Ok(claims), usage: Usage::default(), lacking: Vec::new() };
         }
-        usage
-    }
 
-    /// The present phase's pods that have no node, including those of Jobs that do not exist yet.
-    pub(super) fn unbound(&self) -> impl Iterator<Item = (&Part, Pods)> {
-        let parts = self.phases.first().into_iter().flatten().map(|&part| &self.parts[part]);
-        parts.map(|part| (part, part.unbound())).filter(|(_, pods)| pods.count > 0)
-    }
-}
-
-impl Part {
-    pub(super) fn all(&self) -> Pods {
-        Pods { shape: self.shape.clone(), count: self.wanted }
-    }
-
-    fn unbound(&self) -> Pods {
-        Pods { shape: self.shape.clone(), count: self.wanted.saturating_sub(self.bound.len() as u32) }
+        let claimed: HashSet<_> =
+            claims.iter().flat_map(|claim| nodes.in_domain(&claim.key, &claim.value)).collect();
+        let is_open = |node: &usize| !claimed.contains(node) && view.other_owner(*node).is_none();
+        let (open, view): (Vec<_>, _) =
+            ((0..nodes.len()).filter(is_open).collect(), with_credit(&request.leaving));
+        let packing = view.pack(&pods, &open);
+        // The scheduler has bound a pod where the estimate sees no such resource.
+        let is_disproved = || {
+            request.parts.iter().any(|part| {
+                part.bound.iter().any(|&node| part.shape.copies(|resource| nodes[node].supply(resource)) == 0)
+            })
+        };
+        let fit = match view.explain(&packing, &open) {
+            None => fit,
+            Some(lack) if packing.is_inconclusive || is_disproved() => Fit::Doubtful(lack),
+            Some(lack) => Fit::No(lack),
+        };
+        Estimate { fit, claims: Ok(claims), usage: packing.usage, lacking: packing.lacking }
     }
 }

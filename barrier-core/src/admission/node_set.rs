@@ -19,14 +19,22 @@ impl NodeSet {
         for Pods { shape, .. } in pods {
             let mut has_nodes = false;
             for (index, node) in nodes.iter().enumerate() {
-                if shape.suits(node) && shape.copies(|resource| node.allocatable.get(resource)) > 0 {
-                    set.nodes[index / 64] |= 1 << (index % 64);
+                if shape.could_run_on(node) {
+                    set.insert(index);
                     has_nodes = true;
                 }
             }
             set.without_nodes.extend((!has_nodes).then_some(shape));
         }
         set
+    }
+
+    pub fn insert(&mut self, node: usize) {
+        self.nodes[node / 64] |= 1 << (node % 64);
+    }
+
+    pub fn contains(&self, node: usize) -> bool {
+        self.nodes.get(node / 64).is_some_and(|bits| bits & (1 << (node % 64)) != 0)
     }
 
     pub fn overlaps(&self, other: &Self) -> bool {

@@ -1,302 +1,244 @@
-//! One pass over the JobSets, by priority and then age.
+//! Rule 1: hold a JobSet only for a named reason.
 
-use std::cmp::Reverse;
+use std::time::Duration;
 
 use super::{
-    Cluster, Policy, Request, Verdict,
-    estimate::{Estimate, Start},
+    estimate::{Estimate, Fit},
     node_set::NodeSet,
+    pass::{Pass, State},
+    request::{AfterYield, Creation, Policy, Request},
+    reservation,
 };
-use crate::{capacity::Usage, placement::Claim, time::Brief};
+use crate::{
+    capacity::{Resources, Usage},
+    time::Brief,
+};
 
-pub struct Pass<'a> {
-    pub requests: &'a [Request],
-    pub cluster: Cluster<'a>,
-    pub verdicts: Vec<Verdict>,
-    pub order: Vec<usize>,
-    /// What is reserved for each.
-    pub reservations: Vec<Usage>,
-    /// Those that do not fit, in order.
-    pub waiters: Vec<Waiter>,
-    /// Where admitted JobSets still have pods to be bound.
-    incoming: Vec<NodeSet>,
+/// The JobSets that have been looked at, and so are ahead.
+#[derive(Default)]
+struct Ahead {
+    with_reservations: Vec<usize>,
+    without_room: Vec<usize>,
 }
 
-pub struct Waiter {
-    pub index: usize,
-    /// The nodes of the pods that it has no room for.
-    pub nodes: NodeSet,
-    /// It would fit if all Jobs ended.
-    pub can_ever_fit: bool,
-    /// It has a domain for each slice that wants one.
-    claims: Option<Vec<Claim>>,
+/// Why a JobSet waits for one ahead of it.
+#[derive(Clone, Copy)]
+enum Blocker {
+    Nodes(usize),
+    Quota(usize),
+    /// Nobody knows whether both fit, so they go one at a time.
+    Turn(usize),
 }
 
-impl<'a> Pass<'a> {
-    pub fn new(requests: &'a [Request], cluster: Cluster<'a>) -> Self {
-        let mut order: Vec<_> = (0..requests.len()).filter(|&index| !requests[index].suspended).collect();
-        order.sort_by_key(|&index| {
-            let request = &requests[index];
-            let is_beyond_the_queue = request.entry.admitted
-                && (request.has_started() || request.entry.has_run || request.policy == Policy::Off);
-            let age = request.entry.yielded.unwrap_or(request.created);
-            (
-                !is_beyond_the_queue,
-                Reverse(request.priority),
-                !request.entry.admitted,
-                age,
-                &request.namespace,
-                &request.name,
-            )
-        });
-        let verdicts = requests
-            .iter()
-            .map(|request| Verdict { entry: request.entry.clone(), ..Verdict::default() })
-            .collect();
-        let mut pass = Self {
-            requests,
-            cluster,
-            verdicts,
-            order,
-            reservations: vec![Usage::default(); requests.len()],
-            waiters: Vec::new(),
-            incoming: Vec::new(),
-        };
+pub fn admit(pass: &mut Pass) {
+    let mut ahead = Ahead::default();
+    for index in pass.order.clone() {
+        pass.verdicts[index].entry.has_run = pass.requests[index].has_run();
+        reservation::observe(pass, index);
+        let state =
+            if waits_after_yield(pass, index) { State::Behind } else { consider(pass, index, &ahead) };
+        pass.findings[index].state = state;
+        ahead.with_reservations.extend(state.has_reservation().then_some(index));
+        ahead.without_room.extend(pass.verdicts[index].place.map(|_| index));
+    }
+}
 
-        // Oldest first, as a node that joins late may lie in two domains.
-        let mut claims: Vec<_> = requests
-            .iter()
-            .enumerate()
-            .flat_map(|(index, request)| request.entry.claims.iter().map(move |claim| (claim, index)))
-            .collect();
-        claims.sort_by_key(|(claim, _)| claim.since);
-        for (claim, index) in claims {
-            pass.cluster.current.claim(
-                pass.cluster.when_drained.nodes.in_domain(&claim.key, &claim.value),
-                &requests[index].tenant(index),
-            );
+/// Half of `yield_after` at first, doubling up to 16 times it.
+pub fn back_off(pass: &Pass, yields: u32) -> Duration {
+    pass.cluster.yield_after.saturating_mul(1 << yields.min(6)) / 4
+}
+
+fn waits_after_yield(pass: &mut Pass, index: usize) -> bool {
+    let (request, entry) = (&pass.requests[index], &pass.requests[index].entry);
+    let pause = back_off(pass, entry.yields);
+    let verdict = &mut pass.verdicts[index];
+    // A yield is stored first and carried out second, so a crash or a failed write can come between.
+    verdict.yields_now =
+        !entry.admitted && entry.yielded.is_some() && request.has_ungated_pods && request.may_yield();
+    let reason = match &entry.after_yield {
+        _ if request.policy == Policy::Off || request.has_started() => None,
+        Some(AfterYield::WaitFor(uid)) => {
+            verdict.waits_for = pass.requests.iter().find(|other| other.uid == *uid).map(Request::full_name);
+            verdict.waits_for.as_ref().map(|name| format!("waits for {name}, which it yielded to"))
         }
-        (0..requests.len())
-            .filter(|&index| requests[index].entry.admitted && !requests[index].suspended)
-            .for_each(|index| pass.expect_pods_of(index));
-        pass
+        Some(AfterYield::BackOff) if entry.yielded.is_some_and(|time| pass.cluster.now < time + pause) => {
+            Some(format!("yielded, and tries afresh after {}", Brief(pause)))
+        }
+        Some(AfterYield::BackOff) | None => None,
+    };
+    if reason.is_none() {
+        (verdict.entry.after_yield, verdict.entry.parked) = (None, None);
+    }
+    verdict.reason = reason.or_else(|| verdict.yields_now.then(|| "yielding to other JobSets".into()));
+    verdict.reason.is_some()
+}
+
+fn consider(pass: &mut Pass, index: usize, ahead: &Ahead) -> State {
+    let (request, question) = (&pass.requests[index], pass.question(index));
+    pass.cluster.current.cancel_reservation(&std::mem::take(&mut pass.findings[index].reserved));
+    let estimate = question.estimate(&pass.cluster.current, &Usage::default());
+    let pods = question.pods(|_| true);
+    if pods.is_empty() || request.policy == Policy::Off {
+        let goes = estimate.claims.is_ok()
+            && (request.entry.admitted || request.policy == Policy::Off || has_pods(request));
+        pass.verdicts[index].reason = estimate.fit.lack().filter(|_| !goes).map(str::to_owned);
+        apply(pass, index, estimate, goes);
+        return State::Idle;
     }
 
-    pub fn admit(&mut self) {
-        for index in self.order.clone() {
-            self.consider(index);
-        }
-        // These go last, so that they take only what nobody else can use.
-        for waiter in 0..self.waiters.len() {
-            if !self.waiters[waiter].can_ever_fit {
-                self.let_through_if_first(waiter);
+    pass.findings[index].nodes = NodeSet::of(pods, pass.cluster.current.nodes);
+    let overlaps = |other: &&usize| pass.findings[**other].nodes.overlaps(&pass.findings[index].nodes);
+    let has_room = estimate.fit.has_room();
+    let place = (!has_room).then(|| ahead.without_room.iter().filter(overlaps).count() as u32 + 1);
+    let is_first_to_wait = has_room
+        || !ahead
+            .with_reservations
+            .iter()
+            .filter(overlaps)
+            .any(|&other| pass.findings[other].state == State::WaitingForNodes);
+    let when_drained = (!has_room && is_first_to_wait).then(|| pass.estimate_when_drained(index));
+    let lacking_quota = lacking_quota(pass, index, ahead);
+    let blocker = find_blocker(pass, index, &estimate, ahead, lacking_quota.is_some());
+
+    // Once a pod is past the gate, so are its peers and its replacements.
+    let entry = &request.entry;
+    let is_through =
+        request.has_started() || (entry.admitted && (request.has_ungated_pods || !entry.claims.is_empty()));
+    let never_seems_to_fit = when_drained.as_ref().is_some_and(|drained| !drained.fit.has_room());
+    let may_try = match request.policy {
+        // Only the scheduler can tell.
+        _ if never_seems_to_fit && matches!(estimate.fit, Fit::Doubtful(_)) => true,
+        Policy::Strict => has_room && lacking_quota.is_none(),
+        // Domains are taken only once it can run: they may be the very nodes that its other pods lack.
+        Policy::Ordered | Policy::Off => has_room || request.needs.is_empty() || never_seems_to_fit,
+    };
+    let missing_pods = missing_pods(request).filter(|_| !entry.admitted);
+    let goes =
+        estimate.claims.is_ok() && (is_through || (may_try && blocker.is_none() && missing_pods.is_none()));
+
+    let state = match blocker {
+        _ if !is_first_to_wait => State::Behind,
+        Some(Blocker::Quota(_) | Blocker::Turn(_)) if !is_through => State::Behind,
+        _ => reservation::grant(pass, index, &estimate, when_drained.as_ref()),
+    };
+    if state == State::Behind {
+        pass.count_unanswered_pods(index);
+    }
+    let blocker = blocker.filter(|_| !goes).map(|blocker| explain(pass, blocker));
+    let volume = request.missing_volume.as_ref().map(|name| format!("its volume claim {name} was not found"));
+    let lack = volume
+        .or(estimate.fit.lack().map(str::to_owned))
+        .or(lacking_quota.filter(|_| !goes || request.lacks_quota()));
+    let reasons: Vec<_> =
+        missing_pods.or(lack).into_iter().chain(blocker.as_ref().map(|(_, why)| why.clone())).collect();
+    let verdict = &mut pass.verdicts[index];
+    (verdict.place, verdict.waits_for) = (place, blocker.map(|(other, _)| pass.requests[other].full_name()));
+    verdict.reason = (!reasons.is_empty()).then(|| reasons.join("; "));
+    apply(pass, index, estimate, goes);
+    state
+}
+
+fn find_blocker(
+    pass: &Pass,
+    index: usize,
+    estimate: &Estimate,
+    ahead: &Ahead,
+    lacks_quota: bool,
+) -> Option<Blocker> {
+    let is_unknown =
+        |index: usize| pass.requests[index].parts.iter().any(|part| part.shape.has_unknown_rules);
+    let outstanding = pass.outstanding_quota(index);
+    ahead.with_reservations.iter().find_map(|&other| {
+        let (theirs, request) = (&pass.findings[other], &pass.requests[other]);
+        let shares_nodes =
+            theirs.state != State::WaitingForQuota && theirs.nodes.overlaps(&pass.findings[index].nodes);
+        let shares_quota = || {
+            request.namespace == pass.requests[index].namespace
+                && pass
+                    .quota(index)
+                    .is_some_and(|quota| quota.is_shared_by(&outstanding, &theirs.reserved_quota))
+        };
+        let is_unanswered =
+            theirs.state == State::Starting && !request.has_refused_pods() && !request.is_whole();
+        match () {
+            () if lacks_quota && shares_quota() => Some(Blocker::Quota(other)),
+            () if shares_nodes
+                && !estimate.fit.has_room()
+                && !could_preempt_for_itself(pass, index, other) =>
+            {
+                Some(Blocker::Nodes(other))
             }
+            () if shares_nodes && is_unanswered && (is_unknown(index) || is_unknown(other)) => {
+                Some(Blocker::Turn(other))
+            }
+            () => None,
         }
-    }
+    })
+}
 
-    fn consider(&mut self, index: usize) {
-        let request = &self.requests[index];
-        self.verdicts[index].entry.has_run |= request.entry.admitted && request.has_started();
-        // A yield is stored first and carried out second, so a crash or a failed write can come between.
-        if !request.entry.admitted
-            && request.entry.yielded.is_some()
-            && request.has_ungated_pods
-            && request.may_yield()
-        {
-            self.verdicts[index].yields_now = true;
-            self.verdicts[index].reason = Some("yielding to other JobSets".into());
-            return;
-        }
-        if let Some(reason) = self.not_ready(request) {
-            self.verdicts[index].reason = Some(reason);
-            return;
-        }
-        let estimate = self.estimate(index);
-        if estimate.lack.is_none() || (request.policy == Policy::Off && estimate.claims.is_ok()) {
-            self.reserve(index, &estimate.usage);
-            return self.let_through(index, estimate.claims.unwrap_or_default());
-        }
-
-        let nodes = NodeSet::of(estimate.lacking.clone(), self.cluster.current.nodes);
-        let from_scratch = self.estimate_from_scratch(index);
-        let can_ever_fit = from_scratch.lack.is_none();
-        let ahead: Vec<_> = self.waiters.iter().filter(|waiter| waiter.nodes.overlaps(&nodes)).collect();
-        let is_first_that_can_fit = can_ever_fit && !ahead.iter().any(|waiter| waiter.can_ever_fit);
-        let outranked = ahead
+/// Whether it can preempt pods whose end `ahead` can only wait for.
+fn could_preempt_for_itself(pass: &Pass, index: usize, ahead: usize) -> bool {
+    let limits = |index: usize| {
+        pass.requests[index]
+            .parts
             .iter()
-            .find(|waiter| waiter.can_ever_fit && self.requests[waiter.index].priority > request.priority);
-        if let Some(waiter) =
-            outranked.filter(|_| request.entry.admitted && !request.entry.has_run && request.may_yield())
-        {
-            return self.make_yield(index, format!("{} has a higher priority", self.name(waiter.index)));
-        }
-        self.verdicts[index].place = Some(ahead.len() as u32 + 1);
-        self.verdicts[index].reason.clone_from(&estimate.lack);
-        self.verdicts[index].lacks_domain = estimate.claims.is_err();
+            .filter(|part| part.unbound().count > 0)
+            .map(|part| part.preempts_below)
+    };
+    let (ours, theirs) = (limits(index).max().flatten(), limits(ahead).min().flatten());
+    pass.findings[ahead].state == State::WaitingForNodes
+        && ours > theirs
+        && ours.is_some_and(|priority| pass.cluster.current.has_pods_below(priority))
+}
 
-        match &estimate.claims {
-            Ok(claims) if request.entry.admitted => self.set_claims(index, claims.clone()),
-            Ok(_) => {}
-            Err(_) => self.keep_pinned_claims(index),
-        }
-        if self.verdicts[index].entry.admitted || is_first_that_can_fit {
-            self.reserve(index, &estimate.usage);
-        }
-        if is_first_that_can_fit && request.policy != Policy::Off {
-            self.save_room(index, &estimate, &from_scratch);
-        }
-        self.waiters.push(Waiter { index, nodes, can_ever_fit, claims: estimate.claims.ok() });
-        // One that wants domains takes them only once it can run: they may be the very nodes that it lacks.
-        if can_ever_fit && request.needs.is_empty() {
-            self.let_through_if_first(self.waiters.len() - 1);
-        }
-    }
+/// What its pods that do not exist yet will lack, beside what those ahead have reserved.
+fn lacking_quota(pass: &Pass, index: usize, ahead: &Ahead) -> Option<String> {
+    let quota = pass.quota(index).filter(|quota| !quota.limits.is_empty())?;
+    let mut credit = Resources::default();
+    let is_neighbour = |other: &&usize| pass.requests[**other].namespace == pass.requests[index].namespace;
+    ahead
+        .with_reservations
+        .iter()
+        .filter(is_neighbour)
+        .for_each(|&other| credit.add(&pass.findings[other].reserved_quota, -1));
+    quota
+        .lack(&pass.outstanding_quota(index), &credit)
+        .map(|lack| format!("needs {lack} more of the namespace's quota"))
+}
 
-    fn not_ready(&self, request: &Request) -> Option<String> {
-        if request.entry.admitted || request.has_started() || request.policy == Policy::Off {
-            return None;
-        }
-        if self.is_backing_off(request) {
-            return Some(format!(
-                "yielded to other JobSets, and backs off for {}",
-                Brief(self.back_off(request.entry.yields))
-            ));
-        }
-        // Until every pod exists, quota may stop the rest. The pods also tell the priority.
-        match request.uncreated {
-            0 if request.pending > 0 => None,
-            0 => Some("it has no pods yet".into()),
-            count if request.over_quota => Some(format!("{count} of its pods exceed the namespace's quota")),
-            count => Some(format!("{count} of its pods have not been created")),
-        }
-    }
+fn explain(pass: &Pass, blocker: Blocker) -> (usize, String) {
+    let (other, what) = match blocker {
+        Blocker::Nodes(other) => (other, "has reserved nodes that both can use"),
+        Blocker::Quota(other) => (other, "has reserved quota"),
+        Blocker::Turn(other) => (other, "is being scheduled on nodes that both can use"),
+    };
+    (other, format!("waits for {}, which is ahead and {what}", pass.requests[other].full_name()))
+}
 
-    fn estimate(&self, index: usize) -> Estimate {
-        self.requests[index].estimate(
-            index,
-            &self.cluster.current,
-            Start::AsItStands,
-            &Usage::default(),
-            self.cluster.now,
-        )
-    }
+fn has_pods(request: &Request) -> bool {
+    request.parts.iter().any(|part| part.created > 0)
+}
 
-    pub fn estimate_from_scratch(&self, index: usize) -> Estimate {
-        self.requests[index].estimate(
-            index,
-            &self.cluster.when_drained,
-            Start::FromScratch,
-            &Usage::default(),
-            self.cluster.now,
-        )
+/// A JobSet that cannot get all its pods would only keep nodes idle.
+fn missing_pods(request: &Request) -> Option<String> {
+    match (request.uncreated, request.creation) {
+        (0, _) if has_pods(request) => None,
+        (0, _) => Some("it has no pods yet".into()),
+        (count, Creation::OverQuota) => Some(format!("{count} of its pods exceed the namespace's quota")),
+        (count, _) => Some(format!("{count} of its pods have not been created")),
     }
+}
 
-    /// Under `ordered`, one JobSet in a line goes though it does not fit. Its pods take whatever comes
-    /// free, so it waits until all that was reserved there is bound.
-    fn let_through_if_first(&mut self, position: usize) {
-        let waiter = &self.waiters[position];
-        let index = waiter.index;
-        let has_precedence = |(other_position, other): (usize, &Waiter)| {
-            let is_ahead = if other.can_ever_fit == waiter.can_ever_fit {
-                other_position < position
-            } else {
-                other.can_ever_fit
-            };
-            is_ahead && other.nodes.overlaps(&waiter.nodes)
-        };
-        let must_wait = self.waiters.iter().enumerate().any(has_precedence)
-            || self.incoming.iter().any(|nodes| nodes.overlaps(&waiter.nodes));
-        if self.requests[index].policy != Policy::Ordered
-            || self.verdicts[index].entry.admitted
-            || waiter.claims.is_none()
-            || must_wait
-        {
-            return;
-        }
-        // Domains may have been given away since a JobSet that goes last was looked at.
-        let claims =
-            if waiter.can_ever_fit { waiter.claims.clone() } else { self.estimate(index).claims.ok() };
-        if let Some(claims) = claims {
-            self.let_through(index, claims);
-        }
+fn apply(pass: &mut Pass, index: usize, estimate: Estimate, goes: bool) {
+    let request = &pass.requests[index];
+    pass.verdicts[index].lacks_domain = estimate.claims.is_err();
+    if let Some(claims) = estimate.claims.ok().filter(|_| goes) {
+        pass.verdicts[index].entry.admitted = true;
+        return pass.set_claims(index, claims);
     }
-
-    /// Keeps smaller JobSets off the nodes that the first in line waits for, or it could starve.
-    fn save_room(&mut self, index: usize, estimate: &Estimate, from_scratch: &Estimate) {
-        let nodes = self.cluster.when_drained.nodes;
-        let mut saved = Usage::default();
-        if estimate.claims.is_err() {
-            let domains = from_scratch
-                .claims
-                .iter()
-                .flatten()
-                .flat_map(|claim| nodes.in_domain(&claim.key, &claim.value));
-            domains.for_each(|node| saved.add_on(node, &nodes[node].allocatable, 1));
-        } else {
-            let mut own = Usage::default();
-            own.add(&self.requests[index].bound_usage(|_| true), -1);
-            own.add(&estimate.usage, -1);
-            saved = self
-                .cluster
-                .when_drained
-                .for_jobset(index, own)
-                .pack(&estimate.lacking, &(0..nodes.len()).collect::<Vec<_>>())
-                .usage;
-        }
-        self.reserve(index, &saved);
-    }
-
-    /// A JobSet that lacks a domain holds no other, unless its pods are there already.
-    fn keep_pinned_claims(&mut self, index: usize) {
-        let request = &self.requests[index];
-        let owners = || request.needs.iter().flat_map(|need| &need.owners);
-        let is_under_way = owners().any(|owner| owner.pinned);
-        let kept = request
-            .entry
-            .claims
-            .iter()
-            .filter(|claim| owners().any(|owner| owner.pinned && owner.name == claim.owner));
-        self.set_claims(index, kept.cloned().collect());
-        self.verdicts[index].entry.admitted &= is_under_way || request.has_started();
-    }
-
-    fn let_through(&mut self, index: usize, claims: Vec<Claim>) {
-        self.set_claims(index, claims);
-        if !std::mem::replace(&mut self.verdicts[index].entry.admitted, true) {
-            self.expect_pods_of(index);
-        }
-    }
-
-    fn set_claims(&mut self, index: usize, claims: Vec<Claim>) {
-        if self.verdicts[index].entry.claims == claims {
-            return;
-        }
-        let nodes = self.cluster.when_drained.nodes;
-        let nodes_of = |claims: &[Claim]| {
-            claims.iter().flat_map(|claim| nodes.in_domain(&claim.key, &claim.value)).collect::<Vec<_>>()
-        };
-        self.cluster.current.disown(nodes_of(&self.verdicts[index].entry.claims), index);
-        self.cluster.current.claim(nodes_of(&claims), &self.requests[index].tenant(index));
-        self.verdicts[index].entry.claims = claims;
-    }
-
-    fn expect_pods_of(&mut self, index: usize) {
-        let request = &self.requests[index];
-        let pods: Vec<_> = request.unbound().filter(|(part, _)| !part.placed).map(|(_, pods)| pods).collect();
-        // Nothing makes a JobSet outside the queue yield, so it must not hold up a line.
-        if !pods.is_empty() && request.policy != Policy::Off {
-            self.incoming.push(NodeSet::of(pods, self.cluster.current.nodes));
-        }
-    }
-
-    fn reserve(&mut self, index: usize, usage: &Usage) {
-        if self.requests[index].policy != Policy::Off {
-            self.cluster.current.reserve(usage, &self.requests[index].tenant(index));
-            self.reservations[index].add(usage, 1);
-        }
-    }
-
-    pub fn name(&self, index: usize) -> std::sync::Arc<str> {
-        self.requests[index].tenant(index).name
-    }
+    // A JobSet that lacks a domain holds no other, unless its pods are there already.
+    let pinned = || request.needs.iter().flat_map(|need| &need.owners).filter(|owner| owner.pinned);
+    let kept = request.entry.claims.iter().filter(|claim| pinned().any(|owner| owner.name == claim.owner));
+    pass.set_claims(index, kept.cloned().collect());
+    pass.verdicts[index].entry.admitted &= pinned().next().is_some() || request.has_started();
 }

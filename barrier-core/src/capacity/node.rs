@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::Resources;
+use super::resources::{ONE_A_NODE, Resources};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Node {
@@ -47,15 +47,20 @@ pub enum Operator {
     LessThan(i64),
 }
 
+/// It holds if all the requirements of any one term do.
+pub type Affinity = Vec<Vec<Requirement>>;
+
 /// What one pod asks of a node.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Shape {
     /// With one of `pods`, its slot.
     pub requests: Resources,
     pub selector: BTreeMap<String, String>,
-    /// Required node affinity: all of any one term.
-    pub affinity: Option<Vec<Vec<Requirement>>>,
+    /// Required node affinities, the pod's own and its volumes'. Each must hold.
+    pub affinities: Vec<Affinity>,
     pub tolerations: Vec<Toleration>,
+    /// The scheduler also enforces something that is not counted here.
+    pub has_unknown_rules: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,18 +69,30 @@ pub struct Pods {
     pub count: u32,
 }
 
+impl Node {
+    /// How much of a resource it has in all.
+    pub fn supply(&self, resource: &str) -> i128 {
+        if resource.starts_with(ONE_A_NODE) { 1000 } else { self.allocatable.get(resource) }
+    }
+}
+
 impl Shape {
+    /// Whether one such pod could run on the node if that were empty.
+    pub fn could_run_on(&self, node: &Node) -> bool {
+        self.suits(node) && self.copies(|resource| node.supply(resource)) > 0
+    }
+
     /// Everything but room.
     pub fn suits(&self, node: &Node) -> bool {
         node.usable && self.selects(node) && self.untolerated(node).is_none()
     }
 
     pub fn selects(&self, node: &Node) -> bool {
-        let overlaps = |term: &Vec<Requirement>| {
+        let holds = |term: &Vec<Requirement>| {
             !term.is_empty() && term.iter().all(|requirement| requirement.is_met(node))
         };
         self.selector.iter().all(|(key, value)| node.labels.get(key) == Some(value))
-            && self.affinity.as_ref().is_none_or(|terms| terms.iter().any(overlaps))
+            && self.affinities.iter().all(|terms| terms.iter().any(holds))
     }
 
     pub fn untolerated<'a>(&self, node: &'a Node) -> Option<&'a Taint> {

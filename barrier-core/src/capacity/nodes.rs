@@ -7,7 +7,10 @@ use std::{
     sync::Arc,
 };
 
-use super::{Node, Resources};
+use super::{
+    node::{Node, Shape},
+    resources::Resources,
+};
 
 /// A cluster's nodes. Everything else refers to one by its index here.
 #[derive(Debug, Default)]
@@ -32,9 +35,11 @@ pub struct Capacity<'a> {
 #[derive(Clone, Debug, Default)]
 struct NodeUsage {
     used: Resources,
+    /// The part of that which can be preempted, by priority.
+    preemptible: Vec<(i32, Resources)>,
     /// For pods that are not bound yet.
     reserved: Resources,
-    /// Jobs that have pods here, or a reservation.
+    /// Who has a Job's pod here, or a reservation: each JobSet, and one of all the others.
     tenants: Vec<Tenant>,
     owner: Option<Tenant>,
 }
@@ -55,6 +60,8 @@ pub struct CapacityFor<'a> {
     pub credit: Usage,
     /// Nodes that its other pods need, and that it so must not claim.
     pub avoided: BTreeSet<usize>,
+    /// Pods of a lower priority than this count as free room.
+    pub preempts_below: i32,
 }
 
 impl Nodes {
@@ -118,6 +125,50 @@ impl<'a> Capacity<'a> {
         self.usage[node].host(tenant);
     }
 
+    /// Notes that a pod which [`Self::bind`] has counted can be preempted.
+    pub fn allow_preemption(&mut self, node: usize, requests: &Resources, priority: i32) {
+        let levels = &mut self.usage[node].preemptible;
+        match levels.iter_mut().find(|(level, _)| *level == priority) {
+            Some((_, amounts)) => amounts.add(requests, 1),
+            None => levels.push((priority, requests.clone())),
+        }
+    }
+
+    pub fn has_pods_below(&self, priority: i32) -> bool {
+        self.usage.iter().flat_map(|usage| &usage.preemptible).any(|(level, _)| *level < priority)
+    }
+
+    /// Counts at least `amounts` as used.
+    pub fn use_at_least(&mut self, node: usize, amounts: &Resources) {
+        self.usage[node].used.raise_to(amounts);
+    }
+
+    /// Takes out a JobSet of this priority: its pods, which use `usage`, and its claims.
+    pub fn evict(&mut self, jobset: usize, usage: &Usage, priority: i32) {
+        for (&node, amounts) in &usage.0 {
+            let NodeUsage { used, preemptible, .. } = &mut self.usage[node];
+            used.add(amounts, -1);
+            preemptible
+                .iter_mut()
+                .filter(|(level, _)| *level == priority)
+                .for_each(|(_, at)| at.add(amounts, -1));
+        }
+        self.usage.iter_mut().for_each(|usage| usage.tenants.retain(|tenant| tenant.jobset != Some(jobset)));
+        self.disown(0..self.nodes.len(), jobset);
+    }
+
+    pub fn cancel_reservation(&mut self, usage: &Usage) {
+        usage.0.iter().for_each(|(&node, amounts)| self.usage[node].reserved.add(amounts, -1));
+    }
+
+    /// Whether the scheduler, which knows no reservations, has room for such a pod somewhere.
+    pub fn has_room_for(&self, shape: &Shape) -> bool {
+        self.nodes.iter().zip(&self.usage).any(|(node, usage)| {
+            let free = |resource: &str| node.supply(resource).saturating_sub(usage.used.get(resource));
+            usage.owner.is_none() && shape.suits(node) && shape.copies(free) > 0
+        })
+    }
+
     pub fn reserve(&mut self, usage: &Usage, tenant: &Tenant) {
         for (&node, amounts) in usage.0.iter().filter(|(_, amounts)| amounts.iter().next().is_some()) {
             self.usage[node].reserved.add(amounts, 1);
@@ -139,16 +190,14 @@ impl<'a> Capacity<'a> {
     }
 
     pub fn for_jobset(&self, jobset: usize, credit: Usage) -> CapacityFor<'_> {
-        CapacityFor { capacity: self, jobset, credit, avoided: BTreeSet::new() }
+        CapacityFor { capacity: self, jobset, credit, avoided: BTreeSet::new(), preempts_below: i32::MIN }
     }
 }
 
 impl NodeUsage {
     fn host(&mut self, tenant: Option<&Tenant>) {
-        // Keep at most two: whichever JobSet asks, one of them is then another's.
-        if let Some(tenant) = tenant.filter(|new| {
-            self.tenants.len() < 2 && self.tenants.iter().all(|known| known.jobset != new.jobset)
-        }) {
+        if let Some(tenant) = tenant.filter(|new| self.tenants.iter().all(|known| known.jobset != new.jobset))
+        {
             self.tenants.push(tenant.clone());
         }
     }
@@ -159,8 +208,9 @@ impl CapacityFor<'_> {
         let usage = &self.capacity.usage[node];
         // What is reserved for others on a node of ours is theirs only once we have given it back.
         let reserved = if self.owns(node) { 0 } else { usage.reserved.get(resource) };
-        let free =
-            self.capacity.nodes[node].allocatable.get(resource).saturating_sub(usage.used.get(resource));
+        let lower = usage.preemptible.iter().filter(|(priority, _)| *priority < self.preempts_below);
+        let used = lower.fold(usage.used.get(resource), |used, (_, amounts)| used - amounts.get(resource));
+        let free = self.capacity.nodes[node].supply(resource).saturating_sub(used);
         free.saturating_sub(reserved).saturating_add(self.credit.get(node, resource))
     }
 

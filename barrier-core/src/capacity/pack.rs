@@ -2,27 +2,71 @@
 
 use std::cmp::Reverse;
 
-use super::{CapacityFor, Pods, Shape, Usage, resources::describe};
+use super::{
+    node::{Pods, Shape},
+    nodes::{CapacityFor, Usage},
+    resources::{ONE_A_NODE, Resources, describe},
+};
 use crate::text::{printable, some_of};
+
+/// How many orders of the shapes are tried.
+const TRIES: usize = 4;
 
 #[derive(Clone, Debug, Default)]
 pub struct Packing {
     pub usage: Usage,
     /// The pods that found no room.
     pub lacking: Vec<Pods>,
+    /// Some pods found none, but a cleverer packing might hold them all.
+    pub is_inconclusive: bool,
 }
 
 impl CapacityFor<'_> {
-    /// First fit, which is exact for pods of one shape. Of several, the choosiest and largest go first.
-    pub fn pack(&self, pods: &[Pods], nodes: &[usize]) -> Packing {
-        let mut pods: Vec<_> = pods.iter().filter(|pods| pods.count > 0).collect();
-        if pods.len() > 1 {
-            pods.sort_by_cached_key(|pods| {
-                let places =
-                    nodes.iter().map(|&node| u64::from(self.copies(&pods.shape, node, &Usage::default())));
-                (places.sum::<u64>(), Reverse(pods.shape.requests.clone()))
-            });
+    /// First fit, which is exact for pods of one shape. Of several, the choosiest and largest go first,
+    /// and then those that found no room.
+    pub fn pack(&self, all: &[Pods], nodes: &[usize]) -> Packing {
+        let mut pods: Vec<Pods> = Vec::new();
+        for more in all.iter().filter(|more| more.count > 0) {
+            match pods.iter_mut().find(|known| known.shape == more.shape) {
+                Some(known) => known.count = known.count.saturating_add(more.count),
+                None => pods.push(more.clone()),
+            }
         }
+        if pods.len() < 2 {
+            return self.first_fit(&pods, nodes);
+        }
+        let places = |pods: &Pods| -> u64 {
+            nodes.iter().map(|&node| u64::from(self.copies(&pods.shape, node, &Usage::default()))).sum()
+        };
+        pods.sort_by_cached_key(|pods| (places(pods), Reverse(pods.shape.requests.clone())));
+        let mut first = self.first_fit(&pods, nodes);
+        first.is_inconclusive = !first.lacking.is_empty()
+            && pods.iter().all(|pods| places(pods) >= pods.count.into())
+            && self.has_enough_in_sum(&pods, nodes);
+        let mut lacking = first.lacking.clone();
+        for _ in (1..TRIES).filter(|_| first.is_inconclusive) {
+            pods.sort_by_key(|pods| lacking.iter().all(|lacking| lacking.shape != pods.shape));
+            let packing = self.first_fit(&pods, nodes);
+            if packing.lacking.is_empty() {
+                return packing;
+            }
+            lacking = packing.lacking;
+        }
+        first
+    }
+
+    fn has_enough_in_sum(&self, pods: &[Pods], nodes: &[usize]) -> bool {
+        let mut total = Resources::default();
+        pods.iter().for_each(|pods| total.add(&pods.shape.requests, pods.count.into()));
+        let is_of_use =
+            |node: &usize| pods.iter().any(|pods| self.copies(&pods.shape, *node, &Usage::default()) > 0);
+        let nodes: Vec<_> = nodes.iter().copied().filter(is_of_use).collect();
+        total.iter().all(|(resource, amount)| {
+            nodes.iter().map(|&node| self.room(node, resource).max(0)).fold(0, i128::saturating_add) >= amount
+        })
+    }
+
+    fn first_fit(&self, pods: &[Pods], nodes: &[usize]) -> Packing {
         let mut packing = Packing::default();
         for Pods { shape, count } in pods {
             let mut left = *count;
@@ -79,7 +123,7 @@ impl CapacityFor<'_> {
                 });
                 let deficit =
                     each.saturating_mul((*count).into()).saturating_sub(left.fold(0, i128::saturating_add));
-                (deficit > 0).then(|| describe(&printable(resource, 100), deficit))
+                (deficit > 0).then_some((resource, deficit))
             })
             .collect();
         if deficits.is_empty() {
@@ -88,6 +132,17 @@ impl CapacityFor<'_> {
                 if *count == 1 { "" } else { "s" }
             ));
         }
-        Some(format!("needs {} more", some_of(deficits, 3)))
+        let exclusive = deficits
+            .iter()
+            .find_map(|(resource, short)| Some((resource.strip_prefix(ONE_A_NODE)?, short / 1000)));
+        if let Some((what, nodes)) = exclusive {
+            return Some(format!(
+                "needs {nodes} more node{} with {}",
+                if nodes == 1 { "" } else { "s" },
+                printable(what, 200)
+            ));
+        }
+        let amounts = deficits.iter().map(|&(resource, short)| describe(&printable(resource, 100), short));
+        Some(format!("needs {} more", some_of(amounts, 3)))
     }
 }

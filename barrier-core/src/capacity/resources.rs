@@ -1,7 +1,10 @@
 use std::sync::Arc;
 
+/// Starts the name of what each node has exactly one of, such as a host port. The rest is for people.
+pub const ONE_A_NODE: &str = "1:";
+
 /// Amounts by resource name, in thousandths. A balance may be negative.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Resources(Vec<(Arc<str>, i128)>);
 
 impl Resources {
@@ -46,9 +49,10 @@ impl<Name: Into<Arc<str>>> FromIterator<(Name, i128)> for Resources {
 }
 
 /// Like `16 cpu`, `500m cpu` or `2Gi memory`.
-pub(super) fn describe(name: &str, thousandths: i128) -> String {
+pub fn describe(name: &str, thousandths: i128) -> String {
     let whole = thousandths.saturating_add(999) / 1000;
-    let is_bytes = name == "memory" || name == "ephemeral-storage" || name.starts_with("hugepages-");
+    let is_bytes =
+        name.ends_with("memory") || name.ends_with("ephemeral-storage") || name.starts_with("hugepages-");
     let mebibytes = whole.saturating_add((1 << 20) - 1) >> 20;
     match () {
         () if is_bytes && mebibytes % 1024 == 0 => format!("{}Gi {name}", mebibytes / 1024),

@@ -99,7 +99,7 @@ impl Gang {
             return self.fail_out_of_step();
         }
         if !self.is_blocked && counts.waiting > 0 && counts.unfilled_slices == 0 {
-            return Some(self.release_round(now));
+            return (!self.is_paused).then(|| self.release_round(now));
         }
         // All run with no round of this run: they were bypassed, or a suspension never reached them.
         if counts.unfilled_slices == 0 && counts.unreleased_slices > 0 && beside_peers {

@@ -36,6 +36,7 @@ pub struct Gang {
     timeout: Option<Duration>,
     suspended: bool,
     is_blocked: bool,
+    is_paused: bool,
     /// With the round that it is for.
     pending_override: Option<(u64, Override)>,
     explanation: String,
@@ -97,6 +98,11 @@ impl Gang {
     /// While its record cannot be stored nobody is released, and a round can only fail.
     pub fn set_blocked(&mut self, is_blocked: bool) {
         self.is_blocked = is_blocked;
+    }
+
+    /// While paused a full round is not released, except on an operator's order.
+    pub fn set_paused(&mut self, is_paused: bool) {
+        self.is_paused = is_paused;
     }
 
     /// Counts on from `rounds`, for a gang whose record was lost.

@@ -102,6 +102,7 @@ pub enum Phase {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct AdmissionStatus {
     /// The policy in force: ordered, strict or off.
     pub policy: String,
@@ -110,6 +111,9 @@ pub struct AdmissionStatus {
     /// While it does not fit, its place among the JobSets that want the same nodes. The first is 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub position: Option<i32>,
+    /// The JobSet that it is delayed for, as NAMESPACE/NAME.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waits_for: Option<String>,
     /// What it lacks, or who queues it instead.
     #[serde(default)]
     pub message: String,

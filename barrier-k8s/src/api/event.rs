@@ -1,5 +1,6 @@
 //! The Events that tell what no object's status does.
 
+use barrier_core::admission::Creation;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{Resource, api::ObjectMeta};
 use serde::Deserialize;
@@ -31,8 +32,14 @@ pub struct Subject {
 }
 
 impl CoreEvent {
-    pub fn is_for_quota(&self) -> bool {
-        self.message.contains("exceeded quota")
+    /// What a [`FAILED_CREATE`] says of the Job's missing pods.
+    pub fn creation(&self) -> Creation {
+        match &self.message {
+            message if message.contains("exceeded quota") => Creation::OverQuota,
+            // JobSet's own placement refuses followers for as long as their leader has no node.
+            message if message.contains("leader pod") => Creation::UnderWay,
+            _ => Creation::Refused,
+        }
     }
 
     pub fn is_about(&self, container: &str) -> bool {

@@ -1,8 +1,6 @@
 //! JobSets (`jobset.x-k8s.io/v1alpha2`).
 
-use std::borrow::Cow;
-
-use k8s_openapi::{NamespaceResourceScope, apimachinery::pkg::apis::meta::v1::OwnerReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, ResourceExt, api::ObjectMeta};
 use serde::Deserialize;
 
@@ -11,6 +9,8 @@ use super::{
     job::{Condition, Job, JobSpec, count, holds},
     names::{self, upstream},
     pod::{Pod, PodSpec, PodTemplate, TemplateMeta},
+    resource::impl_resource,
+    scheduling::Present,
 };
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -31,6 +31,9 @@ pub struct JobSetSpec {
     pub startup_policy: StartupPolicy,
     pub failure_policy: FailurePolicy,
     pub network: Network,
+    /// It asks for Kubernetes' own gang scheduling.
+    pub scheduling: Option<Present>,
+    pub active_deadline_seconds: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -188,31 +191,4 @@ impl ReplicatedJob {
     }
 }
 
-impl Resource for JobSet {
-    type DynamicType = ();
-    type Scope = NamespaceResourceScope;
-
-    fn kind(_: &()) -> Cow<'_, str> {
-        "JobSet".into()
-    }
-
-    fn group(_: &()) -> Cow<'_, str> {
-        "jobset.x-k8s.io".into()
-    }
-
-    fn version(_: &()) -> Cow<'_, str> {
-        "v1alpha2".into()
-    }
-
-    fn plural(_: &()) -> Cow<'_, str> {
-        "jobsets".into()
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
-    }
-}
+impl_resource!(JobSet, "jobset.x-k8s.io", "v1alpha2", "jobsets", NamespaceResourceScope);

@@ -1,7 +1,11 @@
 //! The one object that holds every admission and claim. Fields may be added; any other change needs a
 //! new [`VERSION`] and a migration.
 
-use barrier_core::{Time, admission::Entry, placement::Claim};
+use barrier_core::{
+    Time,
+    admission::{AfterYield, Entry},
+    placement::Claim,
+};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -71,6 +75,12 @@ pub struct Yield {
     pub number: i64,
     /// In seconds since the Unix epoch.
     pub at: i64,
+    /// The UID of the JobSet that it yielded to, while it waits for that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waits_for: Option<String>,
+    /// It yielded to nobody, and has yet to try afresh.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub backs_off: bool,
     #[serde(flatten)]
     #[schemars(skip)]
     pub unknown: UnknownFields,
@@ -95,6 +105,11 @@ impl LedgerEntry {
             last_yield: entry.yielded.map(|time| Yield {
                 number: entry.yields.into(),
                 at: seconds(time),
+                waits_for: match &entry.after_yield {
+                    Some(AfterYield::WaitFor(uid)) => Some(uid.to_string()),
+                    Some(AfterYield::BackOff) | None => None,
+                },
+                backs_off: entry.after_yield == Some(AfterYield::BackOff),
                 ..Yield::default()
             }),
             parked: entry.parked.map(seconds),
@@ -132,6 +147,10 @@ impl LedgerEntry {
             claims: self.claims.iter().map(claim).collect(),
             yields: last.and_then(|last| last.number.try_into().ok()).unwrap_or_default(),
             yielded: last.map(|last| time(last.at)),
+            after_yield: last.and_then(|last| match &last.waits_for {
+                Some(uid) => Some(AfterYield::WaitFor(uid.as_str().into())),
+                None => last.backs_off.then_some(AfterYield::BackOff),
+            }),
             parked: self.parked.map(time),
         }
     }
@@ -160,6 +179,7 @@ mod tests {
             claims,
             yields: 2,
             yielded: Some(Time::from_secs(3)),
+            after_yield: None,
             parked: Some(Time::from_secs(4)),
         };
         assert_eq!(stored.job_sets[0].entry(), entry);

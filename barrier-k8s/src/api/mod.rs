@@ -5,6 +5,7 @@
 pub mod barrier;
 pub mod cause;
 pub mod child;
+pub mod device;
 pub mod event;
 pub mod job;
 pub mod jobset;
@@ -13,5 +14,9 @@ pub mod names;
 pub mod node;
 pub mod pod;
 pub mod quantity;
-mod shape;
+pub mod quota;
+mod resource;
+pub mod scheduling;
+pub mod shape;
 pub mod time;
+pub mod volume;

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, net::IpAddr};
 
 use k8s_openapi::{
-    api::core::v1::{NodeSelector, Toleration},
+    api::core::v1::Toleration,
     apimachinery::pkg::apis::meta::v1::{OwnerReference, Time},
 };
 use kube::{Resource, ResourceExt, api::ObjectMeta};
@@ -14,6 +14,7 @@ use super::{
     job::Condition,
     names::{NUDGED, SCHEDULING_GATE, upstream},
     quantity::Quantity,
+    scheduling::{Affinity, DeviceClaim, Port, Present, SpreadConstraint, Volume},
 };
 
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
@@ -52,8 +53,17 @@ pub struct PodSpec {
     pub resources: Requirements,
     pub overhead: Amounts,
     pub priority: i32,
+    pub priority_class_name: String,
+    pub preemption_policy: Option<String>,
     pub scheduler_name: String,
     pub scheduling_gates: Vec<SchedulingGate>,
+    pub host_network: bool,
+    pub volumes: Vec<Volume>,
+    pub resource_claims: Vec<DeviceClaim>,
+    pub topology_spread_constraints: Vec<SpreadConstraint>,
+    /// Either puts the pod into a gang of Kubernetes' own.
+    pub workload_ref: Option<Present>,
+    pub scheduling_group: Option<Present>,
 }
 
 pub type Amounts = BTreeMap<String, Quantity>;
@@ -63,19 +73,6 @@ pub type Amounts = BTreeMap<String, Quantity>;
 pub struct Requirements {
     pub requests: Amounts,
     pub limits: Amounts,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Affinity {
-    pub node_affinity: NodeAffinity,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
-pub struct NodeAffinity {
-    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
-    pub required: Option<NodeSelector>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -89,6 +86,7 @@ pub struct SchedulingGate {
 pub struct Container {
     pub name: String,
     pub command: Vec<String>,
+    pub ports: Vec<Port>,
     pub resources: Requirements,
     pub restart_policy: Option<String>,
 }
@@ -101,6 +99,8 @@ pub struct PodStatus {
     pub message: String,
     #[serde(rename = "podIP")]
     pub pod_ip: String,
+    /// Where the scheduler is making room for it.
+    pub nominated_node_name: String,
     pub conditions: Vec<Condition>,
     pub init_container_statuses: Vec<ContainerStatus>,
     pub container_statuses: Vec<ContainerStatus>,
@@ -163,9 +163,11 @@ impl Pod {
         self.status.conditions.shrink_to_fit();
         for containers in [&mut spec.init_containers, &mut spec.containers] {
             containers.shrink_to_fit();
-            containers
-                .iter_mut()
-                .for_each(|container| container.command = container.command.drain(..).take(1).collect());
+            for container in containers {
+                container.command = container.command.drain(..).take(1).collect();
+                container.ports.retain(|port| port.host_port != 0);
+                container.ports.shrink_to_fit();
+            }
         }
         let is_in_a_jobset = metadata.labels.as_ref().is_some_and(|labels| labels.contains_key(JOBSET_UID));
         for statuses in [&mut self.status.init_container_statuses, &mut self.status.container_statuses] {
@@ -174,6 +176,8 @@ impl Pod {
         }
         spec.tolerations.retain(|_| is_in_a_jobset);
         spec.tolerations.shrink_to_fit();
+        spec.volumes.retain(|volume| is_in_a_jobset && *volume != Volume::default());
+        spec.volumes.shrink_to_fit();
     }
 
     /// It is terminating or has finished, and that is never undone.
@@ -188,6 +192,28 @@ impl Pod {
     /// It is gated no longer, or never was, and is not over.
     pub fn is_ungated(&self) -> bool {
         self.spec.gate().is_none() && !self.is_over()
+    }
+
+    /// The scheduler has found no node for it, not even by preemption.
+    pub fn is_refused(&self) -> bool {
+        self.spec.node_name.is_none()
+            && self.status.nominated_node_name.is_empty()
+            && self.status.conditions.iter().any(|condition| condition.reason == "Unschedulable")
+    }
+
+    /// The scheduler's refusal would stand if every other pod were gone. Its message is the only sign of
+    /// that, so one that is worded otherwise counts as a refusal that another pod may be the cause of.
+    pub fn is_refused_outright(&self) -> bool {
+        let refusal = self.status.conditions.iter().find(|condition| condition.reason == "Unschedulable");
+        refusal.is_some_and(|Condition { message, .. }| {
+            let lacks_volume =
+                message.contains("persistentvolumeclaim \"") || message.contains("unbound immediate");
+            let on_every_node = message.rsplit(": ").next().filter(|reasons| !reasons.contains(','));
+            // It preempts for no DRA device, though other pods hold them.
+            let lacks_device = message.contains("cannot allocate all claims");
+            lacks_volume
+                || (on_every_node.is_some_and(|it| it.contains("Preemption is not helpful")) && !lacks_device)
+        })
     }
 
     pub fn address(&self) -> Option<IpAddr> {

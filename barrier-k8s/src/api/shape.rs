@@ -1,6 +1,6 @@
 //! What a pod asks of a node, counted as the scheduler counts it.
 
-use barrier_core::capacity::{Operator, Requirement, Resources, Shape, Toleration};
+use barrier_core::capacity::{Affinity, Operator, Requirement, Resources, Shape, Toleration};
 use k8s_openapi::api::core::v1::{self as api, NodeSelectorRequirement};
 
 use super::pod::{Amounts, PodSpec, Requirements};
@@ -41,23 +41,25 @@ impl PodSpec {
         u32::try_from(thousandths.fold(0, i128::saturating_add) / 1000).unwrap_or(u32::MAX)
     }
 
+    /// As far as the spec alone tells.
     pub fn shape(&self) -> Shape {
-        let terms =
-            self.affinity.node_affinity.required.as_ref().map(|required| &required.node_selector_terms);
-        let term = |term: &api::NodeSelectorTerm| {
-            let on_labels =
-                term.match_expressions.iter().flatten().map(|given| requirement(Some(&given.key), given));
-            on_labels
-                .chain(term.match_fields.iter().flatten().map(|given| requirement(None, given)))
-                .collect()
-        };
         Shape {
             requests: self.requests(),
             selector: self.node_selector.clone(),
-            affinity: terms.map(|terms| terms.iter().map(term).collect()),
+            affinities: self.affinity.node_affinity.required.iter().map(affinity).collect(),
             tolerations: self.tolerations.iter().map(toleration).collect(),
+            has_unknown_rules: false,
         }
     }
+}
+
+pub fn affinity(selector: &api::NodeSelector) -> Affinity {
+    let term = |term: &api::NodeSelectorTerm| {
+        let on_labels =
+            term.match_expressions.iter().flatten().map(|given| requirement(Some(&given.key), given));
+        on_labels.chain(term.match_fields.iter().flatten().map(|given| requirement(None, given))).collect()
+    };
+    selector.node_selector_terms.iter().map(term).collect()
 }
 
 pub fn resources(amounts: &Amounts) -> Resources {

@@ -156,7 +156,7 @@ impl Coordinator {
 
     fn advance(&mut self) {
         let (seats, now, effects) = (&mut self.seats, self.now, &mut self.effects);
-        self.rounds.advance(seats, &self.directive.hold, now, effects);
+        self.rounds.advance(seats, &self.directive, now, effects);
         self.failer.advance(seats, now, effects);
 
         let state = self.rounds.state_for_planner(seats);

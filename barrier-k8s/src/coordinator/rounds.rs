@@ -17,7 +17,7 @@ use crate::{
         time::from_api,
     },
     fenced::Fenced,
-    messages::{CoordinatorState, HoldRequest},
+    messages::{CoordinatorState, Directive, HoldRequest},
     request::{JobSetEvent, Request, Response, Severity},
     retry::{Failure, FailureKind},
     workload::layout::SliceId,
@@ -97,11 +97,12 @@ impl Rounds {
         let is_refused = self.record.obstacle().is_some_and(|failure| failure.kind == FailureKind::Refused);
         Some(match self.state {
             RecordState::Opening => return None,
-            RecordState::Storing(_) if !seats.has_started() => return None,
+            RecordState::Storing(_) if self.is_holding || !seats.has_started() => return None,
             RecordState::Blocked(_) if !is_refused || self.record.is_superseded() => {
                 CoordinatorState::Unknown
             }
             _ if self.is_holding => CoordinatorState::Holding(self.header.yielding_jobs.clone()),
+            _ if seats.is_partly_started() => CoordinatorState::PartlyStarted,
             _ if seats.has_started() => CoordinatorState::Started,
             _ => CoordinatorState::NotStarted,
         })
@@ -117,7 +118,7 @@ impl Rounds {
     pub fn advance(
         &mut self,
         seats: &mut Seats,
-        hold: &HoldRequest,
+        directive: &Directive,
         now: Time,
         effects: &mut VecDeque<Effect>,
     ) {
@@ -125,7 +126,9 @@ impl Rounds {
             if seats.jobset().ending().is_some() {
                 seats.refuse_all();
             } else {
-                self.follow_hold(seats, hold);
+                let is_paused = directive.is_release_paused && !seats.has_started();
+                seats.gangs.iter_mut().for_each(|gang| gang.set_paused(is_paused));
+                self.follow_hold(seats, &directive.hold);
                 self.report_loss(seats, effects);
                 if self.is_steady() && !self.is_holding {
                     self.decide(seats, now, effects);
@@ -137,9 +140,14 @@ impl Rounds {
 
     fn follow_hold(&mut self, seats: &Seats, request: &HoldRequest) {
         self.is_holding = seats.has_current_job(&self.header.yielding_jobs);
-        let may_begin = || !seats.has_started() && !seats.watch_is_behind_record();
+        let may_begin = |stops_commands: bool| {
+            (!seats.has_started() || (stops_commands && seats.is_partly_started()))
+                && !seats.watch_is_behind_record()
+        };
         self.header.yielding_jobs = match request {
-            HoldRequest::Begin(jobs) if !self.is_holding && seats.has_current_job(jobs) && may_begin() => {
+            HoldRequest::Begin { jobs, stops_commands }
+                if !self.is_holding && seats.has_current_job(jobs) && may_begin(*stops_commands) =>
+            {
                 jobs.clone()
             }
             HoldRequest::Cancel if self.is_holding => Default::default(),

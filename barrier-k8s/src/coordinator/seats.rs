@@ -151,6 +151,17 @@ impl Seats {
         !self.with_results.is_empty() || self.gangs.iter().any(Gang::has_started)
     }
 
+    /// Whether some commands run, and a later stage that is due has none yet.
+    pub fn is_partly_started(&self) -> bool {
+        let is_due = |id: SliceId| self.job(id).is_some_and(|job| !job.has_succeeded());
+        let is_unstarted =
+            |gang: usize| !self.layout.gangs[gang].after.is_empty() && !self.gangs[gang].has_started();
+        self.gangs.len() > 1
+            && self.with_results.is_empty()
+            && self.has_started()
+            && self.layout.slices().any(|id| is_unstarted(id.gang) && is_due(id))
+    }
+
     /// The record has a release for a pod that the watch does not yet show on a node.
     pub fn watch_is_behind_record(&self) -> bool {
         self.layout.slices().any(|id| {

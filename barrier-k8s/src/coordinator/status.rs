@@ -245,8 +245,8 @@ fn add_admission(gang: &mut GangStatus, jobset: &JobSet, report: Option<&Admissi
         let place =
             admission.position.map(|position| format!("number {position} in line: ")).unwrap_or_default();
         (gang.phase, gang.message) = (Phase::Queued, format!("{place}{}", admission.message));
-    } else if admission.position.is_some() {
-        gang.message = format!("{}; {}", gang.message, admission.message);
+    } else if admission.position.is_some() || admission.waits_for.is_some() {
+        gang.message = format!("{}; {}", gang.message, admission.message).trim_start_matches("; ").to_owned();
     }
 }
 

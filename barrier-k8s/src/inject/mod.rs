@@ -94,7 +94,22 @@ pub fn on_create(
     let injected = read(jobset)?;
     check_injected(&injected)?;
     refuse(Vec::from_iter(check_topology_keys(&injected, &installation.topology_keys).err()))?;
-    Ok(Vec::new())
+    Ok(Vec::from_iter(deadline_warning(&injected)))
+}
+
+/// Kubernetes starts these clocks before any pod is scheduled.
+fn deadline_warning(jobset: &JobSet) -> Option<String> {
+    let mut gated = jobset.spec.replicated_jobs.iter().filter(|job| job.pod().gate().is_some());
+    let whose = match jobset.spec.active_deadline_seconds {
+        Some(_) => gated.next().map(|_| "the JobSet".to_owned()),
+        None => gated
+            .find(|job| job.job().active_deadline_seconds.is_some())
+            .map(|job| format!("ReplicatedJob {}", printable(&job.name, 63))),
+    };
+    Some(format!(
+        "time in the queue counts against the activeDeadlineSeconds of {}: allow for it, or set the deadline on the pod, where it starts once the pod has a node",
+        whose?
+    ))
 }
 
 /// Gives `jobset` the injection of the stored object. Templates are immutable, so it is never made anew.
@@ -119,7 +134,10 @@ pub fn on_update(jobset: &mut Value, stored: &Value) -> Result<Warnings, Refusal
     refuse(check(&after).into_iter().filter(|problem| !problem.ends_with(MISPLACED)).collect())?;
     for (old, new) in before.spec.replicated_jobs.iter().zip(&after.spec.replicated_jobs) {
         if let Some(key) = Settings::of(&before, old).fixed_difference(&Settings::of(&after, new)) {
-            return Err(must_recreate(&format!("{PREFIX}{key} cannot be changed on a JobSet that exists")));
+            let how = if key == "admission" { " back from off" } else { "" };
+            return Err(must_recreate(&format!(
+                "{PREFIX}{key} cannot be changed{how} on a JobSet that exists"
+            )));
         }
     }
     check_injected(&after)?;

@@ -320,3 +320,18 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_deadline_that_runs_in_the_queue_gets_a_warning() {
+    let warnings = |admission: &str, pointer: &str| {
+        let mut jobset = jobset("exec", PLAIN);
+        jobset["metadata"]["annotations"]["jobset-barrier.dev/admission"] = admission.into();
+        jobset.pointer_mut(pointer).unwrap()["activeDeadlineSeconds"] = 600.into();
+        on_create(&mut jobset, &ObjectMeta::default(), &installation("agent:1")).unwrap().concat()
+    };
+    let job = "/spec/replicatedJobs/0/template/spec";
+    assert!(warnings("ordered", job).contains("the activeDeadlineSeconds of ReplicatedJob workers:"));
+    assert!(warnings("strict", "/spec").contains("the activeDeadlineSeconds of the JobSet:"));
+    assert_eq!(warnings("off", job), "");
+    assert_eq!(warnings("ordered", &format!("{job}/template/spec")), "");
+}

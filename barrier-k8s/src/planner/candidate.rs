@@ -1,12 +1,8 @@
 //! A workload that needs nodes, with what the planner knows of it beyond the watches.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use barrier_core::admission::{Activity, Entry};
+use barrier_core::admission::{Activity, Creation, Entry, Memory};
 
 use crate::{
     api::pod::{Pod, uid},
@@ -19,8 +15,8 @@ pub struct Candidate {
     pub workload: Arc<Workload>,
     /// Pods that were sent the write that lifts their gate, though the watch does not show that yet.
     pub ungating: Arc<BTreeMap<Uid, Ungating>>,
-    /// Jobs that were refused a pod for quota.
-    pub over_quota: BTreeSet<String>,
+    /// By Job, why it was last refused a pod.
+    pub refusals: BTreeMap<Uid, Creation>,
     /// The system that queues the object that owns it.
     pub owners_queue: Option<&'static str>,
     /// Too little is known of it yet. Meanwhile it keeps what it has, and asks for nothing.
@@ -28,6 +24,7 @@ pub struct Candidate {
     pub activity: Activity,
     pub stalled: Duration,
     pub entry: Entry,
+    pub memory: Memory,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

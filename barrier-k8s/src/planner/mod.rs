@@ -6,6 +6,7 @@
 
 mod candidate;
 mod claims;
+mod constraints;
 mod demand;
 mod ledger;
 mod marks;
@@ -21,6 +22,7 @@ mod snapshot;
 mod tests;
 mod tracker;
 mod unseen;
+mod usage;
 mod yields;
 
 use std::{
@@ -122,7 +124,7 @@ impl Planner {
                 (self.last_pass, self.urgency) = (now, Urgency::Routine);
                 if self.ledger.allows_pass() {
                     self.pass(&snapshot);
-                } else if let Some(why) = self.ledger.obstacle().filter(|_| !self.ledger.is_claimed()) {
+                } else if let Some(why) = self.ledger.obstacle() {
                     self.report_no_ledger(&snapshot, why);
                 }
             }
@@ -220,13 +222,15 @@ impl Planner {
     fn pass(&mut self, snapshot: &Snapshot) {
         let (rules, now) = (self.rules.clone(), self.now);
         let candidates = self.candidates(snapshot);
-        let mut pass = Pass::decide(&snapshot.nodes, &snapshot.pods, candidates, &rules, now);
+        let mut pass =
+            Pass::decide(&snapshot.nodes, &snapshot.pods, &snapshot.catalog, candidates, &rules, now);
 
         let (is_stored, mut must_store) = (self.ledger.is_stored(), false);
         for outcome in &mut pass.outcomes {
             let Some(tracker) = self.trackers.get_mut(&outcome.candidate.id) else { continue };
             let coordinator =
                 self.coordinators.get(&outcome.candidate.id).unwrap_or(&CoordinatorState::Unknown);
+            tracker.memory = outcome.verdict.memory;
             let step = tracker.yielding.apply(outcome, coordinator, is_stored, now);
             must_store |= step.must_store;
             tracker.pending_event = step.event;
@@ -317,7 +321,9 @@ impl Planner {
                 }
                 None => Some(outcome.report(granted, trouble)),
             };
-            directives.insert(id.clone(), Directive { report, hold: tracker.yielding.hold_request() });
+            let (hold, is_release_paused) =
+                (tracker.yielding.hold_request(), outcome.verdict.is_release_paused);
+            directives.insert(id.clone(), Directive { report, hold, is_release_paused });
         }
         self.send(directives);
     }

@@ -1,33 +1,41 @@
-//! Nodes and their pods, as the planner sees them.
+//! The nodes, as the planner sees them.
 
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
 };
 
-use barrier_core::capacity::{Capacity, Nodes, Resources, Tenant};
-use kube::ResourceExt;
+use barrier_core::capacity::Nodes;
 
-use super::candidate::Candidate;
-use crate::api::{
-    names::upstream,
-    node::Node,
-    pod::{Pod, controller},
+use super::constraints::Constraints;
+use crate::{
+    api::{node::Node, pod::Pod},
+    workload::catalog::Catalog,
 };
 
 pub struct NodeIndex<'a> {
-    objects: &'a [Arc<Node>],
+    pub objects: &'a [Arc<Node>],
     pub nodes: Nodes,
+    pub constraints: Constraints<'a>,
     by_name: HashMap<&'a str, usize>,
     /// The `namespaced-job` labels that somebody else has set.
     pub reserved_by_hand: HashSet<&'a str>,
 }
 
 impl<'a> NodeIndex<'a> {
-    pub fn new(objects: &'a [Arc<Node>]) -> Self {
+    pub fn new(objects: &'a [Arc<Node>], catalog: &'a Catalog) -> Self {
+        let constraints = Constraints::new(catalog);
+        let with_devices = |node: &Arc<Node>| {
+            let mut facts = node.facts();
+            if let Some(devices) = constraints.devices.supply.get(&*facts.name) {
+                Arc::make_mut(&mut facts).allocatable.raise_to(devices);
+            }
+            facts
+        };
         Self {
             objects,
-            nodes: Nodes::new(objects.iter().map(|node| node.facts()).collect()),
+            nodes: Nodes::new(objects.iter().map(with_devices).collect()),
+            constraints,
             by_name: objects
                 .iter()
                 .enumerate()
@@ -44,42 +52,5 @@ impl<'a> NodeIndex<'a> {
     /// Where a pod takes up room.
     pub fn node_of(&self, pod: &Pod) -> Option<usize> {
         self.by_name.get(pod.spec.node_name.as_deref()?).copied().filter(|_| !pod.has_finished())
-    }
-
-    /// The capacity as it is, and as it would be once every pod that ends by itself has.
-    pub fn capacities(&self, pods: &[Arc<Pod>], candidates: &[Candidate]) -> (Capacity<'_>, Capacity<'_>) {
-        let jobsets: HashMap<_, _> = candidates
-            .iter()
-            .enumerate()
-            .map(|(index, candidate)| (candidate.workload.jobset().metadata.uid.as_ref(), index))
-            .collect();
-        let (mut current, mut when_drained) = (Capacity::new(&self.nodes), Capacity::new(&self.nodes));
-        for (node, pod) in pods.iter().filter_map(|pod| Some((self.node_of(pod)?, pod))) {
-            let tenant = controller(&pod.metadata).filter(|owner| owner.kind == "Job").map(|job| Tenant {
-                jobset: pod
-                    .labels()
-                    .get(upstream::JOBSET_UID)
-                    .and_then(|uid| jobsets.get(&Some(uid)))
-                    .copied(),
-                name: format!("{}/{}", pod.namespace().unwrap_or_default(), job.name).into(),
-            });
-            let requests = pod.spec.requests();
-            current.bind(node, &requests, tenant.as_ref());
-            if pod.spec.restart_policy.as_deref().is_none_or(|policy| policy == "Always") && !pod.is_over() {
-                when_drained.bind(node, &requests, None);
-            }
-        }
-        for (node, job) in self
-            .objects
-            .iter()
-            .enumerate()
-            .filter_map(|(index, node)| Some((index, node.reserved_by_hand()?)))
-        {
-            let tenant = Tenant { jobset: None, name: format!("{job}, whose label was set by hand").into() };
-            [&mut current, &mut when_drained]
-                .into_iter()
-                .for_each(|capacity| capacity.bind(node, &Resources::default(), Some(&tenant)));
-        }
-        (current, when_drained)
     }
 }

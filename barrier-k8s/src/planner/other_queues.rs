@@ -8,18 +8,20 @@ use kube::ResourceExt;
 use crate::api::{jobset::JobSet, names::SCHEDULING_GATE};
 
 /// Labels and annotations that hand an object to another system.
-const SIGNS: [(&str, &str); 10] = [
+const SIGNS: [(&str, &str); 11] = [
     ("kueue.x-k8s.io/queue-name", "Kueue"),
     ("kueue.x-k8s.io/podset", "Kueue"),
     ("kueue.x-k8s.io/workload", "Kueue"),
     ("scheduling.x-k8s.io/pod-group", "the coscheduling plug-in"),
     ("pod-group.scheduling.sigs.k8s.io", "the coscheduling plug-in"),
+    ("pod-group.scheduling.sigs.k8s.io/name", "the coscheduling plug-in"),
     ("scheduling.k8s.io/group-name", "Volcano"),
     ("scheduling.volcano.sh/group-name", "Volcano"),
     ("kai.scheduler/queue", "KAI Scheduler"),
     ("yunikorn.apache.org/task-group-name", "YuniKorn"),
     ("gang.scheduling.koordinator.sh/name", "Koordinator"),
 ];
+const NATIVE: &str = "Kubernetes' gang scheduling";
 const GANG_SCHEDULERS: [&str; 4] = ["volcano", "yunikorn", "kai-scheduler", "runai-scheduler"];
 
 /// The system that these labels or annotations name.
@@ -37,7 +39,13 @@ pub fn manager(jobset: &JobSet) -> Option<String> {
     };
     let gate =
         || templates().flat_map(|pod| &pod.spec.scheduling_gates).find(|gate| gate.name != SCHEDULING_GATE);
-    let manager = named.or_else(scheduler).or(jobset.foreign_manager()).map(str::to_owned);
+    let is_native = jobset.spec.scheduling.is_some()
+        || templates().any(|pod| pod.spec.workload_ref.is_some() || pod.spec.scheduling_group.is_some());
+    let manager = named
+        .or(is_native.then_some(NATIVE))
+        .or_else(scheduler)
+        .or(jobset.foreign_manager())
+        .map(str::to_owned);
     manager
         .or_else(|| Some(format!("the owner of the scheduling gate {}", gate()?.name)))
         .map(|manager| printable(&manager, 120))
@@ -59,6 +67,13 @@ mod tests {
                 on_pod("metadata: {labels: {scheduling.x-k8s.io/pod-group: g}}"),
                 Some("the coscheduling plug-in"),
             ),
+            (
+                on_pod("metadata: {labels: {pod-group.scheduling.sigs.k8s.io/name: g}}"),
+                Some("the coscheduling plug-in"),
+            ),
+            ("spec: {scheduling: {}}".to_owned(), Some(NATIVE)),
+            (on_pod("spec: {workloadRef: {name: w, podGroup: g}}"), Some(NATIVE)),
+            (on_pod("spec: {schedulingGroup: {podGroupName: g}}"), Some(NATIVE)),
             (on_pod("spec: {schedulerName: volcano}"), Some("volcano")),
             (
                 on_pod("spec: {schedulingGates: [{name: example.com/tas}]}"),

@@ -19,6 +19,7 @@ use super::{
     marks,
     node_index::NodeIndex,
     rules::{Role, Rules},
+    usage::{self, NodeUsage},
 };
 use crate::{
     api::{
@@ -28,6 +29,7 @@ use crate::{
     },
     messages::AdmissionReport,
     request::{Destination, MarkNode, UngatePod},
+    workload::catalog::Catalog,
 };
 
 const LISTED_DOMAINS: usize = 256;
@@ -56,11 +58,12 @@ impl<'a> Pass<'a> {
     pub fn decide(
         nodes: &'a [Arc<Node>],
         pods: &[Arc<Pod>],
+        catalog: &'a Catalog,
         mut candidates: Vec<Candidate>,
         rules: &'a Rules,
         now: Time,
     ) -> Self {
-        let node_index = NodeIndex::new(nodes);
+        let node_index = NodeIndex::new(nodes, catalog);
         if rules.role == Role::Retiring {
             return Self { outcomes: candidates.into_iter().map(let_go).collect(), nodes, node_index, rules };
         }
@@ -72,12 +75,14 @@ impl<'a> Pass<'a> {
         // Counting every pod of the cluster is the costly part, and only matters while some wait.
         let is_busy = requests.iter().any(|request| {
             let may_claim = request.needs.iter().flat_map(|need| &need.owners).any(|owner| !owner.pinned);
-            request.pending > 0 || request.uncreated > 0 || may_claim
+            request.lacks_nodes() || may_claim
         });
-        let (current, when_drained) = node_index.capacities(if is_busy { pods } else { &[] }, &candidates);
+        let pods = if is_busy { pods } else { &[] };
+        let NodeUsage { current, when_drained, fingerprints } = usage::on_nodes(&node_index, pods, &requests);
+        let quotas = usage::of_quotas(&node_index, pods, &requests);
         let verdicts = admission::decide(
             &requests,
-            Cluster { current, when_drained, now, yield_after: rules.yield_after },
+            Cluster { current, when_drained, quotas, fingerprints, now, yield_after: rules.yield_after },
         );
         let outcomes = candidates.into_iter().zip(verdicts).zip(demands).zip(requests);
         let outcomes = outcomes.map(|(((candidate, verdict), demand), request)| Outcome {
@@ -156,8 +161,8 @@ fn let_go(candidate: Candidate) -> Outcome {
 impl Outcome {
     /// Takes the verdict back: the JobSet stays as it was before this pass.
     pub(super) fn keep_as_it_was(&mut self) {
-        let entry = self.candidate.entry.clone();
-        self.verdict = Verdict { parked: entry.parked.is_some(), entry, ..Verdict::default() };
+        let (entry, is_release_paused) = (self.candidate.entry.clone(), self.verdict.is_release_paused);
+        self.verdict = Verdict { entry, is_release_paused, ..Verdict::default() };
     }
 
     /// `trouble` says which of its writes is refused.
@@ -183,6 +188,7 @@ impl Outcome {
             policy: policy.into(),
             admitted: granted.admitted,
             position: verdict.place.map(count),
+            waits_for: verdict.waits_for.as_deref().map(str::to_owned),
             message: [trouble.clone(), reason, demand.not_queued.clone()]
                 .into_iter()
                 .flatten()

@@ -9,10 +9,10 @@ use barrier_core::{
 };
 use kube::ResourceExt;
 
-use super::{candidate::Candidate, node_index::NodeIndex, rules::Rules};
+use super::{candidate::Candidate, node_index::NodeIndex, rules::Rules, usage};
 use crate::{
     api::{names::CLAIMED_BY, node::Node, pod::Pod},
-    workload::Workload,
+    workload::{Workload, catalog::Catalog},
 };
 
 /// Where a JobSet's slices would go now.
@@ -29,10 +29,16 @@ pub struct Survey {
 }
 
 /// Takes claims from the nodes' marks, so that whoever may list nodes and pods can ask.
-pub fn preview(nodes: &[Arc<Node>], pods: &[Arc<Pod>], workload: Workload, rules: &Rules) -> Preview {
+pub fn preview(
+    nodes: &[Arc<Node>],
+    pods: &[Arc<Pod>],
+    catalog: &Catalog,
+    workload: Workload,
+    rules: &Rules,
+) -> Preview {
     let candidate = Candidate { workload: Arc::new(workload), ..Candidate::default() };
-    let node_index = NodeIndex::new(nodes);
-    let (mut capacity, _) = node_index.capacities(pods, &[]);
+    let node_index = NodeIndex::new(nodes, catalog);
+    let mut capacity = usage::on_nodes(&node_index, pods, &[]).current;
     for (index, owner) in nodes
         .iter()
         .enumerate()

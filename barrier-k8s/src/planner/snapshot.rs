@@ -1,16 +1,19 @@
 //! The cluster as one pass sees it.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
+
+use barrier_core::admission::Creation;
 
 use crate::{
     api::{event::FAILED_CREATE, node::Node, pod::Pod},
-    workload::{Workload, WorkloadId, objects::ClusterObjects},
+    workload::{Uid, Workload, WorkloadId, catalog::Catalog, objects::ClusterObjects},
 };
 
 pub struct Snapshot {
     /// In the order of their names.
     pub(super) nodes: Vec<Arc<Node>>,
     pub(super) pods: Vec<Arc<Pod>>,
+    pub(super) catalog: Catalog,
     /// Also those that are not ours, or that show no JobSet.
     pub(super) workloads: Vec<Observed>,
 }
@@ -20,8 +23,8 @@ pub(super) struct Observed {
     pub workload: Arc<Workload>,
     /// It is this server's, and needs nodes.
     pub is_candidate: bool,
-    /// Its Jobs that were refused a pod for quota.
-    pub over_quota: BTreeSet<String>,
+    /// By Job, why it was last refused a pod.
+    pub refusals: BTreeMap<Uid, Creation>,
 }
 
 impl Snapshot {
@@ -29,13 +32,13 @@ impl Snapshot {
         let observe = |(id, workload): (&WorkloadId, &Arc<Workload>)| {
             let is_candidate = objects.serves(workload.jobset()) && workload.needs_nodes();
             let jobs = workload.jobs().keys().filter(|_| is_candidate);
-            let over_quota = jobs
-                .filter(|job| objects.event(FAILED_CREATE, job).is_some_and(|event| event.is_for_quota()));
+            let refusals =
+                jobs.filter_map(|job| Some((job.clone(), objects.event(FAILED_CREATE, job)?.creation())));
             Observed {
                 id: id.clone(),
                 workload: workload.clone(),
                 is_candidate,
-                over_quota: over_quota.map(|job| job.to_string()).collect(),
+                refusals: refusals.collect(),
             }
         };
         let workloads: Vec<_> =
@@ -44,6 +47,7 @@ impl Snapshot {
         Self {
             nodes: objects.nodes.values().cloned().collect(),
             pods: if has_candidates { objects.pods.values().cloned().collect() } else { Vec::new() },
+            catalog: objects.catalog.clone(),
             workloads,
         }
     }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use barrier_core::{
     Time,
-    admission::{Activity, Entry, Verdict},
+    admission::{Activity, Creation, Entry, Verdict},
     placement::Claim,
 };
 
@@ -12,12 +12,14 @@ use super::{Candidate, Pass, Role, Rules};
 use crate::{
     api::{job::Job, jobset::JobSet, node::Node, pod::Pod},
     testing::yaml,
-    workload::Workload,
+    workload::{Workload, WorkloadId, catalog::Catalog},
 };
 
 const YIELD_AFTER: Duration = Duration::from_secs(60);
 const GATE: &str = "schedulingGates: [{name: jobset-barrier.dev/admission}]";
 const WHOLE_NODE: &str = "containers: [{resources: {requests: {cpu: 1}}}]";
+/// It counts only for a pod that has neither our gate nor a node.
+const REFUSED: &str = "status: {conditions: [{reason: Unschedulable}]}";
 const BY_POOL: &str = "jobset-barrier.dev/exclusive-topology: pool";
 const STRICT: &str = "jobset-barrier.dev/admission: strict";
 const AFTER_DATA: &str = "dependsOn: [{name: data, status: Complete}]";
@@ -74,10 +76,10 @@ fn candidate(name: &str, parts: &[String], jobs: &[(&str, &[String])]) -> Candid
             "ownerReferences: [{{apiVersion: batch/v1, kind: Job, name: {job}, uid: {name}-{job}, controller: true}}]"
         );
         for (index, spec) in pods.iter().enumerate() {
-            workload.set_pod(format!("{job}-{index}").into(), Some(yaml(&format!("{{metadata: {{name: {job}-{index}, {labels}, {owner}}}, spec: {{restartPolicy: Never, {spec}}}}}"))));
+            workload.set_pod(format!("{job}-{index}").into(), Some(yaml(&format!("{{metadata: {{name: {job}-{index}, {labels}, {owner}}}, spec: {{restartPolicy: Never, {spec}}}, {REFUSED}}}"))));
         }
     }
-    Candidate { workload: Arc::new(workload), ..Candidate::default() }
+    Candidate { id: WorkloadId::of(&jobset), workload: Arc::new(workload), ..Candidate::default() }
 }
 
 fn plain_jobs_pod(spec: String) -> Vec<Arc<Pod>> {
@@ -102,7 +104,8 @@ fn outcomes(
         yield_after: YIELD_AFTER,
         role: Role::Cluster,
     };
-    let pass = Pass::decide(&nodes, &pods, candidates, &rules, Time::from_secs(9000));
+    let catalog = Catalog::default();
+    let pass = Pass::decide(&nodes, &pods, &catalog, candidates, &rules, Time::from_secs(9000));
     let writes = pass.writes(&pass.entries());
     pass.outcomes
         .into_iter()
@@ -141,16 +144,6 @@ fn a_stage_whose_jobs_do_not_exist_yet_still_avoids_a_pool_in_use() {
     data.status.conditions = yaml("[{type: Complete, status: 'True'}]");
     Arc::make_mut(&mut train.workload).set_job("train-data".into(), Some(data.into()));
     assert_eq!(pools(&verdict(nodes(&["a1", "b1"]), plain_jobs_pod("nodeName: a1".into()), train)), ["b"]);
-}
-
-#[test]
-fn a_later_stages_domains_count_at_admission() {
-    let parts = [part("data", 1, STRICT, &gated(), ""), part("w", 2, BY_POOL, &gated(), AFTER_DATA)];
-    let on_nodes =
-        |names| verdict(nodes(names), Vec::new(), candidate("train", &parts, &[("data", &[gated()])]));
-    assert!(on_nodes(&["a1", "b1"]).reason.unwrap().starts_with("for a later stage, found 0 of 1 domains"));
-    let enough = on_nodes(&["a1", "a2"]);
-    assert!(enough.entry.admitted && enough.entry.claims.is_empty());
 }
 
 #[test]
@@ -220,34 +213,32 @@ fn a_skipped_jobs_pod_does_not_make_a_queued_jobset_partly_scheduled() {
     assert_eq!((verdict.yields_now, verdict.place), (false, Some(1)));
 }
 
-#[test]
-fn a_restart_is_not_preempted_by_a_waiter_of_higher_priority() {
-    for has_run in [true, false] {
-        let parts = [part("w", 1, "", &gated(), "")];
-        let restarting = Candidate {
-            entry: Entry { has_run, ..admitted() },
-            ..candidate("train", &parts, &[("w", &[gated()])])
-        };
-        let urgent = candidate("urgent", &parts, &[("w", &[format!("{}, priority: 9", gated())])]);
-        assert_eq!(
-            verdicts(nodes(&["a1"]), plain_jobs_pod(on("a1")), vec![restarting, urgent])[0].yields_now,
-            !has_run
-        );
-    }
+/// Which of two JobSets gets the one node, the second being the younger.
+fn first_of(older: Candidate, younger: Candidate) -> usize {
+    let verdicts = verdicts(nodes(&["a1"]), Vec::new(), vec![older, younger]);
+    assert_ne!(verdicts[0].entry.admitted, verdicts[1].entry.admitted);
+    verdicts[1].entry.admitted.into()
+}
+
+fn waiter(name: &str, priority: i32, has_run: bool) -> Candidate {
+    let pod = format!("{}, priority: {priority}", gated());
+    let entry = Entry { has_run, ..Entry::default() };
+    Candidate { entry, ..candidate(name, &[part("w", 1, "", &gated(), "")], &[("w", &[pod])]) }
 }
 
 #[test]
-fn a_jobset_that_is_being_suspended_makes_no_other_yield() {
-    for suspend in [false, true] {
-        let parts = [part("w", 1, "", &gated(), "")];
-        let next = Candidate { entry: admitted(), ..candidate("next", &parts, &[("w", &[gated()])]) };
-        let mut urgent = candidate("urgent", &parts, &[("w", &[format!("{}, priority: 9", gated())])]);
-        set_suspend(&mut urgent, suspend);
-        assert_eq!(
-            verdicts(nodes(&["a1"]), plain_jobs_pod(on("a1")), vec![next, urgent])[0].yields_now,
-            !suspend
-        );
-    }
+fn the_order_is_priority_then_restarts_then_age() {
+    assert_eq!(first_of(waiter("a", 0, false), waiter("b", 0, false)), 0);
+    assert_eq!(first_of(waiter("a", 0, false), waiter("b", 0, true)), 1);
+    assert_eq!(first_of(waiter("a", 0, true), waiter("b", 1, false)), 1);
+    assert_eq!(first_of(waiter("a", -1, true), waiter("b", -2, true)), 0);
+}
+
+#[test]
+fn a_jobset_that_is_being_suspended_is_ahead_of_nobody() {
+    let mut urgent = waiter("a", 9, false);
+    set_suspend(&mut urgent, true);
+    assert_eq!(first_of(urgent, waiter("b", 0, false)), 1);
 }
 
 #[test]
@@ -271,11 +262,11 @@ fn a_jobset_that_is_being_suspended_keeps_its_domain_and_gains_nothing() {
 fn followers_that_quota_refuses_count_once_their_leader_is_bound() {
     let parts = [part("w", 2, "alpha.jobset.sigs.k8s.io/exclusive-topology: pool", &gated(), "")];
     let half = |name: &str, node| {
-        let over_quota = [format!("{name}-w")].into();
+        let refusals = [(format!("{name}-w").into(), Creation::OverQuota)].into();
         Candidate {
             entry: admitted(),
             stalled: YIELD_AFTER,
-            over_quota,
+            refusals,
             ..candidate(name, &parts, &[("w", &[on(node)])])
         }
     };
@@ -284,5 +275,17 @@ fn followers_that_quota_refuses_count_once_their_leader_is_bound() {
         Vec::new(),
         vec![half("first", "a1"), half("second", "b1")],
     );
-    assert_eq!([verdicts[0].parked, verdicts[1].parked], [false, true]);
+    assert_eq!([0, 1].map(|index| verdicts[index].entry.parked.is_some()), [false, true]);
+}
+
+#[test]
+fn a_drivers_priority_does_not_preempt_for_its_workers() {
+    let fits = |driver: i32, worker: i32| {
+        let (driver, worker) =
+            (format!("{GATE}, priority: {driver}"), format!("{}, priority: {worker}", gated()));
+        let parts = [part("driver", 1, STRICT, &driver, ""), part("w", 1, STRICT, &worker, "")];
+        let train = candidate("train", &parts, &[("driver", &[driver]), ("w", &[worker])]);
+        verdict(nodes(&["a1"]), plain_jobs_pod(on("a1")), train).entry.admitted
+    };
+    assert_eq!([fits(1000, 0), fits(0, 1000)], [false, true]);
 }

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use barrier_core::{Time, admission::Entry};
+use barrier_core::{
+    Time,
+    admission::{Entry, Memory},
+};
 
 use super::{
     candidate::{Candidate, Ungating},
@@ -23,6 +26,7 @@ const OWNER_WAIT: Duration = Duration::from_secs(3);
 
 pub struct Tracker {
     pub yielding: Yield,
+    pub memory: Memory,
     /// The Event of a yield that is not stored yet.
     pub pending_event: Option<JobSetEvent>,
     /// Any change in these is progress. With the time of the last.
@@ -42,6 +46,7 @@ impl Tracker {
         let has_owner = controller(&observed.workload.jobset().metadata).is_some();
         Self {
             yielding: Yield::None,
+            memory: Memory::default(),
             pending_event: None,
             stall_clock: (Default::default(), now),
             owner: if has_owner { Owner::Unread { since: now } } else { Owner::QueuedBy(None) },
@@ -56,7 +61,7 @@ impl Tracker {
         coordinator: &CoordinatorState,
         now: Time,
     ) -> Candidate {
-        let Observed { id, workload, over_quota, .. } = observed;
+        let Observed { id, workload, refusals, .. } = observed;
         let progress = (workload.progress(), entry.admitted, entry.yields);
         if progress != self.stall_clock.0 {
             self.stall_clock = (progress, now);
@@ -71,12 +76,13 @@ impl Tracker {
             id: id.clone(),
             workload: workload.clone(),
             ungating: self.ungating.clone(),
-            over_quota: over_quota.clone(),
+            refusals: refusals.clone(),
             owners_queue,
             is_paused,
             activity: self.yielding.activity(coordinator),
             stalled: now.since(self.stall_clock.1),
             entry,
+            memory: self.memory,
         }
     }
 

@@ -29,6 +29,7 @@ pub enum Yield {
     Asked {
         jobs: BTreeSet<JobId>,
         verdict: Verdict,
+        stops_commands: bool,
     },
     /// The coordinator holds them, and the ledger is being stored. An earlier leader's hold has no verdict.
     Storing {
@@ -60,11 +61,16 @@ impl Yield {
             Self::Abandoned { until } if now < until || is_held => Self::Abandoned { until },
             Self::Asked { verdict, .. } if is_held => Self::Storing { verdict: Some(verdict), since: now },
             asked @ Self::Asked { .. } if *coordinator == CoordinatorState::NotStarted => asked,
+            asked @ Self::Asked { stops_commands: true, .. }
+                if *coordinator == CoordinatorState::PartlyStarted =>
+            {
+                asked
+            }
             _ if !is_held => Self::None,
             Self::Storing { verdict, .. } if is_ledger_stored => {
                 stored = verdict;
                 Self::Deleting {
-                    parks: stored.as_ref().is_some_and(|verdict| verdict.parked),
+                    parks: stored.as_ref().is_some_and(|verdict| verdict.entry.parked.is_some()),
                     failing_since: None,
                 }
             }
@@ -98,14 +104,15 @@ impl Yield {
             *self = Self::None;
         }
         if matches!(self, Self::None) && outcome.verdict.yields_now && !jobs.is_empty() {
-            *self = Self::Asked { jobs, verdict: outcome.verdict.clone() };
+            let stops_commands = outcome.candidate.activity == Activity::PartlyStarted;
+            *self = Self::Asked { jobs, verdict: outcome.verdict.clone(), stops_commands };
         }
         let yields_before = outcome.candidate.entry.yields;
         match self {
             Self::Asked { .. } => outcome.keep_as_it_was(),
             Self::Storing { verdict: Some(verdict), .. } => outcome.verdict = verdict.clone(),
             Self::Deleting { parks, .. } => {
-                *parks |= outcome.verdict.parked;
+                *parks |= outcome.verdict.entry.parked.is_some();
                 if let Some(verdict) = &stored {
                     outcome.verdict = verdict.clone();
                 }
@@ -124,6 +131,8 @@ impl Yield {
     pub fn activity(&self, coordinator: &CoordinatorState) -> Activity {
         match (coordinator, self) {
             (CoordinatorState::Started, _) => Activity::Started,
+            (CoordinatorState::PartlyStarted, Self::Abandoned { .. }) => Activity::Started,
+            (CoordinatorState::PartlyStarted, _) => Activity::PartlyStarted,
             (CoordinatorState::Unknown, _) | (_, Self::Abandoned { .. }) => Activity::Unknown,
             (CoordinatorState::NotStarted | CoordinatorState::Holding(_), _) => Activity::NotStarted,
         }
@@ -136,7 +145,9 @@ impl Yield {
 
     pub fn hold_request(&self) -> HoldRequest {
         match self {
-            Self::Asked { jobs, .. } => HoldRequest::Begin(jobs.clone()),
+            Self::Asked { jobs, stops_commands, .. } => {
+                HoldRequest::Begin { jobs: jobs.clone(), stops_commands: *stops_commands }
+            }
             Self::Abandoned { .. } => HoldRequest::Cancel,
             Self::None | Self::Storing { .. } | Self::Deleting { .. } => HoldRequest::None,
         }

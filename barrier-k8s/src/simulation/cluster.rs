@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use barrier_core::Time;
 use fastrand::Rng;
-use serde_json::Value;
+use k8s_openapi::api::scheduling::v1::PriorityClass;
+use serde_json::{Value, json};
 
 use super::{
-    spec::{JobSetSpec, NodeSpec, PartSpec},
+    spec::{JobSetSpec, NAMESPACES, NodeSpec, PartSpec},
     table::{Id, Table},
 };
 use crate::api::{
@@ -18,6 +19,7 @@ use crate::api::{
     ledger::BarrierLedger,
     node::Node,
     pod::Pod,
+    quota::ResourceQuota,
     time::to_api,
 };
 
@@ -29,7 +31,7 @@ pub struct Cluster {
     /// A JobSet's id is its index here, and so are those of its Barrier and its record.
     pub specs: Vec<JobSetSpec>,
     pub machines: Vec<Machine>,
-    /// How many pods a namespace may have.
+    /// How many pods a namespace may have. Only [`Self::limit_pods`] shows it in a ResourceQuota.
     pub quota: usize,
 
     pub jobsets: Table<JobSet>,
@@ -37,6 +39,9 @@ pub struct Cluster {
     pub pods: Table<Pod>,
     pub nodes: Table<Node>,
     pub barriers: Table<Barrier>,
+    /// By the JobSet that names each.
+    pub priority_classes: Table<PriorityClass>,
+    pub quotas: Table<ResourceQuota>,
     /// By the Job that each is about.
     pub events: Table<CoreEvent>,
     pub records: BTreeMap<Id, BarrierRecord>,
@@ -102,6 +107,8 @@ impl Cluster {
             pods: Table::default(),
             nodes: Table::default(),
             barriers: Table::default(),
+            priority_classes: Table::default(),
+            quotas: Table::default(),
             events: Table::default(),
             records: BTreeMap::new(),
             ledger: None,
@@ -121,6 +128,26 @@ impl Cluster {
 
     pub fn store_node(&mut self, id: Id) {
         self.nodes.put(id, serde::Deserialize::deserialize(&self.machines[id].json).unwrap());
+    }
+
+    pub fn limit_pods(&mut self, count: usize) {
+        self.quota = count;
+        for (id, namespace) in NAMESPACES.into_iter().enumerate() {
+            let metadata = json!({"name": "pods", "namespace": namespace, "uid": format!("q{id}")});
+            let quota = json!({"metadata": metadata, "spec": {"hard": {"pods": count}}});
+            self.quotas.put(id, serde_json::from_value(quota).unwrap());
+        }
+    }
+
+    /// Cordons the node and evicts its pods, or uncordons it.
+    pub fn drain(&mut self, node: Id, is_drained: bool) {
+        self.machines[node].json["spec"]["unschedulable"] = is_drained.into();
+        self.store_node(node);
+        for pod in self.pods.ids() {
+            if is_drained && self.pod_origins[pod].node == Some(node) {
+                self.delete_pod(pod);
+            }
+        }
     }
 
     /// In seconds from the start.

@@ -1,10 +1,11 @@
 //! JobSet's controller, the Job controller and the garbage collector.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use k8s_openapi::{api::scheduling::v1::PriorityClass, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use kube::{Resource, api::ObjectMeta};
 
 use super::{
     cluster::{Cluster, JobOrigin, PodOrigin},
+    spec::{After, Rule},
     table::Id,
 };
 use crate::api::{
@@ -29,6 +30,14 @@ pub fn create_jobset(cluster: &mut Cluster, id: Id) {
         ..jobset.metadata
     };
     cluster.jobsets.put(id, jobset);
+    let spec = &cluster.specs[id];
+    let class = PriorityClass {
+        metadata: ObjectMeta { name: Some(spec.class()), ..ObjectMeta::default() },
+        value: spec.priority,
+        preemption_policy: spec.preemption_policy(),
+        ..PriorityClass::default()
+    };
+    cluster.priority_classes.put(id, class);
 }
 
 pub fn step(cluster: &mut Cluster) {
@@ -78,8 +87,15 @@ fn sync_jobset(cluster: &mut Cluster, jobset: Id) {
         });
         ready.count() == spec.seats(part) as usize
     };
-    let due =
-        spec.parts.iter().enumerate().filter(|(number, part)| !part.is_launcher || is_ready(number - 1));
+    let is_complete = |part| {
+        let own = jobs.iter().filter(|(origin, _)| (origin.attempt, origin.part) == (attempt, part));
+        own.filter(|(_, job)| job.has_succeeded()).count() == spec.parts[part].slices as usize
+    };
+    let due = spec.parts.iter().enumerate().filter(|(number, part)| match part.after {
+        None => true,
+        Some(After::Ready) => is_ready(number - 1),
+        Some(After::Complete(_)) => is_complete(number - 1),
+    });
     // A name is free only once the Job that had it is gone.
     let missing: Vec<_> = due
         .flat_map(|(part, spec)| {
@@ -138,7 +154,7 @@ fn sync_job(cluster: &mut Cluster, id: Id, wanted: &mut Vec<(Id, u32)>) {
         pods.into_iter().for_each(|(pod, _)| cluster.delete_pod(pod));
     } else if job.spec.active_deadline_seconds.is_some() {
         cluster.jobs.update(id, |job| job.status.conditions.push(condition("FailureTarget")));
-    } else {
+    } else if !job.has_succeeded() {
         let lacks_pod = |index: &u32| pods.iter().all(|(_, live)| *live != Some(*index));
         wanted.extend((0..job.spec.width()).filter(lacks_pod).map(|index| (id, index)));
     }
@@ -149,10 +165,15 @@ fn create_pod(cluster: &mut Cluster, job_id: Id, index: u32) {
     let counted = cluster
         .all_pods()
         .filter(|(_, pod, _)| pod.metadata.namespace == job.metadata.namespace && !pod.has_finished());
-    if counted.count() >= cluster.quota {
+    let is_full = counted.count() >= cluster.quota;
+    let refusal = match cluster.part(of).rule {
+        Some(Rule::Forbidden) => Some("violates PodSecurity"),
+        _ => is_full.then_some("exceeded quota: pods"),
+    };
+    if let Some(message) = refusal {
         if cluster.events.get(job_id).is_none() {
             let involved_object = Subject { uid: format!("j{job_id}"), ..Subject::default() };
-            let (reason, message) = (FAILED_CREATE.into(), "exceeded quota: pods".into());
+            let (reason, message) = (FAILED_CREATE.into(), message.into());
             cluster
                 .events
                 .put(job_id, CoreEvent { involved_object, reason, message, ..CoreEvent::default() });
@@ -174,7 +195,9 @@ fn create_pod(cluster: &mut Cluster, job_id: Id, index: u32) {
         labels: job.metadata.labels.clone(),
         ..ObjectMeta::default()
     };
-    let spec = cluster.jobsets[of.jobset].spec.replicated_jobs[of.part].pod().clone();
+    let mut spec = cluster.jobsets[of.jobset].spec.replicated_jobs[of.part].pod().clone();
+    let wanted = &cluster.specs[of.jobset];
+    (spec.priority, spec.preemption_policy) = (wanted.priority, wanted.preemption_policy());
     cluster.pod_origins.push(PodOrigin { job: job_id, of, index, node: None });
     cluster.pods.put(id, Pod { metadata, spec, ..Pod::default() });
 }

@@ -4,14 +4,23 @@ use std::{collections::BTreeMap, time::Duration};
 
 use barrier_core::{Time, gang::Assignment};
 
-use super::{cluster::Cluster, controllers::condition, spec::CONTAINER, table::Id};
+use super::{
+    cluster::Cluster,
+    controllers::condition,
+    spec::{After, CONTAINER},
+    table::Id,
+};
 use crate::api::{
     pod::{ContainerState, ContainerStatus, Running, Terminated},
-    time::to_api,
+    time::{from_api, to_api},
 };
 
 /// A command gives up on peers that have no node after this long.
 const PEER_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// What a command without an agent knows.
+const ALONE: Assignment =
+    Assignment { round: 0, rank: 0, size: 1, slice: 0, slices: 1, rank_in_slice: 0, leader: None };
 
 /// One life of one container.
 pub type Nonce = u64;
@@ -24,6 +33,10 @@ pub struct Kubelets {
     commands: BTreeMap<Id, (Commands, Time)>,
     /// Commands never give up on a peer.
     pub waits_for_peers: bool,
+    /// How long a deleted pod keeps its node.
+    pub grace: Duration,
+    /// By JobSet: when all its commands first ran at once.
+    pub first_whole: BTreeMap<Id, Time>,
     last_nonce: Nonce,
 }
 
@@ -101,7 +114,9 @@ impl Kubelets {
     fn sync_pod(&mut self, cluster: &mut Cluster, id: Id) {
         let (pod, now) = (&cluster.pods[id], cluster.now);
         let status = pod.status.container_statuses.first();
+        let deleted = pod.metadata.deletion_timestamp.as_ref().map(from_api);
         match self.processes.get(&id).map(|process| &process.state) {
+            _ if deleted.is_some_and(|time| now < time + self.grace) => {}
             _ if pod.is_over() => cluster.pods.remove(id),
             // The startup probe passes once the command runs.
             Some(State::Running(_)) if status.unwrap().started != Some(true) => {
@@ -122,15 +137,30 @@ impl Kubelets {
                     pod.status.pod_ip = format!("10.0.{}.{}", id / 256 % 256, id % 256);
                 });
                 self.last_nonce += 1;
-                self.processes.insert(id, Process { nonce: self.last_nonce, state: State::Connecting(now) });
+                let state = match cluster.specs[cluster.pod_origins[id].of.jobset].is_labelled {
+                    true => State::Connecting(now),
+                    false => State::Running(ALONE),
+                };
+                self.processes.insert(id, Process { nonce: self.last_nonce, state });
             }
         }
     }
 
     fn run_commands(&mut self, cluster: &mut Cluster, jobset: Id) {
         let spec = &cluster.specs[jobset];
-        let seats: u32 = (0..spec.parts.len()).map(|part| spec.seats(part)).sum();
-        let attempt = cluster.jobsets[jobset].status.restarts;
+        let (attempt, last) = (cluster.jobsets[jobset].status.restarts, spec.parts.len() - 1);
+        let jobs = cluster.jobs.ids().into_iter().filter(|&job| {
+            (cluster.job_origins[job].jobset, cluster.job_origins[job].attempt) == (jobset, attempt)
+        });
+        let jobs: Vec<_> = jobs.collect();
+        let (stage, runs_for) = match spec.parts[last].after {
+            Some(After::Complete(_)) if jobs.iter().any(|&job| cluster.jobs[job].has_succeeded()) => {
+                (last..last + 1, spec.runs_for)
+            }
+            Some(After::Complete(seconds)) => (0..last, seconds),
+            Some(After::Ready) | None => (0..last + 1, spec.runs_for),
+        };
+        let seats: u32 = stage.clone().map(|part| spec.seats(part)).sum();
         let running = self.running(cluster, jobset).map(|(pod, _)| pod);
         let running: Vec<_> = running.filter(|&pod| cluster.pod_origins[pod].of.attempt == attempt).collect();
         let bound = || cluster.live_pods(jobset).filter(|(.., origin)| origin.node.is_some()).count();
@@ -146,8 +176,19 @@ impl Kubelets {
         if std::mem::replace(before, state) != state {
             *since = cluster.now;
         }
+        if state == Commands::AllRun && stage.contains(&last) {
+            self.first_whole.entry(jobset).or_insert(cluster.now);
+        }
         match (state, cluster.now.since(*since)) {
-            (Commands::AllRun, time) if time.as_secs() >= spec.runs_for => {
+            (Commands::AllRun, time) if time.as_secs() >= runs_for && !stage.contains(&last) => {
+                running
+                    .into_iter()
+                    .for_each(|pod| cluster.pods.update(pod, |pod| pod.status.phase = "Succeeded".into()));
+                for job in jobs {
+                    cluster.jobs.update(job, |job| job.status.conditions.push(condition("Complete")));
+                }
+            }
+            (Commands::AllRun, time) if time.as_secs() >= runs_for => {
                 cluster
                     .jobsets
                     .update(jobset, |jobset| jobset.status.conditions.push(condition("Completed")));

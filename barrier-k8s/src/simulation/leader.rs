@@ -7,6 +7,7 @@ use barrier_core::{
     Time,
     gang::{Assignment, MemberId},
 };
+use k8s_openapi::api::scheduling::v1::PriorityClass;
 
 use super::{
     calls::{Caller, Calls},
@@ -17,7 +18,10 @@ use super::{
     table::{Id, Watch, id_of},
 };
 use crate::{
-    api::{barrier::Barrier, event::CoreEvent, job::Job, jobset::JobSet, node::Node, pod::Pod},
+    api::{
+        barrier::Barrier, event::CoreEvent, job::Job, jobset::JobSet, node::Node, pod::Pod,
+        quota::ResourceQuota,
+    },
     coordinator::{self, Coordinator},
     fenced::Verb,
     messages::CoordinatorState,
@@ -77,6 +81,8 @@ struct Watches {
     nodes: Watch<Node>,
     barriers: Watch<Barrier>,
     events: Watch<CoreEvent>,
+    priority_classes: Watch<PriorityClass>,
+    quotas: Watch<ResourceQuota>,
 }
 
 struct Hosted {
@@ -120,7 +126,9 @@ impl Leader {
         let concerns_planner = watches.jobsets.follow(&cluster.jobsets, lag(Kind::JobSet), cache)
             | watches.jobs.follow(&cluster.jobs, lag(Kind::Job), cache)
             | watches.pods.follow(&cluster.pods, lag(Kind::Pod), cache)
-            | watches.nodes.follow(&cluster.nodes, lag(Kind::Node), cache);
+            | watches.nodes.follow(&cluster.nodes, lag(Kind::Node), cache)
+            | watches.priority_classes.follow(&cluster.priority_classes, 0, cache)
+            | watches.quotas.follow(&cluster.quotas, 0, cache);
         if concerns_planner {
             self.planner.handle(planner::Input::Changed, cluster.now);
         }

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{
     cluster::{Cluster, JobOrigin},
     kubelets::{Kubelets, Nonce, State},
+    spec::After,
     table::{Id, id_of},
 };
 use crate::request::{JobChange, Request};
@@ -64,7 +65,7 @@ impl Promises {
             return same.for_each(|old| old.sent = sent);
         }
         let spec = &cluster.specs[jobset];
-        let gang_of = |part: usize| spec.parts[part].is_launcher;
+        let gang_of = |part: usize| spec.parts[part].after.is_some();
         let mut gangs = BTreeMap::<_, (BTreeSet<_>, Vec<_>)>::new();
         for holder in holders {
             let origin = cluster.pod_origins[holder.pod];
@@ -148,7 +149,12 @@ impl Promises {
                 let (job, jobset) = (id_of(&job.metadata), cluster.job_origins[id_of(&job.metadata)].jobset);
                 let runs =
                     kubelets.running(cluster, jobset).any(|(pod, _)| cluster.pod_origins[pod].job == job);
-                if runs && !self.without_record.contains(&jobset) {
+                let parts = &cluster.specs[jobset].parts;
+                let is_only_a_driver = parts.iter().any(|part| part.after == Some(After::Ready))
+                    && kubelets
+                        .running(cluster, jobset)
+                        .all(|(pod, _)| parts[cluster.pod_origins[pod].of.part].after.is_none());
+                if runs && !is_only_a_driver && !self.without_record.contains(&jobset) {
                     return Err(format!("promise 2: a yield deleted Job {job}, whose commands run"));
                 }
             }
@@ -157,7 +163,7 @@ impl Promises {
         Ok(())
     }
 
-    pub fn check_state(&self, cluster: &Cluster, kubelets: &Kubelets) -> Result<(), Broken> {
+    pub fn check_state(&mut self, cluster: &Cluster, kubelets: &Kubelets) -> Result<(), Broken> {
         let (mut ranks, mut domains) = (BTreeSet::new(), BTreeMap::new());
         for (id, _, origin) in cluster.all_pods().filter(|(_, pod, _)| !pod.is_over()) {
             let (Some(node), of, part) = (origin.node, origin.of, cluster.part(origin.of)) else { continue };
@@ -166,15 +172,17 @@ impl Promises {
             else {
                 continue;
             };
+            let state = kubelets.processes.get(&id).map(|process| &process.state);
             let slice = (of.jobset, of.part, of.slice);
             let pool = cluster.machines[node].spec.pool;
             if part.is_placed && *domains.entry(pool).or_insert(slice) != slice && !self.claims_may_be_stale {
                 return Err(format!("promise 5: two slices run in pool {pool}"));
             }
-            if let Some(State::Running(told)) = kubelets.processes.get(&id).map(|process| &process.state)
+            if let Some(State::Running(told)) = state
+                && cluster.specs[of.jobset].is_labelled
                 && !job.has_failed()
                 && (job.spec.is_indexed() || !self.without_record.contains(&of.jobset))
-                && !ranks.insert((of.jobset, of.attempt, part.is_launcher, told.rank))
+                && !ranks.insert((of.jobset, of.attempt, part.after.is_some(), told.rank))
             {
                 return Err(format!("ranks: two commands of JobSet {} have rank {}", of.jobset, told.rank));
             }

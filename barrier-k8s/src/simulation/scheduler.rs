@@ -1,8 +1,11 @@
-//! Binds pods one at a time, in any order, to any node that suits. It shares no code with the estimate.
+//! Binds pods one at a time, by priority and otherwise in any order, to any node that suits. It preempts
+//! for a pod that has none. It shares no code with the estimate.
+
+use std::cmp::Reverse;
 
 use super::{
     cluster::Cluster,
-    spec::{HiddenRule, POOL},
+    spec::{POOL, Rule},
     table::Id,
 };
 use crate::api::job::Condition;
@@ -11,46 +14,106 @@ pub fn step(cluster: &mut Cluster) {
     let pending = cluster.all_pods().filter(|(_, pod, origin)| origin.node.is_none() && pod.is_ungated());
     let mut pending: Vec<_> = pending.map(|(id, ..)| id).collect();
     cluster.dice.rng.shuffle(&mut pending);
+    pending.sort_by_key(|&pod| Reverse(cluster.pods[pod].spec.priority));
     // Only some, so that the planner also sees work under way.
     let mut budget = pending.len().div_ceil(2);
     for pod in pending {
         if budget == 0 || !cluster.dice.happens() {
             continue;
         }
-        let nodes: Vec<_> = (0..cluster.machines.len()).filter(|&node| suits(cluster, pod, node)).collect();
-        if let Some(node) = cluster.dice.rng.choice(nodes) {
+        let nodes = (0..cluster.machines.len()).filter(|&node| suits(cluster, pod, node, &[]));
+        let nodes: Vec<_> = nodes.collect();
+        let nominated = nominated_node(cluster, pod).filter(|node| nodes.contains(node));
+        if let Some(node) = nominated.or_else(|| cluster.dice.rng.choice(nodes)) {
             budget -= 1;
             cluster.pod_origins[pod].node = Some(node);
             cluster.pods.update(pod, |pod| {
-                (pod.spec.node_name, pod.status.conditions) = (Some(format!("n{node}")), vec![])
+                (pod.spec.node_name, pod.status) = (Some(format!("n{node}")), Default::default())
             });
-        } else if cluster.pods[pod].status.conditions.is_empty() {
-            let [kind, status, reason, message] =
-                ["PodScheduled", "False", "Unschedulable", "no node is available"].map(String::from);
-            cluster
-                .pods
-                .update(pod, |pod| pod.status.conditions = vec![Condition { kind, status, reason, message }]);
+        } else {
+            refuse(cluster, pod);
         }
     }
 }
 
-fn suits(cluster: &Cluster, id: Id, node: Id) -> bool {
+fn refuse(cluster: &mut Cluster, id: Id) {
+    let name = preempt(cluster, id).map(|node| format!("n{node}")).unwrap_or_default();
+    let status = &cluster.pods[id].status;
+    if status.conditions.is_empty() || status.nominated_node_name != name {
+        let message = match cluster.part(cluster.pod_origins[id].of).rule {
+            Some(Rule::MissingVolume) => "persistentvolumeclaim \"absent\" not found",
+            _ => "no node is available",
+        };
+        let [kind, status, reason, message] =
+            ["PodScheduled", "False", "Unschedulable", message].map(String::from);
+        cluster.pods.update(id, |pod| {
+            pod.status.conditions = vec![Condition { kind, status, reason, message }];
+            pod.status.nominated_node_name = name;
+        });
+    }
+}
+
+/// Deletes the fewest pods of a lower priority that make room on one node, and returns that node.
+fn preempt(cluster: &mut Cluster, id: Id) -> Option<Id> {
+    let spec = &cluster.specs[cluster.pod_origins[id].of.jobset];
+    let priority = Some(spec.priority).filter(|_| spec.preempts)?;
+    let victims_on = |node: Id| {
+        let lower = cluster
+            .all_pods()
+            .filter(|(_, pod, origin)| origin.node == Some(node) && pod.spec.priority < priority);
+        let mut lower: Vec<_> = lower.map(|(id, ..)| id).collect();
+        lower.sort_by_key(|&pod| (!cluster.pods[pod].is_over(), cluster.pods[pod].spec.priority));
+        let count = (1..=lower.len()).find(|&count| suits(cluster, id, node, &lower[..count]))?;
+        lower.truncate(count);
+        lower.retain(|&pod| !cluster.pods[pod].is_over());
+        Some((node, lower))
+    };
+    let candidates = (0..cluster.machines.len()).filter_map(victims_on);
+    let (node, victims) = candidates.min_by_key(|(_, victims)| victims.len())?;
+    victims.into_iter().for_each(|victim| cluster.delete_pod(victim));
+    Some(node)
+}
+
+fn nominated_node(cluster: &Cluster, pod: Id) -> Option<Id> {
+    cluster.pods[pod].status.nominated_node_name.strip_prefix('n')?.parse().ok()
+}
+
+/// Whether the JobSet has a pod that would get no node even if all other JobSets were gone.
+pub fn is_in_its_own_way(cluster: &Cluster, jobset: Id) -> bool {
+    let (own, others): (Vec<Id>, Vec<Id>) =
+        cluster.all_pods().map(|(id, ..)| id).partition(|&pod| cluster.pod_origins[pod].of.jobset == jobset);
+    let mut pending = own.into_iter().filter(|&pod| cluster.pod_origins[pod].node.is_none());
+    pending.any(|pod| (0..cluster.machines.len()).all(|node| !suits(cluster, pod, node, &others)))
+}
+
+/// As if the pods `gone` were.
+fn suits(cluster: &Cluster, id: Id, node: Id, gone: &[Id]) -> bool {
     let (pod, origin, machine) = (&cluster.pods[id], cluster.pod_origins[id], &cluster.machines[node]);
     let part = cluster.part(origin.of);
-    let neighbours =
-        cluster.all_pods().filter(|(_, pod, other)| other.node == Some(node) && !pod.has_finished());
+    let neighbours = cluster.all_pods().filter(|&(other, theirs, at)| {
+        let is_expected =
+            || theirs.spec.priority >= pod.spec.priority && nominated_node(cluster, other) == Some(node);
+        other != id
+            && !gone.contains(&other)
+            && !theirs.has_finished()
+            && (at.node == Some(node) || is_expected())
+    });
     let mut neighbours = neighbours.map(|(.., other)| cluster.part(other.of));
     let is_tolerated = |taint: &serde_json::Value| {
         let taint = (taint["key"].as_str(), taint["value"].as_str());
         pod.spec.tolerations.iter().any(|given| (given.key.as_deref(), given.value.as_deref()) == taint)
     };
     !machine.is_dead
+        && machine.json["spec"]["unschedulable"] != true
         && pod.spec.node_selector.get(POOL).is_none_or(|pool| pool == machine.spec.pool)
         && neighbours.clone().map(|other| other.cpus).sum::<u32>() + part.cpus <= machine.spec.cpus
         && machine.json["spec"]["taints"].as_array().unwrap().iter().all(is_tolerated)
-        && match part.hidden_rule {
-            None => true,
-            Some(HiddenRule::HostPort) => neighbours.all(|other| other.hidden_rule != part.hidden_rule),
-            Some(HiddenRule::MissingVolume) => (origin.of.slice, origin.index) != (0, 0),
+        && match part.rule {
+            None | Some(Rule::Forbidden) => true,
+            Some(Rule::HostPort | Rule::Spread | Rule::HiddenExclusion) => {
+                neighbours.all(|other| other.rule != part.rule)
+            }
+            Some(Rule::MissingVolume) => false,
+            Some(Rule::HiddenVeto) => (origin.of.slice, origin.index) != (0, 0),
         }
 }

@@ -8,6 +8,7 @@ use crate::api::{
     names::{INJECTED, PREFIX, SCHEDULING_GATE},
 };
 
+pub const NAMESPACES: [&str; 2] = ["team", "other"];
 /// The label whose values are the domains.
 pub const POOL: &str = "pool";
 pub const CONTAINER: &str = "main";
@@ -22,11 +23,14 @@ pub struct NodeSpec {
 #[derive(Clone, Debug)]
 pub struct JobSetSpec {
     pub namespace: &'static str,
+    /// Without the label it has no gate and no agent.
+    pub is_labelled: bool,
     pub parts: Vec<PartSpec>,
     pub policy: Policy,
     pub rejoin: Rejoin,
     pub timeout: Option<u64>,
     pub priority: i32,
+    pub preempts: bool,
     /// In seconds from the start.
     pub arrives: u64,
     pub runs_for: u64,
@@ -48,18 +52,35 @@ pub struct PartSpec {
     pub pool: Option<&'static str>,
     /// Each slice wants a pool of its own.
     pub is_placed: bool,
-    /// Its Jobs are created once the commands of the part before it run.
-    pub is_launcher: bool,
-    pub hidden_rule: Option<HiddenRule>,
+    /// Only the last part may have one.
+    pub after: Option<After>,
+    pub rule: Option<Rule>,
 }
 
-/// What the scheduler enforces, and the planner's estimate does not know.
+/// What a part's Jobs wait for, of the part before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum HiddenRule {
-    /// No two such pods share a node.
+pub enum After {
+    /// Its commands run.
+    Ready,
+    /// They have all run at once for this many seconds, and ended.
+    Complete(u64),
+}
+
+/// What the cluster enforces beyond CPUs and pools.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rule {
+    /// No two such pods share a node, and the estimate can count that.
     HostPort,
-    /// Its first pod is never bound.
+    /// The same, but the estimate sees only that there is some rule.
+    Spread,
+    /// The same, with no sign of it in the pod.
+    HiddenExclusion,
+    /// None of its pods is ever bound.
     MissingVolume,
+    /// Its first pod is never bound, with no sign of it in the pod.
+    HiddenVeto,
+    /// The API server refuses its pods.
+    Forbidden,
 }
 
 pub fn nodes(count: usize, pool: &'static str, cpus: u32) -> Vec<NodeSpec> {
@@ -74,11 +95,13 @@ pub fn pods(width: u32) -> PartSpec {
 pub fn jobset(parts: impl Into<Vec<PartSpec>>) -> JobSetSpec {
     JobSetSpec {
         namespace: "team",
+        is_labelled: true,
         parts: parts.into(),
         policy: Policy::Ordered,
         rejoin: Rejoin::Alone,
         timeout: None,
         priority: 0,
+        preempts: true,
         arrives: 0,
         runs_for: 5,
         jobs_late_by: 0,
@@ -109,9 +132,20 @@ impl JobSetSpec {
         self.timeout.inspect(|seconds| set("timeout", format!("{seconds}s")));
         let owner = json!({"apiVersion": "example.com/v1", "kind": "Run", "name": "run", "uid": "run", "controller": true});
         let jobs: Vec<_> = (0..self.parts.len()).map(|part| self.replicated_job(part)).collect();
-        let metadata =
-            json!({"annotations": annotations, "ownerReferences": self.has_owner.then_some([owner])});
+        let metadata = json!({
+            "annotations": self.is_labelled.then_some(annotations),
+            "ownerReferences": self.has_owner.then_some([owner]),
+        });
         serde_json::from_value(json!({"metadata": metadata, "spec": {"replicatedJobs": jobs}})).unwrap()
+    }
+
+    /// The name of its PriorityClass.
+    pub fn class(&self) -> String {
+        format!("{}-{}", self.priority, self.preempts)
+    }
+
+    pub fn preemption_policy(&self) -> Option<String> {
+        Some(if self.preempts { "PreemptLowerPriority" } else { "Never" }.into())
     }
 
     pub fn seats(&self, part: usize) -> u32 {
@@ -120,14 +154,26 @@ impl JobSetSpec {
 
     fn replicated_job(&self, number: usize) -> Value {
         let part = &self.parts[number];
-        let is_gated = self.policy != Policy::Off || part.is_placed;
-        let pod = json!({
+        let is_gated = self.is_labelled && (self.policy != Policy::Off || part.is_placed);
+        let mut pod = json!({
             "containers": [{"name": CONTAINER, "command": [pod_files::AGENT], "resources": {"requests": {"cpu": part.cpus}}}],
             "restartPolicy": if self.restarts_containers { "OnFailure" } else { "Never" },
             "nodeSelector": part.pool.map_or(json!({}), |pool| json!({POOL: pool})),
             "schedulingGates": Vec::from_iter(is_gated.then(|| json!({"name": SCHEDULING_GATE}))),
-            "priority": self.priority,
+            "priorityClassName": self.class(),
         });
+        match part.rule {
+            Some(Rule::HostPort) => {
+                pod["containers"][0]["ports"] = json!([{"containerPort": 9100, "hostPort": 9100}])
+            }
+            Some(Rule::Spread) => {
+                pod["topologySpreadConstraints"] = json!([{"whenUnsatisfiable": "DoNotSchedule"}])
+            }
+            Some(Rule::MissingVolume) => {
+                pod["volumes"] = json!([{"persistentVolumeClaim": {"claimName": "absent"}}])
+            }
+            Some(Rule::HiddenExclusion | Rule::HiddenVeto | Rule::Forbidden) | None => {}
+        }
         let job = json!({
             "parallelism": part.width,
             "completions": part.width,
@@ -136,7 +182,10 @@ impl JobSetSpec {
         });
         let topology =
             if part.is_placed { json!({format!("{PREFIX}exclusive-topology"): POOL}) } else { json!({}) };
-        let after = part.is_launcher.then(|| json!({"name": format!("p{}", number - 1), "status": "Ready"}));
+        let after = part.after.map(|after| {
+            let status = if after == After::Ready { "Ready" } else { "Complete" };
+            json!({"name": format!("p{}", number - 1), "status": status})
+        });
         json!({
             "name": format!("p{number}"),
             "replicas": part.slices,

@@ -1,6 +1,7 @@
 //! What a JobSet, its Jobs and its pods mean together. The coordinator, the planner, the diagnosis and
 //! the plug-in all take the current attempt from here.
 
+pub mod catalog;
 pub mod layout;
 pub mod objects;
 pub mod seats;
@@ -49,13 +50,16 @@ pub struct Slice<'a> {
     pub name: String,
     pub job: Option<&'a Arc<Job>>,
     pub pods: Vec<&'a Arc<Pod>>,
+    pub has_succeeded_pods: bool,
 }
 
-/// Counts of the current attempt's live pods. A workload makes progress when they change.
+/// Counts of its Jobs and pods. A workload makes progress when they change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Progress {
-    pub created: usize,
-    pub bound: usize,
+    jobs: usize,
+    live: usize,
+    bound: usize,
+    leaving: usize,
 }
 
 impl Slice<'_> {
@@ -190,15 +194,31 @@ impl Workload {
             let job = self.current_job(&template.name, index);
             let pods =
                 job.into_iter().flat_map(|job| self.pods_of(job)).filter(|pod| !pod.is_over()).collect();
-            Slice { name: format!("{}-{index}", template.name), job, pods }
+            // A pod shows its success before its Job does.
+            let has_succeeded_pods = job.is_some_and(|job| {
+                job.status.succeeded > 0 || self.pods_of(job).any(|pod| pod.status.phase == "Succeeded")
+            });
+            Slice { name: format!("{}-{index}", template.name), job, pods, has_succeeded_pods }
         })
     }
 
+    /// The pods that still take up room, and are terminating or of a Job that is current no longer.
+    pub fn leaving_pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        let is_current = |pod: &Pod| {
+            let job = controller_uid(&pod.metadata).and_then(|job| self.jobs.get(job));
+            job.is_some_and(|job| self.is_current(job))
+        };
+        let on_nodes = self.pods.values().filter(|pod| pod.spec.node_name.is_some() && !pod.has_finished());
+        on_nodes.filter(move |pod| pod.is_over() || !is_current(pod))
+    }
+
     pub fn progress(&self) -> Progress {
-        self.live_pods().fold(Progress::default(), |sum, pod| Progress {
-            created: sum.created + 1,
-            bound: sum.bound + usize::from(pod.spec.node_name.is_some()),
-        })
+        Progress {
+            jobs: self.current_jobs().count(),
+            live: self.live_pods().count(),
+            bound: self.live_pods().filter(|pod| pod.spec.node_name.is_some()).count(),
+            leaving: self.leaving_pods().count(),
+        }
     }
 
     /// Whether its pods have our scheduling gate, and it is neither over nor stopped by a suspension.

@@ -7,7 +7,10 @@ use std::{
 
 use kube::{Resource, ResourceExt};
 
-use super::{Uid, Workload, WorkloadId};
+use super::{
+    Uid, Workload, WorkloadId,
+    catalog::{Catalog, Listed},
+};
 use crate::api::{
     barrier::Barrier,
     event::CoreEvent,
@@ -26,6 +29,7 @@ pub struct ClusterObjects {
     pub pods: BTreeMap<Uid, Arc<Pod>>,
     /// By name.
     pub nodes: BTreeMap<String, Arc<Node>>,
+    pub catalog: Catalog,
     /// The latest of each reason, for each object.
     events: BTreeMap<String, BTreeMap<String, Arc<CoreEvent>>>,
 }
@@ -240,6 +244,16 @@ impl Indexed for Node {
 
     fn index(&self, objects: &mut ClusterObjects, value: Option<Arc<Self>>) {
         put(&mut objects.nodes, self.name_any(), value);
+    }
+}
+
+impl<K: Listed> Indexed for K {
+    fn workload(&self) -> Option<WorkloadId> {
+        None
+    }
+
+    fn index(&self, objects: &mut ClusterObjects, value: Option<Arc<Self>>) {
+        K::of(&mut objects.catalog).set(self, value);
     }
 }
 

@@ -26,16 +26,12 @@ impl Stages {
         Self(before)
     }
 
-    /// The sets that are still to run together, the present one first. One that is complete stays in
-    /// that until another has waited for it, so that it keeps its domain.
-    pub fn phases(&self, complete: &BTreeSet<usize>) -> Vec<Vec<usize>> {
-        let (due, later): (Vec<_>, Vec<_>) = self.0.iter().partition(|before| before.is_subset(complete));
-        let past: BTreeSet<_> = due.into_iter().flatten().copied().collect();
-        let milestones: BTreeSet<BTreeSet<_>> = later.into_iter().map(|before| before | complete).collect();
-        let phase = |done: &BTreeSet<usize>, gone: &BTreeSet<usize>| {
-            (0..self.0.len()).filter(|job| self.0[*job].is_subset(done) && !gone.contains(job)).collect()
-        };
-        [phase(complete, &past)].into_iter().chain(milestones.iter().map(|done| phase(done, done))).collect()
+    /// Those that run together now. One that is complete stays among them until another has waited for it,
+    /// so that it keeps its domain.
+    pub fn present(&self, complete: &BTreeSet<usize>) -> BTreeSet<usize> {
+        let due = || (0..self.0.len()).filter(|&job| self.0[job].is_subset(complete));
+        let past: BTreeSet<_> = due().flat_map(|job| &self.0[job]).collect();
+        due().filter(|job| !past.contains(job)).collect()
     }
 }
 
@@ -50,8 +46,8 @@ mod tests {
             "spec: {replicatedJobs: [{name: data}, {name: monitor},
               {name: workers, dependsOn: [{name: data, status: Complete}]}, {name: launcher, dependsOn: [{name: workers, status: Ready}]}]}",
         ));
-        assert_eq!(stages.phases(&[].into()), [vec![0, 1], vec![1, 2, 3]]);
-        assert_eq!(stages.phases(&[1].into()), [vec![0, 1], vec![2, 3]]);
-        assert_eq!(stages.phases(&[0].into()), [vec![1, 2, 3]]);
+        assert_eq!(stages.present(&[].into()), [0, 1].into());
+        assert_eq!(stages.present(&[1].into()), [0, 1].into());
+        assert_eq!(stages.present(&[0].into()), [1, 2, 3].into());
     }
 }

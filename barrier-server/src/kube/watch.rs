@@ -6,17 +6,23 @@ use barrier_core::text::printable;
 use barrier_k8s::{
     api::{
         barrier::Barrier,
+        device::{DeviceClass, ResourceClaim, ResourceClaimTemplate, ResourceSlice},
         event::{self, CoreEvent},
         job::Job,
         jobset::JobSet,
         names::upstream,
         node::Node,
         pod::Pod,
+        quota::ResourceQuota,
+        volume::{PersistentVolume, PersistentVolumeClaim},
     },
     workload::objects::Indexed,
 };
 use futures::StreamExt;
-use k8s_openapi::{NamespaceResourceScope, api::core::v1::ConfigMap};
+use k8s_openapi::{
+    NamespaceResourceScope,
+    api::{core::v1::ConfigMap, scheduling::v1::PriorityClass},
+};
 use kube::{
     Api, Client, Resource, ResourceExt,
     core::{DeserializeGuard, error_boundary::InvalidObject},
@@ -34,6 +40,8 @@ use crate::cli::ClusterArgs;
 /// A watch whose connection died in silence is noticed after about this long.
 const WATCH_SECONDS: u32 = 60;
 const RELIST_PAUSE: Duration = Duration::from_millis(200);
+/// How often an optional kind that cannot be listed is tried again.
+const ABSENT_PAUSE: Duration = Duration::from_secs(60);
 
 /// Returns once every kind has been listed.
 pub async fn start(client: &Client, args: &ClusterArgs, cache: &Arc<Cache>, tasks: &mut JoinSet<Infallible>) {
@@ -58,6 +66,14 @@ pub async fn start(client: &Client, args: &ClusterArgs, cache: &Arc<Cache>, task
     watches.add(scoped::<Pod>(client, args), pods, |pod| Some(trimmed(pod)), Cache::apply);
     if args.scope().is_none() {
         watches.add(Api::<Node>::all(client.clone()), all(), |node| Some(trimmed(node)), Cache::apply);
+        watches.add_optional::<PriorityClass>(client, all());
+        watches.add_optional::<ResourceQuota>(client, all());
+        watches.add_optional::<PersistentVolumeClaim>(client, all());
+        watches.add_optional::<PersistentVolume>(client, all());
+        watches.add_optional::<DeviceClass>(client, all());
+        watches.add_optional::<ResourceSlice>(client, all());
+        watches.add_optional::<ResourceClaimTemplate>(client, all());
+        watches.add_optional::<ResourceClaim>(client, all());
     }
     watches.add(
         scoped::<ConfigMap>(client, args),
@@ -90,6 +106,12 @@ impl Watches<'_> {
         self.add(api, config, |guarded| decoded(guarded).map(trimmed), Cache::apply);
     }
 
+    /// For a kind that the cluster may not serve, or an older chart may not let us read.
+    fn add_optional<K: Watched + Indexed>(&mut self, client: &Client, config: Config) {
+        let (api, read) = (Api::all(client.clone()), |guarded| decoded::<K>(guarded).map(trimmed));
+        self.spawn(Source { api, config, read, is_optional: true }, Cache::apply);
+    }
+
     fn add<W: Watched, K: Watched>(
         &mut self,
         api: Api<W>,
@@ -97,10 +119,21 @@ impl Watches<'_> {
         read: fn(W) -> Option<K>,
         apply: Apply<K>,
     ) {
+        self.spawn(Source { api, config, read, is_optional: false }, apply);
+    }
+
+    fn spawn<W: Watched, K: Watched>(&mut self, source: Source<W, K>, apply: Apply<K>) {
         let (listed, receiver) = oneshot::channel();
         self.listed.push(receiver);
-        self.tasks.spawn(follow(api, config, read, (self.cache.clone(), apply), Some(listed)));
+        self.tasks.spawn(follow(source, (self.cache.clone(), apply), Some(listed)));
     }
+}
+
+struct Source<W, K> {
+    api: Api<W>,
+    config: Config,
+    read: fn(W) -> Option<K>,
+    is_optional: bool,
 }
 
 type Apply<K> = fn(&Cache, Vec<Change<K>>);
@@ -109,9 +142,7 @@ trait Watched: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + S
 impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static> Watched for K {}
 
 async fn follow<W: Watched, K: Watched>(
-    api: Api<W>,
-    config: Config,
-    read: fn(W) -> Option<K>,
+    Source { api, config, read, is_optional }: Source<W, K>,
     (cache, apply): (Arc<Cache>, Apply<K>),
     mut listed: Option<oneshot::Sender<()>>,
 ) -> Infallible {
@@ -133,6 +164,19 @@ async fn follow<W: Watched, K: Watched>(
         match event {
             // The watch fell behind, which is routine, and lists again.
             Err(Error::WatchError(status)) if status.code == 410 => tokio::time::sleep(RELIST_PAUSE).await,
+            Err(Error::InitialListFailed(kube::Error::Api(status)))
+                if is_optional && matches!(status.code, 403 | 404) =>
+            {
+                if let Some(listed) = listed.take() {
+                    let why = printable(&status.message, 300);
+                    tracing::warn!(
+                        "the queue does without {}, which cannot be listed: {why}",
+                        K::plural(&())
+                    );
+                    let _ = listed.send(());
+                }
+                tokio::time::sleep(ABSENT_PAUSE).await;
+            }
             Err(error) => retry.after(error).await,
             Ok(Event::Init) => relisted.clear(),
             Ok(Event::InitApply(object)) => relisted.extend(latest(object, &known)),

@@ -119,7 +119,11 @@ async fn change_job(client: &Client, job: &Job, change: JobChange) -> Result<(),
             delete(DeleteParams::orphan()).await
         }
         JobChange::Unpark => {
-            patch(json!({"metadata": {"$deleteFromPrimitiveList/finalizers": [PARKED]}})).await
+            // If it has been deleted since it was seen, it must stay until its pods are gone.
+            let version = job.resource_version().filter(|_| job.metadata.deletion_timestamp.is_none());
+            let mut unpark = json!({"metadata": {"$deleteFromPrimitiveList/finalizers": [PARKED]}});
+            version.into_iter().for_each(|version| unpark["metadata"]["resourceVersion"] = version.into());
+            patch(unpark).await
         }
         JobChange::Nudge(second) => {
             patch(json!({"metadata": {"annotations": {NUDGED: second.to_string()}}})).await

@@ -40,7 +40,6 @@ impl DemandBuilder<'_> {
 
     pub(super) fn add_need(
         &mut self,
-        phase: usize,
         (key, strategy): (&str, Strategy),
         settings: &Settings,
         template: &ReplicatedJob,
@@ -57,7 +56,7 @@ impl DemandBuilder<'_> {
 
         if strategy == Strategy::Ours && settings.exclusive_scope == Scope::JobSet {
             need.owners.push(Owner { name: WHOLE_JOBSET.into(), pinned: false });
-            let needs = &mut self.needs[phase];
+            let needs = &mut self.request.needs;
             if let Some(earlier) = needs
                 .iter()
                 .position(|need| need.owners.first().is_some_and(|owner| owner.name == WHOLE_JOBSET))
@@ -86,7 +85,7 @@ impl DemandBuilder<'_> {
             }
         }
         if !need.owners.is_empty() {
-            self.needs[phase].push(need);
+            self.request.needs.push(need);
         }
     }
 

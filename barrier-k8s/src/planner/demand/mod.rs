@@ -8,9 +8,8 @@ use std::{
 };
 
 use barrier_core::{
-    admission::{Part, Policy, Request},
-    capacity::{Shape, Toleration},
-    placement::Need,
+    admission::{Creation, Part, Policy, Request},
+    capacity::{ONE_A_NODE, Shape, Toleration},
 };
 use domains::DomainDemand;
 use kube::ResourceExt;
@@ -23,7 +22,12 @@ use super::{
 };
 use crate::{
     api::{
-        barrier::Domain, child::Child, job::Job, jobset::ReplicatedJob, names::upstream, pod::Pod,
+        barrier::Domain,
+        child::Child,
+        job::Job,
+        jobset::ReplicatedJob,
+        names::upstream,
+        pod::{Pod, uid},
         time::from_api,
     },
     workload::{
@@ -53,8 +57,6 @@ struct DemandBuilder<'a> {
     candidate: &'a Candidate,
     node_index: &'a NodeIndex<'a>,
     request: Request,
-    /// For each phase.
-    needs: Vec<Vec<Need>>,
     demand: Demand,
 }
 
@@ -67,25 +69,35 @@ impl Candidate {
         };
         let complete: BTreeSet<_> = (0..slices.len()).filter(is_complete).collect();
         let request = Request {
+            uid: self.id.uid.clone(),
             namespace: jobset.namespace().unwrap_or_default(),
             name: jobset.name_any(),
-            priority: self.workload.pods().values().map(|pod| pod.spec.priority).max().unwrap_or_default(),
             created: jobset.metadata.creation_timestamp.as_ref().map(from_api).unwrap_or_default(),
             policy: Policy::Off,
-            phases: Stages::of(jobset).phases(&complete),
             activity: self.activity,
             suspended: jobset.spec.suspend || self.is_paused,
             stalled: self.stalled,
             entry: self.entry.clone(),
+            memory: self.memory,
             ..Request::default()
         };
-        let needs = vec![Vec::new(); request.phases.len()];
-        let mut builder =
-            DemandBuilder { candidate: self, node_index, request, needs, demand: Demand::default() };
-        slices.iter().enumerate().for_each(|(number, slices)| builder.read_part(number, slices));
-        let DemandBuilder { mut request, mut demand, mut needs, .. } = builder;
-        request.later_needs = needs.split_off(1);
-        request.needs = needs.concat();
+        let mut builder = DemandBuilder { candidate: self, node_index, request, demand: Demand::default() };
+        let present = Stages::of(jobset).present(&complete);
+        for (number, slices) in slices.iter().enumerate() {
+            if present.contains(&number) || slices.iter().any(|slice| !slice.pods.is_empty()) {
+                builder.read_part(number, slices);
+            }
+        }
+        let DemandBuilder { mut request, mut demand, .. } = builder;
+        for (node, pod) in
+            self.workload.leaving_pods().filter_map(|pod| Some((node_index.node_of(pod)?, pod)))
+        {
+            request.leaving.add_on(
+                node,
+                &node_index.constraints.whole_usage(&pod.spec, &request.namespace),
+                1,
+            );
+        }
 
         let manager = other_queues::manager(jobset)
             .or(self.owners_queue.map(|system| format!("{system}, through its owner")));
@@ -123,18 +135,36 @@ impl DemandBuilder<'_> {
         let placed = matches!(topology, Some((_, Strategy::Ours | Strategy::NodeSelector)));
 
         let pods = || slices.iter().flat_map(|slice| &slice.pods);
-        let shape = Arc::new(shape(
-            template,
-            pods().min_by_key(|pod| (pod.spec.gate().is_none(), &pod.metadata.name)).map(|pod| &***pod),
-            &settings,
-        ));
-        self.request.parts.push(Part {
+        let sample =
+            pods().min_by_key(|pod| (pod.spec.gate().is_none(), &pod.metadata.name)).map(|pod| &***pod);
+        let shape = Arc::new(self.shape(template, sample, &settings));
+        let missing = sample
+            .and_then(|pod| self.node_index.constraints.missing_volume(&pod.spec, &self.request.namespace));
+        self.request.missing_volume = self.request.missing_volume.take().or(missing);
+        let is_first_stage = prerequisites(jobset, number).is_empty();
+        let mut part = Part {
             shape: shape.clone(),
-            wanted: slices.iter().map(|slice| slice.wanted(template)).fold(0, u32::saturating_add),
-            bound: pods().filter_map(|pod| self.node_index.node_of(pod)).collect(),
+            preempts_below: self.note_priority(template, sample),
+            charge: sample.map_or(template.pod(), |pod| &pod.spec).charge(),
+            wanted: slices.iter().map(|slice| wanted(slice, template)).fold(0, u32::saturating_add),
+            is_awaited: !is_first_stage && slices.iter().all(|slice| slice.job.is_none()),
             placed,
             ungated: !is_gated,
-        });
+            ..Part::default()
+        };
+        for pod in slices.iter().flat_map(counted_pods) {
+            part.created += 1;
+            match self.node_index.node_of(pod) {
+                Some(node) => part.bound.push(node),
+                None if self.candidate.is_behind_gate(pod) => part.gated += 1,
+                None if pod.is_refused() => {
+                    part.refused += 1;
+                    part.is_refused_outright |= pod.is_refused_outright();
+                }
+                None => part.unanswered += 1,
+            }
+        }
+        self.request.parts.push(part);
         if !is_gated {
             return;
         }
@@ -143,7 +173,6 @@ impl DemandBuilder<'_> {
             (Policy::Off, other) | (other, _) => other,
         };
 
-        let is_first_stage = prerequisites(jobset, number).is_empty();
         for slice in slices {
             let owner = placed.then(|| settings.domain_owner(&slice.name));
             let behind_gate = slice.pods.iter().filter(|pod| self.candidate.needs_ungating(pod));
@@ -153,7 +182,7 @@ impl DemandBuilder<'_> {
                 && slice.pods.iter().all(|pod| pod.spec.node_name.is_none());
             let most = if awaits_leader { 1 } else { u32::MAX };
             let is_due = slice.job.map_or(is_first_stage, |job| !job.spec.suspend);
-            self.count_pods(slice, if is_due { slice.wanted(template).min(most) } else { 0 });
+            self.count_pods(slice, if is_due { wanted(slice, template).min(most) } else { 0 });
         }
         match topology {
             Some((key, Strategy::Leader)) => self.note_leaders(key, slices),
@@ -167,14 +196,10 @@ impl DemandBuilder<'_> {
                 for (node, pod) in
                     bound.filter(|(_, pod)| pod.position().is_some_and(|(name, _)| name == template.name))
                 {
-                    self.request.placed_usage.add_on(node, &pod.spec.requests(), 1);
+                    let usage = self.node_index.constraints.whole_usage(&pod.spec, &self.request.namespace);
+                    self.request.placed_usage.add_on(node, &usage, 1);
                 }
-                for phase in (0..self.needs.len())
-                    .filter(|&phase| self.request.phases[phase].contains(&number))
-                    .collect::<Vec<_>>()
-                {
-                    self.add_need(phase, topology, &settings, template, slices, shape.clone());
-                }
+                self.add_need(topology, &settings, template, slices, shape);
             }
             None => {}
         }
@@ -183,41 +208,70 @@ impl DemandBuilder<'_> {
     fn count_pods(&mut self, slice: &Slice, due: u32) {
         let uncreated = due.saturating_sub(slice.pods.len() as u32);
         self.request.uncreated = self.request.uncreated.saturating_add(uncreated);
-        self.request.pending += slice.pods.iter().filter(|pod| pod.spec.node_name.is_none()).count() as u32;
         self.request.has_ungated_pods |= slice.pods.iter().any(|pod| !self.candidate.is_behind_gate(pod));
         let Some(job) = slice.job.filter(|job| !job.has_succeeded()) else { return };
         self.demand.unfinished_jobs.push(job.clone());
-        if uncreated > 0
-            && job.metadata.uid.as_ref().is_some_and(|uid| self.candidate.over_quota.contains(uid))
-        {
-            self.request.over_quota = true;
+        let refusal = self.candidate.refusals.get(uid(&job.metadata)).filter(|_| uncreated > 0);
+        self.request.creation = self.request.creation.max(refusal.copied().unwrap_or_default());
+        if refusal == Some(&Creation::OverQuota) {
             self.demand.starved_jobs.push(job.clone());
         }
     }
+
+    /// Returns the priority below which the part's pods may preempt.
+    fn note_priority(&mut self, template: &ReplicatedJob, pod: Option<&Pod>) -> Option<i32> {
+        let (priority, preempts) = match pod {
+            Some(pod) => (pod.spec.priority, pod.spec.preemption_policy.as_deref() != Some("Never")),
+            None => self.node_index.constraints.priority(template.pod()),
+        };
+        let request = &mut self.request;
+        if request.parts.is_empty() || priority > request.priority {
+            request.priority = priority;
+        }
+        preempts.then_some(priority)
+    }
+
+    /// A real pod says more than its template: admission gives it defaults, overhead and tolerations.
+    fn shape(&self, template: &ReplicatedJob, pod: Option<&Pod>, settings: &Settings) -> Shape {
+        let mut labels = template.template.spec.template.metadata.labels.clone();
+        labels.insert(upstream::JOBSET_NAME.into(), self.request.name.clone());
+        labels.insert(upstream::REPLICATED_JOB.into(), template.name.clone());
+        let spec = pod.map_or(template.pod(), |pod| &pod.spec);
+        let mut shape = self.node_index.constraints.shape(spec, &self.request.namespace, &labels);
+        // While a pod is behind our gate, a domain in its selector is a demand of somebody else's.
+        let is_gated = pod.is_some_and(|pod| pod.spec.gate().is_some());
+        let added = settings.topology().filter(|&(_, strategy)| !is_gated || strategy == Strategy::Leader);
+        let sent_there =
+            |key: &str| key == upstream::NAMESPACED_JOB || added.is_some_and(|(topology, _)| topology == key);
+        shape.selector.retain(|key, _| !sent_there(key) || template.pod().node_selector.contains_key(key));
+        shape.tolerations.retain(|toleration| toleration.key.as_deref() != Some(crate::api::names::OWNER));
+        if pod.is_none() {
+            // What most accelerator clusters, and JobSet, will add.
+            let by_selector = matches!(settings.topology(), Some((_, Strategy::NodeSelector)))
+                .then_some(upstream::NO_SCHEDULE);
+            let keys: Vec<_> = extended(&shape).chain(by_selector).map(str::to_owned).collect();
+            shape
+                .tolerations
+                .extend(keys.into_iter().map(|key| Toleration { key: Some(key), ..Toleration::default() }));
+        }
+        shape
+    }
 }
 
-/// A real pod says more than its template: admission gives it defaults, overhead and tolerations.
-fn shape(template: &ReplicatedJob, pod: Option<&Pod>, settings: &Settings) -> Shape {
-    let mut shape = pod.map_or(template.pod(), |pod| &pod.spec).shape();
-    // While a pod is behind our gate, a domain in its selector is a demand of somebody else's.
-    let is_gated = pod.is_some_and(|pod| pod.spec.gate().is_some());
-    let added = settings.topology().filter(|&(_, strategy)| !is_gated || strategy == Strategy::Leader);
-    let sent_there =
-        |key: &str| key == upstream::NAMESPACED_JOB || added.is_some_and(|(topology, _)| topology == key);
-    shape.selector.retain(|key, _| !sent_there(key) || template.pod().node_selector.contains_key(key));
-    shape.tolerations.retain(|toleration| toleration.key.as_deref() != Some(crate::api::names::OWNER));
-    if pod.is_none() {
-        // What most accelerator clusters, and JobSet, will add.
-        let by_selector =
-            matches!(settings.topology(), Some((_, Strategy::NodeSelector))).then_some(upstream::NO_SCHEDULE);
-        let keys: Vec<_> = extended(&shape).chain(by_selector).map(str::to_owned).collect();
-        shape
-            .tolerations
-            .extend(keys.into_iter().map(|key| Toleration { key: Some(key), ..Toleration::default() }));
-    }
-    shape
+/// Once a pod has succeeded, a slice is ending or runs in waves. It is then no gang, and the queue neither
+/// keeps nor takes back room for its later pods.
+fn wanted(slice: &Slice, template: &ReplicatedJob) -> u32 {
+    if slice.has_succeeded_pods { counted_pods(slice).count() as u32 } else { slice.wanted(template) }
+}
+
+fn counted_pods<'a>(slice: &Slice<'a>) -> impl Iterator<Item = &'a Arc<Pod>> {
+    slice.pods.iter().copied().filter(|pod| !slice.has_succeeded_pods || pod.spec.node_name.is_some())
 }
 
 fn extended(shape: &Shape) -> impl Iterator<Item = &str> {
-    shape.requests.iter().map(|(name, _)| name).filter(|name| name.contains('/'))
+    shape
+        .requests
+        .iter()
+        .map(|(name, _)| name)
+        .filter(|name| name.contains('/') && !name.starts_with(ONE_A_NODE))
 }

@@ -1,6 +1,9 @@
+mod differential;
 mod lost_state;
+mod neighbours;
 mod queue;
 mod random;
 mod refused_writes;
 mod scenario;
+mod seeds;
 mod two_leaders;

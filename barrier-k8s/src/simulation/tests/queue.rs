@@ -5,7 +5,7 @@ use barrier_core::admission::Policy;
 use super::scenario::QUEUED_POLICIES;
 use crate::simulation::{
     leader::YIELD_AFTER,
-    spec::{HiddenRule, JobSetSpec, PartSpec, jobset, nodes, pods},
+    spec::{After, JobSetSpec, PartSpec, Rule, jobset, nodes, pods},
     world::World,
 };
 
@@ -66,18 +66,18 @@ fn a_jobset_without_nodes_goes_and_waits_and_delays_nobody() {
     let mut world =
         World::new(nodes(2, "a", 4), [absent("x"), absent("y"), absent("x"), jobset([pods(4)])], 0);
     world.run(10 * YIELD_AFTER);
-    assert_eq!([0, 1, 2].map(|id| world.ungated(id)), [3, 3, 0]);
+    assert_eq!([0, 1, 2].map(|id| world.ungated(id)), [3; 3]);
     assert_eq!((world.is_complete(3), world.yields()), (true, vec![0; 4]));
 }
 
 #[test]
-fn one_that_can_never_fit_yields_to_those_behind_it_and_backs_off() {
+fn one_that_can_never_fit_yields_to_those_behind_it_at_most_once_in_yield_after() {
     let behind = (1..100).map(|number| JobSetSpec { arrives: number * 10, ..jobset([pods(2)]) });
     let mut world =
         World::new(nodes(4, "a", 1), Vec::from_iter([jobset([pods(5)])].into_iter().chain(behind)), 0);
     world.run(1100);
     assert!(!world.completed()[1..].contains(&false), "{world}");
-    assert!((1..=7).contains(&world.yields()[0]), "{world}");
+    assert!((1..=1100 / YIELD_AFTER as usize).contains(&world.yields()[0]), "{world}");
 }
 
 #[test]
@@ -106,7 +106,7 @@ fn higher_priority_goes_first() {
 #[test]
 fn a_launchers_node_is_kept_for_it() {
     for seed in 0..10 {
-        let mpi = jobset([pods(3), PartSpec { is_launcher: true, ..pods(1) }]);
+        let mpi = jobset([pods(3), PartSpec { after: Some(After::Ready), ..pods(1) }]);
         World::new(nodes(6, "a", 1), vec![mpi; 2], seed).until(
             YIELD_AFTER,
             "both are complete",
@@ -119,7 +119,7 @@ fn a_launchers_node_is_kept_for_it() {
 fn quota_that_holds_one_serves_all_in_turn_but_one_that_exceeds_it() {
     for seed in 0..10 {
         let mut world = World::new(nodes(8, "a", 1), [5, 4, 4, 4].map(|count| jobset([pods(count)])), seed);
-        world.cluster.quota = 4;
+        world.cluster.limit_pods(4);
         world.until(30 * YIELD_AFTER, "all that fit are complete", |world| {
             world.completed() == [false, true, true, true]
         });
@@ -130,8 +130,8 @@ fn quota_that_holds_one_serves_all_in_turn_but_one_that_exceeds_it() {
 fn one_that_the_scheduler_refuses_yields_if_another_waits_or_it_is_strict() {
     for (policy, others, yields) in [(Policy::Ordered, 0, 0), (Policy::Ordered, 1, 1), (Policy::Strict, 0, 1)]
     {
-        for rule in [HiddenRule::MissingVolume, HiddenRule::HostPort] {
-            let mut jobsets = vec![under(policy, [PartSpec { hidden_rule: Some(rule), ..pods(2) }])];
+        for rule in [Rule::HiddenVeto, Rule::HiddenExclusion] {
+            let mut jobsets = vec![under(policy, [PartSpec { rule: Some(rule), ..pods(2) }])];
             jobsets.extend(vec![under(policy, [pods(2)]); others]);
             let mut world = World::new(nodes(1, "a", 2), jobsets, 0);
             world.run(2 * YIELD_AFTER);
@@ -142,9 +142,9 @@ fn one_that_the_scheduler_refuses_yields_if_another_waits_or_it_is_strict() {
 }
 
 #[test]
-fn a_jobset_whose_jobs_come_late_holds_up_nobody_and_then_runs() {
+fn a_jobset_whose_jobs_come_late_soon_loses_its_reservation_and_then_runs() {
     let late = JobSetSpec { jobs_late_by: 100, ..jobset([pods(2)]) };
     let mut world = World::new(nodes(2, "a", 1), [late, JobSetSpec { arrives: 1, ..jobset([pods(2)]) }], 0);
-    world.until(15, "the second is complete", |world| world.is_complete(1));
+    world.until(25, "the second is complete", |world| world.is_complete(1));
     world.until(100, "both are complete", all_complete);
 }

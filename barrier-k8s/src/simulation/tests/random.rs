@@ -1,10 +1,11 @@
 //! Random clusters under random faults. `SEED=7 cargo test every_promise` repeats one run.
 
-use std::{collections::BTreeSet, env, ops::Range, panic, thread};
+use std::collections::BTreeSet;
 
 use barrier_core::{admission::Policy, gang::Rejoin};
 use fastrand::Rng;
 
+use super::seeds::{for_each_seed, percentiles, seeds};
 use crate::{
     api::barrier::{Action, Order},
     request::Request,
@@ -13,7 +14,7 @@ use crate::{
         kubelets::State,
         leader::{Kind, Mistake, YIELD_AFTER},
         promises::Broken,
-        spec::{HiddenRule, JobSetSpec, NodeSpec, PartSpec, jobset},
+        spec::{JobSetSpec, NodeSpec, PartSpec, Rule, jobset},
         world::World,
     },
 };
@@ -23,7 +24,7 @@ const STORMY_STEPS: usize = 80;
 /// A deposed leader steps down within seconds. This allows for a pause of its process.
 const DEPOSED_FOR: u64 = 15;
 /// In seconds. The longest back-off after a yield is 16 times `YIELD_AFTER`.
-const LONGEST_CALM: u64 = 30_000;
+const LONGEST_CALM: u64 = 10_000;
 
 #[test]
 fn every_promise_holds_through_faults_and_every_jobset_runs_once_they_end() {
@@ -68,36 +69,10 @@ fn every_jobset_that_fits_the_empty_cluster_runs_after_few_yields() {
             false => Err(format!("too many yields\n{world}")),
         }
     };
-    let mut yields = for_each_seed(seeds(150), run).concat();
-    yields.sort_unstable();
-    let [median, p99, most] = [50, 99, 100].map(|percent| yields[(yields.len() - 1) * percent / 100]);
+    let yields = for_each_seed(seeds(150), run).concat();
+    let [median, p99, most] = percentiles(yields.clone());
     println!("{} JobSets ran. Yields: median {median}, 99th percentile {p99}, most {most}", yields.len());
     assert!(median == 0 && p99 <= 5);
-}
-
-fn seeds(default: u64) -> Range<u64> {
-    let number = |name| env::var(name).ok().map(|text: String| text.parse::<u64>().unwrap());
-    number("SEED").map_or(0..number("SEEDS").unwrap_or(default), |seed| seed..seed + 1)
-}
-
-fn for_each_seed<T: Send>(
-    seeds: Range<u64>,
-    run: impl Fn(u64) -> Result<T, Broken> + Sync + panic::RefUnwindSafe,
-) -> Vec<T> {
-    let check = |seed| match panic::catch_unwind(|| run(seed)) {
-        Ok(result) => result.unwrap_or_else(|broken| panic!("SEED={seed}: {broken}")),
-        Err(_) => panic!("SEED={seed} panicked"),
-    };
-    let threads = thread::available_parallelism().map_or(1, usize::from);
-    thread::scope(|scope| {
-        let share = |first| seeds.clone().skip(first).step_by(threads);
-        let spawn = |seeds| scope.spawn(move || Iterator::map(seeds, check).collect::<Vec<_>>());
-        let workers: Vec<_> = (0..threads).map(share).map(spawn).collect();
-        workers
-            .into_iter()
-            .flat_map(|worker| worker.join().unwrap_or_else(|panic| panic::resume_unwind(panic)))
-            .collect()
-    })
 }
 
 fn run_until(world: &mut World, is_done: impl Fn(&World) -> bool) -> Result<(), Broken> {
@@ -241,10 +216,12 @@ fn crowded_world(seed: u64) -> World {
         };
         let mut parts: Vec<_> = (0..rng.u32(1..=2)).map(|_| random_part(rng)).collect();
         parts[0].is_placed = rng.u8(..5) == 0;
-        parts[0].hidden_rule = (rng.u8(..15) == 0).then_some(HiddenRule::MissingVolume);
+        parts[0].rule = (rng.u8(..15) == 0).then_some(Rule::HiddenVeto);
         JobSetSpec {
             policy: if rng.u8(..3) == 0 { Policy::Strict } else { Policy::Ordered },
             priority: (rng.u8(..5) == 0).into(),
+            // Nobody gets the nodes of one that would preempt them again.
+            preempts: false,
             arrives: rng.u64(..60),
             runs_for: rng.u64(1..50),
             ..jobset(parts)
@@ -253,7 +230,7 @@ fn crowded_world(seed: u64) -> World {
     let jobsets: Vec<_> = (0..2 + seed % 9).map(random_jobset).collect();
     let mut world = World::new(nodes, jobsets, seed);
     if seed.is_multiple_of(4) {
-        world.cluster.quota = 8;
+        world.cluster.limit_pods(8);
     }
     world
 }
@@ -280,5 +257,5 @@ fn fits_alone(world: &World, id: usize) -> bool {
     let pods: Vec<_> = parts.iter().flat_map(|part| vec![(part, part.pool); part.width as usize]).collect();
     let mut nodes: Vec<_> = world.cluster.machines.iter().map(|machine| machine.spec).collect();
     let own_pools: BTreeSet<_> = POOLS.iter().map(|&pool| parts[0].is_placed.then_some(pool)).collect();
-    parts[0].hidden_rule.is_none() && own_pools.into_iter().any(|own_pool| fits(&pods, &mut nodes, own_pool))
+    parts[0].rule.is_none() && own_pools.into_iter().any(|own_pool| fits(&pods, &mut nodes, own_pool))
 }

@@ -9,7 +9,7 @@ use crate::{
     simulation::{
         calls::Fate,
         leader::YIELD_AFTER,
-        spec::{HiddenRule, JobSetSpec, NodeSpec, PartSpec, jobset, nodes, pods},
+        spec::{JobSetSpec, NodeSpec, PartSpec, Rule, jobset, nodes, pods},
         world::World,
     },
 };
@@ -162,7 +162,7 @@ fn a_refused_ledger_lifts_no_new_gate_and_says_so_while_a_running_gang_still_get
 
 #[test]
 fn a_jobset_whose_jobs_may_not_be_deleted_is_not_held_for_ever_by_its_yield() {
-    let part = PartSpec { hidden_rule: Some(HiddenRule::HostPort), ..pods(2) };
+    let part = PartSpec { rule: Some(Rule::HiddenExclusion), ..pods(2) };
     let mut world =
         World::new(nodes(1, "a", 2), [JobSetSpec { policy: Policy::Strict, ..jobset([part]) }], 0);
     world

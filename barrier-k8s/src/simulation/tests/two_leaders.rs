@@ -9,14 +9,14 @@ use crate::{
         calls::Fate,
         kubelets::State,
         leader::{Kind, YIELD_AFTER},
-        spec::{HiddenRule, JobSetSpec, NodeSpec, PartSpec, jobset, nodes, pods},
+        spec::{JobSetSpec, NodeSpec, PartSpec, Rule, jobset, nodes, pods},
         world::World,
     },
 };
 
 /// Only one of its two pods can be bound, so it will yield.
 fn stuck(seed: u64) -> World {
-    let part = PartSpec { hidden_rule: Some(HiddenRule::HostPort), ..pods(2) };
+    let part = PartSpec { rule: Some(Rule::HiddenExclusion), ..pods(2) };
     World::new(
         nodes(1, "a", 2),
         [JobSetSpec { policy: Policy::Strict, runs_for: 30, ..jobset([part]) }],

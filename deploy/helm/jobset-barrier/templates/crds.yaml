@@ -89,6 +89,10 @@ spec:
                     format: int32
                     nullable: true
                     type: integer
+                  waitsFor:
+                    description: The JobSet that it is delayed for, as NAMESPACE/NAME.
+                    nullable: true
+                    type: string
                   yields:
                     default: 0
                     description: How often it has given its nodes or quota back.
@@ -479,10 +483,17 @@ spec:
                           description: In seconds since the Unix epoch.
                           format: int64
                           type: integer
+                        backsOff:
+                          description: It yielded to nobody, and has yet to try afresh.
+                          type: boolean
                         number:
                           description: Counts the JobSet's yields from 1.
                           format: int64
                           type: integer
+                        waitsFor:
+                          description: The UID of the JobSet that it yielded to, while it waits for that.
+                          nullable: true
+                          type: string
                       required:
                       - at
                       - number

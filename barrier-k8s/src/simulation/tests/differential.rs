@@ -1,0 +1,242 @@
+//! Promise 8: each seed runs with the label and without, and only the scheduler judges what can run.
+
+use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
+
+use barrier_core::admission::Policy;
+use fastrand::Rng;
+
+use super::seeds::{for_each_seed, percentiles, seeds};
+use crate::simulation::{
+    leader::YIELD_AFTER,
+    promises::Broken,
+    scheduler,
+    spec::{After, JobSetSpec, NAMESPACES, NodeSpec, PartSpec, Rule, jobset},
+    table::Id,
+    world::World,
+};
+
+const POOLS: [&str; 2] = ["a", "b"];
+/// In seconds, as are the others.
+const CONTROL_ENDS: u64 = 600;
+const LABELLED_ENDS: u64 = 6000;
+/// A status may be out of date for this long.
+const STATUS_LAG: u64 = 5;
+
+struct Mix {
+    nodes: Vec<NodeSpec>,
+    jobsets: Vec<JobSetSpec>,
+    quota: Option<usize>,
+    grace: u64,
+    waits_for_peers: bool,
+    /// By the second in which they happen.
+    incidents: BTreeMap<u64, Incident>,
+}
+
+#[derive(Clone, Copy)]
+enum Incident {
+    Restart(Id),
+    Crash(Id),
+    Drain(Id),
+    Uncordon(Id),
+}
+
+#[derive(Default)]
+struct Comparison {
+    /// For each JobSet that completes without the label: its yields, and how much later it is whole with it.
+    yields: Vec<usize>,
+    delays: Vec<i64>,
+    only_with_label: usize,
+    /// See [`is_shut_out`].
+    shut_out: usize,
+}
+
+#[test]
+fn whatever_runs_without_the_label_runs_with_it_and_waits_only_for_one_ahead() {
+    let all = for_each_seed(seeds(60), compare);
+    let yields: Vec<_> = all.iter().flat_map(|one| one.yields.clone()).collect();
+    let delays = percentiles(all.iter().flat_map(|one| one.delays.clone()).collect());
+    let (count, yields) = (yields.len(), percentiles(yields));
+    let [gained, shut_out] = [|one: &Comparison| one.only_with_label, |one: &Comparison| one.shut_out]
+        .map(|count| all.iter().map(count).sum::<usize>());
+    println!(
+        "{} seeds: {count} JobSets ran both ways, {gained} only with the label, {shut_out} were shut out",
+        all.len()
+    );
+    println!("median, 99th percentile, worst: yields {yields:?}, added seconds {delays:?}");
+    assert!(yields[0] == 0 && delays[0] <= 1 && gained > shut_out);
+}
+
+fn compare(seed: u64) -> Result<Comparison, Broken> {
+    let mix = Mix::random(seed);
+    let control = mix.run(seed, false, |world| {
+        !world.completed().contains(&false) || world.cluster.elapsed() >= CONTROL_ENDS
+    })?;
+    let wanted: Vec<_> = (0..mix.jobsets.len()).filter(|&id| control.is_complete(id)).collect();
+    let world = mix.run(seed, true, |world| {
+        let elapsed = world.cluster.elapsed();
+        let is_done = elapsed >= control.cluster.elapsed() && wanted.iter().all(|&id| world.is_complete(id));
+        is_done || elapsed >= LABELLED_ENDS
+    })?;
+    let only_with_label = (0..mix.jobsets.len()).filter(|id| world.is_complete(*id) && !wanted.contains(id));
+    let mut comparison = Comparison { only_with_label: only_with_label.count(), ..Comparison::default() };
+    for id in wanted {
+        if world.is_complete(id) {
+            let [with, without] =
+                [&world, &control].map(|it| it.kubelets.first_whole[&id].0.as_millis() as i64);
+            comparison.delays.push((with - without + 500).div_euclid(1000));
+            comparison.yields.push(world.yields()[id]);
+        } else if is_shut_out(&world, id) {
+            comparison.shut_out += 1;
+        } else {
+            return Err(format!("promise 8: s{id} runs only without the label\n{world}"));
+        }
+    }
+    Ok(comparison)
+}
+
+/// The limit of the promise: JobSets that never end hold what it needs, and no yield can take that from
+/// them, as they have started or would preempt it. Without the label it merely came before they did.
+/// Or the scheduler has put a stage that now runs where it leaves no room for the next.
+fn is_shut_out(world: &World, id: Id) -> bool {
+    let specs = &world.cluster.specs;
+    let stays = |other: Id| {
+        let preempts = specs[other].preempts && specs[other].priority > specs[id].priority;
+        other != id && !world.is_complete(other) && (preempts || !world.events(other, "Released").is_empty())
+    };
+    (0..specs.len()).any(|other| stays(other) && world.bound(other) > 0)
+        || (!world.running(id).is_empty() && scheduler::is_in_its_own_way(&world.cluster, id))
+}
+
+impl Mix {
+    fn random(seed: u64) -> Self {
+        let rng = &mut Rng::with_seed(seed);
+        let nodes =
+            (0..rng.u32(3..=8)).map(|_| NodeSpec { cpus: rng.u32(1..=4), pool: rng.choice(POOLS).unwrap() });
+        let nodes: Vec<_> = nodes.collect();
+        let jobsets: Vec<_> = (0..2 + seed % 7).map(|_| random_jobset(rng)).collect();
+        let mut incidents = BTreeMap::new();
+        for _ in 0..rng.u8(..4) {
+            let (time, jobset, node) = (rng.u64(5..90), rng.usize(..jobsets.len()), rng.usize(..nodes.len()));
+            incidents.extend(match rng.u8(..3) {
+                0 => vec![(time, Incident::Restart(jobset))],
+                1 => vec![(time, Incident::Crash(jobset))],
+                _ => vec![(time, Incident::Drain(node)), (100 + time, Incident::Uncordon(node))],
+            });
+        }
+        let quota = (rng.u8(..4) == 0).then(|| rng.usize(4..=8));
+        Self { nodes, jobsets, quota, grace: rng.u64(..4), waits_for_peers: rng.bool(), incidents }
+    }
+
+    fn run(&self, seed: u64, is_labelled: bool, is_done: impl Fn(&World) -> bool) -> Result<World, Broken> {
+        let jobsets = self.jobsets.iter().map(|spec| JobSetSpec { is_labelled, ..spec.clone() });
+        let mut world = World::new(self.nodes.clone(), Vec::from_iter(jobsets), seed);
+        world.leader.take_if(|_| !is_labelled);
+        world.kubelets.grace = Duration::from_secs(self.grace);
+        world.kubelets.waits_for_peers = self.waits_for_peers;
+        self.quota.inspect(|&pods| world.cluster.limit_pods(pods));
+        let (mut incidents, mut waits) = (self.incidents.clone(), Waits::default());
+        while !is_done(&world) {
+            let now = world.cluster.elapsed();
+            incidents.extract_if(..=now, |_, _| true).for_each(|(_, incident)| incident.strike(&mut world));
+            world.step().and_then(|()| waits.check(&world)).map_err(|broken| format!("{broken}\n{world}"))?;
+        }
+        Ok(world)
+    }
+}
+
+fn random_jobset(rng: &mut Rng) -> JobSetSpec {
+    let random_part = |rng: &mut Rng| PartSpec {
+        slices: 1,
+        width: rng.u32(1..=3),
+        cpus: rng.u32(1..=2),
+        pool: rng.choice(POOLS).filter(|_| rng.u8(..3) == 0),
+        rule: match rng.u8(..36) {
+            0..3 => Some(Rule::HostPort),
+            3..5 => Some(Rule::Spread),
+            5..7 => Some(Rule::HiddenExclusion),
+            7 => Some(Rule::MissingVolume),
+            8 => Some(Rule::HiddenVeto),
+            9 => Some(Rule::Forbidden),
+            _ => None,
+        },
+        ..PartSpec::default()
+    };
+    let mut parts: Vec<_> = (0..rng.u32(1..=2)).map(|_| random_part(rng)).collect();
+    if let [_, last] = &mut parts[..] {
+        let stage = After::Complete(rng.u64(1..30));
+        last.after = rng.choice([None, None, Some(After::Ready), Some(stage)]).unwrap();
+    }
+    JobSetSpec {
+        namespace: rng.choice(NAMESPACES).unwrap(),
+        policy: if rng.u8(..5) == 0 { Policy::Strict } else { Policy::Ordered },
+        priority: rng.choice([0, 0, 0, 0, 1, 2]).unwrap(),
+        preempts: rng.u8(..4) > 0,
+        arrives: rng.u64(..60) * u64::from(rng.u8(..4) > 0),
+        runs_for: rng.u64(1..50),
+        ..jobset(parts)
+    }
+}
+
+impl Incident {
+    fn strike(self, world: &mut World) {
+        match self {
+            Self::Restart(id) if !world.running(id).is_empty() && !world.is_complete(id) => {
+                world.cluster.jobsets.update(id, |jobset| jobset.status.restarts += 1)
+            }
+            Self::Restart(_) => {}
+            Self::Crash(id) => {
+                world.running(id).first().inspect(|&&pod| world.kubelets.crash(&mut world.cluster, pod));
+            }
+            Self::Drain(node) => world.cluster.drain(node, true),
+            Self::Uncordon(node) => world.cluster.drain(node, false),
+        }
+    }
+}
+
+/// Checks that pods stay gated under `ordered` only for a JobSet ahead, which the status names.
+#[derive(Default)]
+struct Waits {
+    has_run: Vec<Id>,
+    /// By JobSet: since when it has been gated with no such reason.
+    unexplained: BTreeMap<Id, u64>,
+}
+
+impl Waits {
+    fn check(&mut self, world: &World) -> Result<(), Broken> {
+        let (cluster, now) = (&world.cluster, world.cluster.elapsed());
+        for id in cluster.jobsets.ids() {
+            if !self.has_run.contains(&id) && !world.running(id).is_empty() {
+                self.has_run.push(id);
+            }
+            let spec = &cluster.specs[id];
+            let first_stage = (0..spec.parts.len()).filter(|&part| spec.parts[part].after.is_none());
+            let jobs = cluster.jobs.ids().into_iter().filter(|&job| cluster.job_origins[job].jobset == id);
+            let due = jobs.map(|job| cluster.jobs[job].wanted()).sum::<u32>();
+            let has_all_pods = cluster.live_pods(id).count() as u32
+                >= due.max(first_stage.map(|part| spec.seats(part)).sum());
+            let is_gated = has_all_pods && world.ungated(id) == 0 && spec.policy == Policy::Ordered;
+            if !is_gated || world.is_complete(id) || self.is_explained(world, id) {
+                self.unexplained.remove(&id);
+            } else if now - *self.unexplained.entry(id).or_insert(now) > STATUS_LAG {
+                return Err(format!("promise 8: s{id} waits, but for no JobSet ahead of it"));
+            }
+        }
+        Ok(())
+    }
+
+    fn is_explained(&self, world: &World, id: Id) -> bool {
+        // A JobSet whose driver a yield has stopped is a first start again.
+        let is_staged = world.cluster.specs[id].parts.iter().any(|part| part.after == Some(After::Ready));
+        let started_over = (is_staged && world.yields()[id] > 0).then_some(id);
+        let place = |id: Id| {
+            let spec = &world.cluster.specs[id];
+            (Reverse(spec.priority), !self.has_run.contains(&id) || started_over == Some(id), spec.arrives)
+        };
+        let named = world.status(id).admission.and_then(|status| status.waits_for);
+        let named = named.and_then(|name| name.split_once("/s")?.1.parse().ok());
+        let is_ahead = named.is_some_and(|other| !world.is_complete(other) && place(other) <= place(id));
+        // One that could not start in all that time was not running without the label either.
+        let stalled = format!("{YIELD_AFTER}s");
+        is_ahead || world.events(id, "Yielded").last().is_some_and(|event| event.contains(&stalled))
+    }
+}
