@@ -17,6 +17,8 @@ mod placement {
 
 mod queue {
     mod admission;
+    mod devices;
+    mod neighbours;
     mod other_queues;
 }
 

@@ -2,5 +2,6 @@
 
 mod frameworks;
 mod kueue;
-// It needs the cluster to itself, so its name must sort last.
+// These need the cluster to themselves, so their names must sort last.
+mod mixes;
 mod upgrade;

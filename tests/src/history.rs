@@ -1,14 +1,21 @@
 //! Every change to a namespace's pods, for what must never be true even for a moment.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    process::{Child, Command},
+};
 
 use serde_json::Value;
+use tempfile::NamedTempFile;
 
-use crate::{lab::name, space::Space};
+use crate::{lab::name, space::Space, until};
 
+/// Watches from the start, as the API server soon forgets old changes.
 pub struct History<'a> {
     space: &'a Space,
-    since: String,
+    watch: Child,
+    log: NamedTempFile,
 }
 
 /// The pods that are neither over nor gone, by name.
@@ -17,16 +24,19 @@ pub type Moment = BTreeMap<String, Value>;
 impl<'a> History<'a> {
     /// Call before the namespace has pods.
     pub fn begin(space: &'a Space) -> Self {
-        Self { space, since: space.get("pods")["metadata"]["resourceVersion"].as_str().unwrap().to_owned() }
+        let (since, log) = (version(&space.get("pods")), NamedTempFile::new().unwrap());
+        let path = space.path(&format!("pods?watch=1&resourceVersion={since}"));
+        let watch =
+            Command::new("kubectl").args(["get", "--raw", &path]).stdout(log.reopen().unwrap()).spawn();
+        Self { space, watch: watch.unwrap(), log }
     }
 
-    /// Replays the API server's own record of changes.
     pub fn moments(&self) -> Vec<Moment> {
-        let path = self.space.path(&format!("pods?watch=1&timeoutSeconds=2&resourceVersion={}", self.since));
+        let newest = self.space.list("pods").iter().map(version).max();
+        let seen = || self.events().last().map(|event| version(&event["object"]));
+        until("the watch to catch up", seen, |seen| *seen >= newest);
         let mut moment = Moment::new();
-        let replay = |line: &str| {
-            let event: Value = serde_json::from_str(line).unwrap();
-            assert_ne!(event["type"], "ERROR", "{event}");
+        let replay = |event: &Value| {
             let pod = &event["object"];
             if event["type"] == "DELETED" || !crate::lab::is_live(pod) {
                 moment.remove(name(pod));
@@ -35,12 +45,31 @@ impl<'a> History<'a> {
             }
             moment.clone()
         };
-        self.space.kubectl(&["get", "--raw", &path], "").unwrap().lines().map(replay).collect()
+        self.events().iter().map(replay).collect()
+    }
+
+    /// The last line may be incomplete.
+    fn events(&self) -> Vec<Value> {
+        let log = fs::read(&self.log).unwrap();
+        let events: Vec<Value> =
+            serde_json::Deserializer::from_slice(&log).into_iter().map_while(Result::ok).collect();
+        events.iter().for_each(|event| assert_ne!(event["type"], "ERROR", "{event}"));
+        events
     }
 
     pub fn pods_ever_created(&self) -> usize {
         self.moments().iter().flat_map(Moment::keys).collect::<BTreeSet<_>>().len()
     }
+}
+
+impl Drop for History<'_> {
+    fn drop(&mut self) {
+        let _ = self.watch.kill().and_then(|()| self.watch.wait());
+    }
+}
+
+fn version(object: &Value) -> u64 {
+    object["metadata"]["resourceVersion"].as_str().unwrap().parse().unwrap()
 }
 
 /// The JobSets that have a pod that `counts`.

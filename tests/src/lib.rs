@@ -1,6 +1,7 @@
 //! Harnesses for tests that run the real programs, alone or on the cluster of `tests/lab`.
 
 pub mod cut;
+pub mod devices;
 pub mod history;
 pub mod jobset;
 pub mod lab;
@@ -8,6 +9,7 @@ pub mod late_slice;
 pub mod nodes;
 pub mod placement;
 pub mod programs;
+pub mod queue;
 pub mod released;
 mod report;
 pub mod space;

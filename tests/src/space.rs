@@ -48,6 +48,11 @@ impl Space {
 
     /// Another namespace for the same scenario.
     pub fn sibling(&self) -> Self {
+        Self::beside_another()
+    }
+
+    /// The same, for a thread that cannot borrow the scenario's space.
+    pub fn beside_another() -> Self {
         Self::with_turn(Box::new(()))
     }
 

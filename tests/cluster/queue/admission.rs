@@ -1,10 +1,10 @@
 //! The queue, on the real scheduler and JobSet controller.
 
-use barrier_k8s::api::barrier::{AdmissionStatus, Phase};
+use barrier_k8s::api::barrier::Phase;
 use barrier_tests::{
     history::{History, Moment, is_bound, is_unschedulable, jobsets},
     jobset::{Job, JobSet},
-    lab::{self, send},
+    lab,
     nodes::{Nodes, fragile},
     space::Space,
     until,
@@ -22,22 +22,10 @@ fn one_node(space: &Space, a_node: u32) -> (Nodes, impl Fn(&Nodes, &str, u32) ->
     })
 }
 
-fn admission(space: &Space, jobset: &str, wanted: impl Fn(&AdmissionStatus) -> bool) -> AdmissionStatus {
-    space
-        .status_of(jobset, "its admission", |status| status.admission.as_ref().is_some_and(&wanted))
-        .admission
-        .unwrap()
-}
-
 fn finish(space: &Space, jobset: &str) {
     let pods = space.starts().into_iter().filter(|start| start["POD"].starts_with(&format!("{jobset}-")));
     pods.for_each(|start| space.end(&start["POD"], 0));
-    completes(space, jobset);
-}
-
-#[track_caller]
-fn completes(space: &Space, jobset: &str) {
-    assert_eq!(space.ends(jobset, "Completed")["status"]["restarts"], 0);
+    space.completes(jobset);
 }
 
 /// JobSets with a pod that has a node and one that the scheduler has found none for.
@@ -54,7 +42,7 @@ fn five_pairs_pass_through_room_for_three() {
         let pair =
             JobSet::new(["x", "y"].map(|name| fragile(&nodes, name, 1, 3))).setting("admission", policy);
         FIVE.iter().for_each(|name| drop(space.create(&pair.clone().named(name))));
-        FIVE.iter().for_each(|name| completes(&space, name));
+        FIVE.iter().for_each(|name| space.completes(name));
         assert_eq!(history.pods_ever_created(), 10);
         assert!(
             history.moments().iter().all(|moment| partly_scheduled(moment) <= most_partly_scheduled),
@@ -95,28 +83,30 @@ fn without_the_queue_they_deadlock() {
 fn those_that_fit_run_side_by_side_and_the_rest_go_by_priority_then_age() {
     let space = Space::new();
     let (nodes, jobset) = one_node(&space, 4);
-    let class = json!({"metadata": {"name": space.namespace}, "value": 100, "preemptionPolicy": "Never"});
-    send("POST", "/apis/scheduling.k8s.io/v1/priorityclasses", &class).unwrap();
     space.create(&jobset(&nodes, "left", 2));
     space.create(&jobset(&nodes, "right", 2));
     space.started(4);
 
-    let urgent = JobSet::new([fragile(&nodes, "w", 3, 4)
-        .staying()
-        .pod(&format!("priorityClassName: {}", space.namespace))])
-    .named("urgent");
+    let urgent =
+        JobSet::new([fragile(&nodes, "w", 3, 4).staying().pod(&space.urgency("Never"))]).named("urgent");
     for (name, waiting, position) in [
         ("elder", jobset(&nodes, "elder", 3), 1),
         ("junior", jobset(&nodes, "junior", 3), 2),
         ("urgent", urgent, 1),
     ] {
         space.create(&waiting.setting("admission", "strict"));
-        admission(&space, name, |status| status.position == Some(position));
+        space.admission(name, |status| status.position == Some(position));
     }
     let status = space.status_of("junior", "its place", |status| status.message.starts_with("number 3"));
     assert_eq!(
         (status.phase, status.message.as_str()),
-        (Phase::Queued, "number 3 in line: needs 9 lab.test/accelerator more")
+        (
+            Phase::Queued,
+            &*format!(
+                "number 3 in line: needs 9 lab.test/accelerator more; waits for {}/urgent, which is ahead and has reserved nodes that both can use",
+                space.namespace
+            )
+        )
     );
 
     finish(&space, "left");
@@ -141,7 +131,7 @@ fn one_without_nodes_shows_an_autoscaler_its_pods_and_delays_nobody() {
         |pending| *pending == 2,
     );
     space.create(&JobSet::new([Job::new("w", 1, 2)]).named("other"));
-    completes(&space, "other");
+    space.completes("other");
 
     // A JobSet that does yield is the clock: the lab's yieldAfter has passed by then.
     let stuck = Job::new("stuck", 1, 1).pod("affinity: {podAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: pool, labelSelector: {matchLabels: {is: absent}}}]}}");
@@ -151,12 +141,12 @@ fn one_without_nodes_shows_an_autoscaler_its_pods_and_delays_nobody() {
     drop(clock);
 
     nodes.real("new", 1);
-    completes(&space, "train");
+    space.completes("train");
     assert_eq!(history.pods_ever_created(), 5);
 }
 
 #[test]
-fn one_that_can_never_fit_yields_at_no_cost_and_backs_off_but_a_released_one_never_does() {
+fn one_that_can_never_fit_yields_at_no_cost_but_a_released_one_never_does() {
     let space = Space::new();
     let (nodes, jobset) = one_node(&space, 4);
     // Released, and for ever short of its second stage.
@@ -179,13 +169,13 @@ fn one_that_can_never_fit_yields_at_no_cost_and_backs_off_but_a_released_one_nev
     }
     let mut yields = space.events("Yielded");
     yields.sort();
-    let because = |pause, name| {
+    let because = |name| {
         format!(
-            "yields, and backs off for {pause}: no progress for 20s, and {}/{name} waits for the nodes that it holds",
+            "gave up its node to {}/{name}, after 20s with no progress, as it cannot start itself",
             space.namespace
         )
     };
-    assert_eq!(yields, [because("10s", "small"), because("20s", "later")]);
+    assert_eq!(yields, ["later", "small"].map(because));
     let huge = space.get("jobsets/huge");
     assert!(
         huge["status"]["restarts"] == 0
@@ -204,9 +194,9 @@ fn a_big_one_is_not_starved_by_small_ones_that_would_fit() {
         space.started(1);
         // One pod that needs the whole node, so its pending pod alone would keep nobody out.
         space.create(&JobSet::new([fragile(&nodes, "w", 1, 1)]).named("big").setting("admission", policy));
-        admission(&space, "big", |status| status.position == Some(1));
+        space.admission("big", |status| status.position == Some(1));
         space.create(&jobset(&nodes, "second", 1));
-        admission(&space, "second", |status| status.position == Some(2) && !status.admitted);
+        space.admission("second", |status| status.position == Some(2) && !status.admitted);
         finish(&space, "first");
         assert!(space.started(3)[1]["POD"].starts_with("big"), "{policy}");
     }
@@ -221,7 +211,7 @@ fn two_jobsets_whose_launchers_come_later_share_six_nodes() {
     let mpi = JobSet::new([fragile(&nodes, "workers", 3, 1).staying(), launcher])
         .spec("successPolicy: {operator: All, targetReplicatedJobs: [launcher]}");
     ["a", "b"].iter().for_each(|name| drop(space.create(&mpi.clone().named(name))));
-    ["a", "b"].iter().for_each(|name| completes(&space, name));
+    ["a", "b"].iter().for_each(|name| space.completes(name));
     assert_eq!(space.events("Yielded"), [""; 0]);
 }
 
@@ -229,35 +219,19 @@ fn two_jobsets_whose_launchers_come_later_share_six_nodes() {
 fn two_jobsets_that_each_got_half_of_a_quota_both_complete() {
     let space = Space::new();
     // Each gets two of its four pods: first under a quota of its own, and then they share one of four.
-    let quota = |name: &str, pods: u32, scopes: Value| {
-        send(
-            "POST",
-            &space.path("resourcequotas"),
-            &json!({"metadata": {"name": name}, "spec": {"hard": {"pods": pods}, "scopes": scopes}}),
-        )
-        .unwrap();
-        until(
-            "the quota to count",
-            || space.get(&format!("resourcequotas/{name}")),
-            |quota| quota["status"]["used"]["pods"] == "0",
-        );
-    };
-    quota("shared", 4, json!([]));
-    quota("a", 2, json!(["Terminating"]));
-    quota("b", 2, json!(["NotTerminating"]));
+    space.limit_pods("shared", 4, &[]);
+    space.limit_pods("a", 2, &["Terminating"]);
+    space.limit_pods("b", 2, &["NotTerminating"]);
     let job = Job::new("w", 1, 4).job("backoffLimit: 0");
     space.create(&JobSet::new([job.clone().pod("activeDeadlineSeconds: 3600")]).named("a"));
     space.create(&JobSet::new([job]).named("b"));
-    ["a", "b"].iter().for_each(|name| {
-        drop(admission(&space, name, |status| status.message == "2 of its pods exceed the namespace's quota"))
-    });
+    space.admission("a", |status| status.message == "2 of its pods exceed the namespace's quota");
+    let because = space.event("Yielded");
+    assert!(because.starts_with(&format!("gave up the quota of its 2 pods to {}/a, ", space.namespace)));
     space.delete("resourcequotas/a");
     space.delete("resourcequotas/b");
 
-    ["a", "b"].iter().for_each(|name| completes(&space, name));
-    assert!(
-        space.event("Yielded").ends_with(&format!("{}/a waits for the quota that it holds", space.namespace))
-    );
+    ["a", "b"].iter().for_each(|name| space.completes(name));
     assert!(
         space
             .list("jobs")
