@@ -34,7 +34,8 @@ impl Nodes {
             "nodeSelector: {{pool: null, scenario: {}}}, terminationGracePeriodSeconds: 0",
             self.scenario
         ));
-        job.main(&format!("resources: {{limits: {{lab.test/accelerator: {}}}}}", 12 / a_node))
+        // Quoted, as JobSet's webhook stores it on create, so that applying it again changes nothing.
+        job.main(&format!("resources: {{limits: {{lab.test/accelerator: '{}'}}}}", 12 / a_node))
     }
 
     /// Nodes that run containers, in the pool of that name.

@@ -1,12 +1,14 @@
 //! Every version of one object, for what must stay true throughout a long scenario.
 
-use std::process::Command;
+use std::{os::unix::process::CommandExt, process::Command};
 
+use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::Value;
 
 use crate::{lab::get, programs::Process, until};
 
-/// Unlike a [`crate::history::History`], it does not depend on how much the API server remembers.
+/// The API server ends a watch when its CRD changes. This one reconnects, and misses only what is
+/// written and overwritten meanwhile.
 pub struct Watch {
     path: String,
     kubectl: Process,
@@ -22,8 +24,9 @@ impl Watch {
         // Version 0 starts from the API server's cache. Asking for the latest times out on a quiet kind.
         let query =
             format!("watch=1&resourceVersion=0&timeoutSeconds=3600&fieldSelector=metadata.name={name}");
-        let kubectl =
-            Process::spawn(Command::new("kubectl").args(["get", "--raw", &format!("{collection}?{query}")]));
+        let arguments =
+            ["-c", r#"while kubectl get --raw "$0"; do :; done"#, &format!("{collection}?{query}")];
+        let kubectl = Process::spawn(Command::new("sh").args(arguments).process_group(0));
         let mut watch = Self { path: path.to_owned(), kubectl, stale: 0 };
         until(&format!("the watch of {path} to begin"), || watch.events(), |events| !events.is_empty());
         watch.stale = watch.versions().len() - 1;
@@ -40,7 +43,9 @@ impl Watch {
             || self.events(),
             |events| events.iter().any(is_current),
         );
-        assert!(events[1..].iter().all(|event| event["type"] == "MODIFIED"), "{events:#?}");
+        let uid = |event: &Value| event["object"]["metadata"]["uid"].clone();
+        let is_same = |event: &Value| event["type"] != "DELETED" && uid(event) == uid(&events[0]);
+        assert!(events.iter().all(is_same), "{events:#?}");
         events.into_iter().skip(self.stale).map(|mut event| event["object"].take()).collect()
     }
 
@@ -56,5 +61,12 @@ impl Watch {
         let text = self.kubectl.stdout();
         let lines = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
         lines.map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        let group = Pid::from_raw(self.kubectl.id().cast_signed()).unwrap();
+        let _ = kill_process_group(group, Signal::KILL);
     }
 }
