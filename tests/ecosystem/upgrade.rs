@@ -91,6 +91,10 @@ fn jobsets_that_run_wait_or_queue_live_through_an_upgrade_and_the_old_servers_re
         assert!(all.contains(&format!("{}/train", space.namespace)), "{all}");
     }
 
+    // Only up to here, as a released server blanks the domains for a moment when it takes over.
+    running_claim.assert_shown();
+    queued_claim.assert_shown();
+
     released.bring_servers_back();
     await_takeover();
     // The Job is NonIndexed, so only the new server's record says which rank is free and which round is next.
@@ -217,12 +221,15 @@ impl Claimed {
         Self { jobset, node, barrier: Watch::begin(&space.path("barriers/train")) }
     }
 
+    fn assert_shown(&self) {
+        self.barrier.assert_constant(|barrier| barrier["status"]["domains"].clone());
+    }
+
     fn assert_kept(&self, ledger: &Watch) {
         self.node.assert_constant(|node| {
             let claimed_by = &node["metadata"]["annotations"]["jobset-barrier.dev/claimed-by"];
             json!([node["metadata"]["labels"], claimed_by, node["spec"]["taints"]])
         });
-        self.barrier.assert_constant(|barrier| barrier["status"]["domains"].clone());
 
         // A claim that was dropped and made again would have another `since`.
         let claim = |ledger: &Value| {

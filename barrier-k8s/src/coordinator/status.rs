@@ -33,6 +33,8 @@ use crate::{
 pub struct StatusDraft {
     jobset: Arc<JobSet>,
     gangs: Vec<GangFacts>,
+    /// The planner reports on it, though a new leader's may not have yet.
+    needs_nodes: bool,
     context: Context,
 }
 
@@ -60,7 +62,7 @@ struct GangFacts {
 impl StatusDraft {
     pub(super) fn of(seats: &Seats, context: Context) -> Self {
         let gangs = (0..seats.gangs.len()).map(|gang| GangFacts::of(seats, gang)).collect();
-        Self { jobset: seats.jobset().clone(), gangs, context }
+        Self { jobset: seats.jobset().clone(), gangs, needs_nodes: seats.workload.needs_nodes(), context }
     }
 
     /// Adds what the nodes and Events say.
@@ -79,7 +81,7 @@ impl StatusDraft {
     }
 
     pub fn finish(self) -> BarrierStatus {
-        let Self { jobset, gangs: facts, context } = self;
+        let Self { jobset, gangs: facts, needs_nodes, context } = self;
         let Context { now, is_settled, report, obeyed, trouble, before: shown } = context;
         let slices_a_row = facts.iter().map(|gang| gang.slices.len()).sum::<usize>().div_ceil(MAX_ROWS);
         let mut around = Surroundings { now, is_settled, report, awaited: None };
@@ -87,7 +89,11 @@ impl StatusDraft {
             around.awaited.clone_from(&facts.awaited);
             facts.explain(slices_a_row, &around)
         });
-        let mut status = conclude(&jobset, gangs.collect(), around.report, &trouble, &shown, now);
+        let gangs = gangs.collect();
+        // The last report stands until the next. Once the JobSet has ended, it tells where it ran.
+        let last_stands = needs_nodes || jobset.ending().is_some();
+        let report = around.report.or_else(|| last_report(&shown).filter(|_| last_stands));
+        let mut status = conclude(&jobset, gangs, report, &trouble, &shown, now);
         status.unknown.clone_from(&shown.unknown);
         status.obeyed =
             obeyed.or_else(|| shown.obeyed.clone()).filter(|order| order.action != Action::Unknown);
@@ -179,6 +185,11 @@ impl GangFacts {
     }
 }
 
+fn last_report(shown: &BarrierStatus) -> Option<AdmissionReport> {
+    let (admission, domains) = (shown.admission.clone()?, shown.domains.clone());
+    Some(AdmissionReport { admission, domains, ..AdmissionReport::default() })
+}
+
 fn conclude(
     jobset: &JobSet,
     mut gangs: Vec<GangStatus>,
@@ -227,10 +238,8 @@ fn conclude(
     };
     let released = condition(RELEASED, all_released, if all_released { Phase::Released } else { phase });
     let conditions = [released].into_iter().chain(ending.map(|_| condition(ENDED, true, phase))).collect();
-    // Once the JobSet has ended, they tell where it ran.
-    let last = ending.map(|_| (shown.admission.clone(), shown.domains.clone()));
     let (admission, domains) =
-        report.map(|report| (Some(report.admission), report.domains)).or(last).unwrap_or_default();
+        report.map(|report| (Some(report.admission), report.domains)).unwrap_or_default();
     BarrierStatus { phase, message, admission, domains, conditions, gangs, ..BarrierStatus::default() }
 }
 

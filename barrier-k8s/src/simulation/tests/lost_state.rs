@@ -49,6 +49,20 @@ fn a_new_leader_whose_watch_lags_drops_no_claim() {
 }
 
 #[test]
+fn the_status_keeps_its_domains_and_its_place_in_line_until_a_new_planner_reports() {
+    for lagging in [&[][..], &[Kind::Job], &[Kind::Pod]] {
+        let mut world = contested_pool();
+        world.fail_over(lagging);
+        world.throughout(30, "one shows its domain, and the other its place", |world| {
+            let (running, queued) = (world.status(0), world.status(1));
+            running.domains.iter().map(|domain| &domain.value).eq(["a"])
+                && running.admission.is_some_and(|admission| admission.admitted)
+                && queued.admission.is_some_and(|admission| admission.position == Some(1))
+        });
+    }
+}
+
+#[test]
 fn the_domain_of_a_jobset_that_was_deleted_while_nobody_led_is_given_back() {
     let mut world = contested_pool();
     world.leader = None;
