@@ -1,13 +1,17 @@
 //! Nodes, and what pods ask of them.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use super::resources::{ONE_A_NODE, Resources};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Node {
     pub name: String,
-    pub labels: BTreeMap<String, String>,
+    /// Hashed, as a pass looks keys up on every node, and a tree misses the cache at each comparison.
+    pub labels: HashMap<String, String>,
     /// Those that keep pods out, other than the ones that stand for our claims.
     pub taints: Vec<Taint>,
     pub allocatable: Resources,

@@ -77,7 +77,7 @@ impl Node {
             };
             Arc::new(capacity::Node {
                 name: self.name_any(),
-                labels: self.labels().clone(),
+                labels: self.labels().clone().into_iter().collect(),
                 taints: repelling.map(taint).collect(),
                 allocatable: resources(&self.status.allocatable),
                 usable: !self.spec.unschedulable && holds(&self.status.conditions, &["Ready"]).is_some(),
