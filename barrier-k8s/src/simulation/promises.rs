@@ -20,7 +20,7 @@ pub struct Promises {
     /// The decision that a process belongs to, now that one of its members has started.
     bound_by: BTreeMap<Nonce, usize>,
     released_pods: BTreeSet<Id>,
-    record_writes: usize,
+    last_order: usize,
     /// JobSets whose record was deleted at any moment. Promise 2 and the ranks of NonIndexed pods rest on it.
     pub without_record: BTreeSet<Id>,
     /// JobSets that an operator ordered to be released.
@@ -34,8 +34,11 @@ pub struct Promises {
 struct Decision {
     jobset: Id,
     data: Vec<u8>,
-    /// When it was last sent, in the order of all writes, and in which epoch.
-    sent: (usize, i64),
+    /// Of the leader that first sent it.
+    epoch: i64,
+    /// When it was first sent, or last seen stored. Sending it again does not count: a new leader's claim
+    /// repeats what it has read, and fails if a later version has landed since.
+    order: usize,
     members: Vec<Nonce>,
     was_full: bool,
     has_landed: bool,
@@ -57,13 +60,10 @@ impl Promises {
         data: &[u8],
         holders: &[Holder],
     ) {
-        self.record_writes += 1;
-        let sent = (self.record_writes, epoch);
-        let mut same =
-            self.decisions.iter_mut().filter(|old| old.jobset == jobset && old.data == data).peekable();
-        if same.peek().is_some() {
-            return same.for_each(|old| old.sent = sent);
+        if self.decisions.iter().any(|old| old.jobset == jobset && old.data == data) {
+            return;
         }
+        self.last_order += 1;
         let spec = &cluster.specs[jobset];
         let gang_of = |part: usize| spec.parts[part].after.is_some();
         let mut gangs = BTreeMap::<_, (BTreeSet<_>, Vec<_>)>::new();
@@ -85,7 +85,8 @@ impl Promises {
             self.decisions.push(Decision {
                 jobset,
                 data: data.to_vec(),
-                sent,
+                epoch,
+                order: self.last_order,
                 members,
                 was_full,
                 has_landed: false,
@@ -95,9 +96,9 @@ impl Promises {
 
     /// The decision that a leader acts on when it releases this process.
     pub fn decision_for(&self, nonce: Nonce, epoch: i64) -> Option<usize> {
-        let known = self.decisions.iter().enumerate().filter(|(_, it)| it.has_landed || it.sent.1 == epoch);
+        let known = self.decisions.iter().enumerate().filter(|(_, it)| it.has_landed || it.epoch == epoch);
         let own = known.filter(|(_, it)| it.members.contains(&nonce));
-        own.max_by_key(|(_, it)| it.sent).map(|(number, _)| number)
+        own.max_by_key(|(_, it)| it.order).map(|(number, _)| number)
     }
 
     pub fn was_released(&self, pod: Id) -> bool {
@@ -131,11 +132,14 @@ impl Promises {
         match request {
             Request::Record(step) => {
                 let name = &step.object.metadata.name;
+                self.last_order += 1;
                 for (&jobset, record) in
                     cluster.records.iter().filter(|(_, record)| record.metadata.name == *name)
                 {
                     let same = |it: &&mut Decision| it.jobset == jobset && it.data == record.spec.data.0;
-                    self.decisions.iter_mut().rev().filter(same).for_each(|it| it.has_landed = true);
+                    for decision in self.decisions.iter_mut().filter(same) {
+                        (decision.has_landed, decision.order) = (true, self.last_order);
+                    }
                 }
             }
             Request::Ledger(_) => {
