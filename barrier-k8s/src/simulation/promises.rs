@@ -34,11 +34,9 @@ pub struct Promises {
 struct Decision {
     jobset: Id,
     data: Vec<u8>,
-    /// Of the leader that first sent it.
-    epoch: i64,
-    /// When it was first sent, or last seen stored. Sending it again does not count: a new leader's claim
-    /// repeats what it has read, and fails if a later version has landed since.
-    order: usize,
+    /// By epoch: when that leader made it, or last stored it. Sending it again does not count: a new
+    /// leader's claim repeats what it has read, and fails if a later version has landed since.
+    order: BTreeMap<i64, usize>,
     members: Vec<Nonce>,
     was_full: bool,
     has_landed: bool,
@@ -85,8 +83,7 @@ impl Promises {
             self.decisions.push(Decision {
                 jobset,
                 data: data.to_vec(),
-                epoch,
-                order: self.last_order,
+                order: BTreeMap::from([(epoch, self.last_order)]),
                 members,
                 was_full,
                 has_landed: false,
@@ -96,9 +93,14 @@ impl Promises {
 
     /// The decision that a leader acts on when it releases this process.
     pub fn decision_for(&self, nonce: Nonce, epoch: i64) -> Option<usize> {
-        let known = self.decisions.iter().enumerate().filter(|(_, it)| it.has_landed || it.epoch == epoch);
+        let known = self
+            .decisions
+            .iter()
+            .enumerate()
+            .filter(|(_, it)| it.has_landed || it.order.contains_key(&epoch));
         let own = known.filter(|(_, it)| it.members.contains(&nonce));
-        own.max_by_key(|(_, it)| it.order).map(|(number, _)| number)
+        // A leader goes by its own versions, even if another has since recreated a deleted record.
+        own.max_by_key(|(_, it)| (it.order.get(&epoch), it.order.values().max())).map(|(number, _)| number)
     }
 
     pub fn was_released(&self, pod: Id) -> bool {
@@ -138,7 +140,8 @@ impl Promises {
                 {
                     let same = |it: &&mut Decision| it.jobset == jobset && it.data == record.spec.data.0;
                     for decision in self.decisions.iter_mut().filter(same) {
-                        (decision.has_landed, decision.order) = (true, self.last_order);
+                        decision.has_landed = true;
+                        decision.order.insert(record.spec.epoch, self.last_order);
                     }
                 }
             }
