@@ -163,6 +163,16 @@ impl<K: FencedObject> Fenced<K> {
         self.trouble.as_ref().filter(|trouble| trouble.is_obstacle).map(|trouble| &trouble.failure)
     }
 
+    /// No leader can change it: this one is refused, and earlier ones are fenced off by its claim or have
+    /// had time to step down.
+    pub fn is_frozen(&self, now: Time) -> bool {
+        self.trouble.as_ref().is_some_and(|trouble| {
+            trouble.severity == Severity::Obstacle
+                && trouble.failure.kind == FailureKind::Refused
+                && (self.stored.is_some() || now.since(trouble.since) >= STEPPED_DOWN_AFTER)
+        })
+    }
+
     /// A later leader has claimed it.
     pub fn is_superseded(&self) -> bool {
         self.trouble.as_ref().is_some_and(|trouble| trouble.severity == Severity::Superseded)

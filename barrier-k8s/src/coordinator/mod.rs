@@ -159,7 +159,7 @@ impl Coordinator {
         self.rounds.advance(seats, &self.directive, now, effects);
         self.failer.advance(seats, now, effects);
 
-        let state = self.rounds.state_for_planner(seats);
+        let state = self.rounds.state_for_planner(seats, now);
         if let Some(state) = state.filter(|state| *state != self.reported) {
             self.reported = state.clone();
             effects.push_back(Effect::Report(state));

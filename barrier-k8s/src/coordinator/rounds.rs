@@ -19,7 +19,7 @@ use crate::{
     fenced::Fenced,
     messages::{CoordinatorState, Directive, HoldRequest},
     request::{JobSetEvent, Request, Response, Severity},
-    retry::{Failure, FailureKind},
+    retry::Failure,
     workload::layout::SliceId,
 };
 
@@ -92,15 +92,12 @@ impl Rounds {
     }
 
     /// `None` if what was last reported stands.
-    pub fn state_for_planner(&self, seats: &Seats) -> Option<CoordinatorState> {
-        // Where the record is refused nobody can be released either, so a hold needs no write.
-        let is_refused = self.record.obstacle().is_some_and(|failure| failure.kind == FailureKind::Refused);
+    pub fn state_for_planner(&self, seats: &Seats, now: Time) -> Option<CoordinatorState> {
         Some(match self.state {
             RecordState::Opening => return None,
             RecordState::Storing(_) if self.is_holding || !seats.has_started() => return None,
-            RecordState::Blocked(_) if !is_refused || self.record.is_superseded() => {
-                CoordinatorState::Unknown
-            }
+            // Where the record is frozen nobody can be released either, so a hold needs no write.
+            RecordState::Blocked(_) if !self.record.is_frozen(now) => CoordinatorState::Unknown,
             _ if self.is_holding => CoordinatorState::Holding(self.header.yielding_jobs.clone()),
             _ if seats.is_partly_started() => CoordinatorState::PartlyStarted,
             _ if seats.has_started() => CoordinatorState::Started,

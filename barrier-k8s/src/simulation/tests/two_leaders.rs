@@ -98,3 +98,24 @@ fn a_deposed_leader_with_an_old_view_cannot_time_a_released_gang_out() {
         world.running(0).len() == 2 && world.events(0, "RecordRefused").is_empty()
     });
 }
+
+#[test]
+fn a_leader_that_is_refused_the_record_makes_no_gang_yield_that_the_last_one_released() {
+    let mut world = stuck(0);
+    world.run(YIELD_AFTER - 8);
+    world.elect(0, &[]);
+    let mut successor = world.leader.take().unwrap();
+    world.cluster.add_node(NodeSpec { pool: "a", cpus: 1 });
+    world.until(5, "both run", |world| world.running(0).len() == 2);
+    successor.stalled = vec![Kind::Pod, Kind::Node];
+    (world.leader, world.deposed) = (Some(successor), None);
+    world.interfere(Fate::Refused(403), |request| matches!(request, Request::Record(_)));
+    world.throughout(28, "both run", |world| world.running(0).len() == 2);
+}
+
+#[test]
+fn a_gang_whose_record_no_leader_could_claim_still_yields() {
+    let mut world = stuck(0);
+    world.interfere(Fate::Refused(403), |request| matches!(request, Request::Record(_)));
+    world.until(YIELD_AFTER + 30, "it has yielded", |world| world.yields() == [1]);
+}
