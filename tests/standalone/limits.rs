@@ -2,7 +2,12 @@
 
 #![cfg(target_os = "linux")]
 
-use std::{io::Read, net::TcpStream, process::Command, time::Instant};
+use std::{
+    io::{Read, Write},
+    net::TcpStream,
+    process::Command,
+    time::Instant,
+};
 
 use barrier_client::Coordinator;
 use barrier_proto::v1::{
@@ -109,6 +114,16 @@ fn idle_strangers_make_way_for_members() {
     assert_eq!(strangers[0].read(&mut [0]).unwrap_or(0), 0);
     strangers[299].set_nonblocking(true).unwrap();
     assert_eq!(strangers[299].read(&mut [0]).unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
+}
+
+/// The webhook has the same listener. A connection that the API server kept could close under its next call.
+#[test]
+fn an_http_1_answer_tells_the_caller_not_to_keep_the_connection() {
+    let server = capped(64);
+    let (mut caller, mut answer) = (TcpStream::connect(&server.address).unwrap(), String::new());
+    caller.write_all(b"POST /mutate HTTP/1.1\r\nHost: barrier\r\nContent-Length: 0\r\n\r\n").unwrap();
+    caller.read_to_string(&mut answer).unwrap();
+    assert!(answer.contains("\r\nconnection: close\r\n"), "{answer}");
 }
 
 #[test]

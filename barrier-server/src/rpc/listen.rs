@@ -38,7 +38,7 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
 const KEEPALIVE: Duration = Duration::from_secs(8);
 const MAX_STREAMS: u32 = 128;
 const MAX_HEADER_BYTES: u32 = 16 * 1024;
-/// What a peer can send ahead of our demand it.
+/// What a peer can send before we read it.
 const WINDOW_BYTES: u32 = 64 * 1024;
 
 /// The two ends of a request's connection.
@@ -71,7 +71,10 @@ fn bind_to(address: SocketAddr) -> io::Result<TcpListener> {
 
 pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, routes: Router) -> Infallible {
     let mut http = Builder::new(TokioExecutor::new());
+    // The API server does not retry a webhook's call, so it must keep no connection that we may close:
+    // for being idle, to make room, or on exit.
     http.http1()
+        .keep_alive(false)
         .timer(TokioTimer::new())
         .header_read_timeout(HANDSHAKE_TIMEOUT)
         .max_buf_size(WINDOW_BYTES as usize);
