@@ -56,6 +56,9 @@ pub enum Action {
     /// Do nothing: running this from an image makes the kubelet pull it
     #[command(hide = true)]
     Noop,
+    /// Do nothing until SIGTERM, in a placeholder pod
+    #[command(hide = true)]
+    Pause,
 }
 
 #[derive(Args)]

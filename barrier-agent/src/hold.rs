@@ -79,6 +79,13 @@ pub fn relay(socket: &Path) -> Result<(), Failure> {
     block_on(async { Ok(barrier_client::relay::serve(socket).await?) })
 }
 
+pub fn pause() -> Result<(), Failure> {
+    block_on(async {
+        Stop::listen().map_err(cannot_start)?.signalled().await;
+        Ok(())
+    })
+}
+
 fn run(seat: &Seat, hold: impl AsyncFnOnce(&mut Stop) -> Result<(), Failure>) -> Result<(), Failure> {
     if seat.container.is_none() {
         resolver::keep_to_built_in_modules();

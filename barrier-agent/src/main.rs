@@ -33,5 +33,6 @@ fn run(Cli { action, seat }: Cli) -> Result<(), Failure> {
         Action::Install => state::install(),
         Action::Probe { after } => state::probe(seat.container(), Duration::from_secs(after.into())),
         Action::Noop => Ok(()),
+        Action::Pause => hold::pause(),
     }
 }

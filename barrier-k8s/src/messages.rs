@@ -1,6 +1,7 @@
 //! All that the planner and a coordinator tell each other. Each message replaces the one before it.
 //!
-//! A yield is a handshake. The planner asks for a hold. Unless it has started, the coordinator stores the
+//! A yield is a handshake. The planner asks for a hold. Unless more has started than the hold allows, the coordinator
+//! stores the
 //! Jobs in its record, which binds every later leader too, and answers [`CoordinatorState::Holding`].
 //! The planner then stores the ledger, and only after that deletes the Jobs.
 
@@ -40,11 +41,20 @@ pub enum HoldRequest {
     None,
     Begin {
         jobs: BTreeSet<JobId>,
-        /// Even if it has [partly started](CoordinatorState::PartlyStarted).
-        stops_commands: bool,
+        stops: Stops,
     },
     /// The Jobs could not be deleted, and no deletion is in flight.
     Cancel,
+}
+
+/// Which commands may be running when a hold begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stops {
+    Nothing,
+    /// It may have [partly started](CoordinatorState::PartlyStarted).
+    EarlyStage,
+    /// For an eviction.
+    Everything,
 }
 
 /// What a Barrier shows of admission and placement.

@@ -13,9 +13,10 @@ use crate::{
         job::Job,
         jobset::JobSet,
         ledger::BarrierLedger,
-        names::{OWNER, SCHEDULING_GATE},
+        names::{OWNER, SCHEDULING_GATE, STATUS_TAINT, upstream},
         node::{Marks, Node},
         pod::Pod,
+        provisioning::ProvisioningRequest,
     },
     fenced::Step,
     retry::Failure,
@@ -36,6 +37,13 @@ pub enum Request {
     DeletePod(Arc<Pod>),
     UngatePod(UngatePod),
     MarkNode(MarkNode),
+    CreatePlaceholder(Placeholder),
+    /// After the PodTemplates that it names, each of which may exist already.
+    CreateProvisioningRequest {
+        request: Arc<ProvisioningRequest>,
+        templates: Vec<Value>,
+    },
+    DeleteProvisioningRequest(Arc<ProvisioningRequest>),
     /// Reads the labels of the object that owns the JobSet.
     ReadOwner(Arc<JobSet>),
     /// Asks the API server itself, and no cache, whether the JobSet exists.
@@ -105,6 +113,10 @@ impl Request {
             Self::ChangeJob(job, _) => &job.metadata,
             Self::DeletePod(pod) | Self::UngatePod(UngatePod { pod, .. }) => &pod.metadata,
             Self::MarkNode(mark) => &mark.node.metadata,
+            Self::CreatePlaceholder(placeholder) => &placeholder.metadata,
+            Self::CreateProvisioningRequest { request, .. } | Self::DeleteProvisioningRequest(request) => {
+                &request.metadata
+            }
         }
     }
 
@@ -120,6 +132,9 @@ impl Request {
             Self::DeletePod(_) => "delete the pod",
             Self::UngatePod(_) => "lift the scheduling gate of the pod",
             Self::MarkNode(_) => "mark the node",
+            Self::CreatePlaceholder(_) => "create the placeholder pod",
+            Self::CreateProvisioningRequest { .. } => "create the ProvisioningRequest",
+            Self::DeleteProvisioningRequest(_) => "delete the ProvisioningRequest",
             Self::ReadOwner(_) => "read the owner of the JobSet",
             Self::FindJobSet(_) => "look for the JobSet",
         };
@@ -141,6 +156,20 @@ pub struct Destination {
 pub struct UngatePod {
     pub pod: Arc<Pod>,
     pub to: Option<Arc<Destination>>,
+    pub consumes: Option<Arc<ProvisioningRequest>>,
+}
+
+/// A pod to create.
+#[derive(Clone, Debug)]
+pub struct Placeholder {
+    pub metadata: Box<ObjectMeta>,
+    pub spec: Arc<Value>,
+}
+
+impl Placeholder {
+    pub fn object(&self) -> Value {
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": self.metadata, "spec": *self.spec})
+    }
 }
 
 /// A node whose marks are wrong.
@@ -169,11 +198,21 @@ impl UngatePod {
             let mut selector = pod.spec.node_selector.clone();
             selector.insert(claim.key.clone(), claim.value.clone());
             operations.push(json!({"op": "add", "path": "/spec/nodeSelector", "value": selector}));
-            // Also with taints off, so that turning them on keeps no pod out of its own domain.
-            let ours = json!({"key": OWNER, "value": marks.owner, "effect": "NoSchedule"});
+            // Whichever taint is in use, so that a change of that keeps no pod out of its own domain.
+            let ours = [OWNER, STATUS_TAINT]
+                .map(|key| json!({"key": key, "value": marks.owner, "effect": "NoSchedule"}));
             let tolerations: Vec<_> =
-                pod.spec.tolerations.iter().map(|theirs| json!(theirs)).chain([ours]).collect();
+                pod.spec.tolerations.iter().map(|theirs| json!(theirs)).chain(ours).collect();
             operations.push(json!({"op": "add", "path": "/spec/tolerations", "value": tolerations}));
+        }
+        if let Some(request) = &self.consumes {
+            let class = request.spec.provisioning_class_name.clone();
+            for (key, value) in
+                [(upstream::CONSUMES_REQUEST, request.name_any()), (upstream::PROVISIONING_CLASS, class)]
+            {
+                let path = format!("/metadata/annotations/{}", key.replace('/', "~1"));
+                operations.push(json!({"op": "add", "path": path, "value": value}));
+            }
         }
         serde_json::from_value(operations.into()).unwrap_or_default()
     }

@@ -2,12 +2,13 @@ use std::{net::IpAddr, path::PathBuf, time::Duration};
 
 use barrier_core::time::parse_duration;
 use barrier_k8s::{
-    api::names::CONFIG_MAP,
+    api::names::{CONFIG_MAP, OWNER, STATUS_TAINT},
     inject::Installation,
-    planner::{Role, Rules},
+    planner::{Role, Rules, Server},
     workload::topology::DEFAULT_TOPOLOGY_KEYS,
 };
 use clap::{ArgAction, Args, Parser, ValueEnum};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 /// Coordinates all-or-nothing starts, for JobSets or, with --standalone, for any processes.
 #[derive(Parser)]
@@ -94,6 +95,18 @@ pub struct ClusterArgs {
     /// Taint claimed nodes, as well as labelling them
     #[arg(long, env = "BARRIER_TAINT", value_name = "BOOL", default_value_t = true, action = ArgAction::Set)]
     taint: bool,
+    /// Give that taint a key which Cluster Autoscaler leaves out of its node templates
+    #[arg(long, env = "BARRIER_STATUS_TAINT", value_name = "BOOL", default_value_t = false, action = ArgAction::Set)]
+    status_taint: bool,
+    /// Let a JobSet take domains from pods and JobSets of a lower priority
+    #[arg(long, env = "BARRIER_PREEMPT", value_name = "BOOL", default_value_t = true, action = ArgAction::Set)]
+    preempt: bool,
+    /// Ask autoscalers for missing domains, with placeholder pods of --agent-image
+    #[arg(long, env = "BARRIER_SCALE_UP", value_name = "BOOL", default_value_t = true, action = ArgAction::Set)]
+    scale_up: bool,
+    /// The most placeholder pods at a time
+    #[arg(long, env = "BARRIER_MAX_PLACEHOLDERS", value_name = "N", default_value_t = Rules::MAX_PLACEHOLDERS)]
+    max_placeholders: usize,
     /// How long a JobSet may make no progress while it holds what another needs
     #[arg(long, env = "BARRIER_YIELD_AFTER", value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
     yield_after: Duration,
@@ -106,16 +119,25 @@ pub struct ClusterArgs {
 }
 
 impl ClusterArgs {
-    pub fn rules(&self) -> Rules {
-        let topology_keys = self
-            .topology_keys
-            .iter()
-            .map(|key| key.trim().to_owned())
-            .filter(|key| !key.is_empty())
-            .collect();
+    /// `namespace` and `service` are this server's.
+    pub fn rules(&self, namespace: &str, service: Option<OwnerReference>) -> Rules {
         Rules {
-            topology_keys,
-            taint: self.taint,
+            topology_keys: self.topology_keys(),
+            taint: self.taint.then_some(if self.status_taint { STATUS_TAINT } else { OWNER }),
+            preempt: self.preempt,
+            max_placeholders: if self.scale_up && self.agent_image.is_some() {
+                self.max_placeholders
+            } else {
+                0
+            },
+            server: Server {
+                namespace: namespace.to_owned(),
+                image: self.agent_image.clone().unwrap_or_else(|| "jobset-barrier".into()),
+                pull_policy: self.agent_pull_policy.clone(),
+                pull_secrets: self.agent_pull_secrets.clone(),
+                // `kubectl drain` refuses to evict a pod that has no controller.
+                owner: service.map(|service| OwnerReference { controller: Some(true), ..service }),
+            },
             yield_after: self.yield_after,
             role: match (&self.retire, self.scope()) {
                 (Some(_), _) => Role::Retiring,
@@ -125,13 +147,17 @@ impl ClusterArgs {
         }
     }
 
+    fn topology_keys(&self) -> Vec<String> {
+        self.topology_keys.iter().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty()).collect()
+    }
+
     /// `None` if it serves no webhook.
     pub fn installation(&self) -> Option<Installation> {
         Some(Installation {
             image: self.agent_image.clone()?,
             pull_policy: self.agent_pull_policy.clone(),
             pull_secrets: self.agent_pull_secrets.clone(),
-            topology_keys: self.rules().topology_keys,
+            topology_keys: self.topology_keys(),
             ..Installation::default()
         })
     }

@@ -140,7 +140,8 @@ async fn serve(
                 epoch: tenure.epoch,
                 states: Arc::default(),
             };
-            let planner = Planner::new(args.rules(), &args.name, tenure.epoch, clock::now());
+            let rules = args.rules(client.default_namespace(), service.reference.clone());
+            let planner = Planner::new(rules, &args.name, tenure.epoch, clock::now());
             leader::lead(term, election.keep(tenure), &coordinators, planner, &agent_config).await;
         }
     };

@@ -22,7 +22,7 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list, watch, patch, delete]
-  # Patching lifts the scheduling gate. Only the pods of a Job that yields its quota are deleted.
+  # Patching lifts the scheduling gate. Only placeholders, and the pods of a Job that yields its quota, are deleted.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, patch, delete]
@@ -44,6 +44,10 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates]
     verbs: [list, watch]
+  # Those that it has made, for the setting provisioning-class.
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests]
+    verbs: [list, watch, delete]
   # Owners of JobSets that Kueue may manage.
   - apiGroups: [trainer.kubeflow.org]
     resources: [trainjobs]

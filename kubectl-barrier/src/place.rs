@@ -7,19 +7,28 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use barrier_core::text::{natural_key, printable, some_of};
+use barrier_core::{
+    capacity::{self, ONE_A_NODE},
+    text::{natural_key, printable, some_of},
+};
 use barrier_k8s::{
     api::{
         device::{DeviceClass, ResourceClaim, ResourceClaimTemplate, ResourceSlice},
+        job::Job,
+        jobset::JobSet,
+        names::upstream,
+        node::Node,
+        pod::Pod,
         volume::{PersistentVolume, PersistentVolumeClaim},
     },
     inject,
-    planner::{self, Preview, Role, Rules},
+    planner::{self, Asks, Preview, Rules},
     workload::{
         Workload,
-        catalog::{Catalog, Listed},
+        objects::{ClusterObjects, Indexed},
     },
 };
+use k8s_openapi::api::scheduling::v1::PriorityClass;
 use kube::{Api, Client, api::ListParams};
 use serde::de::DeserializeOwned;
 
@@ -43,69 +52,98 @@ pub async fn run(args: &Args, connection: &Connection) -> anyhow::Result<Output>
     ensure!(!jobsets.is_empty(), "found no JobSet");
 
     let client = connection.client().await?;
-    let nodes = list(&Api::all(client.clone()), ListParams::default()).await?;
-    let pods = list(
-        &Api::all(client.clone()),
-        ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed"),
-    )
-    .await?;
-    let mut catalog = Catalog::default();
-    add::<PersistentVolumeClaim>(&client, &mut catalog).await;
-    add::<PersistentVolume>(&client, &mut catalog).await;
-    add::<DeviceClass>(&client, &mut catalog).await;
-    add::<ResourceSlice>(&client, &mut catalog).await;
-    add::<ResourceClaimTemplate>(&client, &mut catalog).await;
-    add::<ResourceClaim>(&client, &mut catalog).await;
-    let rules = Rules {
-        topology_keys: installation.topology_keys,
-        taint: true,
-        yield_after: Duration::ZERO,
-        role: Role::Cluster,
-    };
+    let (mut objects, all) = (ClusterObjects::default(), ListParams::default);
+    add::<Node>(&client, all(), &mut objects).await?;
+    add::<Pod>(&client, all().fields("status.phase!=Succeeded,status.phase!=Failed"), &mut objects).await?;
+    // As for the server, what refers to a kind that cannot be listed is not counted.
+    let _ = add::<PriorityClass>(&client, all(), &mut objects).await;
+    let _ = add::<PersistentVolumeClaim>(&client, all(), &mut objects).await;
+    let _ = add::<PersistentVolume>(&client, all(), &mut objects).await;
+    let _ = add::<DeviceClass>(&client, all(), &mut objects).await;
+    let _ = add::<ResourceSlice>(&client, all(), &mut objects).await;
+    let _ = add::<ResourceClaimTemplate>(&client, all(), &mut objects).await;
+    let _ = add::<ResourceClaim>(&client, all(), &mut objects).await;
+    if add::<Job>(&client, all().labels(upstream::JOBSET_NAME), &mut objects).await.is_ok() {
+        let _ = add::<JobSet>(&client, all(), &mut objects).await;
+    }
+    let rules = Rules::new(installation.topology_keys, Duration::ZERO);
 
     let mut output = Output::from(String::new());
     for (subject, mut jobset) in jobsets {
         jobset.metadata.namespace.get_or_insert_with(|| client.default_namespace().to_owned());
-        let preview = planner::preview(&nodes, &pods, &catalog, Workload::new(Arc::new(jobset)), &rules);
+        let preview = planner::preview(&objects, Workload::new(Arc::new(jobset)), &rules);
         output.succeeded &= preview.claims.is_ok();
         describe(&mut output.text, &subject, preview)?;
     }
     Ok(output)
 }
 
-/// As for the server, what refers to a kind that cannot be listed is not counted.
-async fn add<K: Listed<DynamicType = ()> + Debug + DeserializeOwned>(client: &Client, catalog: &mut Catalog) {
-    let objects = list(&Api::<K>::all(client.clone()), ListParams::default()).await;
-    objects.into_iter().flatten().for_each(|object| catalog.add(object));
+async fn add<K: Indexed<DynamicType = ()> + Clone + Debug + DeserializeOwned>(
+    client: &Client,
+    params: ListParams,
+    objects: &mut ClusterObjects,
+) -> anyhow::Result<()> {
+    for object in list(&Api::<K>::all(client.clone()), params).await? {
+        objects.apply(None, Some(object));
+    }
+    Ok(())
 }
 
-fn describe(out: &mut String, subject: &str, preview: Preview) -> std::fmt::Result {
-    match preview.claims {
+fn describe(out: &mut String, subject: &str, mut preview: Preview) -> std::fmt::Result {
+    match &mut preview.claims {
         Ok(claims) if claims.is_empty() => {
             writeln!(out, "{subject} claims no domain: that takes jobset-barrier.dev/exclusive-topology")?
         }
-        Ok(mut claims) => {
+        Ok(claims) => {
             writeln!(out, "{subject} can be placed:")?;
             claims.sort_by_cached_key(|claim| natural_key(&claim.owner));
             table(
                 out,
                 claims.iter().map(|claim| (claim.owner.as_str(), format!("{}={}", claim.key, claim.value))),
             )?;
+            let lower = [
+                ("It would evict these JobSets", &preview.evicted),
+                ("The scheduler would preempt among these pods", &preview.preemptible),
+            ];
+            for (what, names) in lower.into_iter().filter(|(_, names)| !names.is_empty()) {
+                writeln!(out, "{what} of a lower priority: {}", printable(&some_of(names, 20), 4000))?;
+            }
         }
         Err(why) => {
             writeln!(out, "{subject} cannot be placed now: {why}")?;
             for survey in preview.surveys.iter().filter(|survey| !survey.domains.is_empty()) {
-                writeln!(
-                    out,
-                    "\n{}",
-                    printable(&format!("Domains by {} for {}:", survey.key, some_of(&survey.owners, 3)), 400)
-                )?;
+                let heading = format!("Domains by {} for {}:", survey.key, some_of(&survey.owners, 3));
+                writeln!(out, "\n{}", printable(&heading, 400))?;
                 let verdict = |fit: &Result<(), _>| {
                     fit.as_ref().map_or_else(ToString::to_string, |()| "fits".to_owned())
                 };
                 table(out, survey.domains.iter().map(|(value, fit)| (value.as_str(), verdict(fit))))?;
             }
         }
+    }
+    describe_asks(out, &preview)
+}
+
+fn describe_asks(out: &mut String, preview: &Preview) -> std::fmt::Result {
+    match &preview.asks {
+        Asks::Nothing => return Ok(()),
+        Asks::ProvisioningRequest(class) => {
+            return writeln!(out, "\nIt would first wait for a ProvisioningRequest of the class {class}.");
+        }
+        Asks::Placeholders => {
+            writeln!(out, "\nPlaceholder pods would ask an autoscaler for what is missing of:")?
+        }
+    }
+    for survey in &preview.surveys {
+        let pods = survey.pods.iter().map(|(count, requests)| {
+            let amounts =
+                requests.iter().filter(|(name, _)| *name != "pods" && !name.starts_with(ONE_A_NODE));
+            let amounts = some_of(amounts.map(|(name, amount)| capacity::describe(name, amount)), 5);
+            format!("{count} × pod ({})", if amounts.is_empty() { "no requests" } else { &amounts })
+        });
+        let line =
+            format!("{} × domain by {}, each for {}", survey.owners.len(), survey.key, some_of(pods, 5));
+        writeln!(out, "  {}", printable(&line, 600))?;
     }
     Ok(())
 }

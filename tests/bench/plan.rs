@@ -12,7 +12,7 @@ use barrier_k8s::{
         pod::{Pod, uid},
     },
     inject::{Installation, on_create},
-    planner::{Candidate, Pass, Role, Rules},
+    planner::{Candidate, Pass, Rules},
     workload::Workload,
 };
 use barrier_tests::jobset::JobSet;
@@ -67,8 +67,7 @@ pub fn run(report: &mut Report) {
     let nodes: Vec<_> =
         (0..pods.len()).map(|number| trimmed(fleet::node(number, NODES_A_DOMAIN), Node::trim)).collect();
 
-    let rules =
-        Rules { topology_keys, taint: true, yield_after: Duration::from_secs(300), role: Role::Cluster };
+    let rules = Rules::new(topology_keys, Duration::from_secs(300));
     let pass = |_| {
         let started = Instant::now();
         let candidate = Candidate { workload: workload.clone(), ..Candidate::default() };

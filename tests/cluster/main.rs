@@ -12,7 +12,11 @@ mod operating {
 }
 
 mod placement {
+    mod autoscaling;
     mod domains;
+    mod preemption;
+    mod provisioning;
+    mod refusals;
 }
 
 mod queue {

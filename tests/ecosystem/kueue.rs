@@ -5,24 +5,29 @@ use barrier_tests::{
     jobset::{Job, JobSet},
     lab::lab,
     nodes::Nodes,
+    placement::{OWNER, placeholders, pools},
     space::{Space, learnt},
     until,
 };
+
+fn create_queue(space: &Space, flavor: &str) {
+    // A queue that covers accelerators only, so any CPU request of ours would keep the JobSet out.
+    let name = &space.namespace;
+    let queues = format!(
+        "---\n{{apiVersion: kueue.x-k8s.io/v1beta2, kind: ResourceFlavor, metadata: {{name: {name}}}, spec: {flavor}}}\n---\n\
+         {{apiVersion: kueue.x-k8s.io/v1beta2, kind: ClusterQueue, metadata: {{name: {name}}}, spec: {{namespaceSelector: {{}}, resourceGroups: \
+           [{{coveredResources: [lab.test/accelerator], flavors: [{{name: {name}, resources: [{{name: lab.test/accelerator, nominalQuota: 24}}]}}]}}]}}}}\n---\n\
+         {{apiVersion: kueue.x-k8s.io/v1beta2, kind: LocalQueue, metadata: {{name: team}}, spec: {{clusterQueue: {name}}}}}\n"
+    );
+    space.kubectl(&["create", "-f-"], &queues).unwrap();
+}
 
 #[test]
 fn kueue_queues_in_our_place_and_the_start_is_still_held() {
     let space = Space::new();
     let nodes = Nodes::new(&space);
     lab(&["kueue"]);
-    // A queue that covers accelerators only, so any CPU request of ours would keep the JobSet out.
-    let name = &space.namespace;
-    let queues = format!(
-        "---\n{{apiVersion: kueue.x-k8s.io/v1beta2, kind: ResourceFlavor, metadata: {{name: {name}}}}}\n---\n\
-         {{apiVersion: kueue.x-k8s.io/v1beta2, kind: ClusterQueue, metadata: {{name: {name}}}, spec: {{namespaceSelector: {{}}, resourceGroups: \
-           [{{coveredResources: [lab.test/accelerator], flavors: [{{name: {name}, resources: [{{name: lab.test/accelerator, nominalQuota: 24}}]}}]}}]}}}}\n---\n\
-         {{apiVersion: kueue.x-k8s.io/v1beta2, kind: LocalQueue, metadata: {{name: team}}, spec: {{clusterQueue: {name}}}}}\n"
-    );
-    space.kubectl(&["create", "-f-"], &queues).unwrap();
+    create_queue(&space, "{}");
 
     // Under `strict`, our own queue would let nothing through while there are no nodes.
     let jobset = JobSet::new([nodes.host(Job::new("w", 2, 1), 1)])
@@ -42,4 +47,42 @@ fn kueue_queues_in_our_place_and_the_start_is_still_held() {
     nodes.real("main", 1);
     assert_eq!(learnt(&space.started(2), "RANK"), [0, 1]);
     space.ends("train", "Completed");
+}
+
+#[test]
+fn with_topology_aware_scheduling_kueue_places_and_the_status_says_so() {
+    for is_labelled in [true, false] {
+        let space = Space::new();
+        let nodes = Nodes::new(&space);
+        lab(&["kueue"]);
+        let name = &space.namespace;
+        let levels = "[{nodeLabel: pool}, {nodeLabel: kubernetes.io/hostname}]";
+        let topology = format!(
+            "---\n{{apiVersion: kueue.x-k8s.io/v1beta2, kind: Topology, metadata: {{name: {name}}}, spec: {{levels: {levels}}}}}"
+        );
+        space.kubectl(&["create", "-f-"], &topology).unwrap();
+        create_queue(&space, &format!("{{topologyName: {name}, nodeLabels: {{scenario: {name}}}}}"));
+        // Kueue packs both slices into the one pool, which our placement would never do.
+        nodes.real("a", 2);
+
+        let jobset = JobSet::new([nodes.host(Job::new("w", 2, 1).staying(), 1)]);
+        let jobset =
+            if is_labelled { jobset.setting("exclusive-topology", "pool") } else { jobset.unlabelled() };
+        space.create(
+            &jobset.spec("suspend: true").with("metadata: {labels: {kueue.x-k8s.io/queue-name: team}}"),
+        );
+        assert_eq!(pools(&space, &nodes, "train", 2), ["a", "a"]);
+        space.started(2);
+        if is_labelled {
+            space.admission("train", |it| {
+                it.message.ends_with("not placed here, as Kueue's topology-aware scheduling picks its nodes")
+            });
+            assert!(
+                placeholders(&space).is_empty()
+                    && nodes.marks().iter().all(|marks| !marks.to_string().contains(OWNER))
+            );
+        }
+        space.end("all", 0);
+        space.completes("train");
+    }
 }

@@ -8,7 +8,7 @@ fn claimed() -> [(Value, &'static str, &'static str, Marks); 2] {
         owner: owner.into(),
         claimed_by: claimed_by.into(),
         namespaced_job: job.map(Into::into),
-        tainted: true,
+        taint: Some("jobset-barrier.dev/owner"),
     };
     let ours = marks("placed.w-0.84f0ea08", "test-11683-3/placed w-0", None);
     let jobsets =

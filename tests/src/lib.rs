@@ -1,5 +1,6 @@
 //! Harnesses for tests that run the real programs, alone or on the cluster of `tests/lab`.
 
+pub mod autoscaler;
 pub mod cut;
 pub mod devices;
 pub mod history;

@@ -13,7 +13,7 @@ use crate::{
 
 /// All have the label `scenario`, and 2 CPUs unless they have a kubelet, which reports the host's.
 pub struct Nodes {
-    scenario: String,
+    pub scenario: String,
     /// Each one's name, and whether it has a kubelet.
     made: RefCell<Vec<(String, bool)>>,
 }

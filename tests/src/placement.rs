@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde_json::Value;
+
 use crate::{
     history::is_bound,
     jobset::{Job, JobSet},
-    lab::is_live,
+    lab::{PRODUCT, is_live, list},
     nodes::Nodes,
     space::Space,
     until,
@@ -16,6 +18,36 @@ pub const OWNER: &str = "jobset-barrier.dev/owner";
 /// `slices` of two pods that each fill a node.
 pub fn by_pool(nodes: &Nodes, slices: u32) -> JobSet {
     JobSet::new([nodes.host(Job::new("w", slices, 2).staying(), 1)]).setting("exclusive-topology", "pool")
+}
+
+/// The same, placed by JobSet's node-selector strategy.
+pub fn by_selector(nodes: &Nodes, slices: u32) -> JobSet {
+    by_leader(nodes, slices).with("metadata: {annotations: {alpha.jobset.sigs.k8s.io/node-selector: 'true'}}")
+}
+
+/// The same, placed by JobSet's leader and followers.
+pub fn by_leader(nodes: &Nodes, slices: u32) -> JobSet {
+    JobSet::new([nodes.host(Job::new("w", slices, 2).staying(), 1)])
+        .with("metadata: {annotations: {alpha.jobset.sigs.k8s.io/exclusive-topology: pool}}")
+}
+
+/// Those of the scenario's JobSets.
+pub fn placeholders(space: &Space) -> Vec<Value> {
+    let mut pods =
+        list(&format!("/api/v1/namespaces/{PRODUCT}/pods?labelSelector=jobset-barrier.dev/asks-for"));
+    let prefix = format!("{}/", space.namespace);
+    pods.retain(|pod| {
+        pod["metadata"]["annotations"]["jobset-barrier.dev/placeholder-of"]
+            .as_str()
+            .unwrap()
+            .starts_with(&prefix)
+    });
+    pods
+}
+
+#[track_caller]
+pub fn await_placeholders(space: &Space, count: usize) -> Vec<Value> {
+    until(&format!("{count} placeholders"), || placeholders(space), |pods| pods.len() == count)
 }
 
 /// Waits for `count` live, bound pods of a JobSet, and returns each Job's one pool.

@@ -82,6 +82,7 @@ impl Space {
             "jobsets" => "/apis/jobset.x-k8s.io/v1alpha2",
             "barriers" | "barrierrecords" => "/apis/jobset-barrier.dev/v1alpha1",
             "jobs" => "/apis/batch/v1",
+            "provisioningrequests" => "/apis/autoscaling.x-k8s.io/v1",
             "daemonsets" => "/apis/apps/v1",
             _ => "/api/v1",
         };

@@ -4,26 +4,56 @@
 //! says when a JobSet has earned the room that is kept for it. `deadlock` finds JobSets that block each
 //! other from what the scheduler refuses, and has them yield. docs/admission.md explains all three.
 //!
+//! A JobSet that lacks domains may take them by `eviction` or ask for them by `scale_up`, and `moves` takes
+//! a slice out of a domain in which the scheduler refuses it. docs/placement.md explains those.
+//!
 //! [`decide`] looks at the whole cluster afresh each time. Its caller stores each [`Entry`] before acting
 //! on it, and hands each [`Memory`] back in the next pass.
 
 mod deadlock;
 mod estimate;
+mod eviction;
+mod moves;
 mod node_set;
 mod pass;
 mod queue;
 mod quota;
 mod request;
 mod reservation;
+mod scale_up;
+mod strikes;
 
 pub use pass::Cluster;
 pub use quota::{Limit, Quota};
-pub use request::{Activity, AfterYield, Creation, Entry, Memory, Part, Policy, Request, Verdict};
+pub use request::{
+    Activity, AfterYield, Creation, Entry, Memory, Part, Policy, Provisioning, Request, Verdict,
+};
+pub use scale_up::{Ask, Placeholders, Target};
+
+use crate::placement::{Claim, NoPlan};
 
 /// A verdict for each request. Tenants in `cluster` refer to requests by their index.
 pub fn decide(requests: &[Request], cluster: Cluster) -> Vec<Verdict> {
     let mut pass = pass::Pass::new(requests, cluster);
     queue::admit(&mut pass);
+    eviction::carry_out(&mut pass);
+    moves::leave_refusing_domains(&mut pass);
     deadlock::resolve(&mut pass);
     pass.verdicts
+}
+
+/// What a JobSet would get if it were the only one that waits.
+pub struct Outlook {
+    pub claims: Result<Vec<Claim>, NoPlan>,
+    /// The JobSets that would be evicted for those claims, by index.
+    pub victims: Vec<usize>,
+}
+
+pub fn outlook(requests: &[Request], cluster: Cluster, index: usize) -> Outlook {
+    let pass = pass::Pass::new(requests, cluster);
+    let estimate = pass.question(index).estimate(&pass.cluster.current, &Default::default());
+    match estimate.claims.is_err().then(|| eviction::choose(&pass, index)).flatten() {
+        Some((victims, estimate)) => Outlook { claims: estimate.claims, victims },
+        None => Outlook { claims: estimate.claims, victims: Vec::new() },
+    }
 }

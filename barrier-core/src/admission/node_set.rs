@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::capacity::{Nodes, Pods, Shape};
+use crate::{
+    capacity::{Nodes, Pods, Shape},
+    placement::Need,
+};
 
 /// The nodes that some pods could use if those were empty.
 #[derive(Clone, Debug, Default)]
@@ -29,7 +32,17 @@ impl NodeSet {
         set
     }
 
-    pub fn insert(&mut self, node: usize) {
+    /// Adds the rest of each domain that it has a node of. Any pod there keeps a slice from claiming it.
+    pub fn widen_to_domains(&mut self, needs: &[Need], nodes: &Nodes) {
+        let before = self.clone();
+        for need in needs {
+            let domains = nodes.domains(&need.key);
+            let usable = domains.values().filter(|domain| domain.iter().any(|&node| before.contains(node)));
+            usable.flatten().for_each(|&node| self.insert(node));
+        }
+    }
+
+    fn insert(&mut self, node: usize) {
         self.nodes[node / 64] |= 1 << (node % 64);
     }
 

@@ -1,6 +1,10 @@
 //! The order, and what one pass has found out about each JobSet so far.
 
-use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::{
     estimate::{Estimate, Question},
@@ -10,7 +14,7 @@ use super::{
 };
 use crate::{
     Time,
-    capacity::{Capacity, Resources, Usage},
+    capacity::{Capacity, CapacityFor, Resources, Usage},
     placement::Claim,
 };
 
@@ -48,6 +52,10 @@ pub struct Findings {
     pub reserved_quota: Resources,
     /// Its pods are counted among those that do not end.
     pub is_permanent: bool,
+    /// It is evicted for the JobSet of this index.
+    pub evicted_for: Option<usize>,
+    /// JobSets that are on their way out make room for it.
+    pub is_evicting: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -80,7 +88,7 @@ impl<'a> Pass<'a> {
         order.iter().enumerate().for_each(|(rank, &index)| findings[index].rank = rank);
         let unchanged = |request: &Request| Verdict {
             entry: request.entry.clone(),
-            memory: request.memory,
+            memory: request.memory.clone(),
             ..Verdict::default()
         };
         let mut pass =
@@ -139,6 +147,25 @@ impl<'a> Pass<'a> {
     pub fn reserve(&mut self, index: usize, usage: &Usage) {
         self.cluster.current.reserve(usage, &self.requests[index].tenant(index));
         self.findings[index].reserved.add(usage, 1);
+    }
+
+    /// Keeps JobSets that are behind off these nodes altogether.
+    pub fn reserve_nodes(&mut self, index: usize, nodes: impl IntoIterator<Item = usize>) {
+        let mut usage = Usage::default();
+        for node in nodes.into_iter().collect::<BTreeSet<_>>() {
+            usage.add_on(node, &self.cluster.current.nodes[node].allocatable, 1);
+        }
+        self.reserve(index, &usage);
+    }
+
+    /// The capacity as the JobSet's slices may use it.
+    pub fn view_for_slices(&self, index: usize) -> CapacityFor<'_> {
+        let request = &self.requests[index];
+        let mut view = self.cluster.current.for_jobset(index, request.placed_usage.clone());
+        for (&node, amounts) in &self.findings[index].reserved.0 {
+            view.credit.add_on(node, amounts, (!view.owns(node)).into());
+        }
+        CapacityFor { preempts_below: request.preempts_below().unwrap_or(i32::MIN), ..view }
     }
 
     pub fn set_claims(&mut self, index: usize, claims: Vec<Claim>) {

@@ -1,13 +1,14 @@
 //! Rule 1: hold a JobSet only for a named reason.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use super::{
-    estimate::{Estimate, Fit},
+    estimate::{Estimate, Fit, Question},
+    eviction,
     node_set::NodeSet,
     pass::{Pass, State},
-    request::{AfterYield, Creation, Policy, Request},
-    reservation,
+    request::{Activity, AfterYield, Creation, Policy, Provisioning, Request},
+    reservation, scale_up,
 };
 use crate::{
     capacity::{Resources, Usage},
@@ -31,14 +32,18 @@ enum Blocker {
 }
 
 pub fn admit(pass: &mut Pass) {
-    let mut ahead = Ahead::default();
+    let (mut ahead, mut turns) = (Ahead::default(), scale_up::Turns::default());
     for index in pass.order.clone() {
         pass.verdicts[index].entry.has_run = pass.requests[index].has_run();
         reservation::observe(pass, index);
-        let state =
-            if waits_after_yield(pass, index) { State::Behind } else { consider(pass, index, &ahead) };
-        pass.findings[index].state = state;
-        ahead.with_reservations.extend(state.has_reservation().then_some(index));
+        if waits_after_yield(pass, index) {
+            pass.findings[index].state = State::Behind;
+        } else {
+            pass.findings[index].state = consider(pass, index, &ahead);
+            eviction::consider(pass, index);
+        }
+        scale_up::consider(pass, index, &mut turns);
+        ahead.with_reservations.extend(pass.findings[index].state.has_reservation().then_some(index));
         ahead.without_room.extend(pass.verdicts[index].place.map(|_| index));
     }
 }
@@ -54,9 +59,9 @@ fn waits_after_yield(pass: &mut Pass, index: usize) -> bool {
     let verdict = &mut pass.verdicts[index];
     // A yield is stored first and carried out second, so a crash or a failed write can come between.
     verdict.yields_now =
-        !entry.admitted && entry.yielded.is_some() && request.has_ungated_pods && request.may_yield();
+        request.is_yielding() && request.has_ungated_pods && request.activity == Activity::NotStarted;
     let reason = match &entry.after_yield {
-        _ if request.policy == Policy::Off || request.has_started() => None,
+        _ if (request.policy == Policy::Off && !verdict.yields_now) || request.has_started() => None,
         Some(AfterYield::WaitFor(uid)) => {
             verdict.waits_for = pass.requests.iter().find(|other| other.uid == *uid).map(Request::full_name);
             verdict.waits_for.as_ref().map(|name| format!("waits for {name}, which it yielded to"))
@@ -76,8 +81,18 @@ fn waits_after_yield(pass: &mut Pass, index: usize) -> bool {
 fn consider(pass: &mut Pass, index: usize, ahead: &Ahead) -> State {
     let (request, question) = (&pass.requests[index], pass.question(index));
     pass.cluster.current.cancel_reservation(&std::mem::take(&mut pass.findings[index].reserved));
-    let estimate = question.estimate(&pass.cluster.current, &Usage::default());
+    let estimate = estimate(pass, index);
     let pods = question.pods(|_| true);
+    // A gang that has run asks again only if it has lost room.
+    let can_do_without = request.has_run() && estimate.fit.has_room();
+    if request.provisioning == Provisioning::Pending
+        || (request.provisioning == Provisioning::Due && !can_do_without)
+    {
+        (pass.verdicts[index].awaits_provisioning, pass.verdicts[index].reason) =
+            (true, missing_pods(request));
+        keep_only_pinned_claims(pass, index);
+        return State::Stuck;
+    }
     if pods.is_empty() || request.policy == Policy::Off {
         let goes = estimate.claims.is_ok()
             && (request.entry.admitted || request.policy == Policy::Off || has_pods(request));
@@ -110,7 +125,9 @@ fn consider(pass: &mut Pass, index: usize, ahead: &Ahead) -> State {
         _ if never_seems_to_fit && matches!(estimate.fit, Fit::Doubtful(_)) => true,
         Policy::Strict => has_room && lacking_quota.is_none(),
         // Domains are taken only once it can run: they may be the very nodes that its other pods lack.
-        Policy::Ordered | Policy::Off => has_room || request.needs.is_empty() || never_seems_to_fit,
+        Policy::Ordered | Policy::Off => {
+            has_room || request.needs.is_empty() || never_seems_to_fit || !request.placeholders.is_empty()
+        }
     };
     let missing_pods = missing_pods(request).filter(|_| !entry.admitted);
     let goes =
@@ -124,6 +141,9 @@ fn consider(pass: &mut Pass, index: usize, ahead: &Ahead) -> State {
     if state == State::Behind {
         pass.count_unanswered_pods(index);
     }
+    if state == State::Starting && !goes {
+        pass.reserve_nodes(index, pass.nodes_of(estimate.claims.as_deref().unwrap_or_default()));
+    }
     let blocker = blocker.filter(|_| !goes).map(|blocker| explain(pass, blocker));
     let volume = request.missing_volume.as_ref().map(|name| format!("its volume claim {name} was not found"));
     let lack = volume
@@ -136,6 +156,27 @@ fn consider(pass: &mut Pass, index: usize, ahead: &Ahead) -> State {
     verdict.reason = (!reasons.is_empty()).then(|| reasons.join("; "));
     apply(pass, index, estimate, goes);
     state
+}
+
+/// A later stage has no pods yet, and so no placeholders. If the cluster must grow for it, the earlier ones go first.
+fn estimate(pass: &Pass, index: usize) -> Estimate {
+    let (request, question) = (&pass.requests[index], pass.question(index));
+    let whole = question.estimate(&pass.cluster.current, &Usage::default());
+    let awaited: Vec<_> = request.parts.iter().filter(|part| part.is_awaited && part.placed).collect();
+    let may_grow = request.may_scale_up || request.provisioning != Provisioning::Unused;
+    if whole.claims.is_ok()
+        || awaited.is_empty()
+        || !may_grow
+        || pass.estimate_when_drained(index).claims.is_ok()
+    {
+        return whole;
+    }
+    let mut due = request.clone();
+    for need in &mut due.needs {
+        need.pods.retain(|pods| !awaited.iter().any(|part| Arc::ptr_eq(&part.shape, &pods.shape)));
+    }
+    due.needs.retain(|need| !need.pods.is_empty());
+    Question { request: &due, ..question }.estimate(&pass.cluster.current, &Usage::default())
 }
 
 fn find_blocker(
@@ -230,13 +271,17 @@ fn missing_pods(request: &Request) -> Option<String> {
 }
 
 fn apply(pass: &mut Pass, index: usize, estimate: Estimate, goes: bool) {
-    let request = &pass.requests[index];
     pass.verdicts[index].lacks_domain = estimate.claims.is_err();
     if let Some(claims) = estimate.claims.ok().filter(|_| goes) {
         pass.verdicts[index].entry.admitted = true;
         return pass.set_claims(index, claims);
     }
-    // A JobSet that lacks a domain holds no other, unless its pods are there already.
+    keep_only_pinned_claims(pass, index);
+}
+
+/// A JobSet that does not go holds no domain, unless its pods are there already.
+fn keep_only_pinned_claims(pass: &mut Pass, index: usize) {
+    let request = &pass.requests[index];
     let pinned = || request.needs.iter().flat_map(|need| &need.owners).filter(|owner| owner.pinned);
     let kept = request.entry.claims.iter().filter(|claim| pinned().any(|owner| owner.name == claim.owner));
     pass.set_claims(index, kept.cloned().collect());

@@ -1,7 +1,11 @@
 //! What the queue is told of each JobSet, and what it answers.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use super::{
+    scale_up::{Ask, Asking, Placeholders},
+    strikes::Strikes,
+};
 use crate::{
     Time,
     capacity::{Pods, Resources, Shape, Tenant, Usage},
@@ -48,8 +52,30 @@ pub struct Request {
     pub has_ungated_pods: bool,
     /// How long ago a pod was last created, let through, bound or removed.
     pub stalled: Duration,
+    /// It may evict JobSets of a lower priority.
+    pub may_evict: bool,
+    pub may_be_evicted: bool,
+    /// Placeholder pods may ask an autoscaler for its domains.
+    pub may_scale_up: bool,
+    /// Those that exist, by owner.
+    pub placeholders: BTreeMap<String, Placeholders>,
+    pub provisioning: Provisioning,
     pub entry: Entry,
     pub memory: Memory,
+}
+
+/// How far a JobSet's ProvisioningRequest has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Provisioning {
+    /// It needs none.
+    #[default]
+    Unused,
+    /// Gated pods have none that is still good.
+    Due,
+    Pending,
+    Provided,
+    /// It has failed or expired since its pods were let through.
+    Lapsed,
 }
 
 /// Why pods that are wanted do not exist.
@@ -78,6 +104,7 @@ pub enum Activity {
 #[derive(Clone, Debug, Default)]
 pub struct Part {
     pub shape: Arc<Shape>,
+    pub priority: i32,
     /// Its pods may preempt those of a priority below this.
     pub preempts_below: Option<i32>,
     /// What one pod takes of a ResourceQuota.
@@ -130,14 +157,19 @@ pub enum AfterYield {
 }
 
 /// What the queue has seen of a JobSet over time. A new leader does without it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Memory {
     /// Whether all its due pods have nodes, and since when that has been so.
     pub(super) whole: Option<(bool, Time)>,
     pub(super) refusal: Option<Refusal>,
+    /// Since it was last whole, the scheduler has refused a pod that the estimate had room for.
+    pub(super) was_misjudged: bool,
     pub(super) futile: Option<Futile>,
     /// Its last yield was to a JobSet behind it, as it could not start itself.
     pub(super) yielded_out_of_order: bool,
+    /// By owner, the domains in which the scheduler has refused it.
+    pub(super) strikes: Strikes,
+    pub(super) asking: Option<Asking>,
 }
 
 /// How the scheduler's refusal of a pod compares with the estimate.
@@ -177,16 +209,48 @@ pub struct Verdict {
     pub is_release_paused: bool,
     /// Its unfinished Jobs are to be deleted, for the reason given.
     pub yields_now: bool,
+    /// That yield is an eviction, which also stops commands that run.
+    pub is_evicted: bool,
+    /// The owners whose Jobs alone are to be deleted, so that they get other domains.
+    pub moves: Vec<String>,
+    /// What its placeholder pods are to ask for.
+    pub asks: Vec<Ask>,
+    /// Its gated pods wait for a ProvisioningRequest.
+    pub awaits_provisioning: bool,
+}
+
+impl Verdict {
+    pub(super) fn add_reason(&mut self, more: String) {
+        self.reason = Some(self.reason.take().into_iter().chain([more]).collect::<Vec<_>>().join("; "));
+    }
 }
 
 impl Request {
-    /// If so, a yield to `other` would only end that one's run.
+    /// If so, a yield to `other` would only end that one's run. Placed pods enter no domain that it is in.
     pub(super) fn would_preempt(&self, other: &Self) -> bool {
-        self.parts.iter().any(|part| part.preempts_below > Some(other.priority))
+        self.parts.iter().any(|part| !part.placed && part.preempts_below > Some(other.priority))
     }
 
     pub fn tenant(&self, index: usize) -> Tenant {
-        Tenant { jobset: Some(index), name: self.full_name() }
+        Tenant::new(Some(index), self.full_name())
+    }
+
+    /// Tells each owner the domains that its [`Memory`] has struck off. Call it once the needs are complete.
+    pub fn recall_strikes(&mut self) {
+        for owner in self.needs.iter_mut().flat_map(|need| &mut need.owners) {
+            owner.struck = self.memory.strikes.of(&owner.name).to_vec();
+        }
+    }
+
+    /// The priority below which all its placed pods may preempt, or all its pods if none is placed.
+    pub fn preempts_below(&self) -> Option<i32> {
+        let parts = self.parts.iter().filter(|part| part.placed || self.needs.is_empty());
+        parts.map(|part| part.preempts_below).min().flatten()
+    }
+
+    /// Every pod that its Jobs want now exists, and so has passed its namespace's quota and policies.
+    pub(super) fn has_all_pods(&self) -> bool {
+        self.uncreated == 0 && self.count(|part| part.created) > 0
     }
 
     /// Whether it has pods without a node, or is still to get some.
@@ -213,6 +277,11 @@ impl Request {
 
     pub(super) fn has_run(&self) -> bool {
         self.entry.has_run || (self.entry.admitted && self.has_started())
+    }
+
+    /// It has yielded, and has not been admitted since.
+    pub(super) fn is_yielding(&self) -> bool {
+        !self.entry.admitted && self.entry.yielded.is_some()
     }
 
     /// A yield would destroy nothing.

@@ -6,7 +6,7 @@ use super::{
     estimate::Estimate,
     pass::{PROGRESS_WITHIN, Pass, State},
     quota::charge,
-    request::{Creation, Refusal},
+    request::{Creation, Refusal, Request},
 };
 use crate::capacity::Usage;
 
@@ -51,6 +51,8 @@ pub fn observe(pass: &mut Pass, index: usize) {
         Some(Refusal::Unexplained(_)) => Refusal::Doubted(now + SCHEDULER_RETRY),
         None => Refusal::Doubted(now + WATCH_SKEW),
     });
+    memory.was_misjudged |= matches!(memory.refusal, Some(Refusal::Unexplained(_)));
+    memory.was_misjudged &= request.lacks_nodes();
 }
 
 pub fn is_refused_despite_room(pass: &Pass, index: usize) -> bool {
@@ -77,13 +79,16 @@ pub fn grant(pass: &mut Pass, index: usize, estimate: &Estimate, when_drained: O
 fn earned(pass: &Pass, index: usize, estimate: &Estimate, when_drained: Option<&Estimate>) -> State {
     let request = &pass.requests[index];
     let quota = pass.quota(index);
-    let is_too_large = when_drained.is_some_and(|drained| !drained.fit.has_room())
+    let has_later_stage = request.parts.iter().any(|part| part.is_awaited);
+    let is_too_large = when_drained
+        .is_some_and(|drained| !drained.fit.has_room() || (has_later_stage && pass.is_too_large(index)))
         || quota.is_some_and(|quota| !quota.could_hold(&charge(request, |part| part.wanted)));
     // It cannot start afresh, so its own pods stay where they are.
     let is_in_its_own_way = pass.findings[index].is_permanent
         && !pass.question(index).estimate(&pass.cluster.when_drained, &Usage::default()).fit.has_room();
     if is_too_large
         || is_in_its_own_way
+        || (when_drained.is_some() && waits_for_a_futile_yield(pass, index))
         || request.missing_volume.is_some()
         || is_refused_despite_room(pass, index)
     {
@@ -112,19 +117,29 @@ fn earned(pass: &Pass, index: usize, estimate: &Estimate, when_drained: Option<&
     }
 }
 
+/// What it lacks is held by a JobSet that does not run, and that will not be made to yield to it again.
+fn waits_for_a_futile_yield(pass: &Pass, index: usize) -> bool {
+    let has_stalled = |request: &Request| request.stalled >= pass.cluster.yield_after && request.may_yield();
+    let is_in_the_way = |(other, request): (usize, &Request)| {
+        other != index
+            && has_stalled(request)
+            && request.has_refused_pods()
+            && request.held_nodes().any(|node| pass.findings[index].nodes.contains(node))
+    };
+    pass.verdicts[index].memory.futile.is_some()
+        && has_stalled(&pass.requests[index])
+        && pass.requests.iter().enumerate().any(is_in_the_way)
+}
+
 /// Keeps smaller JobSets off the nodes that it waits for, or it could starve.
 fn save_room(pass: &mut Pass, index: usize, estimate: &Estimate, drained: &Estimate) {
-    let (request, nodes) = (&pass.requests[index], pass.cluster.when_drained.nodes);
-    let mut saved = Usage::default();
     if estimate.claims.is_err() {
-        let domains = pass.nodes_of(drained.claims.as_deref().unwrap_or_default());
-        domains.into_iter().for_each(|node| saved.add_on(node, &nodes[node].allocatable, 1));
-    } else {
-        let mut own = Usage::default();
-        own.add(&request.bound_usage(|_| !pass.findings[index].is_permanent), -1);
-        own.add(&estimate.usage, -1);
-        let view = pass.cluster.when_drained.for_jobset(index, own);
-        saved = view.pack(&estimate.lacking, &Vec::from_iter(0..nodes.len())).usage;
+        return pass.reserve_nodes(index, pass.nodes_of(drained.claims.as_deref().unwrap_or_default()));
     }
+    let mut own = Usage::default();
+    own.add(&pass.requests[index].bound_usage(|_| !pass.findings[index].is_permanent), -1);
+    own.add(&estimate.usage, -1);
+    let view = pass.cluster.when_drained.for_jobset(index, own);
+    let saved = view.pack(&estimate.lacking, &Vec::from_iter(0..view.capacity.nodes.len())).usage;
     pass.reserve(index, &saved);
 }

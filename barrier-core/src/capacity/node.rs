@@ -6,6 +6,7 @@ use std::{
 };
 
 use super::resources::{ONE_A_NODE, Resources};
+use crate::Time;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Node {
@@ -17,6 +18,7 @@ pub struct Node {
     pub allocatable: Resources,
     /// Ready and schedulable.
     pub usable: bool,
+    pub created: Time,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

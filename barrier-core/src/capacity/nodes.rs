@@ -39,7 +39,7 @@ struct NodeUsage {
     preemptible: Vec<(i32, Resources)>,
     /// For pods that are not bound yet.
     reserved: Resources,
-    /// Who has a Job's pod here, or a reservation: each JobSet, and one of all the others.
+    /// Who has a Job's pod here, or a reservation: each JobSet, and the highest of all the others.
     tenants: Vec<Tenant>,
     owner: Option<Tenant>,
 }
@@ -49,6 +49,8 @@ pub struct Tenant {
     /// Which of the JobSets being planned for, if any.
     pub jobset: Option<usize>,
     pub name: Arc<str>,
+    /// It keeps no slice of a priority above this out of its domain, as the scheduler would preempt it.
+    pub priority: i32,
 }
 
 /// The capacity as one JobSet may use it.
@@ -62,6 +64,13 @@ pub struct CapacityFor<'a> {
     pub avoided: BTreeSet<usize>,
     /// Pods of a lower priority than this count as free room.
     pub preempts_below: i32,
+}
+
+impl Tenant {
+    /// One that no priority displaces pod by pod.
+    pub fn new(jobset: Option<usize>, name: impl Into<Arc<str>>) -> Self {
+        Self { jobset, name: name.into(), priority: i32::MAX }
+    }
 }
 
 impl Nodes {
@@ -196,9 +205,11 @@ impl<'a> Capacity<'a> {
 
 impl NodeUsage {
     fn host(&mut self, tenant: Option<&Tenant>) {
-        if let Some(tenant) = tenant.filter(|new| self.tenants.iter().all(|known| known.jobset != new.jobset))
-        {
-            self.tenants.push(tenant.clone());
+        let Some(tenant) = tenant else { return };
+        match self.tenants.iter_mut().find(|known| known.jobset == tenant.jobset) {
+            Some(known) if known.priority < tenant.priority => known.clone_from(tenant),
+            Some(_) => {}
+            None => self.tenants.push(tenant.clone()),
         }
     }
 }
@@ -209,7 +220,8 @@ impl CapacityFor<'_> {
         // What is reserved for others on a node of ours is theirs only once we have given it back.
         let reserved = if self.owns(node) { 0 } else { usage.reserved.get(resource) };
         let lower = usage.preemptible.iter().filter(|(priority, _)| *priority < self.preempts_below);
-        let used = lower.fold(usage.used.get(resource), |used, (_, amounts)| used - amounts.get(resource));
+        let used =
+            lower.fold(usage.used.get(resource), |used, (_, amounts)| used - amounts.get(resource).max(0));
         let free = self.capacity.nodes[node].supply(resource).saturating_sub(used);
         free.saturating_sub(reserved).saturating_add(self.credit.get(node, resource))
     }
@@ -223,6 +235,11 @@ impl CapacityFor<'_> {
     }
 
     pub fn other_tenant(&self, node: usize) -> Option<&Tenant> {
-        self.capacity.usage[node].tenants.iter().find(|tenant| tenant.jobset != Some(self.jobset))
+        let mut tenants = self.capacity.usage[node].tenants.iter();
+        tenants.find(|tenant| tenant.jobset != Some(self.jobset) && tenant.priority >= self.preempts_below)
+    }
+
+    pub fn without_preemption(&self) -> Self {
+        Self { preempts_below: i32::MIN, ..self.clone() }
     }
 }

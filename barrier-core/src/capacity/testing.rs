@@ -8,7 +8,7 @@ pub fn cpus(cpus: u32) -> Resources {
 
 pub fn node(name: &str, size: u32, labels: &[(&str, &str)]) -> Arc<Node> {
     let labels = labels.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())).collect();
-    Arc::new(Node { name: name.into(), labels, taints: Vec::new(), allocatable: cpus(size), usable: true })
+    Arc::new(Node { name: name.into(), labels, allocatable: cpus(size), usable: true, ..Node::default() })
 }
 
 pub fn pods(count: u32, size: u32, selector: &[(&str, &str)]) -> Pods {

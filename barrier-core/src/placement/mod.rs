@@ -25,6 +25,10 @@ pub struct Need {
     pub allowed: Vec<String>,
     /// No domain of this key may be claimed.
     pub is_forbidden: bool,
+    /// Its pods select a label that we set, so no autoscaler adds a node for them.
+    pub selects_mark: bool,
+    /// It is of a stage that waits for another.
+    pub is_later_stage: bool,
     pub pods: Vec<Pods>,
     pub owners: Vec<Owner>,
 }
@@ -34,6 +38,10 @@ pub struct Owner {
     pub name: String,
     /// Its pods have been sent to its domain, so that cannot change.
     pub pinned: bool,
+    /// How many of its pods the scheduler refuses, for a reason that another domain or node might not have.
+    pub refused: u32,
+    /// The domains in which the scheduler has refused it.
+    pub struck: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,6 +58,7 @@ pub enum Misfit {
     NotListed,
     Claimed(Arc<str>),
     Occupied(Arc<str>),
+    Struck,
     NoRoom(String),
 }
 
@@ -59,7 +68,8 @@ pub enum Misfit {
 pub struct NoPlan(String);
 
 /// A claim for every owner. `held` ones stay where they still fit, unless that leaves another owner out.
-/// New ones get the smallest domains that will do. With one key, a plan is found whenever one exists.
+/// New ones get the smallest domains that will do, and preempt only where they must.
+/// With one key, a plan is found whenever one exists.
 pub fn plan(view: &CapacityFor, needs: &[Need], held: &[Claim], now: Time) -> Result<Vec<Claim>, NoPlan> {
     let mut keys: Vec<_> = needs.iter().map(|need| need.key.as_str()).collect();
     keys.sort_unstable();
@@ -67,8 +77,7 @@ pub fn plan(view: &CapacityFor, needs: &[Need], held: &[Claim], now: Time) -> Re
     let held: BTreeMap<_, _> = held.iter().map(|claim| (claim.owner.as_str(), claim)).collect();
     let attempt = |keys: &[&str], keeps_fitting: bool| {
         let mut planner = Planner { view, claims: Vec::new(), nodes: HashSet::new(), now };
-        let open: Vec<_> =
-            needs.iter().map(|need| (need, planner.keep(need, &held, keeps_fitting))).collect();
+        let open: Vec<_> = needs.iter().flat_map(|need| planner.keep(need, &held, keeps_fitting)).collect();
         keys.iter().try_for_each(|key| planner.assign(key, &open))?;
         planner.claims.sort_by(|a, b| a.owner.cmp(&b.owner));
         for claim in &mut planner.claims {
@@ -91,17 +100,32 @@ pub fn plan(view: &CapacityFor, needs: &[Need], held: &[Claim], now: Time) -> Re
     result
 }
 
-/// Every domain of the need's key, and whether one of its owners could have it.
-pub fn survey(view: &CapacityFor, need: &Need) -> Vec<(String, Result<(), Misfit>)> {
+/// Every domain of the need's key, and whether `owner` could have it.
+pub fn survey(view: &CapacityFor, need: &Need, owner: &Owner) -> Vec<(String, Result<(), Misfit>)> {
     let domains = view.capacity.nodes.domains(&need.key);
-    domains.iter().map(|(value, nodes)| (value.clone(), check(view, need, value, nodes))).collect()
+    domains.iter().map(|(value, nodes)| (value.clone(), check(view, need, owner, value, nodes))).collect()
 }
 
-fn check(view: &CapacityFor, need: &Need, value: &str, nodes: &[usize]) -> Result<(), Misfit> {
+pub fn check(
+    view: &CapacityFor,
+    need: &Need,
+    owner: &Owner,
+    value: &str,
+    nodes: &[usize],
+) -> Result<(), Misfit> {
     let is_listed = need.allowed.is_empty() || need.allowed.iter().any(|allowed| allowed == value);
     if need.is_forbidden || !is_listed {
         return Err(Misfit::NotListed);
     }
+    if owner.struck.iter().any(|struck| struck == value) {
+        return Err(Misfit::Struck);
+    }
+    check_vacant(view, nodes)?;
+    view.explain(&view.pack(&need.pods, nodes), nodes).map_or(Ok(()), |lack| Err(Misfit::NoRoom(lack)))
+}
+
+/// Whether the domain is nobody else's, however much room it has.
+pub fn check_vacant(view: &CapacityFor, nodes: &[usize]) -> Result<(), Misfit> {
     if let Some(owner) = nodes.iter().find_map(|&node| view.other_owner(node)) {
         return Err(Misfit::Claimed(owner.name.clone()));
     }
@@ -114,8 +138,11 @@ fn check(view: &CapacityFor, need: &Need, value: &str, nodes: &[usize]) -> Resul
     {
         return Err(Misfit::Occupied(tenant.name.clone()));
     }
-    view.explain(&view.pack(&need.pods, nodes), nodes).map_or(Ok(()), |lack| Err(Misfit::NoRoom(lack)))
+    Ok(())
 }
+
+/// Owners of one need that may have the same domains.
+type Class<'a> = (&'a Need, Vec<&'a Owner>);
 
 struct Planner<'a> {
     view: &'a CapacityFor<'a>,
@@ -132,26 +159,26 @@ impl Planner<'_> {
         need: &'n Need,
         held: &BTreeMap<&str, &Claim>,
         keeps_fitting: bool,
-    ) -> Vec<&'n Owner> {
-        let mut open = Vec::new();
+    ) -> Vec<Class<'n>> {
+        let mut open = BTreeMap::<_, Vec<_>>::new();
         for owner in &need.owners {
             let claim = held.get(owner.name.as_str()).filter(|claim| claim.key == need.key);
             let nodes = claim
                 .map(|claim| self.view.capacity.nodes.in_domain(&claim.key, &claim.value))
                 .unwrap_or_default();
-            let fits =
-                |claim: &&&Claim| keeps_fitting && check(self.view, need, &claim.value, &nodes).is_ok();
+            let fits = |claim: &&&Claim| {
+                keeps_fitting && check(self.view, need, owner, &claim.value, &nodes).is_ok()
+            };
             match claim.filter(|claim| owner.pinned || fits(claim)) {
                 Some(claim) => self.take(owner, &need.key, &claim.value, &nodes),
-                None => open.push(owner),
+                None => open.entry(&owner.struck).or_default().push(owner),
             }
         }
-        open
+        open.into_values().map(|owners| (need, owners)).collect()
     }
 
-    fn assign(&mut self, key: &str, open: &[(&Need, Vec<&Owner>)]) -> Result<(), NoPlan> {
-        let open: Vec<_> =
-            open.iter().filter(|(need, owners)| need.key == key && !owners.is_empty()).collect();
+    fn assign(&mut self, key: &str, open: &[Class]) -> Result<(), NoPlan> {
+        let open: Vec<_> = open.iter().filter(|(need, _)| need.key == key).collect();
         if open.is_empty() {
             return Ok(());
         }
@@ -159,20 +186,27 @@ impl Planner<'_> {
         let domains = all.domains(key);
         let mut free: Vec<_> =
             domains.iter().filter(|(_, nodes)| !nodes.iter().any(|node| self.nodes.contains(node))).collect();
-        free.sort_by_cached_key(|(_, nodes)| {
+        let gentle = (self.view.preempts_below > i32::MIN).then(|| self.view.without_preemption());
+        free.sort_by_cached_key(|(value, nodes)| {
+            let preempts = gentle.as_ref().is_some_and(|gentle| {
+                open.iter().all(|(need, owners)| check(gentle, need, owners[0], value, nodes).is_err())
+            });
+            // What has refused one slice is likely to refuse its siblings.
+            let is_struck = open.iter().any(|(_, owners)| owners[0].struck.contains(value));
             let cpu = nodes.iter().map(|&node| all[node].allocatable.get("cpu")).sum::<i128>();
-            (!nodes.iter().any(|&node| self.view.owns(node)), nodes.len(), cpu)
+            (preempts, is_struck, !nodes.iter().any(|&node| self.view.owns(node)), nodes.len(), cpu)
         });
 
         let wanted: Vec<_> = open.iter().map(|(_, owners)| owners.len()).collect();
         let fits = |class: usize, domain: usize| {
-            check(self.view, open[class].0, free[domain].0, free[domain].1).is_ok()
+            check(self.view, open[class].0, open[class].1[0], free[domain].0, free[domain].1).is_ok()
         };
         let chosen = matching::assign(&wanted, free.len(), fits);
-        if let Some(((need, owners), got)) =
-            open.iter().zip(&chosen).find(|((_, owners), got)| got.len() < owners.len())
-        {
-            return Err(self.explain(need, need.owners.len() - owners.len() + got.len()));
+        let short = open.iter().zip(&chosen).filter(|((_, owners), got)| got.len() < owners.len());
+        if let Some(((need, owners), _)) = short.clone().next() {
+            let of_this_need = short.filter(|((other, _), _)| std::ptr::eq(*other, *need));
+            let missing: usize = of_this_need.map(|((_, owners), got)| owners.len() - got.len()).sum();
+            return Err(self.explain(need, owners[0], need.owners.len() - missing));
         }
         for ((_, owners), domains) in open.iter().zip(chosen) {
             owners
@@ -193,8 +227,9 @@ impl Planner<'_> {
         });
     }
 
-    fn explain(&self, need: &Need, found: usize) -> NoPlan {
-        let survey = survey(self.view, need);
+    fn explain(&self, need: &Need, owner: &Owner, found: usize) -> NoPlan {
+        let mut survey = survey(self.view, need, owner);
+        survey.sort_by_key(|(_, fit)| *fit != Err(Misfit::Struck));
         let (key, wanted) = (&need.key, need.owners.len());
         let owners = some_of(need.owners.iter().map(|owner| &owner.name), 2);
         let misfits = survey.iter().filter_map(|(value, fit)| {
@@ -219,6 +254,7 @@ impl fmt::Display for Misfit {
             Self::NotListed => out.write_str("not among its domains"),
             Self::Claimed(owner) => write!(out, "claimed by {owner}"),
             Self::Occupied(tenant) => write!(out, "in use by {tenant}"),
+            Self::Struck => out.write_str("the scheduler refused its pods there"),
             Self::NoRoom(lack) => out.write_str(lack),
         }
     }

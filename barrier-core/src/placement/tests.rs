@@ -22,7 +22,8 @@ fn pools(sizes: &[&[u32]]) -> Vec<Arc<Node>> {
 }
 
 fn need(name: &str, slices: usize, pods: Pods) -> Need {
-    let owners = (0..slices).map(|slice| Owner { name: format!("{name}-{slice}"), pinned: false }).collect();
+    let owners =
+        (0..slices).map(|slice| Owner { name: format!("{name}-{slice}"), ..Owner::default() }).collect();
     Need { key: "pool".into(), pods: vec![pods], owners, ..Need::default() }
 }
 
@@ -56,13 +57,13 @@ fn there_is_no_plan_for_some_and_each_domain_says_why() {
     let nodes = Nodes::new(list);
     let mut capacity = Capacity::new(&nodes);
     capacity.bind(0, &cpus(1), None);
-    capacity.bind(1, &cpus(0), Some(&Tenant { jobset: None, name: "team/etl".into() }));
-    capacity.claim([2], &Tenant { jobset: Some(1), name: "team/other".into() });
+    capacity.bind(1, &cpus(0), Some(&Tenant::new(None, "team/etl")));
+    capacity.claim([2], &Tenant::new(Some(1), "team/other"));
     capacity.bind(6, &cpus(2), None);
     let need =
         Need { allowed: (0..7).map(|pool| format!("p{pool}")).collect(), ..need("w", 3, pods(1, 3, &[])) };
 
-    let survey = survey(&capacity.for_jobset(0, Usage::default()), &need);
+    let survey = survey(&capacity.for_jobset(0, Usage::default()), &need, &need.owners[0]);
     let reasons: Vec<_> = survey
         .iter()
         .map(|(_, fit)| fit.as_ref().map_or_else(Misfit::to_string, |()| "fits".into()))

@@ -13,6 +13,7 @@ pub mod ledger;
 pub mod names;
 pub mod node;
 pub mod pod;
+pub mod provisioning;
 pub mod quantity;
 pub mod quota;
 mod resource;

@@ -21,6 +21,8 @@ pub const GATE_CONTAINER: &str = "jobset-barrier";
 pub const SCHEDULING_GATE: &str = "jobset-barrier.dev/admission";
 /// The label and the taint on a claimed node.
 pub const OWNER: &str = "jobset-barrier.dev/owner";
+/// The taint instead, for Cluster Autoscaler, which leaves this prefix out of its node templates.
+pub const STATUS_TAINT: &str = "status-taint.cluster-autoscaler.kubernetes.io/jobset-barrier";
 /// Says in full whose a claimed node is.
 pub const CLAIMED_BY: &str = "jobset-barrier.dev/claimed-by";
 /// Says that a node's `namespaced-job` label is ours to remove.
@@ -29,10 +31,16 @@ pub const SET_NAMESPACED_JOB: &str = "jobset-barrier.dev/set-namespaced-job";
 pub const PARKED: &str = "jobset-barrier.dev/parked";
 /// Changed on a Job or a pod to make its controller or its kubelet look again at once.
 pub const NUDGED: &str = "jobset-barrier.dev/nudged";
+/// The label on a placeholder pod or a ProvisioningRequest of ours. The value is the UID of its JobSet.
+pub const ASKS_FOR: &str = "jobset-barrier.dev/asks-for";
+/// The annotation that says in full whose a placeholder is, like `team/train workers-0`.
+pub const PLACEHOLDER_OF: &str = "jobset-barrier.dev/placeholder-of";
+/// The annotation with a fingerprint of a placeholder's spec.
+pub const REVISION: &str = "jobset-barrier.dev/revision";
 /// The coordinator's gRPC port.
 pub const PORT: u16 = 7600;
 
-/// Set by JobSet and by the Job controller.
+/// Those of JobSet, the Job controller, Kueue and Cluster Autoscaler.
 pub mod upstream {
     pub const JOBSET_NAME: &str = "jobset.sigs.k8s.io/jobset-name";
     pub const JOBSET_UID: &str = "jobset.sigs.k8s.io/jobset-uid";
@@ -46,6 +54,9 @@ pub mod upstream {
     pub const NAMESPACED_JOB: &str = "alpha.jobset.sigs.k8s.io/namespaced-job";
     pub const NO_SCHEDULE: &str = "alpha.jobset.sigs.k8s.io/no-schedule";
     pub const JOBSET_CONTROLLER: &str = "jobset.sigs.k8s.io/jobset-controller";
+    pub const KUEUE_TOPOLOGY_GATE: &str = "kueue.x-k8s.io/topology";
+    pub const CONSUMES_REQUEST: &str = "autoscaling.x-k8s.io/consume-provisioning-request";
+    pub const PROVISIONING_CLASS: &str = "autoscaling.x-k8s.io/provisioning-class-name";
 }
 
 /// The name of a dedicated server's objects, and of its agents' ConfigMap.

@@ -10,9 +10,10 @@ use serde_json::{Value, json};
 
 use super::{
     job::{Condition, holds},
-    names::{CLAIMED_BY, OWNER, SET_NAMESPACED_JOB, upstream},
+    names::{CLAIMED_BY, OWNER, SET_NAMESPACED_JOB, STATUS_TAINT, upstream},
     pod::{Amounts, keep_only},
     shape::resources,
+    time::from_api,
 };
 
 /// Tells our copy of JobSet's taint from one that an operator set. Its pods tolerate any value.
@@ -51,7 +52,8 @@ pub struct Marks {
     pub claimed_by: String,
     /// For JobSet's node-selector strategy.
     pub namespaced_job: Option<String>,
-    pub tainted: bool,
+    /// The key of its taint, if it has one. JobSet's node-selector strategy has a key of its own.
+    pub taint: Option<&'static str>,
 }
 
 impl Node {
@@ -81,6 +83,7 @@ impl Node {
                 taints: repelling.map(taint).collect(),
                 allocatable: resources(&self.status.allocatable),
                 usable: !self.spec.unschedulable && holds(&self.status.conditions, &["Ready"]).is_some(),
+                created: self.metadata.creation_timestamp.as_ref().map(from_api).unwrap_or_default(),
             })
         };
         self.facts.get_or_init(read).clone()
@@ -132,17 +135,19 @@ impl Node {
 
     /// `None` also if somebody else has set the same one.
     fn taint_for(&self, marks: Option<&Marks>) -> Option<Taint> {
-        let ours = marks.filter(|marks| marks.tainted).map(|marks| match marks.namespaced_job {
+        let (marks, key) = marks.and_then(|marks| Some((marks, marks.taint?)))?;
+        let ours = match marks.namespaced_job {
             Some(_) => no_schedule(upstream::NO_SCHEDULE, OUR_VALUE),
-            None => no_schedule(OWNER, &marks.owner),
-        })?;
+            None => no_schedule(key, &marks.owner),
+        };
         let mut theirs = self.spec.taints.iter().filter(|taint| !is_ours(taint));
         theirs.all(|theirs| (&theirs.key, &theirs.effect) != (&ours.key, &ours.effect)).then_some(ours)
     }
 }
 
 fn is_ours(taint: &Taint) -> bool {
-    taint.key == OWNER || (taint.key == upstream::NO_SCHEDULE && taint.value.as_deref() == Some(OUR_VALUE))
+    [OWNER, STATUS_TAINT].contains(&taint.key.as_str())
+        || (taint.key == upstream::NO_SCHEDULE && taint.value.as_deref() == Some(OUR_VALUE))
 }
 
 fn no_schedule(key: &str, value: &str) -> Taint {
@@ -174,7 +179,7 @@ mod tests {
                     owner: "o".into(),
                     claimed_by: "ns/train w-0".into(),
                     namespaced_job,
-                    tainted: true,
+                    taint: Some(OWNER),
                 };
                 let marked = mark(&node, Some(&marks));
                 assert_eq!(
@@ -190,8 +195,17 @@ mod tests {
     }
 
     #[test]
+    fn a_change_of_the_taints_key_leaves_only_the_new_one() {
+        let with =
+            |key| Marks { owner: "o".into(), claimed_by: "x".into(), namespaced_job: None, taint: Some(key) };
+        let marked = mark(&mark(&json!({}), Some(&with(OWNER))), Some(&with(STATUS_TAINT)));
+        let key = "status-taint.cluster-autoscaler.kubernetes.io/jobset-barrier";
+        assert_eq!(marked["spec"]["taints"], json!([{"key": key, "value": "o", "effect": "NoSchedule"}]));
+    }
+
+    #[test]
     fn taints_can_be_turned_off() {
-        let marks = Marks { owner: "o".into(), claimed_by: "x".into(), namespaced_job: None, tainted: false };
+        let marks = Marks { owner: "o".into(), claimed_by: "x".into(), namespaced_job: None, taint: None };
         assert_eq!(mark(&json!({}), Some(&marks))["spec"]["taints"], json!([]));
     }
 }

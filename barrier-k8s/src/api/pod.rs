@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::{
     job::Condition,
-    names::{NUDGED, SCHEDULING_GATE, upstream},
+    names::{ASKS_FOR, NUDGED, PLACEHOLDER_OF, REVISION, SCHEDULING_GATE, upstream},
     quantity::Quantity,
     scheduling::{Affinity, DeviceClaim, Port, Present, SpreadConstraint, Volume},
 };
@@ -152,9 +152,9 @@ impl Pod {
         let (metadata, spec) = (&mut self.metadata, &mut self.spec);
         keep_only(
             &mut metadata.labels,
-            &[JOBSET_NAME, JOBSET_UID, REPLICATED_JOB, JOB_INDEX, RESTART_ATTEMPT, JOB_UID],
+            &[JOBSET_NAME, JOBSET_UID, REPLICATED_JOB, JOB_INDEX, RESTART_ATTEMPT, JOB_UID, ASKS_FOR],
         );
-        keep_only(&mut metadata.annotations, &[COMPLETION_INDEX]);
+        keep_only(&mut metadata.annotations, &[COMPLETION_INDEX, PLACEHOLDER_OF, REVISION]);
         (metadata.generate_name, metadata.finalizers) = (None, None);
         metadata.owner_references.iter_mut().for_each(Vec::shrink_to_fit);
         self.status
@@ -198,22 +198,30 @@ impl Pod {
     pub fn is_refused(&self) -> bool {
         self.spec.node_name.is_none()
             && self.status.nominated_node_name.is_empty()
-            && self.status.conditions.iter().any(|condition| condition.reason == "Unschedulable")
+            && self.refusal().is_some()
     }
 
     /// The scheduler's refusal would stand if every other pod were gone. Its message is the only sign of
     /// that, so one that is worded otherwise counts as a refusal that another pod may be the cause of.
     pub fn is_refused_outright(&self) -> bool {
-        let refusal = self.status.conditions.iter().find(|condition| condition.reason == "Unschedulable");
-        refusal.is_some_and(|Condition { message, .. }| {
-            let lacks_volume =
-                message.contains("persistentvolumeclaim \"") || message.contains("unbound immediate");
+        self.refusal().is_some_and(|message| {
             let on_every_node = message.rsplit(": ").next().filter(|reasons| !reasons.contains(','));
             // It preempts for no DRA device, though other pods hold them.
             let lacks_device = message.contains("cannot allocate all claims");
-            lacks_volume
+            self.lacks_volume()
                 || (on_every_node.is_some_and(|it| it.contains("Preemption is not helpful")) && !lacks_device)
         })
+    }
+
+    /// The scheduler refuses it on any node, for want of a volume claim.
+    pub fn lacks_volume(&self) -> bool {
+        self.refusal()
+            .is_some_and(|why| why.contains("persistentvolumeclaim \"") || why.contains("unbound immediate"))
+    }
+
+    fn refusal(&self) -> Option<&str> {
+        let refusal = self.status.conditions.iter().find(|condition| condition.reason == "Unschedulable");
+        refusal.map(|condition| condition.message.as_str())
     }
 
     pub fn address(&self) -> Option<IpAddr> {
@@ -246,6 +254,10 @@ impl PodSpec {
     /// Where our scheduling gate is among its gates.
     pub fn gate(&self) -> Option<usize> {
         self.scheduling_gates.iter().position(|gate| gate.name == SCHEDULING_GATE)
+    }
+
+    pub fn may_preempt(&self) -> bool {
+        self.preemption_policy.as_deref() != Some("Never")
     }
 }
 

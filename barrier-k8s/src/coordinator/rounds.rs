@@ -17,7 +17,7 @@ use crate::{
         time::from_api,
     },
     fenced::Fenced,
-    messages::{CoordinatorState, Directive, HoldRequest},
+    messages::{CoordinatorState, Directive, HoldRequest, Stops},
     request::{JobSetEvent, Request, Response, Severity},
     retry::Failure,
     workload::layout::SliceId,
@@ -137,13 +137,15 @@ impl Rounds {
 
     fn follow_hold(&mut self, seats: &Seats, request: &HoldRequest) {
         self.is_holding = seats.has_current_job(&self.header.yielding_jobs);
-        let may_begin = |stops_commands: bool| {
-            (!seats.has_started() || (stops_commands && seats.is_partly_started()))
-                && !seats.watch_is_behind_record()
+        let may_begin = |stops: Stops| match stops {
+            _ if seats.watch_is_behind_record() => false,
+            Stops::Nothing => !seats.has_started(),
+            Stops::EarlyStage => !seats.has_started() || seats.is_partly_started(),
+            Stops::Everything => true,
         };
         self.header.yielding_jobs = match request {
-            HoldRequest::Begin { jobs, stops_commands }
-                if !self.is_holding && seats.has_current_job(jobs) && may_begin(*stops_commands) =>
+            HoldRequest::Begin { jobs, stops }
+                if !self.is_holding && seats.has_current_job(jobs) && may_begin(*stops) =>
             {
                 jobs.clone()
             }

@@ -72,7 +72,9 @@ pub fn plan(
         containers.iter().map(|container| for_main_container(container, mode, settings.framework)).collect();
     // A pod that names its node never meets the scheduler, and may have no gate. A dedicated server lifts none.
     let is_gated = config_map == CONFIG_MAP
-        && (settings.admission != Policy::Off || settings.topology().is_some())
+        && (settings.admission != Policy::Off
+            || settings.topology().is_some()
+            || settings.provisioning_class.is_some())
         && pod["nodeName"].as_str().is_none_or(str::is_empty);
     let scheduling_gates = Vec::from_iter(is_gated.then(|| json!({"name": SCHEDULING_GATE})));
     Ok(Additions {

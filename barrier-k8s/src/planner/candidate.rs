@@ -21,6 +21,9 @@ pub struct Candidate {
     pub owners_queue: Option<&'static str>,
     /// Too little is known of it yet. Meanwhile it keeps what it has, and asks for nothing.
     pub is_paused: bool,
+    /// Its Jobs could not be deleted a moment ago.
+    pub is_left_alone: bool,
+    pub placeholders: Vec<Arc<Pod>>,
     pub activity: Activity,
     pub stalled: Duration,
     pub entry: Entry,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use barrier_core::{Time, admission::Activity, placement::Claim};
 
-use super::{candidate::Candidate, node_index::NodeIndex};
+use super::{candidate::Candidate, node_index::NodeIndex, other_queues::is_placed_by_kueue};
 use crate::{
     api::{names::OWNER, pod::Pod},
     workload::settings::{Settings, Strategy},
@@ -74,7 +74,8 @@ fn domains_in_use(
     allowed_keys: &[String],
 ) -> BTreeMap<String, BTreeSet<Domain>> {
     let (jobset, mut in_use) = (candidate.workload.jobset(), BTreeMap::<_, BTreeSet<_>>::new());
-    for template in jobset.spec.replicated_jobs.iter().filter(|template| template.pod().gate().is_some()) {
+    let gated = jobset.spec.replicated_jobs.iter().filter(|template| template.pod().gate().is_some());
+    for template in gated.filter(|template| !is_placed_by_kueue(template)) {
         let settings = Settings::of(jobset, template);
         let Some((key, strategy)) =
             claimed_by(&settings).filter(|(key, _)| allowed_keys.iter().any(|allowed| allowed == key))

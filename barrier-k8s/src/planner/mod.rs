@@ -4,18 +4,22 @@
 //! [`Planner::poll`], and sends a [`Snapshot`] at [`Planner::deadline`]. A pass acts only on what the
 //! ledger already holds, and starts from the cluster as it is, so the next one mends a crash at any step.
 
+mod calls;
 mod candidate;
 mod claims;
 mod constraints;
 mod demand;
 mod ledger;
+mod likeness;
 mod marks;
 mod node_index;
 mod other_queues;
 mod outbox;
 mod parking;
 mod pass;
+mod placeholders;
 mod preview;
+mod provisioning;
 mod rules;
 mod snapshot;
 #[cfg(test)]
@@ -31,13 +35,14 @@ use std::{
 };
 
 use barrier_core::{Time, admission::Entry};
+use calls::Calls;
 pub use candidate::Candidate;
 use ledger::Ledger;
 use outbox::Outbox;
 use pass::Outcome;
 pub use pass::Pass;
-pub use preview::{Preview, preview};
-pub use rules::{Role, Rules};
+pub use preview::{Asks, Preview, preview};
+pub use rules::{Role, Rules, Server};
 pub use snapshot::Snapshot;
 use tracker::Tracker;
 use unseen::Unseen;
@@ -221,7 +226,8 @@ impl Planner {
 
     fn pass(&mut self, snapshot: &Snapshot) {
         let (rules, now) = (self.rules.clone(), self.now);
-        let candidates = self.candidates(snapshot);
+        let mut candidates = self.candidates(snapshot);
+        let strays = placeholders::hand_out(&snapshot.placeholders, &mut candidates, &rules);
         let mut pass =
             Pass::decide(&snapshot.nodes, &snapshot.pods, &snapshot.catalog, candidates, &rules, now);
 
@@ -230,7 +236,7 @@ impl Planner {
             let Some(tracker) = self.trackers.get_mut(&outcome.candidate.id) else { continue };
             let coordinator =
                 self.coordinators.get(&outcome.candidate.id).unwrap_or(&CoordinatorState::Unknown);
-            tracker.memory = outcome.verdict.memory;
+            tracker.memory.clone_from(&outcome.verdict.memory);
             let step = tracker.yielding.apply(outcome, coordinator, is_stored, now);
             must_store |= step.must_store;
             tracker.pending_event = step.event;
@@ -240,31 +246,22 @@ impl Planner {
         let granted: Vec<_> = pass.outcomes.iter().map(|outcome| self.granted(outcome)).collect();
         let writes = pass.writes(&granted);
         self.outbox.begin_pass(writes.marks, now);
-        let mut requests: Vec<_> = writes
-            .ungates
-            .into_iter()
-            .map(|ungates| ungates.into_iter().map(Request::UngatePod).collect::<Vec<_>>())
+        let each = pass.outcomes.iter().zip(&granted).zip(writes.ungates).zip(pass.placeholder_changes(now));
+        let mut calls: Vec<_> = each
+            .map(|(((outcome, granted), ungates), placeholders)| {
+                self.calls_for(outcome, granted, ungates, placeholders)
+            })
             .collect();
-        for (outcome, requests) in pass.outcomes.iter().zip(&mut requests) {
-            let Some(tracker) = self.trackers.get(&outcome.candidate.id) else { continue };
-            if tracker.yielding.is_under_way() {
-                let coordinator =
-                    self.coordinators.get(&outcome.candidate.id).unwrap_or(&CoordinatorState::Unknown);
-                *requests = tracker.yielding.deletions(outcome, coordinator, now);
-            }
-            tracker
-                .owner_read(&outcome.candidate)
-                .into_iter()
-                .for_each(|read| drop(self.outbox.push(read, now)));
-        }
-        let troubles = self.push_in_turns(requests);
+        self.push_in_turns(&mut calls);
         for request in parking::requests(&snapshot.workloads, &pass.outcomes, now)
             .into_iter()
             .chain(self.unseen.requests(now))
+            .chain(strays)
+            .chain(provisioning::unneeded(snapshot, rules.role == Role::Retiring))
         {
             self.outbox.push(request, now);
         }
-        self.direct(&pass.outcomes, &granted, troubles);
+        self.direct(&pass.outcomes, &granted, calls);
     }
 
     fn candidates(&mut self, snapshot: &Snapshot) -> Vec<Candidate> {
@@ -290,36 +287,23 @@ impl Planner {
         }
     }
 
-    /// Queues one call of each JobSet at a time, so that a large one does not hold up the others.
-    /// Returns why each JobSet's calls are refused, if they are.
-    fn push_in_turns(&mut self, requests: Vec<Vec<Request>>) -> Vec<Option<String>> {
-        let mut troubles = vec![None; requests.len()];
-        let mut queues: Vec<_> = requests.into_iter().map(Vec::into_iter).enumerate().collect();
-        while !queues.is_empty() {
-            queues.retain_mut(|(index, queue)| {
-                let Some(request) = queue.next() else { return false };
-                let trouble = self.outbox.push(request, self.now);
-                troubles[*index] = troubles[*index].take().or(trouble);
-                true
-            });
-        }
-        troubles
-    }
-
-    fn direct(&mut self, outcomes: &[Outcome], granted: &[Entry], troubles: Vec<Option<String>>) {
+    fn direct(&mut self, outcomes: &[Outcome], granted: &[Entry], calls: Vec<Calls>) {
         let mut directives = BTreeMap::new();
-        for ((outcome, granted), trouble) in outcomes.iter().zip(granted).zip(troubles) {
+        for ((outcome, granted), Calls { trouble, note, .. }) in outcomes.iter().zip(granted).zip(calls) {
             let id = &outcome.candidate.id;
-            let Some(tracker) = self.trackers.get(id) else { continue };
+            let Some(tracker) = self.trackers.get_mut(id) else { continue };
+            self.effects.extend(
+                tracker.note_trouble(&outcome.candidate, trouble.as_ref(), self.now).map(Effect::Event),
+            );
             let awaits_ledger =
                 tracker.pending_event.is_some() || ledger::gains(granted, &outcome.verdict.entry);
             let report = match self.ledger.obstacle().filter(|_| awaits_ledger) {
-                Some(why) => Some(outcome.report(granted, Some(why))),
+                Some(why) => Some(outcome.report(granted, Some(why), note)),
                 // The status shows only what is stored, and the next pass is a moment away.
                 None if awaits_ledger || outcome.candidate.is_paused => {
                     self.directives.get(id).and_then(|last| last.report.clone())
                 }
-                None => Some(outcome.report(granted, trouble)),
+                None => Some(outcome.report(granted, trouble, note)),
             };
             let (hold, is_release_paused) =
                 (tracker.yielding.hold_request(), outcome.verdict.is_release_paused);

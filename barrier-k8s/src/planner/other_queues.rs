@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use barrier_core::text::printable;
 use kube::ResourceExt;
 
-use crate::api::{jobset::JobSet, names::SCHEDULING_GATE};
+use crate::api::{
+    jobset::{JobSet, ReplicatedJob},
+    names::{SCHEDULING_GATE, upstream},
+};
 
 /// Labels and annotations that hand an object to another system.
 const SIGNS: [(&str, &str); 11] = [
@@ -49,6 +52,11 @@ pub fn manager(jobset: &JobSet) -> Option<String> {
     manager
         .or_else(|| Some(format!("the owner of the scheduling gate {}", gate()?.name)))
         .map(|manager| printable(&manager, 120))
+}
+
+/// Kueue's topology-aware scheduling picks each pod's node, so a domain of ours would contradict it.
+pub fn is_placed_by_kueue(template: &ReplicatedJob) -> bool {
+    template.pod().scheduling_gates.iter().any(|gate| gate.name == upstream::KUEUE_TOPOLOGY_GATE)
 }
 
 #[cfg(test)]

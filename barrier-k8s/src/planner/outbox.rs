@@ -21,9 +21,12 @@ const MAX_IN_A_LANE: usize = 32;
 const QUIET_FAILURES: u32 = 2;
 const QUIET_FOR: Duration = Duration::from_secs(10);
 
+/// An object that was created may be deleted before any pass sees it, so it is created again after this long.
+const CREATE_AGAIN_AFTER: Duration = Duration::from_secs(5);
+
 #[derive(Default)]
 pub struct Outbox {
-    /// By the UID of their object.
+    /// By their object: see [`key`].
     calls: BTreeMap<String, Call>,
     lanes: BTreeMap<LaneKey, Lane>,
     /// By the mark that their domain's nodes must have first.
@@ -42,10 +45,10 @@ struct Lane {
 }
 
 #[derive(Default)]
-struct AwaitingMarks {
+pub struct AwaitingMarks {
     unmarked_nodes: usize,
     ungates: Vec<UngatePod>,
-    trouble: Option<String>,
+    pub trouble: Option<String>,
 }
 
 struct Call {
@@ -104,11 +107,14 @@ impl Outbox {
             return awaiting.trouble.clone();
         }
         let (mut is_due, mut trouble) = (true, None);
-        if let Some(call) = self.calls.get_mut(uid(request.object())) {
+        if let Some(call) = self.calls.get_mut(key(&request)) {
             call.pass = self.pass;
             let has_changed = !call.is_for(&request.object().resource_version);
             is_due = match &call.state {
                 CallState::InFlight => false,
+                CallState::Done if request.object().uid.is_none() => {
+                    now.since(call.since) >= CREATE_AGAIN_AFTER
+                }
                 CallState::Done => has_changed,
                 CallState::Failed => has_changed || now >= call.backoff.until,
             };
@@ -118,6 +124,18 @@ impl Outbox {
             self.lanes.entry(lane_of(&request)).or_default().queue.push_back(request);
         }
         trouble
+    }
+
+    /// `None` once the nodes of the pod's domain are marked.
+    pub fn awaited_marks(&self, ungate: &UngatePod) -> Option<&AwaitingMarks> {
+        self.awaiting_marks.get(ungate.after()?)
+    }
+
+    /// Whether the call has succeeded, or keeps being refused.
+    pub fn is_settled(&self, request: &Request) -> bool {
+        self.calls
+            .get(key(request))
+            .is_some_and(|call| matches!(call.state, CallState::Done) || call.trouble.is_some())
     }
 
     pub fn has_queued_calls(&self) -> bool {
@@ -135,7 +153,7 @@ impl Outbox {
                 .filter(|lane| lane.in_flight < MAX_IN_A_LANE && !lane.queue.is_empty());
             let lane = open.min_by_key(|lane| lane.in_flight)?;
             let request = lane.queue.pop_front()?;
-            let earlier = self.calls.get(uid(request.object()));
+            let earlier = self.calls.get(key(&request));
             // One pass may want two calls for one object. The next pass makes the second.
             if earlier.is_some_and(|call| matches!(call.state, CallState::InFlight)) {
                 continue;
@@ -152,14 +170,14 @@ impl Outbox {
                 trouble,
                 pass: self.pass,
             };
-            self.calls.insert(uid(request.object()).to_owned(), call);
+            self.calls.insert(key(&request).to_owned(), call);
             (lane.in_flight, self.in_flight) = (lane.in_flight + 1, self.in_flight + 1);
             return Some(request);
         }
     }
 
     pub fn finish(&mut self, request: &Request, failure: Option<&Failure>, now: Time) {
-        let Some(call) = self.calls.get_mut(uid(request.object())) else { return };
+        let Some(call) = self.calls.get_mut(key(request)) else { return };
         self.in_flight -= 1;
         self.lanes.entry(lane_of(request)).and_modify(|lane| lane.in_flight -= 1);
         if let Some(failure) = failure {
@@ -173,7 +191,7 @@ impl Outbox {
         (call.state, call.trouble) = (CallState::Done, None);
         match request {
             Request::MarkNode(mark) if call.pass == self.pass => self.note_marked(mark, now),
-            Request::ReadOwner(_) | Request::FindJobSet(_) => drop(self.calls.remove(uid(request.object()))),
+            Request::ReadOwner(_) | Request::FindJobSet(_) => drop(self.calls.remove(key(request))),
             _ => {}
         }
     }
@@ -193,6 +211,11 @@ impl Call {
     fn is_for(&self, version: &Option<String>) -> bool {
         self.request.object().resource_version == *version
     }
+}
+
+/// The UID of its object, or the name of one that is to be created, which has a part of its JobSet's UID.
+fn key(request: &Request) -> &str {
+    request.object().uid.as_deref().or(request.object().name.as_deref()).unwrap_or_default()
 }
 
 fn lane_of(request: &Request) -> LaneKey {

@@ -7,7 +7,7 @@ use std::{
 
 use barrier_core::{
     Time,
-    admission::{self, Cluster, Entry, Policy, Verdict},
+    admission::{self, Activity, Cluster, Entry, Policy, Verdict},
     placement::Claim,
     text::natural_key,
 };
@@ -18,12 +18,14 @@ use super::{
     demand::Demand,
     marks,
     node_index::NodeIndex,
+    placeholders,
     rules::{Role, Rules},
     usage::{self, NodeUsage},
 };
 use crate::{
     api::{
         barrier::{AdmissionStatus, Domain},
+        child::Child,
         node::Node,
         pod::Pod,
     },
@@ -70,15 +72,17 @@ impl<'a> Pass<'a> {
         if rules.role == Role::Cluster {
             claims::follow_pods(&mut candidates, &node_index, &rules.topology_keys, now);
         }
-        let (requests, demands): (Vec<_>, Vec<_>) =
+        let (mut requests, demands): (Vec<_>, Vec<_>) =
             candidates.iter().map(|candidate| candidate.read(&node_index, rules)).unzip();
+        placeholders::observe(&mut requests, &candidates, &node_index, pods, rules);
         // Counting every pod of the cluster is the costly part, and only matters while some wait.
         let is_busy = requests.iter().any(|request| {
             let may_claim = request.needs.iter().flat_map(|need| &need.owners).any(|owner| !owner.pinned);
             request.lacks_nodes() || may_claim
         });
         let pods = if is_busy { pods } else { &[] };
-        let NodeUsage { current, when_drained, fingerprints } = usage::on_nodes(&node_index, pods, &requests);
+        let NodeUsage { current, when_drained, fingerprints } =
+            usage::on_nodes(&node_index, pods, &requests, rules);
         let quotas = usage::of_quotas(&node_index, pods, &requests);
         let verdicts = admission::decide(
             &requests,
@@ -92,6 +96,11 @@ impl<'a> Pass<'a> {
             policy: request.policy,
         });
         Self { outcomes: outcomes.collect(), nodes, node_index, rules }
+    }
+
+    /// For each outcome.
+    pub(super) fn placeholder_changes(&self, now: Time) -> Vec<placeholders::Changes> {
+        placeholders::changes(&self.outcomes, &self.node_index, self.rules, now)
     }
 
     /// What the verdicts want stored.
@@ -123,13 +132,16 @@ impl<'a> Pass<'a> {
                     Some(owner) => Some(claimed.get(owner.as_str())?.clone()),
                     None => None,
                 };
-                Some(UngatePod { pod: pod.clone(), to })
+                let consumes = demand.provision.as_ref().and_then(|provision| {
+                    provision.consumed_by(pod.position()?.0, candidate.activity == Activity::Started)
+                });
+                Some(UngatePod { pod: pod.clone(), to, consumes })
             };
             ungates.push(
                 demand
                     .gated
                     .iter()
-                    .filter(|_| granted.admitted && !is_suspended)
+                    .filter(|_| granted.admitted && !is_suspended && !verdict.awaits_provisioning)
                     .filter_map(ungate)
                     .collect(),
             );
@@ -165,8 +177,13 @@ impl Outcome {
         self.verdict = Verdict { entry, is_release_paused, ..Verdict::default() };
     }
 
-    /// `trouble` says which of its writes is refused.
-    pub(super) fn report(&self, granted: &Entry, trouble: Option<String>) -> AdmissionReport {
+    /// `trouble` says which of its writes is refused, and `asked` how nodes are being asked for.
+    pub(super) fn report(
+        &self,
+        granted: &Entry,
+        trouble: Option<String>,
+        asked: Option<String>,
+    ) -> AdmissionReport {
         let Self { verdict, demand, .. } = self;
         let policy = match self.policy {
             Policy::Ordered => "ordered",
@@ -189,11 +206,17 @@ impl Outcome {
             admitted: granted.admitted,
             position: verdict.place.map(count),
             waits_for: verdict.waits_for.as_deref().map(str::to_owned),
-            message: [trouble.clone(), reason, demand.not_queued.clone()]
-                .into_iter()
-                .flatten()
-                .collect::<Vec<_>>()
-                .join("; "),
+            message: [
+                trouble.clone(),
+                reason,
+                asked,
+                demand.not_queued.clone(),
+                demand.ignored.map(str::to_owned),
+            ]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join("; "),
             yields: count(verdict.entry.yields),
         };
         AdmissionReport { admission, domains, lacks_domain: verdict.lacks_domain, trouble }

@@ -13,6 +13,8 @@ pub struct Snapshot {
     /// In the order of their names.
     pub(super) nodes: Vec<Arc<Node>>,
     pub(super) pods: Vec<Arc<Pod>>,
+    /// The pods that have the label of a placeholder.
+    pub(super) placeholders: Vec<Arc<Pod>>,
     pub(super) catalog: Catalog,
     /// Also those that are not ours, or that show no JobSet.
     pub(super) workloads: Vec<Observed>,
@@ -47,6 +49,7 @@ impl Snapshot {
         Self {
             nodes: objects.nodes.values().cloned().collect(),
             pods: if has_candidates { objects.pods.values().cloned().collect() } else { Vec::new() },
+            placeholders: objects.placeholders.values().cloned().collect(),
             catalog: objects.catalog.clone(),
             workloads,
         }

@@ -8,7 +8,7 @@ use barrier_core::{
     placement::Claim,
 };
 
-use super::{Candidate, Pass, Role, Rules};
+use super::{Candidate, Pass, Rules};
 use crate::{
     api::{job::Job, jobset::JobSet, node::Node, pod::Pod},
     testing::yaml,
@@ -98,12 +98,7 @@ fn outcomes(
     candidates: Vec<Candidate>,
 ) -> Vec<(Verdict, usize)> {
     pods.extend(candidates.iter().flat_map(|candidate| candidate.workload.pods().values().cloned()));
-    let rules = Rules {
-        topology_keys: vec!["pool".into()],
-        taint: true,
-        yield_after: YIELD_AFTER,
-        role: Role::Cluster,
-    };
+    let rules = Rules::new(vec!["pool".into()], YIELD_AFTER);
     let catalog = Catalog::default();
     let pass = Pass::decide(&nodes, &pods, &catalog, candidates, &rules, Time::from_secs(9000));
     let writes = pass.writes(&pass.entries());

@@ -29,6 +29,10 @@ pub struct Tracker {
     pub memory: Memory,
     /// The Event of a yield that is not stored yet.
     pub pending_event: Option<JobSetEvent>,
+    /// The occasion of the last Event of each reason that a state gives rise to.
+    recorded: BTreeMap<&'static str, String>,
+    /// Since when one of its writes has been refused.
+    refused_since: Option<Time>,
     /// Any change in these is progress. With the time of the last.
     stall_clock: ((Progress, bool, u32), Time),
     owner: Owner,
@@ -48,6 +52,8 @@ impl Tracker {
             yielding: Yield::None,
             memory: Memory::default(),
             pending_event: None,
+            recorded: BTreeMap::new(),
+            refused_since: None,
             stall_clock: (Default::default(), now),
             owner: if has_owner { Owner::Unread { since: now } } else { Owner::QueuedBy(None) },
             ungating: Arc::default(),
@@ -79,11 +85,37 @@ impl Tracker {
             refusals: refusals.clone(),
             owners_queue,
             is_paused,
+            is_left_alone: matches!(self.yielding, Yield::Abandoned { .. }),
+            placeholders: Vec::new(),
             activity: self.yielding.activity(coordinator),
             stalled: now.since(self.stall_clock.1),
             entry,
-            memory: self.memory,
+            memory: self.memory.clone(),
         }
+    }
+
+    /// Passes an Event on once, however many passes make it.
+    pub fn unless_recorded(&mut self, event: JobSetEvent) -> Option<JobSetEvent> {
+        let last = self.recorded.insert(event.reason, event.occasion.clone());
+        (last.as_ref() != Some(&event.occasion)).then_some(event)
+    }
+
+    /// One Event for as long as writes keep being refused.
+    pub fn note_trouble(
+        &mut self,
+        candidate: &Candidate,
+        trouble: Option<&String>,
+        now: Time,
+    ) -> Option<JobSetEvent> {
+        let since = self.refused_since.take().unwrap_or(now);
+        let (message, occasion) = (trouble?.clone(), since.0.as_secs().to_string());
+        self.refused_since = Some(since);
+        self.unless_recorded(JobSetEvent::warning(
+            candidate.workload.jobset(),
+            "WriteRefused",
+            occasion,
+            message,
+        ))
     }
 
     pub fn owner_read(&self, candidate: &Candidate) -> Option<Request> {

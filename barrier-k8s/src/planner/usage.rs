@@ -12,7 +12,7 @@ use barrier_core::{
 };
 use kube::ResourceExt;
 
-use super::node_index::NodeIndex;
+use super::{node_index::NodeIndex, rules::Rules};
 use crate::api::{
     names::upstream,
     pod::{Pod, controller},
@@ -25,7 +25,13 @@ pub struct NodeUsage<'a> {
     pub fingerprints: Vec<u64>,
 }
 
-pub fn on_nodes<'a>(index: &'a NodeIndex, pods: &[Arc<Pod>], requests: &[Request]) -> NodeUsage<'a> {
+/// Placeholders take no room, as they make way for any JobSet that can go.
+pub fn on_nodes<'a>(
+    index: &'a NodeIndex,
+    pods: &[Arc<Pod>],
+    requests: &[Request],
+    rules: &Rules,
+) -> NodeUsage<'a> {
     let (jobsets, constraints) = (by_uid(requests), &index.constraints);
     let highest =
         requests.iter().flat_map(|request| &request.parts).filter_map(|part| part.preempts_below).max();
@@ -34,11 +40,15 @@ pub fn on_nodes<'a>(index: &'a NodeIndex, pods: &[Arc<Pod>], requests: &[Request
     let nodes = index.nodes.iter().filter(|_| needs_fingerprints);
     let mut fingerprints: Vec<_> = nodes.map(|node| fingerprint((&node.name, &node.allocatable))).collect();
     let (mut current, mut when_drained) = (Capacity::new(&index.nodes), Capacity::new(&index.nodes));
-    for (node, pod) in pods.iter().filter_map(|pod| Some((index.node_of(pod)?, pod))) {
+    let pods = pods.iter().filter(|pod| rules.placeholder_of(pod).is_none());
+    for (node, pod) in pods.filter_map(|pod| Some((index.node_of(pod)?, pod))) {
         let (namespace, jobset) =
             (pod.metadata.namespace.as_deref().unwrap_or_default(), jobset_of(pod, &jobsets));
         let job = controller(&pod.metadata).filter(|owner| owner.kind == "Job");
-        let tenant = job.map(|job| Tenant { jobset, name: format!("{namespace}/{}", job.name).into() });
+        // A JobSet in the queue is evicted whole. Once that has begun, its pods are as any others.
+        let priority = if jobset.is_none() || pod.is_over() { pod.spec.priority } else { i32::MAX };
+        let tenant =
+            job.map(|job| Tenant { jobset, name: format!("{namespace}/{}", job.name).into(), priority });
         let (usage, devices) =
             (constraints.usage(&pod.spec, namespace), constraints.claimed_devices(&pod.spec, namespace));
         let count = |capacity: &mut Capacity, tenant| {
@@ -62,7 +72,7 @@ pub fn on_nodes<'a>(index: &'a NodeIndex, pods: &[Arc<Pod>], requests: &[Request
             current.use_at_least(node, allocated);
         }
         if let Some(job) = object.reserved_by_hand() {
-            let tenant = Tenant { jobset: None, name: format!("{job}, whose label was set by hand").into() };
+            let tenant = Tenant::new(None, format!("{job}, whose label was set by hand"));
             current.bind(node, &Resources::default(), Some(&tenant));
             when_drained.bind(node, &Resources::default(), Some(&tenant));
         }

@@ -10,7 +10,7 @@ use barrier_core::{
 
 use super::pass::Outcome;
 use crate::{
-    messages::{CoordinatorState, HoldRequest},
+    messages::{CoordinatorState, HoldRequest, Stops},
     request::{JobChange, JobSetEvent, Request},
 };
 
@@ -29,7 +29,7 @@ pub enum Yield {
     Asked {
         jobs: BTreeSet<JobId>,
         verdict: Verdict,
-        stops_commands: bool,
+        stops: Stops,
     },
     /// The coordinator holds them, and the ledger is being stored. An earlier leader's hold has no verdict.
     Storing {
@@ -61,8 +61,13 @@ impl Yield {
             Self::Abandoned { until } if now < until || is_held => Self::Abandoned { until },
             Self::Asked { verdict, .. } if is_held => Self::Storing { verdict: Some(verdict), since: now },
             asked @ Self::Asked { .. } if *coordinator == CoordinatorState::NotStarted => asked,
-            asked @ Self::Asked { stops_commands: true, .. }
+            asked @ Self::Asked { stops: Stops::EarlyStage, .. }
                 if *coordinator == CoordinatorState::PartlyStarted =>
+            {
+                asked
+            }
+            asked @ Self::Asked { stops: Stops::Everything, .. }
+                if *coordinator != CoordinatorState::Unknown =>
             {
                 asked
             }
@@ -95,34 +100,45 @@ impl Yield {
     ) -> Step {
         let was_storing = matches!(self, Self::Storing { .. });
         let stored = self.advance(coordinator, is_ledger_stored, now);
-        let jobs: BTreeSet<_> = if outcome.verdict.yields_now || matches!(self, Self::Asked { .. }) {
-            outcome.demand.unfinished_jobs.iter().map(|job| job.id()).collect()
-        } else {
-            BTreeSet::new()
-        };
-        if matches!(self, Self::Asked { jobs: asked, .. } if *asked != jobs) {
+        if matches!(self, Self::Asked { jobs, verdict, .. } if *jobs != jobs_to_delete(outcome, verdict)) {
             *self = Self::None;
         }
-        if matches!(self, Self::None) && outcome.verdict.yields_now && !jobs.is_empty() {
-            let stops_commands = outcome.candidate.activity == Activity::PartlyStarted;
-            *self = Self::Asked { jobs, verdict: outcome.verdict.clone(), stops_commands };
+        let jobs = jobs_to_delete(outcome, &outcome.verdict);
+        if matches!(self, Self::None) && !jobs.is_empty() {
+            let stops = match outcome.candidate.activity {
+                _ if outcome.verdict.is_evicted => Stops::Everything,
+                Activity::PartlyStarted => Stops::EarlyStage,
+                _ => Stops::Nothing,
+            };
+            *self = Self::Asked { jobs, verdict: outcome.verdict.clone(), stops };
         }
-        let yields_before = outcome.candidate.entry.yields;
+        // A move changes no entry, so the pass's own stands.
+        let mut move_reason = None;
         match self {
-            Self::Asked { .. } => outcome.keep_as_it_was(),
-            Self::Storing { verdict: Some(verdict), .. } => outcome.verdict = verdict.clone(),
+            Self::Asked { verdict, .. } if verdict.yields_now || outcome.verdict.yields_now => {
+                outcome.keep_as_it_was()
+            }
+            Self::Storing { verdict: Some(verdict), .. } if verdict.yields_now => {
+                outcome.verdict = verdict.clone()
+            }
+            Self::Storing { verdict: Some(verdict), .. } => move_reason.clone_from(&verdict.reason),
             Self::Deleting { parks, .. } => {
                 *parks |= outcome.verdict.entry.parked.is_some();
-                if let Some(verdict) = &stored {
-                    outcome.verdict = verdict.clone();
+                if let Some(verdict) = stored.filter(|verdict| verdict.yields_now) {
+                    outcome.verdict = verdict;
                 }
             }
-            Self::None | Self::Storing { .. } | Self::Abandoned { .. } => {}
+            Self::None | Self::Asked { .. } | Self::Storing { .. } | Self::Abandoned { .. } => {}
         }
-        let event = (outcome.verdict.entry.yields > yields_before).then(|| {
-            let occasion = format!("{}-{}", outcome.verdict.entry.yields, now.0.as_secs());
-            let reason = outcome.verdict.reason.clone().unwrap_or_default();
-            JobSetEvent::warning(outcome.candidate.workload.jobset(), "Yielded", occasion, reason)
+        let Outcome { candidate, verdict, .. } = outcome;
+        let event = match verdict.entry.yields > candidate.entry.yields {
+            true if verdict.is_evicted => Some(("Preempted", verdict.reason.clone().unwrap_or_default())),
+            true => Some(("Yielded", verdict.reason.clone().unwrap_or_default())),
+            false => move_reason.map(|message| ("DomainRefused", message)),
+        };
+        let event = event.map(|(reason, message)| {
+            let occasion = format!("{}-{}", verdict.entry.yields, now.0.as_secs());
+            JobSetEvent::warning(candidate.workload.jobset(), reason, occasion, message)
         });
         Step { must_store: !was_storing && matches!(self, Self::Storing { .. }), event }
     }
@@ -145,9 +161,7 @@ impl Yield {
 
     pub fn hold_request(&self) -> HoldRequest {
         match self {
-            Self::Asked { jobs, stops_commands, .. } => {
-                HoldRequest::Begin { jobs: jobs.clone(), stops_commands: *stops_commands }
-            }
+            Self::Asked { jobs, stops, .. } => HoldRequest::Begin { jobs: jobs.clone(), stops: *stops },
             Self::Abandoned { .. } => HoldRequest::Cancel,
             Self::None | Self::Storing { .. } | Self::Deleting { .. } => HoldRequest::None,
         }
@@ -173,6 +187,17 @@ impl Yield {
             failing_since.get_or_insert(now);
         }
     }
+}
+
+fn jobs_to_delete(Outcome { candidate, demand, .. }: &Outcome, verdict: &Verdict) -> BTreeSet<JobId> {
+    let jobs: Vec<_> = match () {
+        () if verdict.is_evicted => {
+            candidate.workload.current_jobs().filter(|job| !job.has_succeeded()).collect()
+        }
+        () if verdict.yields_now => demand.unfinished_jobs.iter().collect(),
+        () => verdict.moves.iter().flat_map(|owner| demand.unfinished_jobs_of(owner)).collect(),
+    };
+    jobs.into_iter().map(|job| job.id()).collect()
 }
 
 pub struct Step {

@@ -1,18 +1,19 @@
 //! Answers the calls of a leader as the API server would.
 
-use kube::Resource;
+use kube::{Resource, ResourceExt};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::{
     cluster::Cluster,
+    placeholders,
     table::{Id, id_of},
 };
 use crate::{
     api::{
         barrier::{Barrier, BarrierSpec},
         job::Job,
-        names::{NUDGED, PARKED},
+        names::{ASKS_FOR, NUDGED, PARKED},
         pod::PodSpec,
         time::to_api,
     },
@@ -57,6 +58,14 @@ pub fn serve(cluster: &mut Cluster, request: &Request, checks_versions: bool) ->
             cluster.barriers.update(id, |barrier| barrier.status = Some((**status).clone()));
         }
         Request::ChangeJob(job, change) => change_job(cluster, id_of(&job.metadata), *change)?,
+        Request::CreatePlaceholder(placeholder) => placeholders::create(cluster, placeholder),
+        Request::CreateProvisioningRequest { .. } | Request::DeleteProvisioningRequest(_) => {
+            return Err(failure(404));
+        }
+        Request::DeletePod(pod) if pod.labels().contains_key(ASKS_FOR) => {
+            cluster.placeholders.get(id_of(&pod.metadata)).ok_or(failure(404))?;
+            cluster.placeholders.remove(id_of(&pod.metadata));
+        }
         Request::DeletePod(pod) => {
             cluster.pods.get(id_of(&pod.metadata)).ok_or(failure(404))?;
             cluster.delete_pod(id_of(&pod.metadata));
@@ -137,8 +146,8 @@ fn ungate_pod(cluster: &mut Cluster, ungate: &UngatePod) -> Result<(), Failure> 
 
 fn mark_node(cluster: &mut Cluster, mark: &MarkNode) -> Result<(), Failure> {
     let (id, patch) = (id_of(&mark.node.metadata), mark.patch());
-    if patch["metadata"]["resourceVersion"].as_str() != cluster.nodes[id].metadata.resource_version.as_deref()
-    {
+    let node = cluster.nodes.get(id).ok_or(failure(404))?;
+    if patch["metadata"]["resourceVersion"].as_str() != node.metadata.resource_version.as_deref() {
         return Err(failure(409));
     }
     json_patch::merge(&mut cluster.machines[id].json, &patch);

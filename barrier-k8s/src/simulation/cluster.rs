@@ -37,6 +37,7 @@ pub struct Cluster {
     pub jobsets: Table<JobSet>,
     pub jobs: Table<Job>,
     pub pods: Table<Pod>,
+    pub placeholders: Table<Pod>,
     pub nodes: Table<Node>,
     pub barriers: Table<Barrier>,
     /// By the JobSet that names each.
@@ -87,6 +88,12 @@ pub struct Dice {
     pub is_stormy: bool,
 }
 
+impl Machine {
+    pub fn is_schedulable(&self) -> bool {
+        !self.is_dead && self.json["spec"]["unschedulable"] != true
+    }
+}
+
 impl Dice {
     /// Whether something that is due happens in this step.
     pub fn happens(&mut self) -> bool {
@@ -105,6 +112,7 @@ impl Cluster {
             jobsets: Table::default(),
             jobs: Table::default(),
             pods: Table::default(),
+            placeholders: Table::default(),
             nodes: Table::default(),
             barriers: Table::default(),
             priority_classes: Table::default(),
@@ -122,8 +130,27 @@ impl Cluster {
 
     pub fn add_node(&mut self, spec: NodeSpec) {
         let id = self.machines.len();
-        self.machines.push(Machine { spec, json: spec.object(&format!("n{id}")), is_dead: false });
+        let mut json = spec.object(&format!("n{id}"));
+        json["metadata"]["creationTimestamp"] = json!(to_api(self.now));
+        self.machines.push(Machine { spec, json, is_dead: false });
         self.store_node(id);
+    }
+
+    /// With its pods.
+    pub fn remove_node(&mut self, node: Id) {
+        self.machines[node].is_dead = true;
+        self.machines[node].json["metadata"]["annotations"] = Value::Null;
+        self.nodes.remove(node);
+        super::placeholders::preempt(self, node);
+        self.pods
+            .ids()
+            .into_iter()
+            .filter(|&pod| self.pod_origins[pod].node == Some(node))
+            .for_each(|pod| self.pods.remove(pod));
+    }
+
+    pub fn nodes_of(&self, pool: &str) -> impl Iterator<Item = Id> {
+        self.nodes.objects.keys().copied().filter(move |&node| self.machines[node].spec.pool == pool)
     }
 
     pub fn store_node(&mut self, id: Id) {
@@ -182,6 +209,7 @@ impl Cluster {
         self.jobsets.version()
             + self.jobs.version()
             + self.pods.version()
+            + self.placeholders.version()
             + self.nodes.version()
             + self.fenced_writes
     }

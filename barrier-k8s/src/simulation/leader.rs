@@ -25,7 +25,7 @@ use crate::{
     coordinator::{self, Coordinator},
     fenced::Verb,
     messages::CoordinatorState,
-    planner::{self, Planner, Role, Rules, Snapshot},
+    planner::{self, Planner, Rules, Snapshot},
     request::{JobSetEvent, Reply, Request, Response},
     workload::{WorkloadId, objects::ClusterObjects},
 };
@@ -78,6 +78,7 @@ struct Watches {
     jobsets: Watch<JobSet>,
     jobs: Watch<Job>,
     pods: Watch<Pod>,
+    placeholders: Watch<Pod>,
     nodes: Watch<Node>,
     barriers: Watch<Barrier>,
     events: Watch<CoreEvent>,
@@ -104,9 +105,10 @@ struct Stream {
 }
 
 impl Leader {
-    pub fn new(epoch: i64, now: Time) -> Self {
-        let yield_after = Duration::from_secs(YIELD_AFTER);
-        let rules = Rules { topology_keys: vec![POOL.into()], taint: true, yield_after, role: Role::Cluster };
+    pub fn new(epoch: i64, now: Time, configure: fn(&mut Rules)) -> Self {
+        let mut rules = Rules::new(vec![POOL.into()], Duration::from_secs(YIELD_AFTER));
+        rules.server.namespace = "barrier".into();
+        configure(&mut rules);
         Self {
             epoch,
             planner: Planner::new(rules, "ledger", epoch, now),
@@ -126,6 +128,7 @@ impl Leader {
         let concerns_planner = watches.jobsets.follow(&cluster.jobsets, lag(Kind::JobSet), cache)
             | watches.jobs.follow(&cluster.jobs, lag(Kind::Job), cache)
             | watches.pods.follow(&cluster.pods, lag(Kind::Pod), cache)
+            | watches.placeholders.follow(&cluster.placeholders, lag(Kind::Pod), cache)
             | watches.nodes.follow(&cluster.nodes, lag(Kind::Node), cache)
             | watches.priority_classes.follow(&cluster.priority_classes, 0, cache)
             | watches.quotas.follow(&cluster.quotas, 0, cache);

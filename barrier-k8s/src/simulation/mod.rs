@@ -2,11 +2,13 @@
 //! the same run every time. docs/testing.md says what is modelled, and what is checked.
 
 mod api_server;
+mod autoscaler;
 mod calls;
 mod cluster;
 mod controllers;
 mod kubelets;
 mod leader;
+mod placeholders;
 mod promises;
 mod scheduler;
 mod spec;

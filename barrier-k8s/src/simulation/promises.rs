@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{
     cluster::{Cluster, JobOrigin},
     kubelets::{Kubelets, Nonce, State},
-    spec::After,
+    spec::{After, JobSetSpec},
     table::{Id, id_of},
 };
 use crate::request::{JobChange, Request};
@@ -161,7 +161,19 @@ impl Promises {
                     && kubelets
                         .running(cluster, jobset)
                         .all(|(pod, _)| parts[cluster.pod_origins[pod].of.part].after.is_none());
-                if runs && !is_only_a_driver && !self.without_record.contains(&jobset) {
+                let outranks = |other: &JobSetSpec| {
+                    let victim = &cluster.specs[jobset];
+                    let has_domains =
+                        [other, victim].iter().any(|it| it.parts.iter().any(|part| part.is_placed));
+                    other.priority > victim.priority
+                        && other.preempts
+                        && has_domains
+                        && !other.is_kueues
+                        && !victim.is_kueues
+                };
+                let may_be_evicted =
+                    cluster.jobsets.ids().into_iter().any(|other| outranks(&cluster.specs[other]));
+                if runs && !is_only_a_driver && !may_be_evicted && !self.without_record.contains(&jobset) {
                     return Err(format!("promise 2: a yield deleted Job {job}, whose commands run"));
                 }
             }
@@ -182,7 +194,8 @@ impl Promises {
             let state = kubelets.processes.get(&id).map(|process| &process.state);
             let slice = (of.jobset, of.part, of.slice);
             let pool = cluster.machines[node].spec.pool;
-            if part.is_placed && *domains.entry(pool).or_insert(slice) != slice && !self.claims_may_be_stale {
+            let is_placed = part.is_placed && cluster.specs[of.jobset].is_labelled;
+            if is_placed && *domains.entry(pool).or_insert(slice) != slice && !self.claims_may_be_stale {
                 return Err(format!("promise 5: two slices run in pool {pool}"));
             }
             if let Some(State::Running(told)) = state

@@ -4,7 +4,9 @@
 use std::cmp::Reverse;
 
 use super::{
+    autoscaler::Pending,
     cluster::Cluster,
+    placeholders,
     spec::{POOL, Rule},
     table::Id,
 };
@@ -21,7 +23,7 @@ pub fn step(cluster: &mut Cluster) {
         if budget == 0 || !cluster.dice.happens() {
             continue;
         }
-        let nodes = (0..cluster.machines.len()).filter(|&node| suits(cluster, pod, node, &[]));
+        let nodes = (0..cluster.machines.len()).filter(|&node| suits(cluster, pod, node, &[], true));
         let nodes: Vec<_> = nodes.collect();
         let nominated = nominated_node(cluster, pod).filter(|node| nodes.contains(node));
         if let Some(node) = nominated.or_else(|| cluster.dice.rng.choice(nodes)) {
@@ -63,7 +65,9 @@ fn preempt(cluster: &mut Cluster, id: Id) -> Option<Id> {
             .filter(|(_, pod, origin)| origin.node == Some(node) && pod.spec.priority < priority);
         let mut lower: Vec<_> = lower.map(|(id, ..)| id).collect();
         lower.sort_by_key(|&pod| (!cluster.pods[pod].is_over(), cluster.pods[pod].spec.priority));
-        let count = (1..=lower.len()).find(|&count| suits(cluster, id, node, &lower[..count]))?;
+        let spares_placeholders = priority <= placeholders::PRIORITY;
+        let count = (0..=lower.len())
+            .find(|&count| suits(cluster, id, node, &lower[..count], spares_placeholders))?;
         lower.truncate(count);
         lower.retain(|&pod| !cluster.pods[pod].is_over());
         Some((node, lower))
@@ -71,7 +75,17 @@ fn preempt(cluster: &mut Cluster, id: Id) -> Option<Id> {
     let candidates = (0..cluster.machines.len()).filter_map(victims_on);
     let (node, victims) = candidates.min_by_key(|(_, victims)| victims.len())?;
     victims.into_iter().for_each(|victim| cluster.delete_pod(victim));
+    placeholders::preempt(cluster, node);
     Some(node)
+}
+
+/// What an autoscaler sees of the JobSets' pods.
+pub fn unschedulable<'a>(cluster: &'a Cluster, pools: &'a [&'static str]) -> impl Iterator<Item = Pending> {
+    cluster.all_pods().filter(|(_, pod, _)| pod.is_refused()).map(|(id, _, origin)| Pending {
+        slice: cluster.part(origin.of).is_placed.then(|| format!("{:?}", origin.of)),
+        pools: pools.iter().copied().filter(|pool| may_enter(cluster, id, pool)).collect(),
+        cpus: cluster.part(origin.of).cpus,
+    })
 }
 
 fn nominated_node(cluster: &Cluster, pod: Id) -> Option<Id> {
@@ -83,11 +97,11 @@ pub fn is_in_its_own_way(cluster: &Cluster, jobset: Id) -> bool {
     let (own, others): (Vec<Id>, Vec<Id>) =
         cluster.all_pods().map(|(id, ..)| id).partition(|&pod| cluster.pod_origins[pod].of.jobset == jobset);
     let mut pending = own.into_iter().filter(|&pod| cluster.pod_origins[pod].node.is_none());
-    pending.any(|pod| (0..cluster.machines.len()).all(|node| !suits(cluster, pod, node, &others)))
+    pending.any(|pod| (0..cluster.machines.len()).all(|node| !suits(cluster, pod, node, &others, false)))
 }
 
 /// As if the pods `gone` were.
-fn suits(cluster: &Cluster, id: Id, node: Id, gone: &[Id]) -> bool {
+fn suits(cluster: &Cluster, id: Id, node: Id, gone: &[Id], counts_placeholders: bool) -> bool {
     let (pod, origin, machine) = (&cluster.pods[id], cluster.pod_origins[id], &cluster.machines[node]);
     let part = cluster.part(origin.of);
     let neighbours = cluster.all_pods().filter(|&(other, theirs, at)| {
@@ -103,17 +117,37 @@ fn suits(cluster: &Cluster, id: Id, node: Id, gone: &[Id]) -> bool {
         let taint = (taint["key"].as_str(), taint["value"].as_str());
         pod.spec.tolerations.iter().any(|given| (given.key.as_deref(), given.value.as_deref()) == taint)
     };
-    !machine.is_dead
-        && machine.json["spec"]["unschedulable"] != true
-        && pod.spec.node_selector.get(POOL).is_none_or(|pool| pool == machine.spec.pool)
-        && neighbours.clone().map(|other| other.cpus).sum::<u32>() + part.cpus <= machine.spec.cpus
+    let held = placeholders::on(cluster, node).filter(|_| counts_placeholders).map(placeholders::cpus);
+    machine.is_schedulable()
+        && may_enter(cluster, id, machine.spec.pool)
+        && neighbours.clone().map(|other| other.cpus).chain(held).sum::<u32>() + part.cpus
+            <= machine.spec.cpus
         && machine.json["spec"]["taints"].as_array().unwrap().iter().all(is_tolerated)
-        && match part.rule {
-            None | Some(Rule::Forbidden) => true,
-            Some(Rule::HostPort | Rule::Spread | Rule::HiddenExclusion) => {
-                neighbours.all(|other| other.rule != part.rule)
+        && (!matches!(part.rule, Some(Rule::HostPort | Rule::Spread | Rule::HiddenExclusion))
+            || neighbours.all(|other| other.rule != part.rule))
+}
+
+/// The rules that are the same for every node of a pool.
+fn may_enter(cluster: &Cluster, id: Id, pool: &str) -> bool {
+    let (pod, origin) = (&cluster.pods[id], cluster.pod_origins[id]);
+    let part = cluster.part(origin.of);
+    // JobSet's own placement keeps a slice together, and away from the slices of its priority.
+    let keeps_to_its_pool = || {
+        cluster.all_pods().all(|(_, theirs, other)| match other.node.filter(|_| !theirs.has_finished()) {
+            Some(node) if other.job == origin.job => cluster.machines[node].spec.pool == pool,
+            Some(node) if cluster.part(other.of).is_placed && theirs.spec.priority == pod.spec.priority => {
+                cluster.machines[node].spec.pool != pool
             }
+            _ => true,
+        })
+    };
+    pod.spec.node_selector.get(POOL).is_none_or(|wanted| wanted == pool)
+        && (!part.is_placed || cluster.specs[origin.of.jobset].is_labelled || keeps_to_its_pool())
+        && match part.rule {
             Some(Rule::MissingVolume) => false,
             Some(Rule::HiddenVeto) => (origin.of.slice, origin.index) != (0, 0),
+            Some(Rule::HiddenPool(only)) => pool == only,
+            Some(Rule::HiddenPoolForLast(only)) => pool == only || origin.of.slice + 1 < part.slices,
+            _ => true,
         }
 }

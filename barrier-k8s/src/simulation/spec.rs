@@ -41,6 +41,8 @@ pub struct JobSetSpec {
     pub restarts_containers: bool,
     /// Another object owns it, as a TrainJob would.
     pub has_owner: bool,
+    /// It has Kueue's label, and counts as admitted there.
+    pub is_kueues: bool,
 }
 
 /// A ReplicatedJob.
@@ -50,7 +52,7 @@ pub struct PartSpec {
     pub width: u32,
     pub cpus: u32,
     pub pool: Option<&'static str>,
-    /// Each slice wants a pool of its own.
+    /// Each slice wants a pool of its own. Without the label, the scheduler sees to that, as under JobSet's leader strategy.
     pub is_placed: bool,
     /// Only the last part may have one.
     pub after: Option<After>,
@@ -79,6 +81,10 @@ pub enum Rule {
     MissingVolume,
     /// Its first pod is never bound, with no sign of it in the pod.
     HiddenVeto,
+    /// Its pods run only in this pool, with no sign of it in the pod.
+    HiddenPool(&'static str),
+    /// The same, for its last slice alone.
+    HiddenPoolForLast(&'static str),
     /// The API server refuses its pods.
     Forbidden,
 }
@@ -90,6 +96,16 @@ pub fn nodes(count: usize, pool: &'static str, cpus: u32) -> Vec<NodeSpec> {
 /// One slice of pods of one CPU.
 pub fn pods(width: u32) -> PartSpec {
     PartSpec { slices: 1, width, cpus: 1, ..PartSpec::default() }
+}
+
+/// Slices of pods of one CPU, each in a pool of its own.
+pub fn placed(slices: u32, width: u32) -> PartSpec {
+    PartSpec { slices, is_placed: true, ..pods(width) }
+}
+
+/// Pools of `size` nodes of one CPU.
+pub fn pools(names: &[&'static str], size: usize) -> Vec<NodeSpec> {
+    names.iter().flat_map(|pool| nodes(size, pool, 1)).collect()
 }
 
 pub fn jobset(parts: impl Into<Vec<PartSpec>>) -> JobSetSpec {
@@ -108,6 +124,7 @@ pub fn jobset(parts: impl Into<Vec<PartSpec>>) -> JobSetSpec {
         is_indexed: true,
         restarts_containers: false,
         has_owner: false,
+        is_kueues: false,
     }
 }
 
@@ -134,6 +151,7 @@ impl JobSetSpec {
         let jobs: Vec<_> = (0..self.parts.len()).map(|part| self.replicated_job(part)).collect();
         let metadata = json!({
             "annotations": self.is_labelled.then_some(annotations),
+            "labels": self.is_kueues.then(|| json!({"kueue.x-k8s.io/queue-name": "q"})),
             "ownerReferences": self.has_owner.then_some([owner]),
         });
         serde_json::from_value(json!({"metadata": metadata, "spec": {"replicatedJobs": jobs}})).unwrap()
@@ -172,7 +190,7 @@ impl JobSetSpec {
             Some(Rule::MissingVolume) => {
                 pod["volumes"] = json!([{"persistentVolumeClaim": {"claimName": "absent"}}])
             }
-            Some(Rule::HiddenExclusion | Rule::HiddenVeto | Rule::Forbidden) | None => {}
+            _ => {}
         }
         let job = json!({
             "parallelism": part.width,

@@ -5,17 +5,22 @@ use std::{fmt, time::Duration};
 use barrier_core::Time;
 
 use super::{
+    autoscaler::Autoscaler,
     calls::Calls,
     cluster::Cluster,
     controllers,
     kubelets::{Kubelets, State},
     leader::{Kind, Leader, Mistake, Outside},
+    placeholders,
     promises::{Broken, Promises},
     scheduler,
     spec::{JobSetSpec, NodeSpec},
     table::Id,
 };
-use crate::request::{JobSetEvent, Request};
+use crate::{
+    planner::Rules,
+    request::{JobSetEvent, Request},
+};
 
 /// A step while something is under way, and the longest while all is at rest.
 const SHORT_STEP: Duration = Duration::from_millis(100);
@@ -26,6 +31,7 @@ const RETRY: Duration = Duration::from_millis(500);
 pub struct World {
     pub cluster: Cluster,
     pub kubelets: Kubelets,
+    pub autoscaler: Autoscaler,
     pub calls: Calls,
     pub promises: Promises,
     pub events: Vec<JobSetEvent>,
@@ -34,6 +40,8 @@ pub struct World {
     /// One that has not noticed yet that it lost the Lease.
     pub deposed: Option<Leader>,
     pub mistake: Option<Mistake>,
+    /// Changes the rules of the leaders that are elected from now on.
+    pub configure: fn(&mut Rules),
     epoch: i64,
     /// The JobSets that have yet to be created.
     to_come: Vec<Id>,
@@ -53,6 +61,8 @@ impl World {
             leader: None,
             deposed: None,
             mistake: None,
+            autoscaler: Autoscaler::default(),
+            configure: |_| (),
             epoch: 0,
             is_at_rest: false,
         };
@@ -64,7 +74,7 @@ impl World {
     /// changes behind, and those of the `stalled` kinds show nothing.
     pub fn elect(&mut self, most_lag: usize, stalled: &[Kind]) {
         self.epoch += 1;
-        let mut leader = Leader::new(self.epoch, self.cluster.now);
+        let mut leader = Leader::new(self.epoch, self.cluster.now, self.configure);
         leader.stalled = stalled.to_vec();
         leader.watch(&mut self.cluster, most_lag);
         self.deposed = self.leader.replace(leader);
@@ -93,6 +103,8 @@ impl World {
         due.into_iter().for_each(|id| controllers::create_jobset(cluster, id));
         controllers::step(cluster);
         scheduler::step(cluster);
+        placeholders::schedule(cluster);
+        self.autoscaler.step(cluster);
         kubelets.step(cluster);
 
         let mut leaders: Vec<_> = [deposed, leader].into_iter().flatten().collect();
@@ -142,7 +154,11 @@ impl fmt::Display for World {
         let cluster = &self.cluster;
         writeln!(out, "after {}s, with a quota of {}", cluster.elapsed(), cluster.quota)?;
         for (id, machine) in cluster.machines.iter().enumerate() {
-            writeln!(out, "n{id} {:?} {}", machine.spec, machine.json["spec"]["taints"][0]["value"])?;
+            writeln!(
+                out,
+                "n{id} {:?} dead {} {}",
+                machine.spec, machine.is_dead, machine.json["spec"]["taints"][0]["value"]
+            )?;
         }
         for (&id, jobset) in &cluster.jobsets.objects {
             writeln!(out, "s{id} in attempt {}: {:?}", jobset.status.restarts, cluster.specs[id])?;
@@ -164,6 +180,9 @@ impl fmt::Display for World {
                     origin.node
                 )?;
             }
+        }
+        for pod in cluster.placeholders.objects.values() {
+            writeln!(out, "placeholder {:?} on {:?}", pod.metadata.name, pod.spec.node_name)?;
         }
         let mut last = self.events.iter().skip(self.events.len().saturating_sub(12));
         last.try_for_each(|event| {

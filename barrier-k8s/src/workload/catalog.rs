@@ -8,6 +8,7 @@ use kube::Resource;
 
 use crate::api::{
     device::{DeviceClass, ResourceClaim, ResourceClaimTemplate, ResourceSlice},
+    provisioning::ProvisioningRequest,
     quota::ResourceQuota,
     volume::{PersistentVolume, PersistentVolumeClaim},
 };
@@ -23,6 +24,8 @@ pub struct Catalog {
     pub device_slices: Named<ResourceSlice>,
     pub claim_templates: Named<ResourceClaimTemplate>,
     pub device_claims: Named<ResourceClaim>,
+    /// Only ours.
+    pub provisioning_requests: Named<ProvisioningRequest>,
 }
 
 /// By namespace, which is empty for a kind that has none, and name.
@@ -41,6 +44,11 @@ impl<K: Listed> Named<K> {
 
     pub fn all(&self) -> impl Iterator<Item = &K> {
         self.0.values().map(Arc::as_ref)
+    }
+
+    pub fn in_namespace<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a K> {
+        let from = self.0.range((namespace.to_owned(), String::new())..);
+        from.take_while(move |((of, _), _)| of == namespace).map(|(_, object)| &**object)
     }
 
     /// `None` takes `object` out, unless another has since taken its name.
@@ -87,5 +95,6 @@ listed!(
     DeviceClass => device_classes,
     ResourceSlice => device_slices,
     ResourceClaimTemplate => claim_templates,
-    ResourceClaim => device_claims
+    ResourceClaim => device_claims,
+    ProvisioningRequest => provisioning_requests
 );

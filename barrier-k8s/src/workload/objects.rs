@@ -16,7 +16,7 @@ use crate::api::{
     event::CoreEvent,
     job::Job,
     jobset::JobSet,
-    names::upstream,
+    names::{ASKS_FOR, upstream},
     node::Node,
     pod::{Pod, controller_uid, uid},
 };
@@ -27,6 +27,8 @@ pub struct ClusterObjects {
     is_dedicated: bool,
     pub workloads: BTreeMap<WorkloadId, WorkloadObjects>,
     pub pods: BTreeMap<Uid, Arc<Pod>>,
+    /// Those of `pods` that have the label of a placeholder, in any namespace.
+    pub placeholders: BTreeMap<Uid, Arc<Pod>>,
     /// By name.
     pub nodes: BTreeMap<String, Arc<Node>>,
     pub catalog: Catalog,
@@ -233,7 +235,12 @@ impl Indexed for Pod {
     }
 
     fn index(&self, objects: &mut ClusterObjects, value: Option<Arc<Self>>) {
-        put(&mut objects.pods, uid(&self.metadata).into(), value);
+        let id = uid(&self.metadata);
+        match value.clone().filter(|pod| pod.labels().contains_key(ASKS_FOR)) {
+            Some(placeholder) => objects.placeholders.insert(id.into(), placeholder),
+            None => objects.placeholders.remove(id),
+        };
+        put(&mut objects.pods, id.into(), value);
     }
 }
 

@@ -13,7 +13,7 @@ use crate::api::{
 pub type Annotations = BTreeMap<String, String>;
 
 /// Every setting, without the prefix.
-pub const KEYS: [&str; 8] = [
+pub const KEYS: [&str; 9] = [
     "mode",
     "timeout",
     "framework",
@@ -22,6 +22,7 @@ pub const KEYS: [&str; 8] = [
     "exclusive-topology",
     "exclusive-scope",
     "domains",
+    "provisioning-class",
 ];
 
 /// The owner of a domain under `exclusive-scope: jobset`. Slices' names end in a number.
@@ -39,6 +40,7 @@ pub struct Settings {
     pub exclusive_scope: Scope,
     /// Empty for any.
     pub domains: Vec<String>,
+    pub provisioning_class: Option<String>,
     /// From JobSet's own annotations: their key, and whether the node-selector strategy is on.
     upstream_topology: Option<(String, bool)>,
 }
@@ -148,6 +150,7 @@ impl Settings {
             ("admission", self.admission == Policy::Off && other.admission != Policy::Off),
             ("exclusive-topology", self.exclusive_topology != other.exclusive_topology),
             ("exclusive-scope", self.exclusive_scope != other.exclusive_scope),
+            ("provisioning-class", self.provisioning_class != other.provisioning_class),
         ];
         differences.into_iter().find_map(|(key, differs)| differs.then_some(key))
     }
@@ -168,6 +171,8 @@ impl Settings {
             "exclusive-scope" => self.exclusive_scope = choose(value, &SCOPES)?,
             "domains" if value.trim().eq_ignore_ascii_case("any") => self.domains.clear(),
             "domains" => self.domains = parse_domains(value)?,
+            "provisioning-class" if is_none => self.provisioning_class = None,
+            "provisioning-class" => self.provisioning_class = Some(parse_class(value)?),
             "enabled" => return Err("this is a label, not an annotation: move it to metadata.labels".into()),
             _ => {
                 return Err(format!(
@@ -233,6 +238,21 @@ fn parse_domains(list: &str) -> Result<Vec<String>, String> {
         return Err(format!("list 1 to {MAX_DOMAINS} values like pool-a,pool-b, or write any"));
     }
     Ok(values)
+}
+
+fn parse_class(text: &str) -> Result<String, String> {
+    let (name, is_allowed) =
+        (text.trim(), |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
+    let is_label = |label: &str| {
+        !label.is_empty() && label.chars().all(is_allowed) && !label.starts_with('-') && !label.ends_with('-')
+    };
+    if name.len() > 253 || !name.split('.').all(is_label) {
+        return Err(format!(
+            "{} is not a class's name, which is in lower case like queued-provisioning.gke.io",
+            quoted(name)
+        ));
+    }
+    Ok(name.to_owned())
 }
 
 fn label_text(text: &str, also_allowed: &str, what: &str) -> Result<String, String> {
@@ -312,6 +332,7 @@ mod tests {
             (check_annotations(&one("mode", "side-car")), "did you mean \"sidecar\"?"),
             (check_annotations(&one("framework", "pytorch")), "did you mean \"torch\"?"),
             (check_annotations(&one("domains", "a b")), "write a list like pool-a,pool-b"),
+            (check_annotations(&one("provisioning-class", "Queued")), "in lower case"),
             (check_annotations(&one("admission", "false")), "did you mean \"off\"?"),
             (check_annotations(&one("enabled", "true")), "move it to metadata.labels"),
             (check_labels(&one("enabled", "yes")), "did you mean \"true\"?"),
@@ -335,7 +356,7 @@ mod tests {
 
         #[test]
         fn any_annotation_is_taken_or_refused_in_one_printable_line(
-            key in "(mode|timeout|framework|rejoin|admission|exclusive-topology|exclusive-scope|domains|.{0,8})",
+            key in "(mode|timeout|framework|rejoin|admission|exclusive-topology|exclusive-scope|domains|provisioning-class|.{0,8})",
             value in "(?s)[0-9]{0,25}(\\.[0-9]{0,25})?(ns|s|m|h|y| |,|e999|.{0,6}){0,3}",
         ) {
             for problem in check_annotations(&one(&key, &value)).into_iter().chain(check_labels(&one(&key, &value))) {

@@ -12,19 +12,22 @@ use crate::api::{
 };
 
 /// Node pools, racks and NVLink domains, as the big clouds label them. The chart lists the same.
-pub const DEFAULT_TOPOLOGY_KEYS: [&str; 16] = [
+pub const DEFAULT_TOPOLOGY_KEYS: [&str; 19] = [
     "cloud.google.com/gke-nodepool",
     "cloud.google.com/gce-topology-block",
     "cloud.google.com/gce-topology-subblock",
     "eks.amazonaws.com/nodegroup",
     "karpenter.sh/nodepool",
     "topology.k8s.aws/network-node-layer-3",
+    "topology.k8s.aws/network-node-layer-4",
     "topology.k8s.aws/ultraserver-id",
     "kubernetes.azure.com/agentpool",
     "oci.oraclecloud.com/rdma.local_block_id",
     "nvidia.com/gpu.clique",
     "network.topology.nvidia.com/accelerator",
     "network.topology.nvidia.com/leaf",
+    "accelerator.topograph.run/domain",
+    "fabric.topograph.run/tier-0",
     "topology.kubernetes.io/rack",
     "node-group",
     "rack",
@@ -70,6 +73,16 @@ pub fn check_placement(jobset: &JobSet) -> Result<(), String> {
             }
             _ => {}
         }
+    }
+    let mut classes = held(jobset).filter_map(|(_, settings)| settings.provisioning_class);
+    if let Some((first, other)) =
+        classes.next().and_then(|first| Some((first.clone(), classes.find(|it| *it != first)?)))
+    {
+        return Err(format!(
+            "{PREFIX}provisioning-class is both {} and {}, but one request is for all: keep one, or write none for a ReplicatedJob",
+            quoted(&first),
+            quoted(&other)
+        ));
     }
     let is_picked_by_us = |settings: &Settings| {
         matches!(settings.topology(), Some((_, Strategy::Ours | Strategy::NodeSelector)))

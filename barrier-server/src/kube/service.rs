@@ -12,7 +12,8 @@ use super::api::{Retry, call};
 pub struct OwnService {
     /// Agents get its IP, as pods on the host's network often have no cluster DNS.
     pub address: SocketAddr,
-    owner: Option<OwnerReference>,
+    pub reference: Option<OwnerReference>,
+    owns_all: bool,
 }
 
 impl OwnService {
@@ -22,8 +23,8 @@ impl OwnService {
         let read = async || {
             let service = call(services.get(name)).await?;
             let ip = service.spec.as_ref().and_then(|spec| spec.cluster_ip.as_ref()?.parse::<IpAddr>().ok());
-            let owner = service.owner_ref(&()).filter(|_| owns_all);
-            anyhow::Ok(Self { address: SocketAddr::new(ip.context("it has no cluster IP")?, PORT), owner })
+            let address = SocketAddr::new(ip.context("it has no cluster IP")?, PORT);
+            anyhow::Ok(Self { address, reference: service.owner_ref(&()), owns_all })
         };
         Retry::new(format!("use the Service {name}")).until_done(read).await
     }
@@ -31,7 +32,7 @@ impl OwnService {
     pub fn metadata(&self, name: &str) -> ObjectMeta {
         ObjectMeta {
             name: Some(name.into()),
-            owner_references: self.owner.clone().map(|owner| vec![owner]),
+            owner_references: self.reference.clone().filter(|_| self.owns_all).map(|owner| vec![owner]),
             ..ObjectMeta::default()
         }
     }

@@ -10,9 +10,10 @@ use barrier_k8s::{
         event::{self, CoreEvent},
         job::Job,
         jobset::JobSet,
-        names::upstream,
+        names::{ASKS_FOR, upstream},
         node::Node,
         pod::Pod,
+        provisioning::ProvisioningRequest,
         quota::ResourceQuota,
         volume::{PersistentVolume, PersistentVolumeClaim},
     },
@@ -74,6 +75,7 @@ pub async fn start(client: &Client, args: &ClusterArgs, cache: &Arc<Cache>, task
         watches.add_optional::<ResourceSlice>(client, all());
         watches.add_optional::<ResourceClaimTemplate>(client, all());
         watches.add_optional::<ResourceClaim>(client, all());
+        watches.add_optional::<ProvisioningRequest>(client, all().labels(ASKS_FOR));
     }
     watches.add(
         scoped::<ConfigMap>(client, args),

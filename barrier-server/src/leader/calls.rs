@@ -10,26 +10,30 @@ use barrier_k8s::{
         jobset::JobSet,
         names::{NUDGED, PARKED},
         node::Node,
-        pod::{controller, controller_uid},
+        pod::{Pod, controller, controller_uid},
+        provisioning::ProvisioningRequest,
     },
     fenced::{Step, Verb},
     request::{JobChange, Reply, Request, Response},
     retry::FailureKind,
 };
-use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::{NamespaceResourceScope, api::core::v1::PodTemplate};
 use kube::{
     Api, Client, Resource, ResourceExt,
     api::{
-        ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PostParams,
-        Preconditions,
+        ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, ObjectMeta, Patch,
+        PostParams, Preconditions,
     },
 };
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{
+    Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use crate::{
-    kube::api::{ApiError, call, patch_params},
+    kube::api::{ApiError, call, call_unless, patch_params},
     metrics::METRICS,
 };
 
@@ -82,6 +86,21 @@ async fn send(client: &Client, request: &Request) -> Result<Response, ApiError> 
         Request::MarkNode(mark) => {
             call(Api::<Node>::all(client.clone()).patch(name, &params, &Patch::Merge(mark.patch()))).await?;
         }
+        Request::CreatePlaceholder(placeholder) => {
+            create::<Pod>(client, &placeholder.metadata, &placeholder.object()).await?
+        }
+        Request::CreateProvisioningRequest { request, templates } => {
+            for template in templates {
+                create::<PodTemplate>(client, &request.metadata, template).await?;
+            }
+            let (version, kind) = (ProvisioningRequest::api_version(&()), ProvisioningRequest::kind(&()));
+            let object = json!({"apiVersion": version, "kind": kind, "metadata": request.metadata, "spec": request.spec});
+            create::<ProvisioningRequest>(client, &request.metadata, &object).await?
+        }
+        Request::DeleteProvisioningRequest(request) => {
+            let params = DeleteParams::default().preconditions(only(&**request));
+            call(api_of(client, &**request).delete(name, &params)).await?;
+        }
     }
     Ok(Response::Done)
 }
@@ -97,6 +116,21 @@ async fn fenced<K: Resource + Clone + Debug + Serialize + DeserializeOwned>(
         Verb::Replace => Some(call(api.replace(&name, &params, &step.object)).await?),
     };
     Ok(stored.map(Box::new))
+}
+
+/// In the namespace of `metadata`. Names are derived from what the object is for, so one that exists will do.
+async fn create<K: Resource<DynamicType = ()>>(
+    client: &Client,
+    metadata: &ObjectMeta,
+    object: &Value,
+) -> Result<(), ApiError> {
+    let path = K::url_path(&(), metadata.namespace.as_deref());
+    let request =
+        kube::core::Request::new(path).create(&PostParams::default(), object.to_string().into_bytes());
+    call_unless(&[409], async {
+        client.request::<IgnoredAny>(request.map_err(kube::Error::BuildRequest)?).await
+    })
+    .await
 }
 
 async fn change_job(client: &Client, job: &Job, change: JobChange) -> Result<(), ApiError> {

@@ -18,6 +18,14 @@ admission:
 placement:
   # Taint claimed nodes, as well as labelling them.
   taint: true
+  # Give the taint a key that Cluster Autoscaler leaves out of its node templates. Set it on GKE
+  # and with Cluster Autoscaler, once your DaemonSets tolerate that key.
+  statusTaint: false
+  # Let a JobSet take domains from pods and JobSets of a lower priority.
+  preempt: true
+  # Ask autoscalers for missing domains with placeholder pods, at most this many at a time.
+  scaleUp: true
+  maxPlaceholders: 10000
   # The node labels by which JobSets may claim domains.
   topologyKeys:
     - cloud.google.com/gke-nodepool
@@ -26,12 +34,15 @@ placement:
     - eks.amazonaws.com/nodegroup
     - karpenter.sh/nodepool
     - topology.k8s.aws/network-node-layer-3
+    - topology.k8s.aws/network-node-layer-4
     - topology.k8s.aws/ultraserver-id
     - kubernetes.azure.com/agentpool
     - oci.oraclecloud.com/rdma.local_block_id
     - nvidia.com/gpu.clique
     - network.topology.nvidia.com/accelerator
     - network.topology.nvidia.com/leaf
+    - accelerator.topograph.run/domain
+    - fabric.topograph.run/tier-0
     - topology.kubernetes.io/rack
     - node-group
     - rack

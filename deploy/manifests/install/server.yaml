@@ -26,7 +26,7 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list, watch, patch, delete]
-  # Patching lifts the scheduling gate. Only the pods of a Job that yields its quota are deleted.
+  # Patching lifts the scheduling gate. Only placeholders, and the pods of a Job that yields its quota, are deleted.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, patch, delete]
@@ -48,6 +48,10 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates]
     verbs: [list, watch]
+  # Those that it has made, for the setting provisioning-class.
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests]
+    verbs: [list, watch, delete]
   # Owners of JobSets that Kueue may manage.
   - apiGroups: [trainer.kubeflow.org]
     resources: [trainjobs]
@@ -77,6 +81,13 @@ rules:
     verbs: [get]
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
+    verbs: [create]
+  # For the setting provisioning-class. A request names a PodTemplate for each ReplicatedJob.
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [podtemplates]
     verbs: [create]
   # A Namespace can opt in, and give defaults.
   - apiGroups: [""]
@@ -155,6 +166,10 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
+  # Placeholders.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -168,6 +183,30 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: jobset-barrier}
 subjects:
   - {kind: ServiceAccount, name: jobset-barrier, namespace: jobset-barrier}
+---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: jobset-barrier-placeholder
+  labels:
+    app.kubernetes.io/name: jobset-barrier
+    app.kubernetes.io/instance: jobset-barrier
+    app.kubernetes.io/version: "0.1.0"
+value: -10
+preemptionPolicy: Never
+description: For the pods with which jobset-barrier asks an autoscaler for nodes.
+---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: jobset-barrier-placeholder-lowest
+  labels:
+    app.kubernetes.io/name: jobset-barrier
+    app.kubernetes.io/instance: jobset-barrier
+    app.kubernetes.io/version: "0.1.0"
+value: -2147483648
+preemptionPolicy: Never
+description: For the pods with which jobset-barrier asks an autoscaler for nodes.
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -241,8 +280,12 @@ spec:
           args:
             - --agent-image=jobset-barrier:0.1.0
             - --agent-pull-policy=IfNotPresent
-            - --topology-keys=cloud.google.com/gke-nodepool,cloud.google.com/gce-topology-block,cloud.google.com/gce-topology-subblock,eks.amazonaws.com/nodegroup,karpenter.sh/nodepool,topology.k8s.aws/network-node-layer-3,topology.k8s.aws/ultraserver-id,kubernetes.azure.com/agentpool,oci.oraclecloud.com/rdma.local_block_id,nvidia.com/gpu.clique,network.topology.nvidia.com/accelerator,network.topology.nvidia.com/leaf,topology.kubernetes.io/rack,node-group,rack,pool
+            - --topology-keys=cloud.google.com/gke-nodepool,cloud.google.com/gce-topology-block,cloud.google.com/gce-topology-subblock,eks.amazonaws.com/nodegroup,karpenter.sh/nodepool,topology.k8s.aws/network-node-layer-3,topology.k8s.aws/network-node-layer-4,topology.k8s.aws/ultraserver-id,kubernetes.azure.com/agentpool,oci.oraclecloud.com/rdma.local_block_id,nvidia.com/gpu.clique,network.topology.nvidia.com/accelerator,network.topology.nvidia.com/leaf,accelerator.topograph.run/domain,fabric.topograph.run/tier-0,topology.kubernetes.io/rack,node-group,rack,pool
             - --taint=true
+            - --status-taint=false
+            - --preempt=true
+            - --scale-up=true
+            - --max-placeholders=10000
             - --yield-after=5m
             - --log-format=text
           env:

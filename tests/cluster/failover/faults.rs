@@ -8,9 +8,12 @@ use barrier_tests::{
     cut::Cut,
     jobset::{Job, JobSet},
     lab::{self, PRODUCT, lab},
+    nodes::Nodes,
+    placement::{await_placeholders, by_pool, pools},
     space::{Space, learnt},
     until,
 };
+use serde_json::Value;
 
 fn kill_leader() {
     let lease = || lab::get(&format!("/apis/coordination.k8s.io/v1/namespaces/{PRODUCT}/leases/{PRODUCT}"));
@@ -27,8 +30,19 @@ fn the_leader_is_killed_before_during_and_after_a_release() {
         [Job::new("deaf", 1, 1), Job::new("early", 1, 1), Job::new("late", 1, 1).late()].map(Job::staying),
     ));
     space.waiting(2, 3);
+    // The next leader takes these placeholders over, and deletes them when the pool comes.
+    let (growing, uids) = (space.sibling(), |pods: Vec<Value>| {
+        Vec::from_iter(pods.iter().map(|pod| pod["metadata"]["uid"].clone()))
+    });
+    let nodes = Nodes::new(&growing);
+    growing.create(&by_pool(&nodes, 1));
+    let placeholders = uids(await_placeholders(&growing, 2));
     kill_leader();
     space.waiting(2, 3);
+    assert_eq!(uids(await_placeholders(&growing, 2)), placeholders);
+    nodes.bare("a", 2);
+    pools(&growing, &nodes, "train", 2);
+    await_placeholders(&growing, 0);
 
     // It is still counted, and its release is lost on the way, so the leader dies having told only some.
     let deaf = space.pod("train-deaf");

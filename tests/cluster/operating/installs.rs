@@ -8,7 +8,7 @@ use barrier_tests::{
     jobset::{Job, JobSet},
     lab::{self, PRODUCT, get, kubectl, lab, list, run, send},
     nodes::Nodes,
-    placement::{by_pool, pools},
+    placement::{await_placeholders, by_pool, pools},
     space::{Space, learnt},
     until,
 };
@@ -152,10 +152,12 @@ fn an_uninstall_gives_all_back_and_strands_no_jobset_and_the_rendered_manifests_
     pools(&placed, &nodes, "train", 2);
     placed.create(&by_pool(&nodes, 1).named("queued"));
     placed.explains("queued", &["with no domain"]);
+    await_placeholders(&placed, 2);
     space.create(&JobSet::one_late().spec("failurePolicy: {maxRestarts: 1}"));
     space.waiting(1, 2);
 
     run(Command::new("helm").args(["uninstall", PRODUCT, "--namespace", PRODUCT]), "").unwrap();
+    await_placeholders(&placed, 0);
     until("the marks to go", || nodes.marks(), |marks| *marks == unmarked);
     until(
         "the gates to go",

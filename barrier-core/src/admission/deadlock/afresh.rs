@@ -1,12 +1,12 @@
 //! Yields to nobody: a JobSet that stands in its own way starts again.
 
-use super::yielding::make_yield;
+use super::{SETTLED_AFTER, yielding::make_yield};
 use crate::{
     admission::{
         estimate::Question,
         pass::Pass,
         queue::back_off,
-        request::{AfterYield, Policy},
+        request::{Activity, AfterYield, Policy, Provisioning},
         reservation::is_refused_despite_room,
     },
     capacity::Usage,
@@ -21,7 +21,8 @@ pub fn start_one_afresh(pass: &mut Pass) {
     let why = |index: usize| {
         let request = &pass.requests[index];
         let has_stalled = request.has_refused_pods() && request.stalled >= pass.cluster.yield_after;
-        if !has_stalled || !request.may_yield() || pass.verdicts[index].yields_now {
+        let verdict = &pass.verdicts[index];
+        if !has_stalled || !request.may_yield() || verdict.yields_now || !verdict.moves.is_empty() {
             return None;
         }
         let holds_nodes = request.held_nodes().next().is_some();
@@ -44,6 +45,23 @@ pub fn start_one_afresh(pass: &mut Pass) {
             Brief(stalled)
         );
         make_yield(pass, index, AfterYield::BackOff, reason);
+    }
+}
+
+/// No autoscaler adds nodes for the consumers of a ProvisioningRequest, and only new pods can consume a new one.
+pub fn ask_again_for_lapsed(pass: &mut Pass) {
+    for index in pass.order.clone() {
+        let request = &pass.requests[index];
+        let is_stranded = request.provisioning == Provisioning::Lapsed
+            && request.activity == Activity::NotStarted
+            && request.has_refused_pods()
+            && request.stalled >= SETTLED_AFTER
+            && !is_refused_despite_room(pass, index);
+        if is_stranded && !pass.verdicts[index].yields_now {
+            let reason =
+                "gave up its nodes to ask again: its ProvisioningRequest ended before every pod had one";
+            make_yield(pass, index, AfterYield::BackOff, reason.into());
+        }
     }
 }
 

@@ -7,9 +7,10 @@ mod yielding;
 
 use std::{collections::BTreeSet, time::Duration};
 
-use afresh::start_one_afresh;
+use afresh::{ask_again_for_lapsed, start_one_afresh};
 use restarts::{has_slipped_in, protect_restarts};
 use waiter::{Waiter, waits_for_quota};
+pub use yielding::make_yield;
 use yielding::{end_waits, yield_to};
 
 use super::{
@@ -18,11 +19,12 @@ use super::{
 };
 
 /// JobSets count as blocking each other once none has moved for this long.
-const SETTLED_AFTER: Duration = Duration::from_secs(3);
+pub const SETTLED_AFTER: Duration = Duration::from_secs(3);
 
 pub fn resolve(pass: &mut Pass) {
     end_waits(pass);
     protect_restarts(pass);
+    ask_again_for_lapsed(pass);
     let mut involved = BTreeSet::new();
     for index in pass.order.clone() {
         let Some(waiter) =
@@ -56,6 +58,8 @@ fn is_blocked(pass: &Pass, index: usize) -> bool {
     matches!(pass.findings[index].state, State::WaitingForNodes | State::WaitingForQuota | State::Stuck)
         && (request.has_refused_pods() || waits_for_quota(pass, index) || is_gated_for_room)
         && has_settled
+        && !pass.findings[index].is_evicting
+        && !verdict.yields_now
 }
 
 fn must_yield(pass: &Pass, rival: usize, waiter: usize) -> bool {

@@ -33,13 +33,8 @@ impl Waiter {
             return Some(Self { index, nodes: None });
         }
         let mut nodes = pass.findings[index].nodes.clone();
-        // Any pod in a domain keeps a slice from claiming it.
-        for need in request.needs.iter().filter(|_| pass.verdicts[index].lacks_domain) {
-            let domains = all.domains(&need.key);
-            let usable = domains
-                .values()
-                .filter(|domain| domain.iter().any(|&node| pass.findings[index].nodes.contains(node)));
-            usable.flatten().for_each(|&node| nodes.insert(node));
+        if pass.verdicts[index].lacks_domain {
+            nodes.widen_to_domains(&request.needs, all);
         }
         (!request.is_whole()).then_some(Self { index, nodes: Some(nodes) })
     }

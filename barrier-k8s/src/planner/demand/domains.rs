@@ -10,10 +10,11 @@ use kube::ResourceExt;
 
 use super::{Demand, DemandBuilder, extended};
 use crate::{
-    api::{barrier::Domain, jobset::ReplicatedJob, node::Marks},
-    planner::{candidate::Candidate, rules::Rules},
+    api::{barrier::Domain, job::Job, node::Marks},
+    planner::{candidate::Candidate, likeness::Likeness, rules::Rules},
     workload::{
         Slice,
+        layout::prerequisites,
         settings::{Scope, Settings, Strategy, WHOLE_JOBSET},
         topology,
     },
@@ -23,6 +24,18 @@ use crate::{
 pub struct DomainDemand {
     shapes: Vec<Arc<Shape>>,
     namespaced_job: Option<String>,
+    /// Of the pods that exist.
+    likenesses: Vec<Likeness>,
+    unfinished_jobs: Vec<Arc<Job>>,
+}
+
+impl DomainDemand {
+    fn add(&mut self, shape: &Arc<Shape>, slices: &[Slice]) {
+        self.shapes.push(shape.clone());
+        self.likenesses.extend(super::likeness(shape, slices));
+        self.unfinished_jobs
+            .extend(slices.iter().filter_map(|slice| slice.job).filter(|job| !job.has_succeeded()).cloned());
+    }
 }
 
 impl DemandBuilder<'_> {
@@ -42,20 +55,31 @@ impl DemandBuilder<'_> {
         &mut self,
         (key, strategy): (&str, Strategy),
         settings: &Settings,
-        template: &ReplicatedJob,
+        number: usize,
         slices: &[Slice],
         shape: Arc<Shape>,
     ) {
         let candidate = self.candidate;
+        let template = &candidate.workload.jobset().spec.replicated_jobs[number];
         let claimed: HashSet<_> = candidate.entry.claims.iter().map(|claim| claim.owner.as_str()).collect();
         let is_pinned = |slice: &Slice| {
             slice.wanted(template) == 0 || slice.pods.iter().any(|pod| !candidate.is_behind_gate(pod))
         };
         let widths = slices.iter().map(|slice| slice.job.map_or(template.job(), |job| &job.spec).width());
-        let mut need = Need { key: key.to_owned(), allowed: settings.domains.clone(), ..Need::default() };
+        let refused = |slice: &Slice| {
+            slice.pods.iter().filter(|pod| pod.is_refused() && !pod.lacks_volume()).count() as u32
+        };
+        let is_later_stage = !prerequisites(candidate.workload.jobset(), number).is_empty();
+        let mut need = Need {
+            key: key.to_owned(),
+            allowed: settings.domains.clone(),
+            selects_mark: strategy == Strategy::NodeSelector,
+            is_later_stage,
+            ..Need::default()
+        };
 
         if strategy == Strategy::Ours && settings.exclusive_scope == Scope::JobSet {
-            need.owners.push(Owner { name: WHOLE_JOBSET.into(), pinned: false });
+            need.owners.push(Owner { name: WHOLE_JOBSET.into(), ..Owner::default() });
             let needs = &mut self.request.needs;
             if let Some(earlier) = needs
                 .iter()
@@ -63,11 +87,13 @@ impl DemandBuilder<'_> {
             {
                 need = needs.remove(earlier);
                 topology::narrow(&mut need.allowed, &settings.domains);
+                need.is_later_stage &= is_later_stage;
             }
+            need.owners[0].refused += slices.iter().map(refused).sum::<u32>();
             need.owners[0].pinned |= claimed.contains(WHOLE_JOBSET)
                 && slices.iter().any(|slice| !slice.pods.is_empty() && is_pinned(slice));
             need.pods.push(Pods { shape: shape.clone(), count: widths.fold(0, u32::saturating_add) });
-            self.demand.domains.entry(WHOLE_JOBSET.into()).or_default().shapes.push(shape);
+            self.demand.domains.entry(WHOLE_JOBSET.into()).or_default().add(&shape, slices);
         } else {
             need.pods.push(Pods { shape: shape.clone(), count: widths.max().unwrap_or_default() });
             for slice in slices
@@ -77,11 +103,13 @@ impl DemandBuilder<'_> {
                 need.owners.push(Owner {
                     name: slice.name.clone(),
                     pinned: claimed.contains(slice.name.as_str()) && is_pinned(slice),
+                    refused: refused(slice),
+                    struck: Vec::new(),
                 });
                 let namespaced_job = (strategy == Strategy::NodeSelector).then(|| self.namespaced_job(slice));
-                self.demand
-                    .domains
-                    .insert(slice.name.clone(), DomainDemand { shapes: vec![shape.clone()], namespaced_job });
+                let mut demand = DomainDemand { namespaced_job, ..DomainDemand::default() };
+                demand.add(&shape, std::slice::from_ref(slice));
+                self.demand.domains.insert(slice.name.clone(), demand);
             }
         }
         if !need.owners.is_empty() {
@@ -115,8 +143,16 @@ impl Demand {
                 .get(&claim.owner)
                 .and_then(|demand| demand.namespaced_job.clone())
                 .filter(|label| label.len() <= 63),
-            tainted: rules.taint,
+            taint: rules.taint,
         }
+    }
+
+    pub fn likenesses(&self, owner: &str) -> &[Likeness] {
+        self.domains.get(owner).map_or(&[], |demand| &demand.likenesses)
+    }
+
+    pub fn unfinished_jobs_of(&self, owner: &str) -> &[Arc<Job>] {
+        self.domains.get(owner).map_or(&[], |demand| &demand.unfinished_jobs)
     }
 
     /// What every pod of an owner asks for beyond CPU and memory.

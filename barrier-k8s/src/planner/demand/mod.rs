@@ -16,8 +16,10 @@ use kube::ResourceExt;
 
 use super::{
     candidate::Candidate,
+    likeness::Likeness,
     node_index::NodeIndex,
     other_queues,
+    provisioning::Provision,
     rules::{Role, Rules},
 };
 use crate::{
@@ -26,7 +28,7 @@ use crate::{
         child::Child,
         job::Job,
         jobset::ReplicatedJob,
-        names::upstream,
+        names::{OWNER, STATUS_TAINT, upstream},
         pod::{Pod, uid},
         time::from_api,
     },
@@ -39,6 +41,10 @@ use crate::{
     },
 };
 
+const KUEUE_PLACES: &str = "not placed here, as Kueue's topology-aware scheduling picks its nodes";
+const KUEUE_AND_SELECTOR: &str = "not placed here, as Kueue's topology-aware scheduling picks its nodes. No node gets \
+    the label that its pods select: create it again without alpha.jobset.sigs.k8s.io/node-selector";
+
 /// What acting on a verdict needs to know.
 #[derive(Default)]
 pub(super) struct Demand {
@@ -49,6 +55,11 @@ pub(super) struct Demand {
     pub leaders_domains: Vec<Domain>,
     pub not_queued: Option<String>,
     pub cannot_place: Option<String>,
+    /// Why a setting of its has no effect.
+    pub ignored: Option<&'static str>,
+    pub provision: Option<Provision>,
+    /// Every pod that its Jobs want now exists.
+    pub has_all_pods: bool,
     /// By owner.
     domains: HashMap<String, DomainDemand>,
 }
@@ -56,6 +67,7 @@ pub(super) struct Demand {
 struct DemandBuilder<'a> {
     candidate: &'a Candidate,
     node_index: &'a NodeIndex<'a>,
+    rules: &'a Rules,
     request: Request,
     demand: Demand,
 }
@@ -78,10 +90,11 @@ impl Candidate {
             suspended: jobset.spec.suspend || self.is_paused,
             stalled: self.stalled,
             entry: self.entry.clone(),
-            memory: self.memory,
+            memory: self.memory.clone(),
             ..Request::default()
         };
-        let mut builder = DemandBuilder { candidate: self, node_index, request, demand: Demand::default() };
+        let mut builder =
+            DemandBuilder { candidate: self, node_index, rules, request, demand: Demand::default() };
         let present = Stages::of(jobset).present(&complete);
         for (number, slices) in slices.iter().enumerate() {
             if present.contains(&number) || slices.iter().any(|slice| !slice.pods.is_empty()) {
@@ -102,7 +115,22 @@ impl Candidate {
         let manager = other_queues::manager(jobset)
             .or(self.owners_queue.map(|system| format!("{system}, through its owner")));
         demand.not_queued = manager.map(|manager| format!("not queued here, as it is managed by {manager}"));
-        if demand.not_queued.is_some() || rules.role != Role::Cluster {
+        let is_ours_to_queue = demand.not_queued.is_none();
+        // Pods that another gate holds could not ask for nodes themselves.
+        let may_be_scheduled = demand.gated.iter().all(|(pod, _)| pod.spec.scheduling_gates.len() == 1);
+        request.may_scale_up = rules.max_placeholders > 0
+            && request.policy != Policy::Strict
+            && may_be_scheduled
+            && !jobset.spec.replicated_jobs.iter().any(consumes_anothers_request);
+        request.may_evict = rules.preempt && is_ours_to_queue;
+        // Deleting a Job that has failed would hide that from the failure policy.
+        request.may_be_evicted = is_ours_to_queue
+            && !self.is_left_alone
+            && !self.workload.current_jobs().any(|job| job.has_failed());
+        request.provisioning = demand.provision.as_ref().map(Provision::state).unwrap_or_default();
+        demand.has_all_pods = request.uncreated == 0 && may_be_scheduled;
+        request.recall_strikes();
+        if !is_ours_to_queue || rules.role != Role::Cluster {
             request.policy = Policy::Off;
         }
         if !request.needs.is_empty() {
@@ -113,6 +141,7 @@ impl Candidate {
         }
         if demand.cannot_place.is_some() {
             request.needs.iter_mut().for_each(|need| need.is_forbidden = true);
+            request.may_scale_up = false;
         }
         (request, demand)
     }
@@ -129,9 +158,16 @@ impl DemandBuilder<'_> {
                 .iter()
                 .any(|slice| self.node_index.reserved_by_hand.contains(self.namespaced_job(slice).as_str()))
         };
-        let topology = settings
+        let mut topology = settings
             .topology()
             .filter(|&(_, strategy)| is_gated && !(strategy == Strategy::NodeSelector && is_by_hand()));
+        match topology.take_if(|(_, strategy)| {
+            *strategy != Strategy::Leader && other_queues::is_placed_by_kueue(template)
+        }) {
+            Some((_, Strategy::NodeSelector)) => self.demand.ignored = Some(KUEUE_AND_SELECTOR),
+            Some(_) => self.demand.ignored = Some(KUEUE_PLACES),
+            None => {}
+        }
         let placed = matches!(topology, Some((_, Strategy::Ours | Strategy::NodeSelector)));
 
         let pods = || slices.iter().flat_map(|slice| &slice.pods);
@@ -142,9 +178,11 @@ impl DemandBuilder<'_> {
             .and_then(|pod| self.node_index.constraints.missing_volume(&pod.spec, &self.request.namespace));
         self.request.missing_volume = self.request.missing_volume.take().or(missing);
         let is_first_stage = prerequisites(jobset, number).is_empty();
+        let (priority, preempts) = self.note_priority(template, sample);
         let mut part = Part {
             shape: shape.clone(),
-            preempts_below: self.note_priority(template, sample),
+            priority,
+            preempts_below: (preempts && (self.rules.preempt || !placed)).then_some(priority),
             charge: sample.map_or(template.pod(), |pod| &pod.spec).charge(),
             wanted: slices.iter().map(|slice| wanted(slice, template)).fold(0, u32::saturating_add),
             is_awaited: !is_first_stage && slices.iter().all(|slice| slice.job.is_none()),
@@ -164,9 +202,15 @@ impl DemandBuilder<'_> {
                 None => part.unanswered += 1,
             }
         }
+        let is_waiting = part.gated == part.created;
         self.request.parts.push(part);
         if !is_gated {
             return;
+        }
+        if let Some(class) =
+            settings.provisioning_class.as_ref().filter(|_| !consumes_anothers_request(template))
+        {
+            self.add_to_provision(class, template, likeness(&shape, slices), is_waiting);
         }
         self.request.policy = match (self.request.policy, settings.admission) {
             (Policy::Strict, _) | (_, Policy::Strict) => Policy::Strict,
@@ -199,7 +243,7 @@ impl DemandBuilder<'_> {
                     let usage = self.node_index.constraints.whole_usage(&pod.spec, &self.request.namespace);
                     self.request.placed_usage.add_on(node, &usage, 1);
                 }
-                self.add_need(topology, &settings, template, slices, shape);
+                self.add_need(topology, &settings, number, slices, shape);
             }
             None => {}
         }
@@ -218,17 +262,34 @@ impl DemandBuilder<'_> {
         }
     }
 
-    /// Returns the priority below which the part's pods may preempt.
-    fn note_priority(&mut self, template: &ReplicatedJob, pod: Option<&Pod>) -> Option<i32> {
+    fn add_to_provision(
+        &mut self,
+        class: &str,
+        template: &ReplicatedJob,
+        likeness: Option<Likeness>,
+        is_waiting: bool,
+    ) {
+        if self.rules.role != Role::Cluster {
+            self.demand.ignored =
+                Some("provisioning-class has no effect: only a server for the whole cluster asks for nodes");
+            return;
+        }
+        let (jobset, catalog) = (self.candidate.workload.jobset(), self.node_index.constraints.catalog);
+        let provision = self.demand.provision.get_or_insert_with(|| Provision::new(jobset, class, catalog));
+        likeness.inspect(|likeness| provision.add(&template.name, likeness, is_waiting, self.rules));
+    }
+
+    /// Returns the priority of the part's pods, and whether they may preempt.
+    fn note_priority(&mut self, template: &ReplicatedJob, pod: Option<&Pod>) -> (i32, bool) {
         let (priority, preempts) = match pod {
-            Some(pod) => (pod.spec.priority, pod.spec.preemption_policy.as_deref() != Some("Never")),
+            Some(pod) => (pod.spec.priority, pod.spec.may_preempt()),
             None => self.node_index.constraints.priority(template.pod()),
         };
         let request = &mut self.request;
         if request.parts.is_empty() || priority > request.priority {
             request.priority = priority;
         }
-        preempts.then_some(priority)
+        (priority, preempts)
     }
 
     /// A real pod says more than its template: admission gives it defaults, overhead and tolerations.
@@ -244,7 +305,9 @@ impl DemandBuilder<'_> {
         let sent_there =
             |key: &str| key == upstream::NAMESPACED_JOB || added.is_some_and(|(topology, _)| topology == key);
         shape.selector.retain(|key, _| !sent_there(key) || template.pod().node_selector.contains_key(key));
-        shape.tolerations.retain(|toleration| toleration.key.as_deref() != Some(crate::api::names::OWNER));
+        shape
+            .tolerations
+            .retain(|toleration| !matches!(toleration.key.as_deref(), Some(OWNER | STATUS_TAINT)));
         if pod.is_none() {
             // What most accelerator clusters, and JobSet, will add.
             let by_selector = matches!(settings.topology(), Some((_, Strategy::NodeSelector)))
@@ -266,6 +329,18 @@ fn wanted(slice: &Slice, template: &ReplicatedJob) -> u32 {
 
 fn counted_pods<'a>(slice: &Slice<'a>) -> impl Iterator<Item = &'a Arc<Pod>> {
     slice.pods.iter().copied().filter(|pod| !slice.has_succeeded_pods || pod.spec.node_name.is_some())
+}
+
+/// `None` if the slices have no pods.
+fn likeness(shape: &Arc<Shape>, slices: &[Slice]) -> Option<Likeness> {
+    let sample = slices.iter().find_map(|slice| slice.pods.first())?;
+    let count = slices.iter().map(|slice| slice.pods.len() as u32).sum();
+    Some(Likeness { shape: shape.clone(), sample: (*sample).clone(), count })
+}
+
+/// Kueue, say, has asked for its nodes already.
+fn consumes_anothers_request(template: &ReplicatedJob) -> bool {
+    template.template.spec.template.metadata.annotations.contains_key(upstream::CONSUMES_REQUEST)
 }
 
 fn extended(shape: &Shape) -> impl Iterator<Item = &str> {

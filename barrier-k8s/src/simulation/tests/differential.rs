@@ -7,10 +7,11 @@ use fastrand::Rng;
 
 use super::seeds::{for_each_seed, percentiles, seeds};
 use crate::simulation::{
+    autoscaler::NodeGroup,
     leader::YIELD_AFTER,
     promises::Broken,
     scheduler,
-    spec::{After, JobSetSpec, NAMESPACES, NodeSpec, PartSpec, Rule, jobset},
+    spec::{After, JobSetSpec, NAMESPACES, NodeSpec, PartSpec, Rule, jobset, nodes},
     table::Id,
     world::World,
 };
@@ -24,6 +25,7 @@ const STATUS_LAG: u64 = 5;
 
 struct Mix {
     nodes: Vec<NodeSpec>,
+    groups: Vec<NodeGroup>,
     jobsets: Vec<JobSetSpec>,
     quota: Option<usize>,
     grace: u64,
@@ -38,6 +40,7 @@ enum Incident {
     Crash(Id),
     Drain(Id),
     Uncordon(Id),
+    LoseNode(Id),
 }
 
 #[derive(Default)]
@@ -52,7 +55,20 @@ struct Comparison {
 
 #[test]
 fn whatever_runs_without_the_label_runs_with_it_and_waits_only_for_one_ahead() {
-    let all = for_each_seed(seeds(60), compare);
+    let (yields, delays, gained, shut_out) = compare_all(Mix::random);
+    assert!(yields[0] == 0 && delays[0] <= 1 && gained > shut_out);
+}
+
+/// Without the label, JobSet's own placement gives each slice its pool.
+#[test]
+fn whatever_runs_without_the_label_gets_its_domains_with_it_by_scale_up_or_preemption() {
+    let (yields, _, gained, shut_out) = compare_all(Mix::with_domains);
+    assert!(yields[0] == 0 && gained > shut_out);
+}
+
+/// Percentiles of yields and of added seconds, how many ran only with the label, and how many were shut out.
+fn compare_all(mix: fn(u64) -> Mix) -> ([usize; 3], [i64; 3], usize, usize) {
+    let all = for_each_seed(seeds(60), |seed| compare(&mix(seed), seed));
     let yields: Vec<_> = all.iter().flat_map(|one| one.yields.clone()).collect();
     let delays = percentiles(all.iter().flat_map(|one| one.delays.clone()).collect());
     let (count, yields) = (yields.len(), percentiles(yields));
@@ -63,11 +79,10 @@ fn whatever_runs_without_the_label_runs_with_it_and_waits_only_for_one_ahead() {
         all.len()
     );
     println!("median, 99th percentile, worst: yields {yields:?}, added seconds {delays:?}");
-    assert!(yields[0] == 0 && delays[0] <= 1 && gained > shut_out);
+    (yields, delays, gained, shut_out)
 }
 
-fn compare(seed: u64) -> Result<Comparison, Broken> {
-    let mix = Mix::random(seed);
+fn compare(mix: &Mix, seed: u64) -> Result<Comparison, Broken> {
     let control = mix.run(seed, false, |world| {
         !world.completed().contains(&false) || world.cluster.elapsed() >= CONTROL_ENDS
     })?;
@@ -124,13 +139,63 @@ impl Mix {
             });
         }
         let quota = (rng.u8(..4) == 0).then(|| rng.usize(4..=8));
-        Self { nodes, jobsets, quota, grace: rng.u64(..4), waits_for_peers: rng.bool(), incidents }
+        Self {
+            nodes,
+            groups: Vec::new(),
+            jobsets,
+            quota,
+            grace: rng.u64(..4),
+            waits_for_peers: rng.bool(),
+            incidents,
+        }
+    }
+
+    /// Up to two pools that are there, and up to four that an autoscaler makes.
+    fn with_domains(seed: u64) -> Self {
+        let rng = &mut Rng::with_seed(seed);
+        let fixed = &POOLS[..rng.usize(..=2)];
+        let nodes: Vec<_> = fixed.iter().flat_map(|pool| nodes(rng.usize(1..=3), pool, 1)).collect();
+        let group = |&pool| NodeGroup {
+            node: NodeSpec { pool, cpus: 1 },
+            size: rng.usize(2..=3),
+            delay: rng.u64(1..40),
+        };
+        let groups: Vec<_> = ["w", "x", "y", "z"][..seed as usize % 5].iter().map(group).collect();
+        let random_jobset = |_| {
+            let is_placed = rng.u8(..4) > 0;
+            let only = rng.choice(fixed).filter(|_| is_placed && rng.u8(..6) == 0);
+            let slices = if only.is_some() { 1 } else { rng.u32(1..=3) };
+            let part = PartSpec {
+                slices,
+                width: rng.u32(1..=2),
+                cpus: 1,
+                is_placed,
+                rule: only.map(|pool| Rule::HiddenPool(pool)),
+                ..PartSpec::default()
+            };
+            JobSetSpec { parts: vec![part], policy: Policy::Ordered, ..random_jobset(rng) }
+        };
+        let jobsets: Vec<_> = (0..1 + seed % 4).map(random_jobset).collect();
+        let incidents = BTreeMap::from([
+            (rng.u64(5..90), Incident::Restart(rng.usize(..jobsets.len()))),
+            (rng.u64(5..90), Incident::LoseNode(nodes.len() + rng.usize(..4))),
+        ]);
+        Self {
+            nodes,
+            groups,
+            jobsets,
+            quota: None,
+            grace: rng.u64(..4),
+            waits_for_peers: rng.bool(),
+            incidents,
+        }
     }
 
     fn run(&self, seed: u64, is_labelled: bool, is_done: impl Fn(&World) -> bool) -> Result<World, Broken> {
         let jobsets = self.jobsets.iter().map(|spec| JobSetSpec { is_labelled, ..spec.clone() });
         let mut world = World::new(self.nodes.clone(), Vec::from_iter(jobsets), seed);
         world.leader.take_if(|_| !is_labelled);
+        world.autoscaler.groups.clone_from(&self.groups);
         world.kubelets.grace = Duration::from_secs(self.grace);
         world.kubelets.waits_for_peers = self.waits_for_peers;
         self.quota.inspect(|&pods| world.cluster.limit_pods(pods));
@@ -189,6 +254,10 @@ impl Incident {
             }
             Self::Drain(node) => world.cluster.drain(node, true),
             Self::Uncordon(node) => world.cluster.drain(node, false),
+            Self::LoseNode(node) if world.cluster.nodes.get(node).is_some() => {
+                world.cluster.remove_node(node)
+            }
+            Self::LoseNode(_) => {}
         }
     }
 }
@@ -215,7 +284,14 @@ impl Waits {
             let has_all_pods = cluster.live_pods(id).count() as u32
                 >= due.max(first_stage.map(|part| spec.seats(part)).sum());
             let is_gated = has_all_pods && world.ungated(id) == 0 && spec.policy == Policy::Ordered;
-            if !is_gated || world.is_complete(id) || self.is_explained(world, id) {
+            // A slice that lacks a domain has placeholders, or else none can be had that it has not tried.
+            let is_asking = || {
+                let message = world.admission_message(id);
+                world.has_placeholders(id)
+                    || message.contains("the scheduler refused")
+                    || message.contains("of a lower priority")
+            };
+            if !is_gated || is_asking() || world.is_complete(id) || self.is_explained(world, id) {
                 self.unexplained.remove(&id);
             } else if now - *self.unexplained.entry(id).or_insert(now) > STATUS_LAG {
                 return Err(format!("promise 8: s{id} waits, but for no JobSet ahead of it"));

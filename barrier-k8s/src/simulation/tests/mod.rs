@@ -1,6 +1,9 @@
+mod autoscaling;
 mod differential;
 mod lost_state;
+mod moves;
 mod neighbours;
+mod preemption;
 mod queue;
 mod random;
 mod refused_writes;

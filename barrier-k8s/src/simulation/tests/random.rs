@@ -10,6 +10,7 @@ use crate::{
     api::barrier::{Action, Order},
     request::Request,
     simulation::{
+        autoscaler::NodeGroup,
         calls::Fate,
         kubelets::State,
         leader::{Kind, Mistake, YIELD_AFTER},
@@ -104,6 +105,7 @@ fn run_storm(seed: u64, mistake: Option<Mistake>) -> Result<World, Broken> {
     let is_done = |world: &World| {
         (0..world.cluster.specs.len()).all(|id| world.is_complete(id))
             && world.owners().iter().all(Option::is_none)
+            && world.placeholders() == 0
     };
     // With a mistake, only what is broken soon counts.
     run_until(&mut world, |world| is_done(world) || (mistake.is_some() && world.cluster.elapsed() > 100))?;
@@ -166,7 +168,7 @@ fn strike(world: &mut World, elected: &mut u64) {
     }
 }
 
-/// Three pools of two nodes, and up to three JobSets that each fit alone.
+/// Three pools of two nodes, and up to three JobSets that each fit alone. For some seeds an autoscaler makes two of the pools.
 fn small_world(seed: u64) -> World {
     let rng = &mut Rng::with_seed(seed);
     let random_jobset = |_| {
@@ -193,11 +195,14 @@ fn small_world(seed: u64) -> World {
         }
     };
     let jobsets: Vec<_> = (0..1 + seed % 3).map(random_jobset).collect();
-    World::new(
-        POOLS.repeat(2).into_iter().map(|pool| NodeSpec { pool, cpus: 1 }).collect::<Vec<_>>(),
-        jobsets,
-        seed,
-    )
+    // No autoscaler sees a JobSet under `strict`.
+    let grows = seed % 5 < 2 && jobsets.iter().all(|spec| spec.policy == Policy::Ordered);
+    let (fixed, grown) = POOLS.split_at(if grows { 1 } else { POOLS.len() });
+    let node = |pool: &&'static str| NodeSpec { pool, cpus: 1 };
+    let mut world = World::new(Vec::from_iter(fixed.repeat(2).iter().map(node)), jobsets, seed);
+    world.autoscaler.groups =
+        grown.iter().map(|pool| NodeGroup { node: node(pool), size: 2, delay: rng.u64(..10) }).collect();
+    world
 }
 
 /// Up to ten JobSets of any shape. Some can never run.

@@ -1,12 +1,14 @@
 //! What scenarios do to a world, and ask of it.
 
 use barrier_core::admission::Policy;
+use kube::ResourceExt;
 
 use crate::{
     api::{
         barrier::{Action, BarrierStatus, Order},
-        names::CLAIMED_BY,
+        names::{ASKS_FOR, CLAIMED_BY},
     },
+    planner::Rules,
     request::Request,
     simulation::{
         calls::Fate,
@@ -115,6 +117,33 @@ impl World {
             .iter()
             .map(|machine| machine.json["metadata"]["annotations"][CLAIMED_BY].as_str());
         claims.map(|claim| claim?.split_once("/s")?.1[..3].parse().ok()).collect()
+    }
+
+    /// The pool of each of the JobSet's running commands, in order.
+    pub fn pools(&self, jobset: Id) -> Vec<&'static str> {
+        let nodes = self.running(jobset).into_iter().filter_map(|pod| self.cluster.pod_origins[pod].node);
+        let mut pools: Vec<_> = nodes.map(|node| self.cluster.machines[node].spec.pool).collect();
+        pools.sort_unstable();
+        pools
+    }
+
+    pub fn placeholders(&self) -> usize {
+        self.cluster.placeholders.objects.len()
+    }
+
+    pub fn has_placeholders(&self, jobset: Id) -> bool {
+        self.cluster.placeholders.objects.values().any(|pod| pod.labels()[ASKS_FOR] == format!("s{jobset}"))
+    }
+
+    pub fn admission_message(&self, jobset: Id) -> String {
+        self.status(jobset).admission.unwrap_or_default().message
+    }
+
+    /// Starts a leader with other rules.
+    pub fn configured(mut self, configure: fn(&mut Rules)) -> Self {
+        self.configure = configure;
+        self.fail_over(&[]);
+        self
     }
 
     /// The messages of the JobSet's Events of this reason.

@@ -29,3 +29,7 @@ namespace: {{ .Release.Namespace }}
 {{- define "barrier.tlsSecret" -}}
 {{ (.Values.tls).secretName | default (ternary "jobset-barrier-tls" "" (((.Values.tls).certManager).enabled | default false)) }}
 {{- end }}
+
+{{- define "barrier.scaleUp" -}}
+{{ dig "scaleUp" true .Values.placement }}
+{{- end }}

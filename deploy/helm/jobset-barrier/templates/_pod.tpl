@@ -17,6 +17,10 @@ containers:
       - --agent-pull-policy={{ .Values.image.pullPolicy }}
       - --topology-keys={{ join "," .Values.placement.topologyKeys }}
       - --taint={{ .Values.placement.taint }}
+      - --status-taint={{ dig "statusTaint" false .Values.placement }}
+      - --preempt={{ dig "preempt" true .Values.placement }}
+      - --scale-up={{ include "barrier.scaleUp" . }}
+      - --max-placeholders={{ dig "maxPlaceholders" 10000 .Values.placement | int64 }}
       - --yield-after={{ .Values.admission.yieldAfter }}
       {{- with .Values.image.pullSecrets }}
       - --agent-pull-secrets={{ join "," . }}

@@ -9,6 +9,13 @@ metadata:
   {{- include "barrier.clusterMetadata" . | nindent 2 }}
 rules:
   {{- include "barrier.clusterRules" . | nindent 2 }}
+  # For the setting provisioning-class. A request names a PodTemplate for each ReplicatedJob.
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [podtemplates]
+    verbs: [create]
   # A Namespace can opt in, and give defaults.
   - apiGroups: [""]
     resources: [namespaces]
@@ -30,6 +37,12 @@ metadata:
   {{- include "barrier.metadata" . | nindent 2 }}
 rules:
   {{- include "barrier.namespaceRules" . | nindent 2 }}
+  {{- if eq (include "barrier.scaleUp" .) "true" }}
+  # Placeholders.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create]
+  {{- end }}
 {{- range $kind, $metadata := dict "ClusterRole" "barrier.clusterMetadata" "Role" "barrier.metadata" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

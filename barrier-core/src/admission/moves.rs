@@ -1,0 +1,103 @@
+//! The scheduler has the last word: a slice that it refuses in a domain with room tries another.
+
+use std::time::Duration;
+
+use super::{
+    deadlock::SETTLED_AFTER,
+    estimate::Question,
+    pass::Pass,
+    request::{Activity, Request},
+    reservation::is_refused_despite_room,
+};
+use crate::{
+    capacity::Usage,
+    placement::{self, Claim, Need},
+    text::some_of,
+};
+
+/// Strikes must outlast a move, however short `yield_after` is.
+const SHORTEST_STRIKE: Duration = Duration::from_secs(60);
+
+pub fn leave_refusing_domains(pass: &mut Pass) {
+    for index in pass.order.clone() {
+        let (request, now) = (&pass.requests[index], pass.cluster.now);
+        let strikes = &mut pass.verdicts[index].memory.strikes;
+        strikes.expire(pass.cluster.yield_after.max(SHORTEST_STRIKE), now);
+        if request.has_started() && !request.lacks_nodes() {
+            *strikes = Default::default();
+        }
+        let refused = refused_claims(pass, index);
+        if refused.is_empty() {
+            continue;
+        }
+        let mut moved = Request { memory: pass.verdicts[index].memory.clone(), ..request.clone() };
+        refused.iter().for_each(|claim| moved.memory.strikes.add(&claim.owner, &claim.value, now));
+        moved.recall_strikes();
+
+        let alone: Vec<_> = refused.iter().map(|claim| claim.owner.clone()).collect();
+        // The domain that it needs may be a sibling's.
+        let movable = request.needs.iter().filter(|need| may_move(request, need));
+        let all: Vec<_> = movable.flat_map(|need| &need.owners).map(|owner| owner.name.clone()).collect();
+        let has_plan_when_drained = || {
+            let question = Question { request: &moved, is_from_scratch: true, ..pass.question(index) };
+            question.estimate(&pass.cluster.when_drained, &Usage::default()).claims.is_ok()
+        };
+        let owners = match () {
+            () if has_plan(pass, index, &moved, &alone) => alone,
+            () if has_plan(pass, index, &moved, &all) || has_plan_when_drained() => all,
+            // With nowhere else to go it stays, where the scheduler and an autoscaler still see its pods.
+            () => continue,
+        };
+        let places = some_of(
+            refused.iter().map(|claim| format!("{} in {}={}", claim.owner, claim.key, claim.value)),
+            3,
+        );
+        let verdict = &mut pass.verdicts[index];
+        verdict.reason =
+            Some(format!("trying other domains, as the scheduler refused {places} though there is room"));
+        (verdict.moves, verdict.memory) = (owners, moved.memory);
+    }
+}
+
+/// None of its commands runs.
+fn may_move(request: &Request, need: &Need) -> bool {
+    request.activity == Activity::NotStarted
+        || (request.activity == Activity::PartlyStarted && need.is_later_stage)
+}
+
+fn refused_claims(pass: &Pass, index: usize) -> Vec<Claim> {
+    let (request, verdict) = (&pass.requests[index], &pass.verdicts[index]);
+    // A slice may have affinity to one of the JobSet's other pods.
+    let others_have_nodes =
+        || request.parts.iter().all(|part| part.placed || part.is_awaited || part.unbound().count == 0);
+    if verdict.entry.claims.is_empty()
+        || request.stalled < SETTLED_AFTER
+        || !is_refused_despite_room(pass, index)
+        || !others_have_nodes()
+    {
+        return Vec::new();
+    }
+    let (view, mut refused) = (pass.view_for_slices(index), Vec::new());
+    for need in request.needs.iter().filter(|need| may_move(request, need)) {
+        for owner in need.owners.iter().filter(|owner| owner.refused > 0) {
+            let has_room = |claim: &&Claim| {
+                let nodes = pass.nodes_of(std::slice::from_ref(claim));
+                placement::check(&view, need, &Default::default(), &claim.value, &nodes).is_ok()
+            };
+            refused.extend(
+                verdict.entry.claims.iter().find(|claim| claim.owner == owner.name).filter(has_room).cloned(),
+            );
+        }
+    }
+    refused
+}
+
+/// If `owners` left their domains.
+fn has_plan(pass: &Pass, index: usize, request: &Request, owners: &[String]) -> bool {
+    let mut moved = request.clone();
+    for owner in moved.needs.iter_mut().flat_map(|need| &mut need.owners) {
+        owner.pinned &= !owners.contains(&owner.name);
+    }
+    let question = Question { request: &moved, ..pass.question(index) };
+    question.estimate(&pass.cluster.current, &Usage::default()).claims.is_ok()
+}

@@ -1,0 +1,79 @@
+//! Cluster Autoscaler's ProvisioningRequests (`autoscaling.x-k8s.io/v1`).
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::api::ObjectMeta;
+use serde::{Deserialize, Serialize};
+
+use super::resource::impl_resource;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ProvisioningRequest {
+    pub metadata: ObjectMeta,
+    pub spec: ProvisioningSpec,
+    pub status: ProvisioningStatus,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ProvisioningSpec {
+    pub provisioning_class_name: String,
+    pub pod_sets: Vec<PodSet>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodSet {
+    pub pod_template_ref: TemplateName,
+    pub count: u32,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TemplateName {
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ProvisioningStatus {
+    pub conditions: Vec<Condition>,
+}
+
+impl ProvisioningRequest {
+    /// The condition which says that it holds no capacity, and never will again.
+    pub fn ending(&self) -> Option<&Condition> {
+        ["Failed", "CapacityRevoked", "BookingExpired"].into_iter().find_map(|kind| self.holds(kind))
+    }
+
+    pub fn is_provisioned(&self) -> bool {
+        self.holds("Provisioned").is_some()
+    }
+
+    /// What its controller says of it while it is pending.
+    pub fn progress(&self) -> Option<&str> {
+        let said =
+            |kind| self.condition(kind).map(|it| it.message.as_str()).filter(|message| !message.is_empty());
+        said("Provisioned").or_else(|| said("Accepted"))
+    }
+
+    pub fn has_template(&self, name: &str) -> bool {
+        self.spec.pod_sets.iter().any(|set| set.pod_template_ref.name == name)
+    }
+
+    fn holds(&self, kind: &str) -> Option<&Condition> {
+        self.condition(kind).filter(|condition| condition.status == "True")
+    }
+
+    fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.status.conditions.iter().find(|condition| condition.type_ == kind)
+    }
+}
+
+impl_resource!(
+    ProvisioningRequest,
+    "autoscaling.x-k8s.io",
+    "v1",
+    "provisioningrequests",
+    NamespaceResourceScope
+);

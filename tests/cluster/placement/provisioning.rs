@@ -1,0 +1,127 @@
+//! ProvisioningRequests, against the real CRD. The scenario plays their controller.
+
+use barrier_tests::{
+    history::is_unschedulable,
+    jobset::{Job, JobSet},
+    lab::name,
+    nodes::{Nodes, fragile},
+    placement::{by_pool, placeholders, pools},
+    space::Space,
+    until,
+};
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+const CLASS: &str = "queued-provisioning.gke.io";
+const CONSUMES: &str = "autoscaling.x-k8s.io/consume-provisioning-request";
+
+#[track_caller]
+fn request(space: &Space, number: u32) -> Value {
+    let is_it = |all: &Vec<Value>| matches!(&all[..], [only] if name(only).ends_with(&format!("-{number}")));
+    until(&format!("request {number} alone"), || space.list("provisioningrequests"), is_it).remove(0)
+}
+
+/// Sets its conditions, as of so many seconds ago.
+fn answer(space: &Space, request: &Value, conditions: &[(&str, &str)], message: &str, ago: i64) {
+    let time = Timestamp::now() - SignedDuration::from_secs(ago);
+    let condition = |(kind, status): &(&str, &str)| json!({"type": kind, "status": status, "reason": "Scripted", "message": message, "lastTransitionTime": format!("{time:.0}")});
+    let status = json!({"status": {"conditions": Vec::from_iter(conditions.iter().map(condition))}});
+    space.patch(&format!("provisioningrequests/{}/status", name(request)), status);
+}
+
+fn are_gated(space: &Space) -> bool {
+    space.live_pods("train").iter().all(|pod| pod["spec"]["schedulingGates"].is_array())
+}
+
+#[test]
+fn the_whole_gang_is_asked_for_again_until_it_is_provisioned_and_then_its_pods_consume_that() {
+    let space = Space::new();
+    let nodes = Nodes::new(&space);
+    let head = nodes.host(Job::new("head", 1, 1), 2).setting("exclusive-topology", "none");
+    let mut jobset = by_pool(&nodes, 2).setting("provisioning-class", CLASS);
+    jobset.0["spec"]["replicatedJobs"].as_array_mut().unwrap().push(head.0);
+    space.create(&jobset);
+
+    let first = request(&space, 1);
+    let pod_set = |set: &Value| {
+        let template =
+            space.get(&format!("podtemplates/{}", set["podTemplateRef"]["name"].as_str().unwrap()));
+        let spec = &template["template"]["spec"];
+        json!([
+            set["count"],
+            spec["containers"][0]["resources"]["requests"],
+            spec["nodeSelector"]["scenario"]
+        ])
+    };
+    let sets: Value = first["spec"]["podSets"].as_array().unwrap().iter().map(pod_set).collect();
+    let asking = |count, amount| json!([count, {"lab.test/accelerator": amount}, nodes.scenario]);
+    assert_eq!(
+        (&first["spec"]["provisioningClassName"], sets),
+        (&json!(CLASS), json!([asking(4, "12"), asking(1, "6")]))
+    );
+
+    answer(&space, &first, &[("Accepted", "True"), ("Provisioned", "False")], "waiting for stock", 0);
+    space.status("its message", |status| status.message.contains("waiting for stock"));
+    answer(&space, &first, &[("Failed", "True")], "out of quota", -3600);
+    space.status("its failure", |status| {
+        status.message.contains("ended as Failed: out of quota; asking again 10s after")
+    });
+    assert!(space.event("ProvisioningFailed").contains("out of quota"));
+    request(&space, 1);
+    answer(&space, &first, &[("Failed", "True")], "out of quota", 10);
+
+    let second = request(&space, 2);
+    answer(&space, &second, &[("Provisioned", "True"), ("BookingExpired", "True")], "too late", -3600);
+    space.status("a longer pause", |status| {
+        status.message.contains("BookingExpired: too late; asking again 20s after")
+    });
+    answer(&space, &second, &[("Provisioned", "True"), ("BookingExpired", "True")], "too late", 20);
+
+    let third = request(&space, 3);
+    [("a", 2), ("b", 2), ("c", 1)].into_iter().for_each(|(pool, count)| drop(nodes.bare(pool, count)));
+    answer(&space, &third, &[("Accepted", "True")], "nearly there", 0);
+    space.status("its message", |status| status.message.contains("nearly there"));
+    assert!(are_gated(&space) && placeholders(&space).is_empty());
+    answer(&space, &third, &[("Provisioned", "True")], "", 0);
+    assert_eq!(pools(&space, &nodes, "train", 5), ["c", "a", "b"]);
+    for pod in space.live_pods("train") {
+        let annotations = &pod["metadata"]["annotations"];
+        assert_eq!(
+            [&annotations[CONSUMES], &annotations["autoscaling.x-k8s.io/provisioning-class-name"]],
+            [name(&third), CLASS]
+        );
+    }
+
+    space.patch("jobsets/train", json!({"spec": {"suspend": true}}));
+    until("the request to go", || space.list("provisioningrequests"), Vec::is_empty);
+}
+
+#[test]
+fn pods_whose_nodes_never_came_are_made_again_for_a_new_request_and_without_the_setting_there_is_none() {
+    let space = Space::new();
+    let nodes = Nodes::new(&space);
+    let jobset = JobSet::new([fragile(&nodes, "w", 2, 1)]).setting("admission", "off");
+    space.create(&jobset.clone().named("control"));
+    space.scheduled("control", 0, 2);
+    space.delete("jobsets/control");
+
+    space.create(&jobset.setting("provisioning-class", CLASS));
+    let consumers = |request: &Value| {
+        let consumes =
+            |pod: &&Value| is_unschedulable(pod) && pod["metadata"]["annotations"][CONSUMES] == name(request);
+        until(
+            "its consumers",
+            || space.live_pods("train").iter().filter(consumes).count(),
+            |&pods| pods == 2,
+        );
+    };
+    let first = request(&space, 1);
+    assert!(name(&first).starts_with("train") && are_gated(&space));
+    answer(&space, &first, &[("Provisioned", "True")], "", 0);
+    consumers(&first);
+    answer(&space, &first, &[("Provisioned", "True"), ("BookingExpired", "True")], "", 60);
+    let second = request(&space, 2);
+    answer(&space, &second, &[("Provisioned", "True")], "", 0);
+    consumers(&second);
+    assert_eq!(space.get("jobsets/train")["status"]["restarts"], 0);
+}
