@@ -35,7 +35,7 @@ generate: ## Rewrite the CRDs, the plug-in's snapshots and the rendered manifest
 	GENERATE=1 cargo test --workspace --lib --bins -- the_charts_crds its_snapshots
 	deploy/render deploy/manifests
 
-soak: ## A million seeds of the fault simulation and 2,000 with the label and without, or as many as SEEDS says
+soak: ## A million seeds of the fault simulation and twice 2,000 with the label and without, or as many as SEEDS says
 	SEEDS=$${SEEDS:-2000} cargo test --locked --release --package barrier-k8s --lib -- --nocapture whatever_runs
 	SEEDS=$${SEEDS:-1000000} cargo test --locked --release --package barrier-k8s --lib -- --nocapture every_promise
 

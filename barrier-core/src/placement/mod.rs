@@ -229,7 +229,12 @@ impl Planner<'_> {
 
     fn explain(&self, need: &Need, owner: &Owner, found: usize) -> NoPlan {
         let mut survey = survey(self.view, need, owner);
-        survey.sort_by_key(|(_, fit)| *fit != Err(Misfit::Struck));
+        // The first few are shown, so those come first that its pods could select.
+        let all = self.view.capacity.nodes;
+        survey.sort_by_cached_key(|(value, fit)| {
+            let is_selected = |&node: &usize| need.pods.iter().any(|pods| pods.shape.selects(&all[node]));
+            (*fit != Err(Misfit::Struck), !all.in_domain(&need.key, value).iter().any(is_selected))
+        });
         let (key, wanted) = (&need.key, need.owners.len());
         let owners = some_of(need.owners.iter().map(|owner| &owner.name), 2);
         let misfits = survey.iter().filter_map(|(value, fit)| {

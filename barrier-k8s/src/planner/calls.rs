@@ -24,7 +24,7 @@ impl Planner {
         &mut self,
         outcome: &Outcome,
         granted: &Entry,
-        ungates: Vec<UngatePod>,
+        mut ungates: Vec<UngatePod>,
         placeholders: placeholders::Changes,
     ) -> Calls {
         let (Outcome { candidate, verdict, demand, .. }, now) = (outcome, self.now);
@@ -48,6 +48,10 @@ impl Planner {
                 calls.trouble = unmarked.find_map(|marks| marks.trouble.clone());
                 return calls;
             }
+        }
+        // Only the taint keeps its other pods out of its domains.
+        if ungates.iter().any(|ungate| self.outbox.awaited_marks(ungate).is_some()) {
+            ungates.retain(|ungate| ungate.to.is_some());
         }
         let are_gone = deletions.iter().all(|deletion| self.outbox.is_settled(deletion));
         calls.requests.extend(deletions.into_iter().chain(placeholders.creations));

@@ -9,7 +9,7 @@ use std::{
 use barrier_core::{
     Fingerprint, Time,
     admission::{self, Ask, Placeholders, Target},
-    capacity::{Operator, Requirement},
+    capacity::{Node, Operator, Requirement},
 };
 use kube::{ResourceExt, api::ObjectMeta};
 use serde_json::{Value, json};
@@ -38,7 +38,9 @@ const LOWEST_CLASS: &str = "jobset-barrier-placeholder-lowest";
 /// The label that the placeholders of one owner share, and the one that tells their shapes apart.
 const GROUP: &str = "jobset-barrier.dev/placeholder-group";
 const SHAPE: &str = "jobset-barrier.dev/placeholder-shape";
-/// One that is merely out of date is left alone for this long, so that no loop is quicker.
+/// One whose list of domains is out of date is left for this long. Cluster Autoscaler passes over new pods.
+const REFRESH_AFTER: Duration = Duration::from_secs(60);
+/// One that a kubelet rejects is not made again more often than this.
 const SHORTEST_LIFE: Duration = Duration::from_secs(10);
 /// Of the refused pods that cannot preempt a placeholder, this many are looked at.
 const MOST_BLOCKED: usize = 256;
@@ -168,27 +170,18 @@ impl Group<'_> {
             revisions.insert(revision);
         }
 
-        let is_old = |pod: &Pod| now.since(created(pod)) >= SHORTEST_LIFE;
-        let is_outdated = |pod: &&Arc<Pod>| {
-            is_old(pod) && pod.annotations().get(REVISION).is_none_or(|it| !revisions.contains(it))
-        };
-        let mut domains = self
-            .existing
-            .iter()
-            .filter_map(|pod| index.nodes[index.node_of(pod)?].labels.get(&self.ask.key))
-            .peekable();
-        // They attract each other, so they leave a domain together. Where some have nodes, they stay.
-        let starts_over = match &self.ask.target {
-            Target::Domain { .. } if domains.peek().is_none() => self.existing.iter().any(is_outdated),
-            Target::Domain { allowed, barred } => domains
-                .any(|value| barred.contains(value) || !(allowed.is_empty() || allowed.contains(value))),
-            Target::Room { .. } => false,
+        let node = self.existing.iter().find_map(|pod| index.node_of(pod)).map(|node| &*index.nodes[node]);
+        // They attract each other, so they leave a domain together.
+        let starts_over = match (&self.ask.target, node.and_then(|node| node.labels.get(&self.ask.key))) {
+            (Target::Domain { allowed, barred }, Some(value)) => {
+                barred.contains(value) || !(allowed.is_empty() || allowed.contains(value))
+            }
+            _ => false,
         };
         for &pod in &self.existing {
-            // Once room has come, it is for the real pod.
-            let has_served = matches!(self.ask.target, Target::Room { .. }) && pod.spec.node_name.is_some();
             let is_wanted = wanted.remove(&pod.name_any()).is_some();
-            if starts_over || !is_wanted || (is_old(pod) && (has_served || pod.has_finished())) {
+            let is_current = pod.annotations().get(REVISION).is_some_and(|it| revisions.contains(it));
+            if starts_over || !is_wanted || self.is_to_be_replaced(pod, is_current, node, now) {
                 changes.deletions.push(delete(pod));
             }
         }
@@ -200,6 +193,17 @@ impl Group<'_> {
                 })
             }));
         }
+    }
+
+    /// `node` is one that the group has.
+    fn is_to_be_replaced(&self, pod: &Pod, is_current: bool, node: Option<&Node>, now: Time) -> bool {
+        let age = now.since(created(pod));
+        if pod.spec.node_name.is_some() {
+            // Once room has come, it is for the real pod.
+            return age >= SHORTEST_LIFE
+                && (pod.has_finished() || matches!(self.ask.target, Target::Room { .. }));
+        }
+        !is_current && (age >= REFRESH_AFTER || node.is_some_and(|node| !pod.spec.shape().selects(node)))
     }
 
     fn label(&self) -> String {

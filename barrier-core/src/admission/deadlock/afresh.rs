@@ -66,8 +66,13 @@ pub fn ask_again_for_lapsed(pass: &mut Pass) {
 }
 
 fn has_landed_badly(pass: &Pass, index: usize) -> bool {
-    let mut own = Usage::default();
-    own.add(&pass.requests[index].bound_usage(|part| !part.placed), -1);
+    let (request, mut own) = (&pass.requests[index], Usage::default());
+    own.add(&request.bound_usage(|part| !part.placed), -1);
+    let crowds_a_slice = request.parts.iter().any(|part| part.placed && part.refused > 0)
+        && pass.nodes_of(&request.entry.claims).iter().any(|node| own.0.contains_key(node));
+    if crowds_a_slice && request.entry.yields < MOST_GUESSES {
+        return true;
+    }
     !pass.question(index).estimate(&pass.cluster.when_drained, &own).fit.has_room()
         && !pass.estimate_when_drained(index).fit.is_ruled_out()
 }
@@ -78,7 +83,6 @@ fn may_have_landed_badly(pass: &Pass, index: usize) -> bool {
     let whole = request.parts.iter().filter(|part| !part.ungated && part.unbound().count == 0);
     request.entry.yields < MOST_GUESSES
         && is_refused_despite_room(pass, index)
-        && request.parts.iter().any(|part| part.refused > 0 && part.shape.has_unknown_rules)
         && request.parts.iter().all(|part| !part.is_refused_outright)
         && whole.flat_map(|part| &part.bound).any(|&node| pass.findings[index].nodes.contains(node))
 }

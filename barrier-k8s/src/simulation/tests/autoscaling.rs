@@ -161,3 +161,12 @@ fn placeholders_keep_the_pool_while_its_nodes_cannot_be_marked_and_each_refusal_
         world.until(20, "it has run", |world| world.is_complete(0));
     }
 }
+
+#[test]
+fn a_jobsets_other_pods_wait_until_its_domains_are_tainted() {
+    let mut world = World::new(pools(&["a", "b"], 2), [jobset([placed(1, 2), pods(1)])], 0);
+    world.interfere(Fate::Delayed, |request| matches!(request, Request::MarkNode(_)));
+    world.throughout(5, "all are gated", |world| world.ungated(0) == 0);
+    world.calls.interference = None;
+    world.until(3, "it runs", |world| world.pools(0) == ["a", "a", "b"]);
+}
