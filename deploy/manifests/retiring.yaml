@@ -44,6 +44,10 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates]
     verbs: [list, watch]
+  # The domains that Karpenter can make, for placeholders to name.
+  - apiGroups: [karpenter.sh]
+    resources: [nodepools]
+    verbs: [list, watch]
   # Those that it has made, for the setting provisioning-class.
   - apiGroups: [autoscaling.x-k8s.io]
     resources: [provisioningrequests]

@@ -28,7 +28,7 @@ pub use quota::{Limit, Quota};
 pub use request::{
     Activity, AfterYield, Creation, Entry, Memory, Part, Policy, Provisioning, Request, Verdict,
 };
-pub use scale_up::{Ask, Placeholders, Target};
+pub use scale_up::{Ask, Choice, Placeholders, Target};
 
 use crate::placement::{Claim, NoPlan};
 

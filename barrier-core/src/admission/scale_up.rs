@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Each placeholder lists them.
-const MOST_BARRED: usize = 1000;
+const MOST_TAKEN: usize = 1000;
 
 /// The placeholders that one owner has.
 #[derive(Clone, Debug, Default)]
@@ -24,6 +24,8 @@ pub struct Placeholders {
     /// The node of each that is bound.
     pub nodes: Vec<usize>,
     pub has_unbound: bool,
+    /// The domain that they ask for, unless they leave that to the scheduler and the autoscaler.
+    pub named_domain: Option<String>,
     /// That of the oldest.
     pub created: Time,
     /// The scheduler refuses a pod that could use one of `nodes`, and that may not preempt.
@@ -40,10 +42,27 @@ pub struct Ask {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
-    /// One for each of its pods, in any one domain. `allowed` is empty for all.
-    Domain { allowed: Arc<[String]>, barred: Arc<[String]> },
+    /// One for each of its pods, in one domain.
+    Domain(Arc<Choice>),
     /// This many, in the domain that it has.
     Room { value: String, pods: u32 },
+}
+
+/// The domains that placeholders may ask for.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Choice {
+    /// Empty for all.
+    pub allowed: Vec<String>,
+    /// Claimed or in use.
+    pub taken: Vec<String>,
+    /// Tried in vain a while ago.
+    pub given_up: Vec<String>,
+}
+
+impl Choice {
+    pub fn is_open(&self, value: &String) -> bool {
+        (self.allowed.is_empty() || self.allowed.contains(value)) && !self.taken.contains(value)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -136,23 +155,25 @@ fn open_owners<'a>(pass: &'a Pass, index: usize) -> impl Iterator<Item = (&'a Ne
     owners.filter(move |(_, owner)| !claimed.contains(&owner.name))
 }
 
-/// The one that the owner's placeholders are bound in, and its nodes.
+/// The one that the owner's placeholders name or are bound in, and its nodes.
 fn domain_of<'a>(
     pass: &'a Pass,
     index: usize,
     need: &Need,
     owner: &Owner,
 ) -> Option<(&'a String, Vec<usize>)> {
-    let (all, node) =
-        (pass.cluster.current.nodes, pass.requests[index].placeholders.get(&owner.name)?.nodes.first()?);
-    let value = all[*node].labels.get(&need.key)?;
+    let (all, own) = (pass.cluster.current.nodes, pass.requests[index].placeholders.get(&owner.name)?);
+    let value = own.named_domain.as_ref().or_else(|| all[*own.nodes.first()?].labels.get(&need.key))?;
     Some((value, all.in_domain(&need.key, value)))
 }
 
 /// The scheduler puts a slice's first placeholder wherever it fits, even in a domain that cannot grow to hold the rest.
 fn give_up_domains(pass: &Pass, index: usize, asking: &mut Asking, has_earned: bool) {
     let (now, patience, view) = (pass.cluster.now, pass.cluster.yield_after, pass.view_for_slices(index));
-    asking.given_up.expire(patience.saturating_mul(2), now);
+    // With no back-off, as the one that it needs may be among them, and only out of stock.
+    if asking.given_up.have_lasted(patience.saturating_mul(2), now) {
+        asking.given_up = Strikes::default();
+    }
     for (need, owner) in open_owners(pass, index) {
         let Some((value, nodes)) = domain_of(pass, index, need, owner) else { continue };
         let own = &pass.requests[index].placeholders[&owner.name];
@@ -175,15 +196,15 @@ fn ask_for_domains(pass: &mut Pass, index: usize, given_up: &Strikes) {
         let is_taken = |nodes: &[usize]| {
             nodes.iter().any(|&node| view.owns(node)) || placement::check_vacant(&view, nodes).is_err()
         };
-        let mut barred: Vec<_> = domains
-            .iter()
-            .filter(|(value, nodes)| given_up.of(&need.key).contains(value) || is_taken(nodes))
-            .collect();
+        let mut taken: Vec<_> = domains.iter().filter(|(_, nodes)| is_taken(nodes)).collect();
         let is_selected =
             |node: usize| need.pods.iter().any(|pods| pods.shape.selects(&view.capacity.nodes[node]));
-        barred.sort_by_cached_key(|(_, nodes)| !nodes.iter().any(|&node| is_selected(node)));
-        let barred = barred.into_iter().take(MOST_BARRED).map(|(value, _)| value.clone()).collect();
-        Target::Domain { allowed: need.allowed.as_slice().into(), barred }
+        taken.sort_by_cached_key(|(_, nodes)| !nodes.iter().any(|&node| is_selected(node)));
+        Target::Domain(Arc::new(Choice {
+            allowed: need.allowed.clone(),
+            taken: taken.into_iter().take(MOST_TAKEN).map(|(value, _)| value.clone()).collect(),
+            given_up: given_up.of(&need.key).to_vec(),
+        }))
     };
     let mut asks = Vec::new();
     for owners in Vec::from_iter(open_owners(pass, index)).chunk_by(|a, b| std::ptr::eq(a.0, b.0)) {

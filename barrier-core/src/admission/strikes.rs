@@ -35,8 +35,12 @@ impl Strikes {
         }
     }
 
+    pub fn have_lasted(&self, time: Duration, now: Time) -> bool {
+        !self.is_empty() && now.since(self.last) >= time
+    }
+
     pub fn expire(&mut self, after: Duration, now: Time) {
-        if !self.is_empty() && now.since(self.last) >= after.saturating_mul(1 << self.rounds.min(4)) {
+        if self.have_lasted(after.saturating_mul(1 << self.rounds.min(4)), now) {
             self.domains.clear();
             self.rounds = self.rounds.saturating_add(1);
         }

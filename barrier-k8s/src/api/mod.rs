@@ -12,6 +12,7 @@ pub mod jobset;
 pub mod ledger;
 pub mod names;
 pub mod node;
+pub mod node_pool;
 pub mod pod;
 pub mod provisioning;
 pub mod quantity;

@@ -35,12 +35,14 @@ pub const NUDGED: &str = "jobset-barrier.dev/nudged";
 pub const ASKS_FOR: &str = "jobset-barrier.dev/asks-for";
 /// The annotation that says in full whose a placeholder is, like `team/train workers-0`.
 pub const PLACEHOLDER_OF: &str = "jobset-barrier.dev/placeholder-of";
+/// The annotation with the domain that a placeholder asks for, if it names one.
+pub const NAMED_DOMAIN: &str = "jobset-barrier.dev/domain";
 /// The annotation with a fingerprint of a placeholder's spec.
 pub const REVISION: &str = "jobset-barrier.dev/revision";
 /// The coordinator's gRPC port.
 pub const PORT: u16 = 7600;
 
-/// Those of JobSet, the Job controller, Kueue and Cluster Autoscaler.
+/// Those of JobSet, the Job controller, Kueue and the autoscalers.
 pub mod upstream {
     pub const JOBSET_NAME: &str = "jobset.sigs.k8s.io/jobset-name";
     pub const JOBSET_UID: &str = "jobset.sigs.k8s.io/jobset-uid";
@@ -55,6 +57,7 @@ pub mod upstream {
     pub const NO_SCHEDULE: &str = "alpha.jobset.sigs.k8s.io/no-schedule";
     pub const JOBSET_CONTROLLER: &str = "jobset.sigs.k8s.io/jobset-controller";
     pub const KUEUE_TOPOLOGY_GATE: &str = "kueue.x-k8s.io/topology";
+    pub const NODE_POOL: &str = "karpenter.sh/nodepool";
     pub const CONSUMES_REQUEST: &str = "autoscaling.x-k8s.io/consume-provisioning-request";
     pub const PROVISIONING_CLASS: &str = "autoscaling.x-k8s.io/provisioning-class-name";
 }

@@ -70,17 +70,10 @@ impl Node {
     /// As it would be without our marks.
     pub fn facts(&self) -> Arc<capacity::Node> {
         let read = || {
-            let repelling =
-                self.spec.taints.iter().filter(|taint| taint.effect != "PreferNoSchedule" && !is_ours(taint));
-            let taint = |taint: &Taint| capacity::Taint {
-                key: taint.key.clone(),
-                value: taint.value.clone().unwrap_or_default(),
-                effect: taint.effect.clone(),
-            };
             Arc::new(capacity::Node {
                 name: self.name_any(),
                 labels: self.labels().clone().into_iter().collect(),
-                taints: repelling.map(taint).collect(),
+                taints: repelling(&self.spec.taints),
                 allocatable: resources(&self.status.allocatable),
                 usable: !self.spec.unschedulable && holds(&self.status.conditions, &["Ready"]).is_some(),
                 created: self.metadata.creation_timestamp.as_ref().map(from_api).unwrap_or_default(),
@@ -143,6 +136,16 @@ impl Node {
         let mut theirs = self.spec.taints.iter().filter(|taint| !is_ours(taint));
         theirs.all(|theirs| (&theirs.key, &theirs.effect) != (&ours.key, &ours.effect)).then_some(ours)
     }
+}
+
+/// Those that keep pods out, other than ours.
+pub(super) fn repelling(taints: &[Taint]) -> Vec<capacity::Taint> {
+    let taint = |taint: &Taint| capacity::Taint {
+        key: taint.key.clone(),
+        value: taint.value.clone().unwrap_or_default(),
+        effect: taint.effect.clone(),
+    };
+    taints.iter().filter(|taint| taint.effect != "PreferNoSchedule" && !is_ours(taint)).map(taint).collect()
 }
 
 fn is_ours(taint: &Taint) -> bool {

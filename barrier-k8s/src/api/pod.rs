@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::{
     job::Condition,
-    names::{ASKS_FOR, NUDGED, PLACEHOLDER_OF, REVISION, SCHEDULING_GATE, upstream},
+    names::{ASKS_FOR, NAMED_DOMAIN, NUDGED, PLACEHOLDER_OF, REVISION, SCHEDULING_GATE, upstream},
     quantity::Quantity,
     scheduling::{Affinity, DeviceClaim, Port, Present, SpreadConstraint, Volume},
 };
@@ -154,7 +154,7 @@ impl Pod {
             &mut metadata.labels,
             &[JOBSET_NAME, JOBSET_UID, REPLICATED_JOB, JOB_INDEX, RESTART_ATTEMPT, JOB_UID, ASKS_FOR],
         );
-        keep_only(&mut metadata.annotations, &[COMPLETION_INDEX, PLACEHOLDER_OF, REVISION]);
+        keep_only(&mut metadata.annotations, &[COMPLETION_INDEX, PLACEHOLDER_OF, NAMED_DOMAIN, REVISION]);
         (metadata.generate_name, metadata.finalizers) = (None, None);
         metadata.owner_references.iter_mut().for_each(Vec::shrink_to_fit);
         self.status

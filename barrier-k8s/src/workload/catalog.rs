@@ -8,6 +8,7 @@ use kube::Resource;
 
 use crate::api::{
     device::{DeviceClass, ResourceClaim, ResourceClaimTemplate, ResourceSlice},
+    node_pool::NodePool,
     provisioning::ProvisioningRequest,
     quota::ResourceQuota,
     volume::{PersistentVolume, PersistentVolumeClaim},
@@ -24,6 +25,7 @@ pub struct Catalog {
     pub device_slices: Named<ResourceSlice>,
     pub claim_templates: Named<ResourceClaimTemplate>,
     pub device_claims: Named<ResourceClaim>,
+    pub node_pools: Named<NodePool>,
     /// Only ours.
     pub provisioning_requests: Named<ProvisioningRequest>,
 }
@@ -96,5 +98,6 @@ listed!(
     ResourceSlice => device_slices,
     ResourceClaimTemplate => claim_templates,
     ResourceClaim => device_claims,
+    NodePool => node_pools,
     ProvisioningRequest => provisioning_requests
 );

@@ -12,6 +12,7 @@ use barrier_k8s::{
         jobset::JobSet,
         names::{ASKS_FOR, upstream},
         node::Node,
+        node_pool::NodePool,
         pod::Pod,
         provisioning::ProvisioningRequest,
         quota::ResourceQuota,
@@ -75,6 +76,7 @@ pub async fn start(client: &Client, args: &ClusterArgs, cache: &Arc<Cache>, task
         watches.add_optional::<ResourceSlice>(client, all());
         watches.add_optional::<ResourceClaimTemplate>(client, all());
         watches.add_optional::<ResourceClaim>(client, all());
+        watches.add_optional::<NodePool>(client, all());
         watches.add_optional::<ProvisioningRequest>(client, all().labels(ASKS_FOR));
     }
     watches.add(
