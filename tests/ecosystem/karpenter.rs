@@ -5,11 +5,12 @@ use std::{collections::BTreeSet, time::Instant};
 use barrier_tests::{
     history::is_bound,
     jobset::{Job, JobSet},
-    lab::{kubectl, lab, list, name, send},
+    lab::{self, kubectl, lab, list, name, send},
     placement::{await_placeholders, placeholders},
     space::Space,
     until,
 };
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 const SLICES: usize = 8;
@@ -132,24 +133,26 @@ fn await_one_pool_each(space: &Space, pools: &Pools, slices: usize) {
 }
 
 #[test]
-fn node_pools_are_the_domains() {
-    grow_from_zero_and_replace_a_node(Layout::Names, "jobset-barrier.dev/exclusive-topology");
-}
-
-#[test]
-fn a_label_of_each_node_pool_is_its_domain() {
-    grow_from_zero_and_replace_a_node(Layout::Labels, "jobset-barrier.dev/exclusive-topology");
-}
-
-#[test]
-fn one_node_pool_lists_the_domains_for_jobsets_node_selector() {
-    let strategy =
+fn eight_slices_get_their_domains_from_zero_and_a_lost_node_is_replaced() {
+    let _turn = Space::alone();
+    // The chart's default. The last pool takes longer than the lab's.
+    lab::upgrade("admission.yieldAfter=5m");
+    let ours = "jobset-barrier.dev/exclusive-topology";
+    let by_selector =
         "alpha.jobset.sigs.k8s.io/node-selector: 'true', alpha.jobset.sigs.k8s.io/exclusive-topology";
-    grow_from_zero_and_replace_a_node(Layout::Requirement, strategy);
+    std::thread::scope(|scope| {
+        for (layout, annotation) in
+            [(Layout::Names, ours), (Layout::Labels, ours), (Layout::Requirement, by_selector)]
+        {
+            scope.spawn(move || grow_from_zero_and_replace_a_node(layout, annotation));
+        }
+    });
+    lab(&["chart"]);
+    lab::await_rollout();
 }
 
 fn grow_from_zero_and_replace_a_node(layout: Layout, annotation: &str) {
-    let space = Space::new();
+    let space = Space::beside_another();
     let pools = Pools::create(&space, layout, SLICES + 2);
     space.create(
         &JobSet::new([pools.job(SLICES)])
@@ -161,11 +164,10 @@ fn grow_from_zero_and_replace_a_node(layout: Layout, annotation: &str) {
 
     let (early, late) = nodes.split_at(2 * SLICES - 2);
     make_ready(early);
-    until(
-        "the early pools to be held",
-        || placeholders(&space).iter().filter(|pod| is_bound(pod)).count(),
-        |&held| held == early.len(),
-    );
+    let are_held = |pods: &Vec<Value>| {
+        early.iter().all(|node| pods.iter().any(|pod| pod["spec"]["nodeName"] == name(node)))
+    };
+    until("the early pools to be held", || placeholders(&space), are_held);
     outlast_an_empty_node(&space);
     assert!(!space.list("pods").iter().any(is_bound));
     assert_eq!(
@@ -173,6 +175,9 @@ fn grow_from_zero_and_replace_a_node(layout: Layout, annotation: &str) {
         Vec::from_iter(nodes.iter().map(name))
     );
 
+    // One at a time, for the figure's sake.
+    static LAST_POOL: Mutex<()> = Mutex::new(());
+    let turn = LAST_POOL.lock();
     make_ready(late);
     let came = Instant::now();
     until(
@@ -183,6 +188,7 @@ fn grow_from_zero_and_replace_a_node(layout: Layout, annotation: &str) {
     println!("the gates were lifted {:?} after the last node was Ready", came.elapsed());
     await_one_pool_each(&space, &pools, SLICES);
     await_placeholders(&space, 0);
+    drop(turn);
 
     send("DELETE", &format!("/api/v1/nodes/{}", name(&nodes[0])), &Value::Null).unwrap();
     let is_new = |node: &Value| nodes.iter().all(|old| name(old) != name(node));

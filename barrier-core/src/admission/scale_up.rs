@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     Time,
+    capacity::Pods,
     placement::{self, Need, Owner},
 };
 
@@ -232,8 +233,25 @@ fn ask_for_room(pass: &mut Pass, index: usize) {
             else {
                 continue;
             };
-            let lacking = view.pack(&need.pods, &pass.nodes_of(std::slice::from_ref(claim))).lacking;
-            let pods = lacking.iter().map(|pods| pods.count).sum::<u32>().min(owner.refused);
+            let nodes = pass.nodes_of(std::slice::from_ref(claim));
+            // A node that is still starting gets our label, and the autoscaler then counts it for the real pod.
+            let still_lacking = |Pods { shape, count }: &Pods| {
+                let starting = nodes.iter().map(|&node| &view.capacity.nodes[node]).filter(|node| {
+                    pass.cluster.now.since(node.created) < pass.cluster.yield_after
+                        && node.created > claim.since
+                        && shape.selects(node)
+                        && !shape.could_run_on(node)
+                });
+                starting
+                    .fold(*count, |left, node| left.saturating_sub(shape.copies(|it| node.supply(it)).max(1)))
+            };
+            let pods = view
+                .pack(&need.pods, &nodes)
+                .lacking
+                .iter()
+                .map(still_lacking)
+                .sum::<u32>()
+                .min(owner.refused);
             let target = Target::Room { value: claim.value.clone(), pods };
             asks.extend((pods > 0).then(|| Ask { owner: owner.name.clone(), key: need.key.clone(), target }));
         }
