@@ -59,7 +59,7 @@ enum Command {
         #[arg(long)]
         dedicated: bool,
     },
-    /// Show each slice's domain if a JobSet were created now, or why each domain does not fit. ChangeSet nothing
+    /// Show where a JobSet would go, whom it would preempt, or what it would ask for. Changes nothing
     Place(inject::Args),
 }
 

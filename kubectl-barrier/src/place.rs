@@ -101,13 +101,6 @@ fn describe(out: &mut String, subject: &str, mut preview: Preview) -> std::fmt::
                 out,
                 claims.iter().map(|claim| (claim.owner.as_str(), format!("{}={}", claim.key, claim.value))),
             )?;
-            let lower = [
-                ("It would evict these JobSets", &preview.evicted),
-                ("The scheduler would preempt among these pods", &preview.preemptible),
-            ];
-            for (what, names) in lower.into_iter().filter(|(_, names)| !names.is_empty()) {
-                writeln!(out, "{what} of a lower priority: {}", printable(&some_of(names, 20), 4000))?;
-            }
         }
         Err(why) => {
             writeln!(out, "{subject} cannot be placed now: {why}")?;
@@ -120,6 +113,16 @@ fn describe(out: &mut String, subject: &str, mut preview: Preview) -> std::fmt::
                 table(out, survey.domains.iter().map(|(value, fit)| (value.as_str(), verdict(fit))))?;
             }
         }
+    }
+    let lower = [
+        ("It would evict these JobSets", &preview.evicted),
+        ("The scheduler would preempt among these pods", &preview.preemptible),
+    ];
+    for (what, names) in lower.into_iter().filter(|(_, names)| !names.is_empty()) {
+        writeln!(out, "{what} of a lower priority: {}", printable(&some_of(names, 20), 4000))?;
+    }
+    if let Some(why) = &preview.why_none_evicted {
+        writeln!(out, "\nNote: {}", printable(why, 800))?;
     }
     describe_asks(out, &preview)
 }

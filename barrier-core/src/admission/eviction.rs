@@ -15,6 +15,14 @@ use crate::{capacity::Usage, text::some_of};
 /// Each try is an estimate of the whole cluster.
 const MOST_TRIES: usize = 32;
 
+pub enum Eviction {
+    NobodyInTheWay,
+    /// With the reason, for people.
+    Withheld(String),
+    /// These victims, and where the JobSet then goes.
+    Of(Vec<usize>, Estimate),
+}
+
 /// Picks the JobSet's victims, and keeps what they free for it.
 pub fn consider(pass: &mut Pass, index: usize) {
     let (request, verdict) = (&pass.requests[index], &pass.verdicts[index]);
@@ -23,12 +31,10 @@ pub fn consider(pass: &mut Pass, index: usize) {
     if !lacks_room || pass.findings[index].state == State::Behind || !request.has_all_pods() {
         return;
     }
-    let has_quota = pass
-        .quota(index)
-        .is_none_or(|quota| quota.lack(&pass.outstanding_quota(index), &Default::default()).is_none());
-    let is_doubted = verdict.memory.was_misjudged || verdict.memory.futile.is_some();
-    let Some((victims, estimate)) = (has_quota && !is_doubted).then(|| choose(pass, index)).flatten() else {
-        return;
+    let (victims, estimate) = match choose(pass, index) {
+        Eviction::Of(victims, estimate) => (victims, estimate),
+        Eviction::Withheld(why) => return pass.verdicts[index].add_reason(why),
+        Eviction::NobodyInTheWay => return,
     };
 
     pass.cluster.current.cancel_reservation(&std::mem::take(&mut pass.findings[index].reserved));
@@ -43,20 +49,48 @@ pub fn consider(pass: &mut Pass, index: usize) {
         });
 }
 
-/// The fewest victims of the lowest priority that let the JobSet start, and where it then goes.
-pub fn choose(pass: &Pass, index: usize) -> Option<(Vec<usize>, Estimate)> {
-    let (requests, request) = (pass.requests, &pass.requests[index]);
-    let may_evict =
-        request.may_evict && request.provisioning == Provisioning::Unused && request.missing_volume.is_none();
-    let limit = request.preempts_below().filter(|_| may_evict)?;
-    let (leaving, mut candidates) = lower_jobsets(pass, index, limit)?;
-    let without = |victims: &[usize]| estimate_without(pass, index, leaving.iter().chain(victims));
-    // An unknown fit is not enough: running work would be lost on a guess.
-    let suffice = |victims: &[usize]| without(victims).fit == Fit::Yes;
-    if !suffice(&candidates) {
-        return None;
+pub fn choose(pass: &Pass, index: usize) -> Eviction {
+    let request = &pass.requests[index];
+    let (leaving, candidates) =
+        lower_jobsets(pass, index, request.preempts_below().unwrap_or(request.priority));
+    if leaving.is_empty() && candidates.is_empty() {
+        return Eviction::NobodyInTheWay;
     }
+    let without = |victims: &[usize]| estimate_without(pass, index, leaving.iter().chain(victims));
+    let why_not = obstacle(pass, index).map(str::to_owned).or_else(|| match without(&candidates).fit {
+        Fit::Yes => None,
+        Fit::Unknown => Some("its pods have scheduling rules that are not estimated, such as pod affinity or a topology spread".into()),
+        Fit::No(lack) | Fit::Doubtful(lack) => Some(format!("it would still not fit ({lack})")),
+    });
+    match why_not {
+        Some(why) => Eviction::Withheld(format!("it evicts no JobSet of a lower priority, as {why}")),
+        None => {
+            let victims = fewest(pass, candidates, without);
+            let estimate = without(&victims);
+            Eviction::Of(victims, estimate)
+        }
+    }
+}
 
+/// Running work is not given up on a guess.
+fn obstacle(pass: &Pass, index: usize) -> Option<&'static str> {
+    let (request, memory) = (&pass.requests[index], &pass.verdicts[index].memory);
+    let lacks_quota = || pass.quota(index)?.lack(&pass.outstanding_quota(index), &Default::default());
+    match () {
+        () if request.may_not_evict.is_some() => request.may_not_evict,
+        () if request.preempts_below().is_none() => Some("its preemptionPolicy is Never"),
+        () if request.provisioning != Provisioning::Unused => Some("it has a provisioning-class"),
+        () if request.missing_volume.is_some() || lacks_quota().is_some() => Some("it lacks more than nodes"),
+        () if memory.was_misjudged || memory.futile.is_some() => {
+            Some("the scheduler has refused it where there was room")
+        }
+        () => None,
+    }
+}
+
+/// The fewest of the lowest priority that let the JobSet start. All the candidates together do.
+fn fewest(pass: &Pass, mut candidates: Vec<usize>, without: impl Fn(&[usize]) -> Estimate) -> Vec<usize> {
+    let (requests, suffice) = (pass.requests, |victims: &[usize]| without(victims).fit == Fit::Yes);
     let size = |victim: usize| requests[victim].held_nodes().count();
     let cost = |victim: usize| (requests[victim].priority, requests[victim].has_started());
     candidates
@@ -72,21 +106,25 @@ pub fn choose(pass: &Pass, index: usize) -> Option<(Vec<usize>, Estimate)> {
     }
 
     let estimate = without(&victims);
-    let mut used = pass.nodes_of(estimate.claims.as_deref().ok()?);
+    let mut used = pass.nodes_of(estimate.claims.as_deref().unwrap_or_default());
     used.extend(estimate.usage.0.keys());
     used.sort_unstable();
-    victims.retain(|&victim| nodes_held(pass, victim).any(|node| used.binary_search(&node).is_ok()));
+    let mut in_its_way = victims.clone();
+    in_its_way.retain(|&victim| nodes_held(pass, victim).any(|node| used.binary_search(&node).is_ok()));
+    if suffice(&in_its_way) {
+        victims = in_its_way;
+    }
     for spared in victims.clone().into_iter().rev().take(MOST_TRIES) {
         let others: Vec<_> = victims.iter().copied().filter(|&victim| victim != spared).collect();
         if suffice(&others) {
             victims = others;
         }
     }
-    Some(without(&victims)).filter(|estimate| estimate.fit == Fit::Yes).map(|estimate| (victims, estimate))
+    victims
 }
 
 /// Of the JobSets below `limit` that are in its way: those that are leaving already, and those that can be made to.
-fn lower_jobsets(pass: &Pass, index: usize, limit: i32) -> Option<(Vec<usize>, Vec<usize>)> {
+fn lower_jobsets(pass: &Pass, index: usize, limit: i32) -> (Vec<usize>, Vec<usize>) {
     let (request, all) = (&pass.requests[index], pass.cluster.current.nodes);
     let mut lower = pass.order.clone();
     lower.retain(|&other| {
@@ -99,7 +137,7 @@ fn lower_jobsets(pass: &Pass, index: usize, limit: i32) -> Option<(Vec<usize>, V
             && is_ours_to_evict
     });
     if lower.is_empty() {
-        return None;
+        return Default::default();
     }
     let mut nodes = NodeSet::of(pass.question(index).pods(|_| true), all);
     nodes.widen_to_domains(&request.needs, all);
@@ -108,7 +146,7 @@ fn lower_jobsets(pass: &Pass, index: usize, limit: i32) -> Option<(Vec<usize>, V
         let theirs = &pass.requests[other];
         pass.findings[other].evicted_for.is_some() || (theirs.is_yielding() && !theirs.has_started())
     };
-    (!lower.is_empty()).then(|| lower.into_iter().partition(is_leaving))
+    lower.into_iter().partition(is_leaving)
 }
 
 fn nodes_held(pass: &Pass, index: usize) -> impl Iterator<Item = usize> {

@@ -23,6 +23,7 @@ mod reservation;
 mod scale_up;
 mod strikes;
 
+use eviction::Eviction;
 pub use pass::Cluster;
 pub use quota::{Limit, Quota};
 pub use request::{
@@ -47,13 +48,20 @@ pub struct Outlook {
     pub claims: Result<Vec<Claim>, NoPlan>,
     /// The JobSets that would be evicted for those claims, by index.
     pub victims: Vec<usize>,
+    /// If some of a lower priority are in its way all the same.
+    pub why_no_victims: Option<String>,
 }
 
 pub fn outlook(requests: &[Request], cluster: Cluster, index: usize) -> Outlook {
     let pass = pass::Pass::new(requests, cluster);
     let estimate = pass.question(index).estimate(&pass.cluster.current, &Default::default());
-    match estimate.claims.is_err().then(|| eviction::choose(&pass, index)).flatten() {
-        Some((victims, estimate)) => Outlook { claims: estimate.claims, victims },
-        None => Outlook { claims: estimate.claims, victims: Vec::new() },
+    let mut outlook = Outlook { claims: estimate.claims, victims: Vec::new(), why_no_victims: None };
+    match (!estimate.fit.has_room()).then(|| eviction::choose(&pass, index)) {
+        Some(Eviction::Of(victims, estimate)) => {
+            (outlook.claims, outlook.victims) = (estimate.claims, victims)
+        }
+        Some(Eviction::Withheld(why)) => outlook.why_no_victims = Some(why),
+        Some(Eviction::NobodyInTheWay) | None => {}
     }
+    outlook
 }

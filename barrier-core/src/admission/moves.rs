@@ -46,15 +46,17 @@ pub fn leave_refusing_domains(pass: &mut Pass) {
             () if has_plan(pass, index, &moved, &alone) => alone,
             () if has_plan(pass, index, &moved, &all) || has_plan_when_drained() => all,
             // With nowhere else to go it stays, where the scheduler and an autoscaler still see its pods.
-            () => continue,
+            () => Vec::new(),
         };
         let places = some_of(
             refused.iter().map(|claim| format!("{} in {}={}", claim.owner, claim.key, claim.value)),
             3,
         );
         let verdict = &mut pass.verdicts[index];
-        verdict.reason =
-            Some(format!("trying other domains, as the scheduler refused {places} though there is room"));
+        if !owners.is_empty() {
+            verdict.reason =
+                Some(format!("trying other domains, as the scheduler refused {places} though there is room"));
+        }
         (verdict.moves, verdict.memory) = (owners, moved.memory);
     }
 }

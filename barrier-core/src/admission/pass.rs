@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     Time,
-    capacity::{Capacity, CapacityFor, Resources, Usage},
+    capacity::{Capacity, CapacityFor, Resources, Tenant, Usage},
     placement::Claim,
 };
 
@@ -145,7 +145,9 @@ impl<'a> Pass<'a> {
     }
 
     pub fn reserve(&mut self, index: usize, usage: &Usage) {
-        self.cluster.current.reserve(usage, &self.requests[index].tenant(index));
+        let tenant =
+            Tenant::new(Some(index), format!("a reservation of {}", self.requests[index].full_name()));
+        self.cluster.current.reserve(usage, &tenant);
         self.findings[index].reserved.add(usage, 1);
     }
 

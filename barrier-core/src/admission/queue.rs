@@ -63,8 +63,14 @@ fn waits_after_yield(pass: &mut Pass, index: usize) -> bool {
     let reason = match &entry.after_yield {
         _ if (request.policy == Policy::Off && !verdict.yields_now) || request.has_started() => None,
         Some(AfterYield::WaitFor(uid)) => {
-            verdict.waits_for = pass.requests.iter().find(|other| other.uid == *uid).map(Request::full_name);
-            verdict.waits_for.as_ref().map(|name| format!("waits for {name}, which it yielded to"))
+            let other = pass.requests.iter().find(|other| other.uid == *uid);
+            verdict.waits_for = other.map(Request::full_name);
+            other.map(|other| match other.priority > request.priority {
+                true => {
+                    format!("waits for {}, which has a higher priority and took its place", other.full_name())
+                }
+                false => format!("waits for {}, which it yielded to", other.full_name()),
+            })
         }
         Some(AfterYield::BackOff) if entry.yielded.is_some_and(|time| pass.cluster.now < time + pause) => {
             Some(format!("yielded, and tries afresh after {}", Brief(pause)))

@@ -52,8 +52,10 @@ pub struct Request {
     pub has_ungated_pods: bool,
     /// How long ago a pod was last created, let through, bound or removed.
     pub stalled: Duration,
-    /// It may evict JobSets of a lower priority.
-    pub may_evict: bool,
+    /// Pods of others are within their grace period on nodes that are meant for it.
+    pub awaits_exits: bool,
+    /// Why it may evict no JobSet, whatever its priority.
+    pub may_not_evict: Option<&'static str>,
     pub may_be_evicted: bool,
     /// Placeholder pods may ask an autoscaler for its domains.
     pub may_scale_up: bool,

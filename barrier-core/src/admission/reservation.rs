@@ -29,7 +29,7 @@ pub fn observe(pass: &mut Pass, index: usize) {
         let mut refused = request.parts.iter().filter(|part| part.refused > 0);
         refused.any(|part| {
             if part.placed {
-                request.leaving.0.is_empty()
+                request.leaving.0.is_empty() && !request.awaits_exits
             } else {
                 pass.cluster.current.has_room_for(&part.shape)
             }
@@ -97,7 +97,10 @@ fn earned(pass: &Pass, index: usize, estimate: &Estimate, when_drained: Option<&
     let lacks_quota =
         || quota.and_then(|quota| quota.lack(&pass.outstanding_quota(index), &Default::default())).is_some();
     let is_refused_pods = request.uncreated > 0 && request.creation != Creation::UnderWay;
-    if (request.lacks_quota() || !request.entry.admitted) && lacks_quota() {
+    if (request.lacks_quota() || !request.entry.admitted)
+        && request.creation != Creation::Refused
+        && lacks_quota()
+    {
         return State::WaitingForQuota;
     }
     // A restart first waits for its old pods to go.

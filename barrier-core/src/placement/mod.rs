@@ -229,23 +229,26 @@ impl Planner<'_> {
 
     fn explain(&self, need: &Need, owner: &Owner, found: usize) -> NoPlan {
         let mut survey = survey(self.view, need, owner);
-        // The first few are shown, so those come first that its pods could select.
-        let all = self.view.capacity.nodes;
-        survey.sort_by_cached_key(|(value, fit)| {
-            let is_selected = |&node: &usize| need.pods.iter().any(|pods| pods.shape.selects(&all[node]));
-            (*fit != Err(Misfit::Struck), !all.in_domain(&need.key, value).iter().any(is_selected))
-        });
+        let (all, has_domains) = (self.view.capacity.nodes, !survey.is_empty());
+        let absent = need.allowed.iter().filter(|value| survey.iter().all(|(known, _)| known != *value));
+        let absent: Vec<_> = absent.collect();
+        let is_selected = |&node: &usize| need.pods.iter().any(|pods| pods.shape.selects(&all[node]));
+        survey.retain(|(value, _)| all.in_domain(&need.key, value).iter().any(is_selected));
+        // Only the first few are shown.
+        survey.sort_by_key(|(_, fit)| *fit != Err(Misfit::Struck));
         let (key, wanted) = (&need.key, need.owners.len());
         let owners = some_of(need.owners.iter().map(|owner| &owner.name), 2);
         let misfits = survey.iter().filter_map(|(value, fit)| {
             fit.as_ref().err().filter(|misfit| **misfit != Misfit::NotListed).map(|misfit| (value, misfit))
         });
-        let absent = need.allowed.iter().filter(|value| survey.iter().all(|(known, _)| known != *value));
         let reasons = misfits
             .map(|(value, misfit)| format!("{value} ({misfit})"))
-            .chain(absent.map(|value| format!("{value} (no such nodes)")));
+            .chain(absent.iter().map(|value| format!("{value} (no such nodes)")));
         let detail = match some_of(reasons, 3) {
-            _ if survey.is_empty() => ": no node has that label".to_owned(),
+            _ if !has_domains => ": no node has that label".to_owned(),
+            _ if survey.is_empty() => {
+                ": no node with that label matches its pods' nodeSelector and affinity".to_owned()
+            }
             reasons if reasons.is_empty() => reasons,
             reasons => format!("; passed over: {reasons}"),
         };

@@ -23,6 +23,8 @@ pub struct Candidate {
     pub is_paused: bool,
     /// Its Jobs could not be deleted a moment ago.
     pub is_left_alone: bool,
+    /// Pods of others are within their grace period on nodes that are meant for it, which counts as progress.
+    pub awaits_exits: bool,
     pub placeholders: Vec<Arc<Pod>>,
     pub activity: Activity,
     pub stalled: Duration,

@@ -9,6 +9,7 @@ mod candidate;
 mod claims;
 mod constraints;
 mod demand;
+mod exits;
 mod ledger;
 mod likeness;
 mod marks;
@@ -236,7 +237,7 @@ impl Planner {
             let Some(tracker) = self.trackers.get_mut(&outcome.candidate.id) else { continue };
             let coordinator =
                 self.coordinators.get(&outcome.candidate.id).unwrap_or(&CoordinatorState::Unknown);
-            tracker.memory.clone_from(&outcome.verdict.memory);
+            tracker.remember(outcome, now);
             let step = tracker.yielding.apply(outcome, coordinator, is_stored, now);
             must_store |= step.must_store;
             tracker.pending_event = step.event;

@@ -51,6 +51,10 @@ impl<'a> NodeIndex<'a> {
 
     /// Where a pod takes up room.
     pub fn node_of(&self, pod: &Pod) -> Option<usize> {
-        self.by_name.get(pod.spec.node_name.as_deref()?).copied().filter(|_| !pod.has_finished())
+        self.named(pod.spec.node_name.as_deref()?).filter(|_| !pod.has_finished())
+    }
+
+    pub fn named(&self, name: &str) -> Option<usize> {
+        self.by_name.get(name).copied()
     }
 }

@@ -16,7 +16,7 @@ use super::{
     candidate::Candidate,
     claims,
     demand::Demand,
-    marks,
+    exits, marks,
     node_index::NodeIndex,
     placeholders,
     rules::{Role, Rules},
@@ -71,6 +71,7 @@ impl<'a> Pass<'a> {
         }
         if rules.role == Role::Cluster {
             claims::follow_pods(&mut candidates, &node_index, &rules.topology_keys, now);
+            exits::note_awaited(&mut candidates, &node_index, pods, now);
         }
         let (mut requests, demands): (Vec<_>, Vec<_>) =
             candidates.iter().map(|candidate| candidate.read(&node_index, rules)).unzip();
@@ -190,6 +191,7 @@ impl Outcome {
             Policy::Strict => "strict",
             Policy::Off => "off",
         };
+        let asked = asked.filter(|_| trouble.is_none());
         let reason = demand.cannot_place.clone().or(verdict.reason.clone());
         let domain = |claim: &Claim| Domain {
             owner: claim.owner.clone(),

@@ -21,6 +21,7 @@ pub struct Preview {
     pub claims: Result<Vec<Claim>, NoPlan>,
     /// The JobSets that would be evicted for those, like `team/train`.
     pub evicted: Vec<String>,
+    pub why_none_evicted: Option<String>,
     /// The pods among which the scheduler would preempt, like `team/web-0`.
     pub preemptible: Vec<String>,
     /// How nodes would be asked for, if they are lacking.
@@ -109,7 +110,14 @@ pub fn preview(objects: &ClusterObjects, workload: Workload, rules: &Rules) -> P
         None => Asks::Nothing,
     };
     let evicted = outlook.victims.iter().map(|&victim| candidates[victim].name()).collect();
-    Preview { claims: outlook.claims, evicted, preemptible: preemptible.into_iter().collect(), asks, surveys }
+    Preview {
+        claims: outlook.claims,
+        why_none_evicted: outlook.why_no_victims,
+        evicted,
+        preemptible: preemptible.into_iter().collect(),
+        asks,
+        surveys,
+    }
 }
 
 fn survey(capacity: &Capacity, index: usize, request: &Request, need: &Need) -> Survey {

@@ -105,7 +105,7 @@ impl Provision {
         let part = self.parts.iter().find(|part| part.replicated_job == replicated_job)?;
         let request =
             self.current().filter(|request| request.is_provisioned() && request.ending().is_none())?;
-        (part.is_waiting || !has_started).then(|| request.clone())
+        (request.has_template(&part.template) && (part.is_waiting || !has_started)).then(|| request.clone())
     }
 
     /// `has_all_pods` is false until its real pods have passed the namespace's quota.
@@ -117,6 +117,10 @@ impl Provision {
             ..Changes::default()
         };
         if !is_awaited || !has_all_pods {
+            let is_unused = self.state() == Provisioning::Provided && self.waiting().next().is_some();
+            let provided = self.current().filter(|_| is_unused);
+            changes.note = provided
+                .map(|request| format!("the ProvisioningRequest {} is provisioned", request.name_any()));
             return changes;
         }
         let Some(request) = self.current() else {

@@ -63,7 +63,8 @@ impl Rules {
 
     /// The UID of the JobSet that the pod is a placeholder of. A tenant can set the label, but not in our namespace.
     pub(super) fn placeholder_of<'a>(&self, pod: &'a Pod) -> Option<&'a str> {
-        let is_ours = pod.metadata.namespace.as_ref() == Some(&self.server.namespace);
+        let is_ours =
+            self.role != Role::Scoped && pod.metadata.namespace.as_ref() == Some(&self.server.namespace);
         is_ours.then(|| pod.labels().get(ASKS_FOR)).flatten().map(String::as_str)
     }
 }

@@ -10,6 +10,7 @@ use barrier_core::{
 use super::{
     candidate::{Candidate, Ungating},
     other_queues::queue_of,
+    pass::Outcome,
     snapshot::Observed,
     yields::Yield,
 };
@@ -26,7 +27,7 @@ const OWNER_WAIT: Duration = Duration::from_secs(3);
 
 pub struct Tracker {
     pub yielding: Yield,
-    pub memory: Memory,
+    memory: Memory,
     /// The Event of a yield that is not stored yet.
     pub pending_event: Option<JobSetEvent>,
     /// The occasion of the last Event of each reason that a state gives rise to.
@@ -86,11 +87,20 @@ impl Tracker {
             owners_queue,
             is_paused,
             is_left_alone: matches!(self.yielding, Yield::Abandoned { .. }),
+            awaits_exits: false,
             placeholders: Vec::new(),
             activity: self.yielding.activity(coordinator),
             stalled: now.since(self.stall_clock.1),
             entry,
             memory: self.memory.clone(),
+        }
+    }
+
+    /// Takes over what a pass has found out.
+    pub fn remember(&mut self, Outcome { candidate, verdict, .. }: &Outcome, now: Time) {
+        self.memory.clone_from(&verdict.memory);
+        if candidate.awaits_exits {
+            self.stall_clock.1 = now;
         }
     }
 

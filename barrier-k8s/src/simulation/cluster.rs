@@ -1,6 +1,6 @@
 //! What the API server holds, and what the simulation knows beside that.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use barrier_core::Time;
 use fastrand::Rng;
@@ -33,6 +33,8 @@ pub struct Cluster {
     pub machines: Vec<Machine>,
     /// How many pods a namespace may have. Only [`Self::limit_pods`] shows it in a ResourceQuota.
     pub quota: usize,
+    /// How long a deleted pod keeps its node.
+    pub grace: Duration,
 
     pub jobsets: Table<JobSet>,
     pub jobs: Table<Job>,
@@ -109,6 +111,7 @@ impl Cluster {
             specs,
             machines: Vec::new(),
             quota: usize::MAX,
+            grace: Duration::ZERO,
             jobsets: Table::default(),
             jobs: Table::default(),
             pods: Table::default(),
@@ -196,11 +199,11 @@ impl Cluster {
     }
 
     pub fn delete_pod(&mut self, id: Id) {
-        let (pod, now) = (&self.pods[id], to_api(self.now));
+        let (pod, end) = (&self.pods[id], to_api(self.now + self.grace));
         if pod.spec.node_name.is_none() || pod.has_finished() {
             self.pods.remove(id);
         } else if pod.metadata.deletion_timestamp.is_none() {
-            self.pods.update(id, |pod| pod.metadata.deletion_timestamp = Some(now));
+            self.pods.update(id, |pod| pod.metadata.deletion_timestamp = Some(end));
         }
     }
 

@@ -33,8 +33,6 @@ pub struct Kubelets {
     commands: BTreeMap<Id, (Commands, Time)>,
     /// Commands never give up on a peer.
     pub waits_for_peers: bool,
-    /// How long a deleted pod keeps its node.
-    pub grace: Duration,
     /// By JobSet: when all its commands first ran at once.
     pub first_whole: BTreeMap<Id, Time>,
     last_nonce: Nonce,
@@ -116,7 +114,7 @@ impl Kubelets {
         let status = pod.status.container_statuses.first();
         let deleted = pod.metadata.deletion_timestamp.as_ref().map(from_api);
         match self.processes.get(&id).map(|process| &process.state) {
-            _ if deleted.is_some_and(|time| now < time + self.grace) => {}
+            _ if deleted.is_some_and(|end| now < end) => {}
             _ if pod.is_over() => cluster.pods.remove(id),
             // The startup probe passes once the command runs.
             Some(State::Running(_)) if status.unwrap().started != Some(true) => {

@@ -7,7 +7,7 @@ use barrier_tests::{
     history::is_bound,
     jobset::{Job, JobSet},
     lab::{self, PRODUCT, get, kubectl, lab, list, run, send},
-    nodes::Nodes,
+    nodes::{Nodes, node},
     placement::{await_placeholders, by_pool, pools},
     space::{Space, learnt},
     until,
@@ -203,4 +203,29 @@ fn an_uninstall_gives_all_back_and_strands_no_jobset_and_the_rendered_manifests_
     await_no_retiring_server();
     lab::await_servers(2);
     last.open_to_start("train", 0, 2);
+}
+
+#[test]
+fn the_taint_changes_its_key_under_a_placed_jobset_whose_pods_still_get_in() {
+    let space = Space::alone();
+    let nodes = Nodes::new(&space);
+    let name = nodes.bare("a", 2).remove(0);
+    space.create(&by_pool(&nodes, 1));
+    pools(&space, &nodes, "train", 2);
+    let keys = || {
+        Vec::from_iter(
+            node(&name)["spec"]["taints"].as_array().unwrap().iter().map(|taint| taint["key"].clone()),
+        )
+    };
+    assert_eq!(keys(), ["theirs", "jobset-barrier.dev/owner"]);
+
+    lab::upgrade("placement.statusTaint=true");
+    let stripped = "status-taint.cluster-autoscaler.kubernetes.io/jobset-barrier";
+    until("the other key", keys, |keys| *keys == ["theirs", stripped]);
+    space.delete_pod("train-w-0-0");
+    pools(&space, &nodes, "train", 2);
+    space.delete("jobsets/train");
+    until("the taint to go", keys, |keys| *keys == ["theirs"]);
+    lab(&["chart"]);
+    lab::await_rollout();
 }

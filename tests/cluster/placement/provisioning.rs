@@ -97,6 +97,16 @@ fn the_whole_gang_is_asked_for_again_until_it_is_provisioned_and_then_its_pods_c
 }
 
 #[test]
+fn a_later_stage_that_has_room_consumes_no_request_that_was_not_for_it() {
+    let space = Space::new();
+    let after = Job::new("w", 1, 4).staying().with("dependsOn: [{name: prepare, status: Complete}]");
+    space.create(&JobSet::new([Job::new("prepare", 1, 1), after]).setting("provisioning-class", CLASS));
+    answer(&space, &request(&space, 1), &[("Provisioned", "True")], "", 0);
+    space.started(5);
+    assert!(space.live_pods("train").iter().all(|pod| pod["metadata"]["annotations"][CONSUMES].is_null()));
+}
+
+#[test]
 fn pods_whose_nodes_never_came_are_made_again_for_a_new_request_and_without_the_setting_there_is_none() {
     let space = Space::new();
     let nodes = Nodes::new(&space);

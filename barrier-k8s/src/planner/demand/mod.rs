@@ -5,6 +5,7 @@ mod domains;
 use std::{
     collections::{BTreeSet, HashMap},
     sync::Arc,
+    time::Duration,
 };
 
 use barrier_core::{
@@ -88,7 +89,8 @@ impl Candidate {
             policy: Policy::Off,
             activity: self.activity,
             suspended: jobset.spec.suspend || self.is_paused,
-            stalled: self.stalled,
+            stalled: if self.awaits_exits { Duration::ZERO } else { self.stalled },
+            awaits_exits: self.awaits_exits,
             entry: self.entry.clone(),
             memory: self.memory.clone(),
             ..Request::default()
@@ -122,7 +124,11 @@ impl Candidate {
             && request.policy != Policy::Strict
             && may_be_scheduled
             && !jobset.spec.replicated_jobs.iter().any(consumes_anothers_request);
-        request.may_evict = rules.preempt && is_ours_to_queue;
+        request.may_not_evict = match () {
+            () if !is_ours_to_queue => Some("another queue manages it"),
+            () if !rules.preempt => Some("placement.preempt is off"),
+            () => None,
+        };
         // Deleting a Job that has failed would hide that from the failure policy.
         request.may_be_evicted = is_ours_to_queue
             && !self.is_left_alone

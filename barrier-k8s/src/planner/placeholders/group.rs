@@ -168,8 +168,10 @@ impl Group<'_> {
         if matches!(self.ask.target, Target::Domain(_)) && self.named.is_none() {
             spec["affinity"]["podAffinity"] =
                 required(json!([term(key, json!({"matchLabels": {GROUP: group}}))]));
-            let others = json!([{"key": GROUP, "operator": "Exists"}, {"key": GROUP, "operator": "NotIn", "values": [group]}]);
-            repelled.push(term(key, json!({"matchExpressions": others})));
+            // Not those of other JobSets: one that can never start would keep a pool from growing for the rest.
+            let others = json!([{"key": GROUP, "operator": "NotIn", "values": [group]}]);
+            let jobset = json!({ASKS_FOR: *self.outcome.candidate.id.uid});
+            repelled.push(term(key, json!({"matchLabels": jobset, "matchExpressions": others})));
         }
         if likeness.is_one_a_node() {
             repelled.push(term(

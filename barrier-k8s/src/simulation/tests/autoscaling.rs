@@ -170,3 +170,10 @@ fn a_jobsets_other_pods_wait_until_its_domains_are_tainted() {
     world.calls.interference = None;
     world.until(3, "it runs", |world| world.pools(0) == ["a", "a", "b"]);
 }
+
+#[test]
+fn the_placeholders_of_a_jobset_that_can_never_start_keep_no_pool_from_growing_for_another() {
+    let jobsets = [jobset([placed(3, 1)]), JobSetSpec { arrives: 1, ..jobset([placed(1, 2)]) }];
+    let mut world = growing(nodes(1, "a", 1), &[("a", 5)], jobsets);
+    world.until(3 * YIELD_AFTER, "the second has run", |world| world.is_complete(1));
+}

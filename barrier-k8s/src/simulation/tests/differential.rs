@@ -196,7 +196,7 @@ impl Mix {
         let mut world = World::new(self.nodes.clone(), Vec::from_iter(jobsets), seed);
         world.leader.take_if(|_| !is_labelled);
         world.autoscaler.groups.clone_from(&self.groups);
-        world.kubelets.grace = Duration::from_secs(self.grace);
+        world.cluster.grace = Duration::from_secs(self.grace);
         world.kubelets.waits_for_peers = self.waits_for_peers;
         self.quota.inspect(|&pods| world.cluster.limit_pods(pods));
         let (mut incidents, mut waits) = (self.incidents.clone(), Waits::default());

@@ -20,7 +20,7 @@ fn worlds(is_labelled: bool, nodes: Vec<NodeSpec>, jobsets: &[JobSetSpec]) -> im
     (0..SEEDS).map(move |seed| {
         let jobsets = jobsets.iter().map(|spec| JobSetSpec { is_labelled, ..spec.clone() });
         let mut world = World::new(nodes.clone(), Vec::from_iter(jobsets), seed);
-        (world.kubelets.waits_for_peers, world.kubelets.grace) = (true, Duration::from_secs(2));
+        (world.kubelets.waits_for_peers, world.cluster.grace) = (true, Duration::from_secs(2));
         world
     })
 }

@@ -26,7 +26,7 @@ fn preempted(world: &World) -> Vec<usize> {
 fn a_running_jobset_is_evicted_whole_spends_no_restart_and_runs_again() {
     for (victim, winner) in [(placed(2, 2), placed(1, 2)), (pods(4), placed(1, 2)), (placed(2, 2), pods(1))] {
         let mut world = World::new(pools(&["a", "b"], 2), [low(victim), urgent(winner)], 0);
-        world.kubelets.grace = std::time::Duration::from_secs(3);
+        world.cluster.grace = std::time::Duration::from_secs(3);
         world.until(9, "the first runs", |world| world.running(0).len() == 4);
         world.until(18, "the second runs", |world| !world.running(1).is_empty());
         assert_eq!(world.running(0), [0; 0]);
@@ -44,22 +44,37 @@ fn nobody_is_evicted_by_an_equal_in_vain_on_a_guess_or_against_the_rules() {
     let (victim, winner) = (low(placed(1, 2)), urgent(placed(1, 2)));
     let pair = |victim: &JobSetSpec, winner| World::new(pools(&["a"], 2), [victim.clone(), winner], 0);
     let with_rule = |rule| urgent(PartSpec { rule: Some(rule), ..placed(1, 2) });
-    for mut world in [
-        pair(&victim, JobSetSpec { priority: 0, ..winner.clone() }),
-        pair(&victim, JobSetSpec { preempts: false, ..winner.clone() }),
-        pair(&victim, JobSetSpec { is_kueues: true, ..winner.clone() }),
-        pair(&JobSetSpec { is_kueues: true, ..victim.clone() }, winner.clone()),
-        pair(&victim, urgent(placed(2, 2))),
-        pair(&victim, JobSetSpec { parts: vec![placed(1, 2), pods(1)], ..winner.clone() }),
-        pair(&victim, with_rule(Rule::MissingVolume)),
-        pair(&victim, with_rule(Rule::Forbidden)),
-        pair(&victim, with_rule(Rule::Spread)),
-        pair(&victim, winner.clone()).configured(|rules| rules.preempt = false),
+    for (mut world, why) in [
+        (pair(&victim, JobSetSpec { priority: 0, ..winner.clone() }), "claimed by team/s000"),
+        (pair(&victim, JobSetSpec { preempts: false, ..winner.clone() }), "its preemptionPolicy is Never"),
+        (pair(&victim, JobSetSpec { is_kueues: true, ..winner.clone() }), "as another queue manages it"),
+        (pair(&JobSetSpec { is_kueues: true, ..victim.clone() }, winner.clone()), "claimed by team/s000"),
+        (pair(&victim, urgent(placed(2, 2))), "still not fit (found 1 of 2"),
+        (pair(&victim, JobSetSpec { parts: vec![placed(1, 2), pods(1)], ..winner.clone() }), "still not fit"),
+        (pair(&victim, with_rule(Rule::MissingVolume)), "it lacks more than nodes"),
+        (pair(&victim, with_rule(Rule::Forbidden)), "have not been created"),
+        (pair(&victim, with_rule(Rule::Spread)), "rules that are not estimated"),
+        (pair(&victim, winner.clone()).configured(|rules| rules.preempt = false), "placement.preempt is off"),
     ] {
         world.until(9, "the first runs", |world| world.running(0).len() == 2);
         let pods = world.running(0);
         world.throughout(90, "it runs on", |world| world.running(0) == pods);
+        assert!(world.admission_message(1).contains(why), "{why}\n{world}");
     }
+}
+
+#[test]
+fn a_long_grace_period_is_no_stall_so_the_preemptor_keeps_what_it_took() {
+    let middle = JobSetSpec { priority: 5, ..low(placed(1, 2)) };
+    let jobsets = [
+        low(placed(2, 2)),
+        JobSetSpec { arrives: 10, ..middle },
+        JobSetSpec { arrives: 16, ..urgent(placed(2, 2)) },
+    ];
+    let mut world = World::new(pools(&["a", "b"], 2), jobsets, 0);
+    world.cluster.grace = std::time::Duration::from_secs(90);
+    world.until(110, "the highest runs", |world| world.running(2).len() == 4);
+    assert_eq!((world.yields()[2], world.events(1, "Released").len()), (0, 0), "{world}");
 }
 
 #[test]
