@@ -7,7 +7,7 @@ use super::{
     estimate::Question,
     pass::Pass,
     request::{Activity, Request},
-    reservation::is_refused_despite_room,
+    reservation::{SCHEDULER_RETRY, is_refused_despite_room},
 };
 use crate::{
     capacity::Usage,
@@ -67,31 +67,35 @@ fn may_move(request: &Request, need: &Need) -> bool {
         || (request.activity == Activity::PartlyStarted && need.is_later_stage)
 }
 
-fn refused_claims(pass: &Pass, index: usize) -> Vec<Claim> {
-    let (request, verdict) = (&pass.requests[index], &pass.verdicts[index]);
-    // A slice may have affinity to one of the JobSet's other pods.
-    let others_have_nodes =
-        || request.parts.iter().all(|part| part.placed || part.is_awaited || part.unbound().count == 0);
-    if verdict.entry.claims.is_empty()
-        || request.stalled < SETTLED_AFTER
-        || !is_refused_despite_room(pass, index)
-        || !others_have_nodes()
-    {
+fn refused_claims(pass: &mut Pass, index: usize) -> Vec<Claim> {
+    let (request, now) = (&pass.requests[index], pass.cluster.now);
+    if !request.has_refused_pods() || pass.verdicts[index].entry.claims.is_empty() {
         return Vec::new();
     }
-    let (view, mut refused) = (pass.view_for_slices(index), Vec::new());
+    let (view, mut refused, mut lacks_room) = (pass.view_for_slices(index), Vec::new(), false);
     for need in request.needs.iter().filter(|need| may_move(request, need)) {
         for owner in need.owners.iter().filter(|owner| owner.refused > 0) {
-            let has_room = |claim: &&Claim| {
-                let nodes = pass.nodes_of(std::slice::from_ref(claim));
-                placement::check(&view, need, &Default::default(), &claim.value, &nodes).is_ok()
-            };
-            refused.extend(
-                verdict.entry.claims.iter().find(|claim| claim.owner == owner.name).filter(has_room).cloned(),
-            );
+            let claims = &pass.verdicts[index].entry.claims;
+            let Some(claim) = claims.iter().find(|claim| claim.owner == owner.name) else { continue };
+            let nodes = pass.nodes_of(std::slice::from_ref(claim));
+            match placement::check(&view, need, &Default::default(), &claim.value, &nodes) {
+                Ok(()) => refused.push(claim.clone()),
+                Err(_) => lacks_room = true,
+            }
         }
     }
-    refused
+    let memory = &mut pass.verdicts[index].memory;
+    memory.lacked_room = lacks_room.then_some(now).or(memory.lacked_room);
+    // A refusal from before a node came stands until the scheduler tries again.
+    let is_fresh = memory.lacked_room.is_none_or(|time| now.since(time) >= SCHEDULER_RETRY);
+    // A slice may have affinity to one of the JobSet's other pods.
+    let others_have_nodes =
+        request.parts.iter().all(|part| part.placed || part.is_awaited || part.unbound().count == 0);
+    let is_final = is_fresh
+        && others_have_nodes
+        && request.stalled >= SETTLED_AFTER
+        && is_refused_despite_room(pass, index);
+    if is_final { refused } else { Vec::new() }
 }
 
 /// If `owners` left their domains.

@@ -171,6 +171,8 @@ pub struct Memory {
     pub(super) yielded_out_of_order: bool,
     /// By owner, the domains in which the scheduler has refused it.
     pub(super) strikes: Strikes,
+    /// When one of its slices was last refused in a domain that had no room for it.
+    pub(super) lacked_room: Option<Time>,
     pub(super) asking: Option<Asking>,
 }
 

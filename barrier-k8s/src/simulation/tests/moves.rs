@@ -64,3 +64,15 @@ fn a_slice_that_no_pool_takes_tries_ever_less_often_and_a_missing_volume_not_at_
         assert!(moves.contains(&world.events(0, "DomainRefused").len()), "{world}");
     }
 }
+
+#[test]
+fn a_refusal_from_before_a_lost_node_was_replaced_moves_no_slice() {
+    let mut world = World::new(pools(&POOLS[..2], 2), [jobset([placed(1, 2)])], 0);
+    world.until(3, "it has a domain", |world| world.ungated(0) == 2);
+    world.cluster.remove_node(0);
+    world.run(6);
+    // The planner sees the new node, and the scheduler does not use it yet.
+    world.cluster.add_node(pools(&["a"], 1)[0]);
+    world.cluster.machines[4].is_dead = true;
+    world.throughout(8, "it stays", |world| !world.admission_message(0).contains("trying other domains"));
+}
