@@ -53,6 +53,15 @@ pub enum Action {
         #[arg(long, default_value_t = 0)]
         after: u32,
     },
+    /// Run a command line that checks the node. It succeeds either way, and describes a failure in a file
+    #[command(hide = true)]
+    Preflight {
+        #[arg(long, value_parser = parse_duration)]
+        limit: Duration,
+        #[arg(long, default_value = "/dev/termination-log")]
+        report: PathBuf,
+        line: String,
+    },
     /// Do nothing: running this from an image makes the kubelet pull it
     #[command(hide = true)]
     Noop,

@@ -21,7 +21,7 @@ use crate::{
     command::Pending,
     exit::{FAILED, Failure, INTERRUPTED, TERMINATED},
     log::{self, WaitLog},
-    resolver, state, variables,
+    preflight, resolver, state, variables,
 };
 
 const TICK: Duration = Duration::from_secs(1);
@@ -77,6 +77,10 @@ pub fn sidecar(seat: &Seat) -> Result<(), Failure> {
 pub fn relay(socket: &Path) -> Result<(), Failure> {
     resolver::keep_to_built_in_modules();
     block_on(async { Ok(barrier_client::relay::serve(socket).await?) })
+}
+
+pub fn preflight(line: &str, limit: Duration, report: &Path) -> Result<(), Failure> {
+    block_on(async { Stop::listen().map_err(cannot_start)?.or(preflight::run(line, limit, report)).await })
 }
 
 pub fn pause() -> Result<(), Failure> {

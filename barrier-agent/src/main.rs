@@ -5,6 +5,7 @@ mod command;
 mod exit;
 mod hold;
 mod log;
+mod preflight;
 mod resolver;
 mod state;
 mod variables;
@@ -32,6 +33,7 @@ fn run(Cli { action, seat }: Cli) -> Result<(), Failure> {
         Action::Relay { socket } => hold::relay(&socket),
         Action::Install => state::install(),
         Action::Probe { after } => state::probe(seat.container(), Duration::from_secs(after.into())),
+        Action::Preflight { limit, report, line } => hold::preflight(&line, limit, &report),
         Action::Noop => Ok(()),
         Action::Pause => hold::pause(),
     }

@@ -23,3 +23,7 @@ pub const BYPASS: &str = "bypass";
 
 /// The audience of the pod's token.
 pub const AUDIENCE: &str = "jobset-barrier.dev";
+
+/// Starts the termination message of a preflight check that has failed. Its container exits with 0 all the
+/// same, or the pod would spend the Job's `backoffLimit`.
+pub const PREFLIGHT_FAILED: &str = "preflight failed: ";

@@ -19,6 +19,13 @@ pub fn printable(text: &str, limit: usize) -> String {
     line
 }
 
+/// The end of `text`, of at most `limit` bytes, from the start of a line if there is one.
+pub fn last_lines(text: &str, limit: usize) -> &str {
+    let text = text.trim();
+    let tail = &text[text.ceil_char_boundary(text.len().saturating_sub(limit))..];
+    tail.split_once('\n').filter(|_| tail.len() < text.len()).map_or(tail, |(_, lines)| lines)
+}
+
 /// A value that somebody typed, for an error message.
 pub fn quoted(text: &str) -> String {
     format!("\"{}\"", printable(text, 100))
@@ -61,6 +68,14 @@ mod tests {
     fn escape_sequences_and_line_breaks_stay_text() {
         assert_eq!(printable("a\x1b[2J\nb\u{202e}é", 20), "a\\u{1b}[2J\\nb\\u{202e}é");
         assert_eq!(printable("ééééé", 2), "éé...");
+    }
+
+    #[test]
+    fn the_end_of_a_text_is_kept_in_whole_lines_and_characters() {
+        assert_eq!(
+            [99, 9, 3].map(|limit| last_lines("one\ntwo\nééé\n", limit)),
+            ["one\ntwo\nééé", "ééé", "é"]
+        );
     }
 
     #[test]

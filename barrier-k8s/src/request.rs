@@ -4,6 +4,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use barrier_core::placement::Claim;
+use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm};
 use kube::{ResourceExt, api::ObjectMeta};
 use serde_json::{Value, json};
 
@@ -35,6 +36,10 @@ pub enum Request {
     },
     ChangeJob(Arc<Job>, JobChange),
     DeletePod(Arc<Pod>),
+    /// Detaches it from its Job and then deletes it, which spends none of the Job's `backoffLimit`.
+    ReplacePod(Arc<Pod>),
+    /// Removes it without a word from its kubelet.
+    ForceDeletePod(Arc<Pod>),
     UngatePod(UngatePod),
     MarkNode(MarkNode),
     CreatePlaceholder(Placeholder),
@@ -111,7 +116,10 @@ impl Request {
                 &jobset.metadata
             }
             Self::ChangeJob(job, _) => &job.metadata,
-            Self::DeletePod(pod) | Self::UngatePod(UngatePod { pod, .. }) => &pod.metadata,
+            Self::DeletePod(pod)
+            | Self::ReplacePod(pod)
+            | Self::ForceDeletePod(pod)
+            | Self::UngatePod(UngatePod { pod, .. }) => &pod.metadata,
             Self::MarkNode(mark) => &mark.node.metadata,
             Self::CreatePlaceholder(placeholder) => &placeholder.metadata,
             Self::CreateProvisioningRequest { request, .. } | Self::DeleteProvisioningRequest(request) => {
@@ -130,6 +138,8 @@ impl Request {
             Self::ChangeJob(_, JobChange::Delete | JobChange::Park) => "delete the Job",
             Self::ChangeJob(_, JobChange::Unpark | JobChange::Nudge(_)) => "patch the Job",
             Self::DeletePod(_) => "delete the pod",
+            Self::ReplacePod(_) => "replace the pod",
+            Self::ForceDeletePod(_) => "force-delete the pod",
             Self::UngatePod(_) => "lift the scheduling gate of the pod",
             Self::MarkNode(_) => "mark the node",
             Self::CreatePlaceholder(_) => "create the placeholder pod",
@@ -157,6 +167,8 @@ pub struct UngatePod {
     pub pod: Arc<Pod>,
     pub to: Option<Arc<Destination>>,
     pub consumes: Option<Arc<ProvisioningRequest>>,
+    /// The nodes to keep it off.
+    pub avoids: Arc<[String]>,
 }
 
 /// A pod to create.
@@ -214,7 +226,37 @@ impl UngatePod {
                 operations.push(json!({"op": "add", "path": path, "value": value}));
             }
         }
+        operations.extend(self.exclusion());
         serde_json::from_value(operations.into()).unwrap_or_default()
+    }
+
+    /// While a pod is gated, each term of its required node affinity may gain requirements.
+    fn exclusion(&self) -> Vec<Value> {
+        if self.avoids.is_empty() {
+            return Vec::new();
+        }
+        let affinity = &self.pod.spec.affinity;
+        let required = affinity.node_affinity.required.as_ref();
+        let mut terms = required.map_or(vec![Default::default()], |it| it.node_selector_terms.clone());
+        // A term with no requirement matches no node, and must stay so.
+        let has_requirement = |term: &NodeSelectorTerm| {
+            [&term.match_expressions, &term.match_fields].into_iter().flatten().any(|list| !list.is_empty())
+        };
+        for term in terms.iter_mut().filter(|term| required.is_none() || has_requirement(term)) {
+            // A requirement on a field has exactly one value.
+            term.match_fields.get_or_insert_default().extend(self.avoids.iter().map(|node| {
+                NodeSelectorRequirement {
+                    key: "metadata.name".into(),
+                    operator: "NotIn".into(),
+                    values: Some(vec![node.clone()]),
+                }
+            }));
+        }
+        let add = |path: &str, value: Value| json!({"op": "add", "path": format!("/spec/affinity{path}"), "value": value});
+        let parents = [("", affinity.is_set), ("/nodeAffinity", affinity.node_affinity.is_set)];
+        let parents = parents.into_iter().filter(|(_, is_set)| !is_set).map(|(path, _)| add(path, json!({})));
+        let path = "/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution";
+        parents.chain([add(path, json!({"nodeSelectorTerms": terms}))]).collect()
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
 
 use axum::{Router, http::header::CONTENT_TYPE, routing::get};
 use barrier_core::Time;
-use barrier_k8s::api::{barrier::BarrierStatus, cause::Cause};
+use barrier_k8s::api::{barrier::BarrierStatus, cause::Cause, history::LossCause};
 use prometheus_client::{
     encoding::text::encode,
     metrics::{
@@ -35,7 +35,7 @@ const WRITTEN: [&str; 11] = [
     "other",
 ];
 const REFUSALS: [&str; 6] = ["unauthenticated", "forbidden", "invalid", "limit", "webhook", "connection"];
-const OUTCOMES: [&str; 5] = ["Released", "Overridden", "TimedOut", "OutOfStep", "Aborted"];
+const OUTCOMES: [&str; 6] = ["Released", "Overridden", "TimedOut", "OutOfStep", "Aborted", "PreflightFailed"];
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 
@@ -50,6 +50,9 @@ pub struct Metrics {
     pub release_seconds: Histogram,
     wait_seconds: Histogram,
     waiting_gangs: Gauge,
+    unhealthy_gangs: Gauge,
+    avoided_nodes: Gauge,
+    losses: Labelled<Counter>,
     held_accelerators: Gauge,
     missing_seats: Labelled<Gauge>,
     rounds: Labelled<Counter>,
@@ -61,6 +64,8 @@ pub struct Metrics {
 #[derive(Default)]
 pub struct Share {
     waiting_gangs: i64,
+    unhealthy_gangs: i64,
+    avoided_nodes: i64,
     held_accelerators: i64,
     missing_seats: BTreeMap<String, i64>,
     updated: Time,
@@ -106,6 +111,21 @@ impl Metrics {
                 seconds(0.5, 16)
             ),
             waiting_gangs: register!("waiting_gangs", "Gangs that are queued or waiting", Gauge::default()),
+            unhealthy_gangs: register!(
+                "unhealthy_gangs",
+                "Gangs that have lost a pod and are not whole again",
+                Gauge::default()
+            ),
+            avoided_nodes: register!(
+                "avoided_nodes",
+                "Nodes that JobSets avoid, once for each JobSet",
+                Gauge::default()
+            ),
+            losses: register!(
+                "losses",
+                "Times that a whole gang has lost a pod",
+                at_zero("cause", LossCause::ALL.map(LossCause::name))
+            ),
             held_accelerators: register!(
                 "held_accelerators",
                 "Accelerators of the pods that are held",
@@ -135,6 +155,10 @@ impl Metrics {
     pub fn round_ended(&self, outcome: &str, waited: Option<Duration>) {
         self.rounds.get_or_create(&[("outcome", outcome.into())]).inc();
         waited.into_iter().for_each(|waited| self.wait_seconds.observe(waited.as_secs_f64()));
+    }
+
+    pub fn pod_lost(&self, cause: String) {
+        self.losses.get_or_create(&[("cause", cause)]).inc();
     }
 
     pub fn refused(&self, reason: &'static str) {
@@ -193,14 +217,22 @@ impl Share {
         let held =
             open().filter_map(|gang| gang.timeline.as_ref()).map(|timeline| timeline.held_accelerators);
         let held_accelerators = held.fold(0, i64::saturating_add);
-        let share =
-            Self { waiting_gangs: open().count() as i64, held_accelerators, missing_seats, updated: now };
+        let share = Self {
+            waiting_gangs: open().count() as i64,
+            unhealthy_gangs: status.gangs.iter().filter(|gang| !gang.lost.is_empty()).count() as i64,
+            avoided_nodes: status.avoided_nodes.len() as i64,
+            held_accelerators,
+            missing_seats,
+            updated: now,
+        };
         share.add(1);
         *self = share;
     }
 
     fn add(&self, sign: i64) {
         METRICS.waiting_gangs.inc_by(sign * self.waiting_gangs);
+        METRICS.unhealthy_gangs.inc_by(sign * self.unhealthy_gangs);
+        METRICS.avoided_nodes.inc_by(sign * self.avoided_nodes);
         METRICS.held_accelerators.inc_by(sign * self.held_accelerators);
         for (cause, seats) in &self.missing_seats {
             METRICS.missing_seats.get_or_create(&[("cause", cause.clone())]).inc_by(sign * seats);

@@ -22,7 +22,8 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list, watch, patch, delete]
-  # Patching lifts the scheduling gate. Only placeholders, and the pods of a Job that yields its quota, are deleted.
+  # Patching lifts the scheduling gate. Deleted are placeholders, the pods of a Job that yields its quota, pods that
+  # are replaced on account of a bad node, and those that force-delete-after applies to.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, patch, delete]

@@ -36,7 +36,14 @@ enum Command {
     /// Say who is missing and why
     Status(show::StatusArgs),
     /// Show the seats filling up, and exit with 0 once the JobSet is released
-    Watch { name: String },
+    Watch {
+        name: String,
+        /// Go on after the release, to show lost pods and restarts, until the JobSet ends
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// List the last rounds, why each ended and which pod failed first, and the nodes that are avoided
+    History(show::HistoryArgs),
     /// Show where each slice's time went
     Timeline(show::TimelineArgs),
     /// Let the pods that are held start without the rest
@@ -73,7 +80,8 @@ async fn main() -> ExitCode {
     let Cli { command, connection } = Cli::parse();
     let result = match command {
         Command::Status(args) => show::status(&args, &connection).await.map(Output::from),
-        Command::Watch { name } => watch::run(&name, &connection).await.map(Output::from),
+        Command::Watch { name, follow } => watch::run(&name, follow, &connection).await.map(Output::from),
+        Command::History(args) => show::history(&args, &connection).await.map(Output::from),
         Command::Timeline(args) => show::timeline(&args, &connection).await.map(Output::from),
         Command::Release { order, bypass: true } => {
             bypass::run(&order.name, &connection).await.map(Output::from)

@@ -1,4 +1,4 @@
-//! `kubectl barrier status` and `timeline`.
+//! `kubectl barrier status`, `timeline` and `history`.
 
 use std::{fs, path::PathBuf, sync::Arc};
 
@@ -32,6 +32,15 @@ pub struct TimelineArgs {
     /// Also draw it in this file
     #[arg(long, value_name = "FILE")]
     svg: Option<PathBuf>,
+    /// Print it as data
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+#[derive(clap::Args)]
+pub struct HistoryArgs {
+    /// A JobSet
+    name: String,
     /// Print it as data
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
@@ -105,6 +114,17 @@ pub async fn timeline(args: &TimelineArgs, connection: &Connection) -> anyhow::R
         Some(format) => format.print(&json!(courses)),
         None => Ok(courses.iter().map(|course| course.table(&screen)).collect::<Vec<_>>().join("\n")),
     }
+}
+
+pub async fn history(args: &HistoryArgs, connection: &Connection) -> anyhow::Result<String> {
+    let status = cluster::barrier(&connection.client().await?, &args.name).await?.status.unwrap_or_default();
+    if let Some(format) = args.output {
+        return format.print(&json!({"rounds": status.history, "avoidedNodes": status.avoided_nodes}));
+    }
+    if status.history.is_empty() {
+        crate::complain("note", "no round has been released or has failed yet");
+    }
+    Ok(view::history::table(&status, &Screen::detect()))
 }
 
 impl Format {

@@ -24,7 +24,7 @@ use crate::{
 
 const CLOCK_TICK: Duration = Duration::from_secs(1);
 
-pub async fn run(name: &str, connection: &Connection) -> anyhow::Result<String> {
+pub async fn run(name: &str, follow: bool, connection: &Connection) -> anyhow::Result<String> {
     let client = connection.client().await?;
     let (jobset, mut barrier) = (cluster::jobset(&client, name).await?, None::<Barrier>);
     let only_it =
@@ -38,6 +38,7 @@ pub async fn run(name: &str, connection: &Connection) -> anyhow::Result<String> 
         {
             painter.show(barrier)?;
             match status.phase {
+                Phase::Released if follow => {}
                 Phase::Released | Phase::Finished => return Ok(String::new()),
                 _ if barrier.is_final() => bail!("the JobSet has failed: {}", status.message),
                 _ => {}

@@ -26,6 +26,12 @@ mod queue {
     mod other_queues;
 }
 
+mod recovery {
+    mod bad_nodes;
+    mod health;
+    mod wrong_worlds;
+}
+
 mod start {
     mod first_start;
     mod identity;

@@ -39,12 +39,14 @@ impl Nodes {
     }
 
     /// Nodes that run containers, in the pool of that name.
-    pub fn real(&self, pool: &str, count: usize) {
-        for _ in 0..count {
+    pub fn real(&self, pool: &str, count: usize) -> Vec<String> {
+        let add = |_| {
             let name = self.next_name(true);
             lab(&["node", &name, &format!("scenario={},pool={}", self.scenario, self.unique(pool))]);
             self.equip(&name);
-        }
+            name
+        };
+        (0..count).map(add).collect()
     }
 
     /// Node objects without kubelets: pods are bound to them, and stay Pending.
@@ -117,6 +119,15 @@ impl Drop for Nodes {
 /// It fails if it loses a single pod.
 pub fn fragile(nodes: &Nodes, name: &str, pods: u32, a_node: u32) -> Job {
     nodes.host(Job::new(name, 1, pods).job("backoffLimit: 0"), a_node)
+}
+
+/// Kills its kubelet, and does what the node controller would do a minute later. Its containers run on.
+pub fn cut_off(node: &str) {
+    lab(&["kubelet", node, "stop"]);
+    let ready =
+        json!({"type": "Ready", "status": "Unknown", "message": "Kubelet stopped posting node status."});
+    send("PATCH", &format!("/api/v1/nodes/{node}/status"), &json!({"status": {"conditions": [ready]}}))
+        .unwrap();
 }
 
 pub fn node(name: &str) -> Value {

@@ -163,6 +163,11 @@ impl Space {
         fs::write(self.shared.path().join("exit").join(pod), code.to_string()).unwrap();
     }
 
+    /// From now on, checks and staying commands fail there.
+    pub fn break_node(&self, node: &str) {
+        fs::write(self.shared.path().join(format!("faulty-{node}")), "").unwrap();
+    }
+
     /// In order of time.
     pub fn starts(&self) -> Vec<Start> {
         let text = fs::read_to_string(self.shared.path().join("starts")).unwrap();
@@ -217,6 +222,18 @@ impl Space {
         self.status(&format!("{arrived} of {expected} to wait"), |status| {
             (status.phase, status.arrived, status.expected) == wanted
         })
+    }
+
+    /// Waits for the condition Healthy to have this status and reason, and returns its message.
+    #[track_caller]
+    pub fn health(&self, holds: &str, reason: &str) -> String {
+        let find = |status: &BarrierStatus| {
+            let wanted = ["Healthy", holds, reason];
+            status.conditions.iter().find(|it| [&it.type_, &it.status, &it.reason] == wanted).cloned()
+        };
+        find(&self.status(&format!("Healthy={holds} for {reason}"), |status| find(status).is_some()))
+            .unwrap()
+            .message
     }
 
     /// Waits for the JobSet to end, which it must as `Completed` or `Failed`, and returns it.

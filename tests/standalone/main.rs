@@ -5,4 +5,5 @@ mod inject;
 mod install;
 mod limits;
 mod mistakes;
+mod preflight;
 mod release;

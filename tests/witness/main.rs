@@ -2,7 +2,8 @@
 //! and no libc. It talks to the test through a host directory.
 //!
 //!   witness door       waits until the test opens a prefix of the pod's name
-//!   witness ARGS...    notes its start; then, if STAY is set, waits to be given an exit code
+//!   witness check      fails if the test has marked its node as faulty
+//!   witness ARGS...    notes its start; then, if STAY is set, waits to be given an exit code, or fails on a faulty node
 
 use std::{
     env, fs,
@@ -13,6 +14,7 @@ use std::{
 };
 
 const SHARED: &str = "/shared";
+const FAULT: &str = "Xid 79: GPU has fallen off the bus";
 const POLL: Duration = Duration::from_millis(100);
 
 fn main() -> ExitCode {
@@ -25,6 +27,13 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
 
+    let node = env::var("NODE").unwrap_or_default();
+    let is_faulty = || fs::exists(format!("{SHARED}/faulty-{node}")).unwrap_or(false);
+    if env::args().nth(1).as_deref() == Some("check") {
+        println!("{}", if is_faulty() { FAULT } else { "all is well" });
+        return u8::from(is_faulty()).into();
+    }
+
     note_start(started);
     if env::var_os("STAY").is_none() {
         return ExitCode::SUCCESS;
@@ -34,6 +43,10 @@ fn main() -> ExitCode {
         if let Some(code) = fs::read_to_string(&order).ok().and_then(|code| code.parse::<u8>().ok()) {
             let _ = fs::remove_file(&order);
             return code.into();
+        }
+        if is_faulty() {
+            let _ = fs::write("/dev/termination-log", FAULT);
+            return ExitCode::FAILURE;
         }
         if fs::exists(format!("{SHARED}/exit/all")).unwrap_or(false) {
             return ExitCode::SUCCESS;

@@ -6,10 +6,12 @@
 //!
 //! A JobSet that lacks domains may take them by `eviction` or ask for them by `scale_up`, and `moves` takes
 //! a slice out of a domain in which the scheduler refuses it. docs/placement.md explains those.
+//! `avoidance` keeps a JobSet off the nodes that have failed it.
 //!
 //! [`decide`] looks at the whole cluster afresh each time. Its caller stores each [`Entry`] before acting
 //! on it, and hands each [`Memory`] back in the next pass.
 
+mod avoidance;
 mod deadlock;
 mod estimate;
 mod eviction;
@@ -23,6 +25,7 @@ mod reservation;
 mod scale_up;
 mod strikes;
 
+pub use avoidance::BadNode;
 use eviction::Eviction;
 pub use pass::Cluster;
 pub use quota::{Limit, Quota};
@@ -35,10 +38,17 @@ use crate::placement::{Claim, NoPlan};
 
 /// A verdict for each request. Tenants in `cluster` refer to requests by their index.
 pub fn decide(requests: &[Request], cluster: Cluster) -> Vec<Verdict> {
-    let mut pass = pass::Pass::new(requests, cluster);
+    let choices = avoidance::choose(requests, &cluster).unwrap_or_default();
+    let avoiding: Vec<_> =
+        requests.iter().zip(&choices).map(|(request, choice)| request.without(&choice.nodes)).collect();
+    let mut pass = pass::Pass::new(if choices.is_empty() { requests } else { &avoiding }, cluster);
     queue::admit(&mut pass);
     eviction::carry_out(&mut pass);
     moves::leave_refusing_domains(&mut pass);
+    choices
+        .into_iter()
+        .enumerate()
+        .for_each(|(index, choice)| moves::leave_bad_nodes(&mut pass, index, choice));
     deadlock::resolve(&mut pass);
     pass.verdicts
 }

@@ -1,8 +1,9 @@
-//! The scheduler has the last word: a slice that it refuses in a domain with room tries another.
+//! A slice tries another domain if the scheduler refuses it in one with room, or if its own has a bad node.
 
 use std::time::Duration;
 
 use super::{
+    avoidance::Avoidance,
     deadlock::SETTLED_AFTER,
     estimate::Question,
     pass::Pass,
@@ -61,8 +62,22 @@ pub fn leave_refusing_domains(pass: &mut Pass) {
     }
 }
 
+pub fn leave_bad_nodes(pass: &mut Pass, index: usize, Avoidance { nodes, moves }: Avoidance) {
+    let verdict = &mut pass.verdicts[index];
+    if !moves.is_empty() && verdict.moves.is_empty() && !verdict.yields_now {
+        let claims = verdict.entry.claims.iter().filter(|claim| moves.contains(&claim.owner));
+        let places =
+            some_of(claims.map(|claim| format!("{} in {}={}", claim.owner, claim.key, claim.value)), 3);
+        verdict.reason = Some(format!("trying other domains, as {places} has too few good nodes"));
+        verdict.moves = moves;
+    } else if !nodes.is_empty() && verdict.reason.is_some() {
+        verdict.add_reason(format!("it avoids {}", some_of(&nodes, 3)));
+    }
+    verdict.avoided_nodes = nodes;
+}
+
 /// None of its commands runs.
-fn may_move(request: &Request, need: &Need) -> bool {
+pub fn may_move(request: &Request, need: &Need) -> bool {
     request.activity == Activity::NotStarted
         || (request.activity == Activity::PartlyStarted && need.is_later_stage)
 }

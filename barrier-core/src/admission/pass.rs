@@ -18,6 +18,7 @@ use crate::{
     placement::Claim,
 };
 
+#[derive(Clone)]
 pub struct Cluster<'a> {
     pub current: Capacity<'a>,
     /// With only the pods that do not end by themselves.

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{
+    avoidance::BadNode,
     scale_up::{Ask, Asking, Placeholders},
     strikes::Strikes,
 };
@@ -62,6 +63,7 @@ pub struct Request {
     /// Those that exist, by owner.
     pub placeholders: BTreeMap<String, Placeholders>,
     pub provisioning: Provisioning,
+    pub bad_nodes: Vec<BadNode>,
     pub entry: Entry,
     pub memory: Memory,
 }
@@ -217,6 +219,8 @@ pub struct Verdict {
     pub is_evicted: bool,
     /// The owners whose Jobs alone are to be deleted, so that they get other domains.
     pub moves: Vec<String>,
+    /// The pods that are let through must keep off these.
+    pub avoided_nodes: Vec<String>,
     /// What its placeholder pods are to ask for.
     pub asks: Vec<Ask>,
     /// Its gated pods wait for a ProvisioningRequest.

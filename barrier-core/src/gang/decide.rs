@@ -1,6 +1,6 @@
 //! How a round ends.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use super::{
     Gang, JobId, MemberId, OpenRound, Phase, Presence, Rejoin,
@@ -38,6 +38,7 @@ pub enum FailureReason {
     TimedOut,
     OutOfStep,
     Aborted,
+    PreflightFailed,
 }
 
 /// An operator's way to end a round.
@@ -75,8 +76,12 @@ impl Gang {
         self.keep_clock(now);
         // Drop an override that cannot apply now, so that it does not release pods that arrive later.
         let order = self.pending_override.take().filter(|(round, _)| *round == self.next_round());
+        let fault = self.pending_fault.take();
         if self.suspended || self.failure.is_some() {
             return None;
+        }
+        if let Some(fault) = fault.filter(|fault| fault.stands(&self.slices)) {
+            return Some(self.fail((fault.slice, fault.job), fault.reason, fault.message));
         }
 
         if let Some(decision) = order.and_then(|(_, order)| self.obey(order, now)) {
@@ -99,7 +104,7 @@ impl Gang {
             return self.fail_out_of_step();
         }
         if !self.is_blocked && counts.waiting > 0 && counts.unfilled_slices == 0 {
-            return (!self.is_paused).then(|| self.release_round(now));
+            return self.fail_if_short().or_else(|| (!self.is_paused).then(|| self.release_round(now)));
         }
         // All run with no round of this run: they were bypassed, or a suspension never reached them.
         if counts.unfilled_slices == 0 && counts.unreleased_slices > 0 && beside_peers {
@@ -175,6 +180,7 @@ impl Gang {
     /// Releases the waiting members of the pods that `goes` picks, and counts those pods.
     fn release(&mut self, goes: impl Fn(&Slice, &Presence) -> bool) -> usize {
         let round = self.rounds;
+        let extensions = self.lay_out_ranks(self.slices.iter().any(|slice| slice.has_ranks_in_use(&goes)));
         let mut to_notify = Vec::new();
         for number in 0..self.slices.len() {
             self.change_slice(number, |slice| {
@@ -183,7 +189,7 @@ impl Gang {
             });
         }
         let seats = to_notify.chunk_by(|a, b| (a.slice, a.pod) == (b.slice, b.pod)).count();
-        self.ranks = Ranks::new(&self.slices, |_, slice| slice.first_address());
+        self.ranks = Ranks::new(&self.slices, extensions, |_, slice| slice.first_address());
         self.to_notify = Some(to_notify.into_iter().collect());
         seats
     }
@@ -200,6 +206,23 @@ impl Gang {
         let victim = self
             .find_job(|counts| has_newcomer(counts) && must_restart(counts))
             .or_else(|| self.find_job(must_restart))?;
+        Some(self.fail(victim, FailureReason::OutOfStep, message))
+    }
+
+    /// Its members would be told a size that they can never reach.
+    fn fail_if_short(&mut self) -> Option<Decision> {
+        let waits = |slice: &&Slice| slice.counts().in_step > 0;
+        let groups: BTreeSet<_> = self.slices.iter().filter(waits).map(|slice| &slice.spec.group).collect();
+        let is_short = |slice: &Slice| slice.is_short() && groups.contains(&slice.spec.group);
+        let (number, short) = self.slices.iter().enumerate().find(|(_, slice)| is_short(slice))?;
+        let message = format!(
+            "{} of the {} pods of {} have finished and do not start again, and rejoin is gang: failing the attempt so that all restart in step",
+            short.spec.width - short.spec.wanted,
+            short.spec.width,
+            short.spec.name
+        );
+        let victim =
+            short.spec.job.map(|run| (number, run.job)).or(self.find_job(|counts| counts.in_step > 0))?;
         Some(self.fail(victim, FailureReason::OutOfStep, message))
     }
 

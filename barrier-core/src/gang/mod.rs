@@ -39,6 +39,7 @@ pub struct Gang {
     is_paused: bool,
     /// With the round that it is for.
     pending_override: Option<(u64, Override)>,
+    pending_fault: Option<Failure>,
     explanation: String,
     /// How many rounds have ended.
     rounds: u64,
@@ -113,6 +114,11 @@ impl Gang {
     /// An operator's order, for the next decision only, and only if that round is awaited.
     pub fn set_override(&mut self, order: Option<(u64, Override)>) {
         self.pending_override = order;
+    }
+
+    /// Has the next decision fail the attempt, for a reason that only the owner can see.
+    pub fn set_fault(&mut self, fault: Failure) {
+        self.pending_fault = Some(fault).filter(|fault| fault.slice < self.slices.len());
     }
 
     /// Who is missing and why, for the message of a timeout.

@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use super::{Gang, PodId};
+use super::{Gang, PodId, slice::Slice};
 use crate::{
     Time,
     text::{natural_key, some_of},
@@ -76,6 +76,16 @@ impl Gang {
     /// work to lose, and it must be free to yield: two such gangs could wait for each other's nodes for ever.
     pub fn has_started(&self) -> bool {
         self.counts.running > 0 || self.counts.released > 0
+    }
+
+    /// Whether any command is known to run.
+    pub fn has_running_members(&self) -> bool {
+        self.counts.running > 0
+    }
+
+    /// Whether the slice's Job has been released since it last started or was resumed.
+    pub fn is_released(&self, slice: usize) -> bool {
+        self.slices.get(slice).is_some_and(Slice::is_released)
     }
 
     /// Whether a command runs from a release that the record has lost.

@@ -1,6 +1,6 @@
 //! Ranks across the slices of a group.
 
-use std::{collections::HashMap, net::IpAddr};
+use std::{collections::HashMap, net::IpAddr, ops::Range};
 
 use super::{
     Gang, Membership, PodId,
@@ -26,6 +26,16 @@ pub struct Assignment {
 pub(super) struct Ranks {
     slices: Vec<Offset>,
     groups: Vec<Group>,
+    /// In the order in which they were added, each with its first rank.
+    extensions: Vec<(Extension, u32)>,
+}
+
+/// Seats that a slice gained while peers ran. Those keep their ranks, so these follow the group's last.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Extension {
+    pub slice: usize,
+    /// By their rank in the slice.
+    pub seats: Range<u32>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -52,33 +62,61 @@ impl Gang {
     pub fn membership(&self, slice: usize, round: u64) -> Membership {
         let group = self.ranks.slices.get(slice).map(|offset| offset.group);
         let mut membership = Membership::default();
-        for (slice, offset) in
-            self.slices.iter().zip(&self.ranks.slices).filter(|(_, offset)| Some(offset.group) == group)
+        let firsts = self.slices.iter().zip(&self.ranks.slices).enumerate();
+        let firsts =
+            firsts.map(|(number, (slice, offset))| (number, 0..slice.released_width, offset.first_rank));
+        let added = self.ranks.extensions.iter().map(|(it, first)| (it.slice, it.seats.clone(), *first));
+        for (number, seats, first_rank) in
+            firsts.chain(added).filter(|(number, ..)| Some(self.ranks.slices[*number].group) == group)
         {
-            let seats = offset.first_rank..offset.first_rank.saturating_add(slice.released_width);
+            let (slice, rank) =
+                (&self.slices[number], |seat: u32| first_rank.saturating_add(seat - seats.start));
             let pods = slice.occupants.values().filter_map(|occupant| {
-                let place = occupant.place.filter(|place| place.round == round)?;
-                Some((
-                    seats.start.saturating_add(place.rank_in_slice),
-                    occupant.presence.as_ref()?.name.clone(),
-                ))
+                let place =
+                    occupant.place.filter(|it| it.round == round && seats.contains(&it.rank_in_slice))?;
+                Some((rank(place.rank_in_slice), occupant.presence.as_ref()?.name.clone()))
             });
             membership.names.extend(pods);
             for seat in seats.clone() {
-                membership.names.entry(seat).or_insert_with(|| {
-                    membership.ended.insert(seat);
-                    format!("pod {} of {}", seat - seats.start, slice.spec.name).into()
+                membership.names.entry(rank(seat)).or_insert_with(|| {
+                    membership.ended.insert(rank(seat));
+                    format!("pod {seat} of {}", slice.spec.name).into()
                 });
             }
-            membership.slice_ends.push(seats.end);
+            membership.slice_ends.push(rank(seats.end));
         }
         membership
+    }
+
+    /// The pods that the record has a release for.
+    pub fn released_pods(&self, slice: usize) -> impl Iterator<Item = PodId> {
+        let occupants = self.slices.get(slice).into_iter().flat_map(|slice| &slice.occupants);
+        occupants.filter(|(_, occupant)| occupant.place.is_some()).map(|(&pod, _)| pod)
+    }
+
+    /// Gives every seat a rank. With `keeps_ranks`, none that has one gets another.
+    pub(super) fn lay_out_ranks(&mut self, keeps_ranks: bool) -> Vec<Extension> {
+        if !keeps_ranks {
+            self.slices.iter_mut().for_each(|slice| slice.released_width = slice.spec.width);
+            return Vec::new();
+        }
+        let mut extensions: Vec<_> = self.ranks.extensions().cloned().collect();
+        let mut widths: Vec<_> = self.slices.iter().map(|slice| slice.released_width).collect();
+        extensions.iter().for_each(|extension| widths[extension.slice] = extension.seats.end);
+        let seats = self.slices.iter().zip(widths).map(|(slice, width)| width..slice.spec.width);
+        let grown = seats.enumerate().filter(|(_, seats)| !seats.is_empty());
+        extensions.extend(grown.map(|(slice, seats)| Extension { slice, seats }));
+        extensions
     }
 }
 
 impl Ranks {
     /// `leader` is asked for each slice in turn, until its group has one.
-    pub fn new(slices: &[Slice], mut leader: impl FnMut(usize, &Slice) -> Option<IpAddr>) -> Self {
+    pub fn new(
+        slices: &[Slice],
+        extensions: Vec<Extension>,
+        mut leader: impl FnMut(usize, &Slice) -> Option<IpAddr>,
+    ) -> Self {
         let mut ranks = Self::default();
         let mut numbers = HashMap::new();
         for slice in slices {
@@ -92,7 +130,21 @@ impl Ranks {
             group.slices += u32::from(slice.released_width > 0);
             group.leader = group.leader.or_else(|| leader(number, slice));
         }
+        for extension in extensions {
+            let offset = &mut ranks.slices[extension.slice];
+            let group = &mut ranks.groups[offset.group];
+            if extension.seats.start == 0 {
+                (offset.slice, group.slices) = (group.slices, group.slices + 1);
+            }
+            let first_rank = group.size;
+            group.size = group.size.saturating_add(extension.seats.len() as u32);
+            ranks.extensions.push((extension, first_rank));
+        }
         ranks
+    }
+
+    pub fn extensions(&self) -> impl Iterator<Item = &Extension> {
+        self.extensions.iter().map(|(extension, _)| extension)
     }
 
     pub fn leaders(&self) -> impl Iterator<Item = Option<IpAddr>> {
@@ -102,9 +154,13 @@ impl Ranks {
     pub fn assignment(&self, slice: usize, place: Place) -> Option<Assignment> {
         let offset = self.slices.get(slice)?;
         let group = self.groups.get(offset.group)?;
+        let seat = place.rank_in_slice;
+        let added = self.extensions.iter().find(|(it, _)| it.slice == slice && it.seats.contains(&seat));
+        let (first_seat, first_rank) =
+            added.map_or((0, offset.first_rank), |(it, rank)| (it.seats.start, *rank));
         Some(Assignment {
             round: place.round,
-            rank: offset.first_rank.saturating_add(place.rank_in_slice),
+            rank: first_rank.saturating_add(seat - first_seat),
             size: group.size,
             slice: offset.slice,
             slices: group.slices,

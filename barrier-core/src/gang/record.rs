@@ -11,7 +11,7 @@ use prost::{
 
 use super::{
     Failure, FailureReason, Gang, JobId, Nonce, PodId,
-    ranks::Ranks,
+    ranks::{Extension, Ranks},
     slice::{Member, Occupant, Place, Slice},
 };
 
@@ -48,7 +48,7 @@ struct Record {
 }
 
 const LAST_RECORD_TAG: u32 = 3;
-const LAST_GANG_TAG: u32 = 4;
+const LAST_GANG_TAG: u32 = 5;
 
 /// What a record holds beside the gangs.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -69,6 +69,18 @@ struct GangRecord {
     leaders: Vec<String>,
     #[prost(message, optional, tag = "4")]
     failure: Option<FailureRecord>,
+    #[prost(message, repeated, tag = "5")]
+    extensions: Vec<ExtensionRecord>,
+}
+
+#[derive(prost::Message)]
+struct ExtensionRecord {
+    #[prost(uint32, tag = "1")]
+    slice: u32,
+    #[prost(uint32, tag = "2")]
+    start: u32,
+    #[prost(uint32, tag = "3")]
+    end: u32,
 }
 
 #[derive(prost::Message)]
@@ -98,9 +110,12 @@ struct FailureRecord {
     slice: u64,
     #[prost(bytes = "vec", tag = "4")]
     job: Vec<u8>,
+    /// Refines `reason`, which gets no new value as an earlier release could not read one.
+    #[prost(bool, tag = "5")]
+    is_preflight: bool,
 }
 
-/// By their stored number.
+/// By their stored number. The last also stands for those that have none.
 const REASONS: [FailureReason; 3] =
     [FailureReason::TimedOut, FailureReason::OutOfStep, FailureReason::Aborted];
 
@@ -166,6 +181,8 @@ fn fields_after(last_known: u32, mut message: &[u8]) -> Option<Vec<u8>> {
 }
 
 fn encode_gang(gang: &Gang) -> GangRecord {
+    let extension =
+        |it: &Extension| ExtensionRecord { slice: it.slice as u32, start: it.seats.start, end: it.seats.end };
     GangRecord {
         rounds: gang.rounds,
         slices: gang.slices.iter().map(|slice| encode_slice(slice, gang.rounds)).collect(),
@@ -175,11 +192,14 @@ fn encode_gang(gang: &Gang) -> GangRecord {
             .map(|leader| leader.map(|ip| ip.to_string()).unwrap_or_default())
             .collect(),
         failure: gang.failure.as_ref().map(|failure| FailureRecord {
-            reason: REASONS.iter().position(|reason| *reason == failure.reason).unwrap_or_default() as u32,
+            reason: REASONS.iter().position(|reason| *reason == failure.reason).unwrap_or(REASONS.len() - 1)
+                as u32,
             message: failure.message.clone(),
             slice: failure.slice as u64,
             job: failure.job.0.to_vec(),
+            is_preflight: failure.reason == FailureReason::PreflightFailed,
         }),
+        extensions: gang.ranks.extensions().map(extension).collect(),
     }
 }
 
@@ -218,17 +238,32 @@ fn restore_gang(mut gang: Gang, record: GangRecord) -> Option<Gang> {
             });
         });
     }
-    gang.ranks = Ranks::new(&gang.slices, |group, _| record.leaders.get(group)?.parse().ok());
+    let extensions = restore_extensions(&record.extensions, &gang.slices);
+    gang.ranks = Ranks::new(&gang.slices, extensions, |group, _| record.leaders.get(group)?.parse().ok());
     if let Some(failure) = record.failure {
         gang.failure = Some(Failure {
             // The failure stands whatever its reason, and the message still tells that.
-            reason: REASONS.get(failure.reason as usize).copied().unwrap_or(FailureReason::Aborted),
+            reason: match failure.is_preflight {
+                true => FailureReason::PreflightFailed,
+                false => REASONS.get(failure.reason as usize).copied().unwrap_or(FailureReason::Aborted),
+            },
             message: failure.message,
             slice: usize::try_from(failure.slice).ok().filter(|&slice| slice < gang.slices.len())?,
             job: JobId::from_slice(&failure.job)?,
         });
     }
     Some(gang)
+}
+
+/// An earlier release may have laid the ranks out afresh since, and kept these as unknown fields.
+fn restore_extensions(stored: &[ExtensionRecord], slices: &[Slice]) -> Vec<Extension> {
+    let mut widths: Vec<_> = slices.iter().map(|slice| slice.released_width).collect();
+    let follows = |&ExtensionRecord { slice, start, end }: &ExtensionRecord| {
+        let width = widths.get_mut(slice as usize).filter(|width| **width == start && start < end)?;
+        *width = end;
+        Some(Extension { slice: slice as usize, seats: start..end })
+    };
+    stored.iter().filter(|stored| u64::from(stored.end) <= MAX_SEATS).filter_map(follows).collect()
 }
 
 fn restore_occupants(record: &SliceRecord, members: usize, rounds: u64) -> Option<Vec<(PodId, Occupant)>> {

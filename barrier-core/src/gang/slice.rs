@@ -15,8 +15,9 @@ use crate::text::natural_key;
 pub(super) struct Slice {
     pub spec: SliceSpec,
     pub occupants: BTreeMap<PodId, Occupant>,
-    /// The run that was last released, and how wide the slice was then.
+    /// The run that was last released.
     pub released_run: Option<JobId>,
+    /// How wide the slice was when ranks were last laid out afresh.
     pub released_width: u32,
     /// Holders by completion index: two pods of one index fill one seat.
     holders: HashMap<u32, u32>,
@@ -176,11 +177,7 @@ impl Slice {
 
     /// Releases the waiting members of the pods that `goes` picks, and returns those pods with their containers.
     pub fn release(&mut self, round: u64, goes: impl Fn(&Self, &Presence) -> bool) -> Vec<(PodId, usize)> {
-        self.released_width = self.spec.width;
-        let ranks = self.choose_ranks(|occupant| {
-            occupant.waiting().next().is_some()
-                && occupant.presence.as_ref().is_some_and(|pod| goes(self, pod))
-        });
+        let ranks = self.choose_ranks(|occupant| self.goes(occupant, &goes));
         let mut released = Vec::new();
         if ranks.iter().all(Option::is_none) {
             return released;
@@ -199,6 +196,23 @@ impl Slice {
             }
         });
         released
+    }
+
+    /// Whether a command that was told its rank runs on through the release of the pods that `goes` picks.
+    pub fn has_ranks_in_use(&self, goes: impl Fn(&Self, &Presence) -> bool) -> bool {
+        let mut ranked = self.occupants.values().filter(|it| it.place.is_some() && it.presence.is_some());
+        let has_command =
+            |it: &Occupant| it.members.iter().any(|member| matches!(member, Member::Released(_)));
+        ranked.any(|occupant| !self.goes(occupant, &goes) || has_command(occupant))
+    }
+
+    /// It is part of a fixed-size collective, and some of its pods have finished and will not come back.
+    pub fn is_short(&self) -> bool {
+        self.spec.rejoin == Rejoin::Gang && !self.spec.has_waves && self.spec.wanted < self.spec.width
+    }
+
+    fn goes(&self, occupant: &Occupant, goes: impl Fn(&Self, &Presence) -> bool) -> bool {
+        occupant.waiting().next().is_some() && occupant.presence.as_ref().is_some_and(|pod| goes(self, pod))
     }
 
     /// For each occupant that `goes`, in their order, a rank that no other holder has: its index or its

@@ -10,7 +10,10 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::cause::Cause;
+use super::{
+    cause::Cause,
+    history::{AvoidedNode, Round},
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(
@@ -61,7 +64,7 @@ pub struct BarrierStatus {
     pub phase: Phase,
     /// Seats that must be filled, in all gangs.
     pub expected: i32,
-    /// Seats that are filled, in all gangs.
+    /// Seats that are filled, in all gangs. After a release, those that are not lost.
     pub arrived: i32,
     /// What the phase is due to.
     #[serde(default)]
@@ -78,7 +81,14 @@ pub struct BarrierStatus {
     /// The last spec.override that ended a round.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub obeyed: Option<Order>,
-    /// Released is true while no gang waits. JobSetEnded appears with the last update.
+    /// The last 20 rounds, the oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<Round>,
+    /// At most 64 for a failed check, beside those that the history points to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub avoided_nodes: Vec<AvoidedNode>,
+    /// Released is true while no gang waits. Healthy appears with the first release, and is false from the loss
+    /// of a pod until its gang is whole again. JobSetEnded appears with the last update.
     #[serde(default)]
     pub conditions: Vec<Condition>,
     #[serde(flatten)]
@@ -156,6 +166,9 @@ pub struct GangStatus {
     pub slices: Vec<SliceStatus>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timeline: Option<Timeline>,
+    /// Which pod it has lost and how, until it is whole again.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub lost: String,
 }
 
 /// Seats that are empty for the same reason.
@@ -233,6 +246,7 @@ pub struct BarrierRecordSpec {
 pub type UnknownFields = BTreeMap<String, serde_json::Value>;
 
 pub const RELEASED: &str = "Released";
+pub const HEALTHY: &str = "Healthy";
 pub const ENDED: &str = "JobSetEnded";
 
 impl Barrier {
@@ -241,6 +255,13 @@ impl Barrier {
         self.status
             .as_ref()
             .is_some_and(|status| status.conditions.iter().any(|condition| condition.type_ == ENDED))
+    }
+}
+
+impl BarrierStatus {
+    /// Its Healthy condition, if that is false.
+    pub fn ill_health(&self) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.type_ == HEALTHY && condition.status == "False")
     }
 }
 
@@ -268,12 +289,12 @@ mod tests {
     fn a_later_releases_phase_action_and_fields_are_read() {
         let barrier: Barrier = crate::testing::yaml(
             "{metadata: {}, spec: {override: {action: Restart, gang: w, round: 1}},
-              status: {phase: Healing, expected: 2, arrived: 1, history: [1]}}",
+              status: {phase: Healing, expected: 2, arrived: 1, later: [1]}}",
         );
         let status = barrier.status.unwrap();
         assert_eq!((barrier.spec.order.unwrap().action, status.phase), (Action::Unknown, Phase::Unknown));
         assert_eq!(
-            serde_json::to_value(BarrierStatus { phase: Phase::Waiting, ..status }).unwrap()["history"][0],
+            serde_json::to_value(BarrierStatus { phase: Phase::Waiting, ..status }).unwrap()["later"][0],
             1
         );
     }

@@ -3,7 +3,9 @@
 /// In the order in which a pod meets them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Cause {
+    StuckTerminating,
     JobNotCreated,
+    JobRefused,
     JobFailed,
     PodNotCreated,
     Queued,
@@ -17,6 +19,7 @@ pub enum Cause {
     ConfigError,
     InitRunning,
     InitCrashing,
+    PreflightFailed,
     Crashing,
     NotConnected,
     ConnectionLost,
@@ -33,8 +36,10 @@ pub enum Stage {
 }
 
 impl Cause {
-    pub const ALL: [Self; 17] = [
+    pub const ALL: [Self; 20] = [
+        Self::StuckTerminating,
         Self::JobNotCreated,
+        Self::JobRefused,
         Self::JobFailed,
         Self::PodNotCreated,
         Self::Queued,
@@ -48,6 +53,7 @@ impl Cause {
         Self::ConfigError,
         Self::InitRunning,
         Self::InitCrashing,
+        Self::PreflightFailed,
         Self::Crashing,
         Self::NotConnected,
         Self::ConnectionLost,
@@ -66,6 +72,8 @@ impl Cause {
     pub fn words(self) -> &'static str {
         match self {
             Self::JobNotCreated => "with no Job",
+            Self::StuckTerminating => "behind a pod that is stuck Terminating",
+            Self::JobRefused => "of a Job that was refused",
             Self::JobFailed => "of a failed Job",
             Self::PodNotCreated => "not created",
             Self::Queued => "queued",
@@ -79,6 +87,7 @@ impl Cause {
             Self::ConfigError => "with a config error",
             Self::InitRunning => "in an init container",
             Self::InitCrashing => "with a crashing init container",
+            Self::PreflightFailed => "with a failed preflight check",
             Self::Crashing => "crashing",
             Self::NotConnected => "running but never connected",
             Self::ConnectionLost => "with the connection lost",
@@ -95,7 +104,8 @@ impl Cause {
 
     /// Waiting is unlikely to mend it.
     pub fn is_fault(self) -> bool {
-        matches!(self, Self::JobFailed | Self::NodeNotReady | Self::ImageError | Self::ConfigError)
+        matches!(self, Self::StuckTerminating | Self::JobRefused | Self::JobFailed)
+            || matches!(self, Self::NodeNotReady | Self::ImageError | Self::ConfigError)
             || self >= Self::InitCrashing
     }
 }

@@ -7,10 +7,13 @@ use serde::Deserialize;
 
 /// A Job's pod cannot be created.
 pub const FAILED_CREATE: &str = "FailedCreate";
+/// A JobSet's Job cannot be created.
+pub const JOB_CREATION_FAILED: &str = "JobCreationFailed";
 pub const FAILED_MOUNT: &str = "FailedMount";
 pub const PULLING: &str = "Pulling";
 /// With the kind of object that each is about.
-pub const WATCHED: [(&str, &str); 3] = [(FAILED_CREATE, "Job"), (FAILED_MOUNT, "Pod"), (PULLING, "Pod")];
+pub const WATCHED: [(&str, &str); 4] =
+    [(JOB_CREATION_FAILED, "JobSet"), (FAILED_CREATE, "Job"), (FAILED_MOUNT, "Pod"), (PULLING, "Pod")];
 
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
 #[resource(inherit = "k8s_openapi::api::core::v1::Event")]

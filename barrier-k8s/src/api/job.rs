@@ -90,6 +90,12 @@ impl Job {
             && !self.status.failed_indexes.contains(index)
     }
 
+    /// How many pods would run at once if none had failed for good.
+    pub fn full_strength(&self) -> u32 {
+        let failed = if self.has_succeeded() { 0 } else { self.status.failed_indexes.len() };
+        self.wanted().saturating_add(failed).min(self.spec.width())
+    }
+
     /// How many pods the controller still wants at once.
     pub fn wanted(&self) -> u32 {
         let status = &self.status;

@@ -7,6 +7,7 @@ pub mod cause;
 pub mod child;
 pub mod device;
 pub mod event;
+pub mod history;
 pub mod job;
 pub mod jobset;
 pub mod ledger;

@@ -17,6 +17,8 @@ pub const PULL_SECRETS: &str = "jobset-barrier.dev/added-pull-secrets";
 pub const CONFIG_MAP: &str = "jobset-barrier";
 /// The init container or sidecar that waits.
 pub const GATE_CONTAINER: &str = "jobset-barrier";
+/// The init container that runs the setting `preflight`.
+pub const PREFLIGHT_CONTAINER: &str = "jobset-barrier-preflight";
 /// Keeps pods from the scheduler until their JobSet is admitted and their domain is ready.
 pub const SCHEDULING_GATE: &str = "jobset-barrier.dev/admission";
 /// The label and the taint on a claimed node.
@@ -51,6 +53,8 @@ pub mod upstream {
     pub const RESTART_ATTEMPT: &str = "jobset.sigs.k8s.io/restart-attempt";
     pub const COMPLETION_INDEX: &str = "batch.kubernetes.io/job-completion-index";
     pub const JOB_UID: &str = "batch.kubernetes.io/controller-uid";
+    pub const LEGACY_JOB_UID: &str = "controller-uid";
+    pub const JOB_TRACKING: &str = "batch.kubernetes.io/job-tracking";
     pub const EXCLUSIVE_TOPOLOGY: &str = "alpha.jobset.sigs.k8s.io/exclusive-topology";
     pub const NODE_SELECTOR_STRATEGY: &str = "alpha.jobset.sigs.k8s.io/node-selector";
     pub const NAMESPACED_JOB: &str = "alpha.jobset.sigs.k8s.io/namespaced-job";

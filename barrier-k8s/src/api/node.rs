@@ -56,6 +56,14 @@ pub struct Marks {
     pub taint: Option<&'static str>,
 }
 
+/// Why a node runs no pod, or may not.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NodeTrouble {
+    /// Its kubelet has stopped reporting, so its pods can never finish terminating.
+    pub is_unreachable: bool,
+    pub message: String,
+}
+
 impl Node {
     /// Drops what nothing reads. All its labels stay in [`Self::facts`], and only ours in its metadata.
     pub fn trim(&mut self) {
@@ -86,6 +94,13 @@ impl Node {
     pub fn why_not_ready(&self) -> Option<&str> {
         let ready = self.status.conditions.iter().find(|condition| condition.kind == "Ready");
         ready.map_or(Some(""), |ready| (ready.status != "True").then_some(&ready.message))
+    }
+
+    pub fn trouble(&self) -> Option<NodeTrouble> {
+        let message = self.why_not_ready()?.to_owned();
+        let is_unreachable =
+            self.status.conditions.iter().any(|it| it.kind == "Ready" && it.status == "Unknown");
+        Some(NodeTrouble { is_unreachable, message })
     }
 
     /// JobSet's `namespaced-job` label, if somebody else set it.

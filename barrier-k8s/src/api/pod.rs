@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, net::IpAddr};
 
+use barrier_core::{pod_files::PREFLIGHT_FAILED, text::last_lines};
 use k8s_openapi::{
     api::core::v1::Toleration,
     apimachinery::pkg::apis::meta::v1::{OwnerReference, Time},
@@ -11,11 +12,21 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    job::Condition,
-    names::{ASKS_FOR, NAMED_DOMAIN, NUDGED, PLACEHOLDER_OF, REVISION, SCHEDULING_GATE, upstream},
+    job::{Condition, holds},
+    jobset::JobSet,
+    names::{
+        ASKS_FOR, NAMED_DOMAIN, NUDGED, PLACEHOLDER_OF, PREFLIGHT_CONTAINER, REVISION, SCHEDULING_GATE,
+        upstream,
+    },
     quantity::Quantity,
     scheduling::{Affinity, DeviceClaim, Port, Present, SpreadConstraint, Volume},
+    time::from_api,
 };
+
+/// How much of a termination message is kept, in bytes.
+const MESSAGE_BYTES: usize = 1000;
+const DISRUPTION: &str = "DisruptionTarget";
+const RESTARTING: &str = "AllContainersRestarting";
 
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
 #[resource(inherit = "k8s_openapi::api::core::v1::Pod")]
@@ -89,6 +100,22 @@ pub struct Container {
     pub ports: Vec<Port>,
     pub resources: Requirements,
     pub restart_policy: Option<String>,
+    pub restart_policy_rules: Vec<RestartRule>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RestartRule {
+    pub action: String,
+    pub exit_codes: ExitCodes,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct ExitCodes {
+    /// `In` or `NotIn`.
+    pub operator: String,
+    pub values: Vec<i32>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -96,6 +123,7 @@ pub struct Container {
 pub struct PodStatus {
     pub phase: String,
     /// Why the kubelet rejected or evicted it.
+    pub reason: String,
     pub message: String,
     #[serde(rename = "podIP")]
     pub pod_ip: String,
@@ -143,6 +171,8 @@ pub struct Running {
 pub struct Terminated {
     pub exit_code: i32,
     pub reason: String,
+    pub message: String,
+    pub finished_at: Option<Time>,
 }
 
 impl Pod {
@@ -157,9 +187,10 @@ impl Pod {
         keep_only(&mut metadata.annotations, &[COMPLETION_INDEX, PLACEHOLDER_OF, NAMED_DOMAIN, REVISION]);
         (metadata.generate_name, metadata.finalizers) = (None, None);
         metadata.owner_references.iter_mut().for_each(Vec::shrink_to_fit);
-        self.status
-            .conditions
-            .retain(|condition| condition.kind == "PodScheduled" && condition.status != "True");
+        self.status.conditions.retain(|condition| match condition.kind.as_str() {
+            "PodScheduled" => condition.status != "True",
+            kind => [DISRUPTION, RESTARTING].contains(&kind) && condition.status == "True",
+        });
         self.status.conditions.shrink_to_fit();
         for containers in [&mut spec.init_containers, &mut spec.containers] {
             containers.shrink_to_fit();
@@ -173,6 +204,11 @@ impl Pod {
         for statuses in [&mut self.status.init_container_statuses, &mut self.status.container_statuses] {
             statuses.retain(|_| is_in_a_jobset);
             statuses.shrink_to_fit();
+            // The agent bounds a check's message itself, and its start must stay.
+            let theirs = statuses.iter_mut().filter(|status| status.name != PREFLIGHT_CONTAINER);
+            let ends =
+                theirs.flat_map(|status| [&mut status.state.terminated, &mut status.last_state.terminated]);
+            ends.flatten().for_each(|end| end.message = last_lines(&end.message, MESSAGE_BYTES).to_owned());
         }
         spec.tolerations.retain(|_| is_in_a_jobset);
         spec.tolerations.shrink_to_fit();
@@ -187,6 +223,64 @@ impl Pod {
 
     pub fn has_finished(&self) -> bool {
         matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
+    }
+
+    /// Who is ending it, if that is neither its Job nor a plain deletion.
+    pub fn disruption(&self) -> Option<&Condition> {
+        holds(&self.status.conditions, &[DISRUPTION])
+    }
+
+    /// When its deletion was asked for. The deletion timestamp is the end of the grace period.
+    pub fn deleted_at(&self) -> Option<barrier_core::Time> {
+        let end = from_api(self.metadata.deletion_timestamp.as_ref()?).0.as_secs();
+        let grace = self.metadata.deletion_grace_period_seconds.and_then(|grace| grace.try_into().ok());
+        Some(barrier_core::Time::from_secs(end.saturating_sub(grace.unwrap_or_default())))
+    }
+
+    /// Whether the kubelet will run the container again, now that it has ended with `exit_code`.
+    pub fn will_restart(&self, name: &str, exit_code: i32) -> bool {
+        let all = || self.spec.init_containers.iter().chain(&self.spec.containers);
+        let restarts_all = |container: &Container| {
+            let end =
+                self.container_status(&container.name).and_then(|status| status.state.terminated.as_ref());
+            end.and_then(|end| container.action_on(end.exit_code)) == Some("RestartAllContainers")
+        };
+        let own = all().find(|container| container.name == name);
+        let policy =
+            own.and_then(|own| own.restart_policy.as_deref()).or(self.spec.restart_policy.as_deref());
+        policy == Some("Always")
+            || (policy == Some("OnFailure") && exit_code != 0)
+            || own.is_some_and(|own| own.action_on(exit_code) == Some("Restart"))
+            || holds(&self.status.conditions, &[RESTARTING]).is_some()
+            || all().any(restarts_all)
+    }
+
+    /// `None` until its preflight check has ended. The error says how that failed, with its last lines.
+    pub fn preflight(&self) -> Option<Result<(), &str>> {
+        let end = self.container_status(PREFLIGHT_CONTAINER)?.state.terminated.as_ref();
+        Some(end.filter(|end| end.exit_code == 0)?.message.strip_prefix(PREFLIGHT_FAILED).map_or(Ok(()), Err))
+    }
+
+    /// It has been taken from its Job in order to be replaced.
+    pub fn is_detached(&self) -> bool {
+        let is_jobset = |owner: &OwnerReference| Some(&owner.uid) == self.labels().get(upstream::JOBSET_UID);
+        controller(&self.metadata).is_none() && self.owner_references().iter().any(is_jobset)
+    }
+
+    /// A strategic patch after which its Job makes another pod, and counts this one's end as no failure.
+    /// The JobSet owns it instead, in case it is then never deleted.
+    pub fn detaching(&self) -> Value {
+        let label = |key| self.labels().get(key);
+        let (name, uid) = (label(upstream::JOBSET_NAME), label(upstream::JOBSET_UID));
+        let jobset =
+            json!({"apiVersion": JobSet::api_version(&()), "kind": "JobSet", "name": name, "uid": uid});
+        let job = controller_uid(&self.metadata).map(|job| json!({"$patch": "delete", "uid": job}));
+        json!({"metadata": {
+            "uid": self.metadata.uid,
+            "labels": {upstream::JOB_UID: null, upstream::LEGACY_JOB_UID: null},
+            "ownerReferences": job.into_iter().chain([jobset]).collect::<Value>(),
+            "$deleteFromPrimitiveList/finalizers": [upstream::JOB_TRACKING],
+        }})
     }
 
     /// It is gated no longer, or never was, and is not over.
@@ -262,6 +356,15 @@ impl PodSpec {
 }
 
 impl Container {
+    /// That of the first restart rule that matches.
+    fn action_on(&self, exit_code: i32) -> Option<&str> {
+        let matches = |codes: &ExitCodes| codes.values.contains(&exit_code) == (codes.operator == "In");
+        self.restart_policy_rules
+            .iter()
+            .find(|rule| matches(&rule.exit_codes))
+            .map(|rule| rule.action.as_str())
+    }
+
     pub fn is_sidecar(&self) -> bool {
         self.restart_policy.as_deref() == Some("Always")
     }

@@ -6,6 +6,9 @@ use serde::Deserialize;
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Affinity {
+    /// A JSON patch can add only to what exists, and must not replace that.
+    #[serde(skip_deserializing, default = "is_set")]
+    pub is_set: bool,
     pub node_affinity: Required<Option<NodeSelector>>,
     pub pod_affinity: Required<Vec<PodAffinityTerm>>,
     pub pod_anti_affinity: Required<Vec<PodAffinityTerm>>,
@@ -14,6 +17,8 @@ pub struct Affinity {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Required<T: Default> {
+    #[serde(skip_deserializing, default = "is_set")]
+    pub is_set: bool,
     #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
     pub required: T,
 }
@@ -52,6 +57,11 @@ pub struct VolumeClaim {
 pub struct DeviceClaim {
     /// Absent for a claim that pods share.
     pub resource_claim_template_name: Option<String>,
+}
+
+/// Called only for an object that is there. One that is absent gets [`Default`].
+fn is_set() -> bool {
+    true
 }
 
 /// An object of which only its presence matters.

@@ -32,6 +32,10 @@ pub enum Effect {
     Event(JobSetEvent),
     /// For the planner.
     Report(CoordinatorState),
+    /// For the metrics: a gang that was whole has lost a pod.
+    PodLost {
+        cause: String,
+    },
     /// For the metrics. `outcome` is the reason of the round's Event, and a release has `waited`.
     RoundEnded {
         outcome: &'static str,

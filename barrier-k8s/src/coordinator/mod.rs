@@ -6,7 +6,9 @@
 mod attempt;
 pub mod diagnosis;
 mod effect;
+mod health;
 mod overrides;
+mod recovery;
 mod report;
 mod rounds;
 mod seats;
@@ -20,6 +22,7 @@ use barrier_core::{
     gang::{MemberId, Membership},
 };
 pub use effect::{Announcement, Effect};
+use recovery::{Recovery, Step};
 use report::Reporter;
 use rounds::{RecordState, Rounds};
 use seats::Seats;
@@ -58,6 +61,7 @@ pub struct Coordinator {
     seats: Seats,
     rounds: Rounds,
     failer: AttemptFailer,
+    recovery: Recovery,
     reporter: Reporter,
     barrier: Option<Arc<Barrier>>,
     directive: Directive,
@@ -79,6 +83,7 @@ impl Coordinator {
             rounds: Rounds::new(&jobset, epoch, now),
             seats: Seats::new(jobset, layout),
             failer: AttemptFailer::default(),
+            recovery: Recovery::default(),
             reporter: Reporter::default(),
             barrier: None,
             directive: Directive::default(),
@@ -98,10 +103,16 @@ impl Coordinator {
                     self.rounds
                         .overrides
                         .set(barrier.as_ref().and_then(|barrier| barrier.spec.order.as_ref()));
+                    let avoided = [&barrier, &self.barrier]
+                        .map(|it| Some(&it.as_ref()?.status.as_ref()?.avoided_nodes));
+                    // Pods that failed their check wait for that.
+                    if avoided[0] != avoided[1] {
+                        self.reporter.note_change();
+                    }
                     self.reporter.note_barrier();
                     self.barrier = barrier;
                 }
-                self.seats.apply(changes);
+                self.seats.apply(changes, now);
             }
             Input::Left { gang, member } => self.seats.leave(gang, member),
             Input::Directive(directive) => {
@@ -115,6 +126,12 @@ impl Coordinator {
             }
             Input::Reply(Reply { request: Request::WriteStatus { .. }, result }) => {
                 self.reporter.take_reply(result.is_ok(), now);
+            }
+            Input::Reply(
+                reply @ Reply { request: Request::ReplacePod(_) | Request::ForceDeletePod(_), .. },
+            ) => {
+                self.recover(|recovery, step| recovery.take_reply(reply, step));
+                self.reporter.note_change();
             }
             Input::Reply(reply) => {
                 self.failer.take_reply(reply, &self.seats, now, &mut self.effects);
@@ -148,10 +165,15 @@ impl Coordinator {
 
     pub fn deadline(&self) -> Option<Time> {
         let report = self.reporter.deadline(self.rounds.is_steady());
-        [self.rounds.deadline(&self.seats, self.now), self.failer.deadline(self.now), report]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            self.rounds.deadline(&self.seats, self.now),
+            self.failer.deadline(self.now),
+            self.recovery.deadline(),
+            report,
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     fn advance(&mut self) {
@@ -165,24 +187,52 @@ impl Coordinator {
             effects.push_back(Effect::Report(state));
         }
 
-        if seats.take_changed() {
+        if !self.is_opening() {
+            let ended = std::mem::take(&mut self.rounds.ended);
+            self.recover(|recovery, step| recovery.advance(ended, step));
+        }
+        if self.seats.take_changed() {
             self.reporter.note_change();
         }
-        let barrier = self.barrier.as_deref();
         if self.rounds.is_steady() && self.reporter.start_draft(now) {
-            let planners = self.directive.report.as_ref().and_then(|report| report.trouble.clone());
-            let troubles = [self.rounds.obstacle().map(str::to_owned), self.failer.trouble(), planners];
-            let context = status::Context {
-                now,
-                is_settled: self.rounds.is_settled(now),
-                report: self.directive.report.clone(),
-                obeyed: self.rounds.overrides.obeyed.clone(),
-                trouble: troubles.into_iter().flatten().collect::<Vec<_>>().join("; "),
-                before: self.reporter.last_status(barrier),
-            };
-            effects.push_back(Effect::Diagnose(Box::new(StatusDraft::of(seats, context))));
+            self.draft_status();
         }
-        effects.extend(self.reporter.next_write(seats.jobset(), barrier, now).map(Effect::Call));
+        let write = self.reporter.next_write(self.seats.jobset(), self.barrier.as_deref(), now);
+        self.effects.extend(write.map(Effect::Call));
+    }
+
+    fn draft_status(&mut self) {
+        let findings = self.recover(Recovery::review);
+        // The review may have found a fault, which the next decision acts on.
+        self.has_news = true;
+        let planners = self.directive.report.as_ref().and_then(|report| report.trouble.clone());
+        let troubles = [
+            self.rounds.obstacle().map(str::to_owned),
+            self.failer.trouble(),
+            findings.trouble.clone(),
+            planners,
+        ];
+        let context = status::Context {
+            now: self.now,
+            is_settled: self.rounds.is_settled(self.now),
+            report: self.directive.report.clone(),
+            obeyed: self.rounds.overrides.obeyed.clone(),
+            trouble: troubles.into_iter().flatten().collect::<Vec<_>>().join("; "),
+            findings,
+            before: self.reporter.last_status(self.barrier.as_deref()),
+        };
+        self.effects.push_back(Effect::Diagnose(Box::new(StatusDraft::of(&self.seats, context))));
+    }
+
+    fn recover<T>(&mut self, act: impl FnOnce(&mut Recovery, &mut Step) -> T) -> T {
+        let mut step = Step {
+            seats: &mut self.seats,
+            shown: self.barrier.as_ref().and_then(|barrier| barrier.status.as_ref()),
+            is_holding: self.rounds.is_holding(),
+            now: self.now,
+            effects: &mut self.effects,
+        };
+        act(&mut self.recovery, &mut step)
     }
 
     /// True until the record has been read, or found to be out of reach.

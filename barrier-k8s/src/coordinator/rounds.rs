@@ -13,6 +13,7 @@ use super::{diagnosis::CONNECT_GRACE, effect::Effect, overrides::Overrides, seat
 use crate::{
     api::{
         barrier::{BarrierRecord, BarrierRecordSpec, BarrierStatus, Phase},
+        history::PREFLIGHT_FAILED,
         jobset::JobSet,
         time::from_api,
     },
@@ -20,7 +21,6 @@ use crate::{
     messages::{CoordinatorState, Directive, HoldRequest, Stops},
     request::{JobSetEvent, Request, Response, Severity},
     retry::Failure,
-    workload::layout::SliceId,
 };
 
 /// How long members get to find a new leader before an overdue round times out.
@@ -29,6 +29,8 @@ const RECONNECT_GRACE: Duration = Duration::from_secs(20);
 pub struct Rounds {
     pub state: RecordState,
     pub overrides: Overrides,
+    /// Those that the history has yet to take in.
+    pub ended: Vec<EndedRound>,
     record: Fenced<BarrierRecord>,
     header: Header,
     opened: Time,
@@ -47,6 +49,13 @@ pub enum RecordState {
     Blocked(String),
 }
 
+pub struct EndedRound {
+    pub gang: usize,
+    pub round: u64,
+    pub waited: Duration,
+    pub decision: Decision,
+}
+
 #[derive(Default)]
 pub struct Pending {
     /// By gang.
@@ -62,6 +71,7 @@ impl Rounds {
         Self {
             state: RecordState::Opening,
             overrides: Overrides::default(),
+            ended: Vec::new(),
             record: Fenced::claim(BarrierRecord {
                 metadata: jobset.owned_metadata(jobset.unique_name()),
                 spec,
@@ -85,6 +95,10 @@ impl Rounds {
     /// Agents have had time to find this coordinator.
     pub fn is_settled(&self, now: Time) -> bool {
         now >= self.opened + CONNECT_GRACE
+    }
+
+    pub fn is_holding(&self) -> bool {
+        self.is_holding
     }
 
     pub fn obstacle(&self) -> Option<&str> {
@@ -256,8 +270,7 @@ impl Rounds {
         let shown = shown.map_or(&[][..], |status| &status.gangs);
         self.overrides.expect(shown.iter().map(|gang| gang.arrived).collect());
         for (number, shown) in shown.iter().enumerate().take(seats.gangs.len()) {
-            let slices =
-                (0..seats.layout.gangs[number].slices.len()).map(|slice| SliceId { gang: number, slice });
+            let slices = seats.layout.slices_of(number);
             let started = slices.filter_map(|id| seats.job(id)?.status.start_time.clone()).min();
             let has_ended = matches!(shown.phase, Phase::Released | Phase::Failed);
             let gang = &mut seats.gangs[number];
@@ -331,6 +344,12 @@ impl Rounds {
             effects.push_back(Effect::Release { gang: *gang, members: seats.gangs[*gang].stored() });
         }
         for (gang, decision) in pending.decisions {
+            self.ended.push(EndedRound {
+                gang,
+                round: seats.gangs[gang].next_round() - 1,
+                waited: pending.decided.since(pending.clocks[gang].unwrap_or(pending.decided)),
+                decision: decision.clone(),
+            });
             let (outcome, waited) = match decision {
                 Decision::Passed => continue,
                 Decision::Failed(failure) => (event_reason(failure.reason), None),
@@ -397,5 +416,6 @@ pub fn event_reason(reason: FailureReason) -> &'static str {
         FailureReason::TimedOut => "TimedOut",
         FailureReason::OutOfStep => "OutOfStep",
         FailureReason::Aborted => "Aborted",
+        FailureReason::PreflightFailed => PREFLIGHT_FAILED,
     }
 }

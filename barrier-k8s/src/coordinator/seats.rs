@@ -2,7 +2,7 @@
 
 use std::{
     borrow::Cow,
-    collections::{BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
 };
 
@@ -13,12 +13,14 @@ use barrier_core::{
 };
 use kube::ResourceExt;
 
+use super::recovery::loss::Loss;
 use crate::{
     api::{
         child::Child,
         job::Job,
         jobset::JobSet,
         names::upstream,
+        node::NodeTrouble,
         pod::{Pod, controller_uid, uid},
         time::from_api,
     },
@@ -47,6 +49,12 @@ pub struct Seats {
     pub leader_address: Option<String>,
     /// Streams to end, by gang.
     pub refusals: VecDeque<(usize, MemberId, Refusal)>,
+    /// What was told to the pods that have lost their seats, for as long as they exist.
+    pub unseated: BTreeMap<PodId, Assignment>,
+    /// Those that the history has yet to take in.
+    pub losses: Vec<Loss>,
+    /// Of its pods' nodes, each with when this leader first saw it so.
+    pub node_troubles: BTreeMap<String, (NodeTrouble, Time)>,
     /// The record knows every release since then.
     recorded_since: Time,
     /// The gangs whose restored records may name pods that went while nobody led.
@@ -90,6 +98,10 @@ pub enum RefusalKind {
 
 const OVER: Refusal =
     Refusal { kind: RefusalKind::Over, message: Cow::Borrowed("this pod's attempt is over") };
+const UNFIT: Refusal = Refusal {
+    kind: RefusalKind::NotNow,
+    message: Cow::Borrowed("this pod has failed its preflight check, and waits to be replaced"),
+};
 const BROKEN: Refusal = Refusal {
     kind: RefusalKind::PodIsBroken,
     message: Cow::Borrowed("another container of this pod has failed for good, so the pod must be replaced"),
@@ -116,6 +128,9 @@ impl Seats {
             connected: BTreeSet::new(),
             leader_address: None,
             refusals: VecDeque::new(),
+            unseated: BTreeMap::new(),
+            losses: Vec::new(),
+            node_troubles: BTreeMap::new(),
             recorded_since: Time::default(),
             unpruned: BTreeSet::new(),
             with_results: BTreeSet::new(),
@@ -138,6 +153,16 @@ impl Seats {
 
     pub fn pods_of(&self, id: SliceId) -> impl Iterator<Item = &Arc<Pod>> + Clone {
         self.job(id).into_iter().flat_map(|job| self.workload.pods_of(job))
+    }
+
+    pub fn settings_of(&self, id: SliceId) -> Option<&Settings> {
+        self.settings.get(self.layout.part(id).replicated_job)
+    }
+
+    /// Also of a ReplicatedJob that is in no gang.
+    pub fn settings_named(&self, replicated_job: &str) -> Option<&Settings> {
+        self.settings
+            .get(self.jobset().spec.replicated_jobs.iter().position(|job| job.name == replicated_job)?)
     }
 
     /// The slice's pods that could hold a seat, and do not.
@@ -190,6 +215,7 @@ impl Seats {
         })?;
         let member = MemberId { slice: id.slice, pod: pod_id(pod), container };
         let missed_release = match self.gangs[id.gang].arrive(member, Nonce::of(nonce.to_be_bytes())) {
+            Arrival::NoSeat if pod.preflight().is_some_and(|result| result.is_err()) => return Err(UNFIT),
             Arrival::NoSeat => {
                 return Err(Refusal::not_now(
                     "this pod is not yet seen to run, or its Job is suspended or over",
@@ -285,6 +311,10 @@ impl Seats {
     }
 
     fn slice_of_member(&self, pod: &Pod) -> Result<SliceId, Refusal> {
+        // An agent that gave up would fail its pod, which is about to get SIGTERM.
+        if pod.is_detached() {
+            return Err(OVER);
+        }
         let job = controller_uid(&pod.metadata)
             .ok_or_else(|| Refusal::not_a_member(format!("pod {} belongs to no Job", pod.name_any())))?;
         if self.jobset().ending().is_some() || pod.is_over() {
@@ -314,7 +344,8 @@ impl Seats {
         self.slice_of(job).filter(|_| self.workload.is_current(job))
     }
 
-    pub fn apply(&mut self, changes: ChangeSet) {
+    pub fn apply(&mut self, changes: ChangeSet, now: Time) {
+        changes.pods.iter().for_each(|(uid, pod)| self.note_loss(uid, pod.as_ref(), now));
         if let Some(jobset) = changes.jobset.filter(|jobset| !Arc::ptr_eq(jobset, self.jobset())) {
             let old = self.jobset().clone();
             let differs = (&old.spec, &old.status, old.annotations())
@@ -328,6 +359,7 @@ impl Seats {
         if self.jobset().ending().is_some() && self.workload.current_jobs().next().is_some() {
             return;
         }
+        changes.nodes.into_iter().for_each(|(name, trouble)| self.set_node(name, trouble, now));
         changes.pods.into_iter().for_each(|(uid, pod)| self.set_pod(uid, pod));
         changes.jobs.into_iter().for_each(|(uid, job)| self.set_job(uid, job));
     }
@@ -343,6 +375,16 @@ impl Seats {
         }
         self.layout.slices().collect::<Vec<_>>().into_iter().for_each(|id| self.refresh(id));
         self.has_changed = true;
+    }
+
+    fn set_node(&mut self, name: String, trouble: Option<NodeTrouble>, now: Time) {
+        let old = self.node_troubles.remove(&name);
+        self.has_changed |= old.as_ref().map(|(old, _)| old) != trouble.as_ref();
+        if let Some(trouble) = trouble {
+            let since =
+                old.filter(|(old, _)| old.is_unreachable == trouble.is_unreachable).map_or(now, |old| old.1);
+            self.node_troubles.insert(name, (trouble, since));
+        }
     }
 
     fn set_job(&mut self, uid: Uid, job: Option<Arc<Job>>) {
@@ -388,9 +430,14 @@ impl Seats {
     fn set_pod(&mut self, uid: Uid, pod: Option<Arc<Pod>>) {
         let old = self.workload.set_pod(uid, pod.clone());
         let [former, id] = [&old, &pod].map(|pod| self.current_slice_of(pod.as_ref()?));
-        if let Some((former, old)) = former.filter(|_| former != id).zip(old) {
-            self.unseat(former, pod_id(&old));
+        if let Some((former, old)) = former.filter(|_| former != id).zip(old.as_ref()) {
+            self.unseat(former, pod_id(old));
         }
+        if let Some(gone) = old.filter(|_| pod.is_none()) {
+            self.unseated.remove(&pod_id(&gone));
+        }
+        // One of an earlier attempt may be stuck.
+        self.has_changed = true;
         if let Some((id, pod)) = id.zip(pod) {
             self.observe(id, &pod);
         }
@@ -414,6 +461,7 @@ impl Seats {
     fn unseat(&mut self, id: SliceId, pod: PodId) {
         self.refuse_pod(id, pod, OVER);
         self.connected.remove(&pod);
+        self.unseated.extend(self.gangs[id.gang].place_of(id.slice, pod).map(|told| (pod, told)));
         self.gangs[id.gang].forget(id.slice, pod);
         self.has_changed = true;
     }
@@ -448,6 +496,6 @@ fn empty_gangs(layout: &Layout) -> Vec<Gang> {
     layout.gangs.iter().map(|gang| Gang::new(vec![SliceSpec::default(); gang.slices.len()])).collect()
 }
 
-fn pod_id(pod: &Pod) -> PodId {
+pub fn pod_id(pod: &Pod) -> PodId {
     PodId::of(uid(&pod.metadata))
 }

@@ -1,6 +1,6 @@
 //! A Barrier's status, from its gangs.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use barrier_core::{
     Time, gang,
@@ -13,13 +13,17 @@ use super::{
         Absentee, MAX_ROWS, SliceFacts, Surroundings, diagnose,
         timeline::{self, Moment},
     },
-    seats::Seats,
+    health,
+    recovery::Findings,
+    seats::{Seats, pod_id},
 };
 use crate::{
     api::{
         barrier::{Action, BarrierStatus, ENDED, GangStatus, Order, Phase, RELEASED},
-        event::{FAILED_CREATE, FAILED_MOUNT, PULLING},
+        cause::Cause,
+        event::{FAILED_CREATE, FAILED_MOUNT, JOB_CREATION_FAILED, PULLING},
         jobset::JobSet,
+        pod::Pod,
         time::to_api,
     },
     messages::AdmissionReport,
@@ -46,6 +50,7 @@ pub(super) struct Context {
     pub obeyed: Option<Order>,
     /// The writes for this JobSet that are refused, if any are.
     pub trouble: String,
+    pub findings: Findings,
     /// Its clocks are carried on.
     pub before: Arc<BarrierStatus>,
 }
@@ -61,14 +66,19 @@ struct GangFacts {
 
 impl StatusDraft {
     pub(super) fn of(seats: &Seats, context: Context) -> Self {
-        let gangs = (0..seats.gangs.len()).map(|gang| GangFacts::of(seats, gang)).collect();
+        let gangs =
+            (0..seats.gangs.len()).map(|gang| GangFacts::of(seats, gang, &context.findings)).collect();
         Self { jobset: seats.jobset().clone(), gangs, needs_nodes: seats.workload.needs_nodes(), context }
     }
 
     /// Adds what the nodes and Events say.
     pub fn look_up(&mut self, objects: &ClusterObjects) {
         let event = |reason, uid: &Option<String>| objects.event(reason, uid.as_ref()?).cloned();
+        // A restart may try to create a Job while the old one is still there.
+        let job_refusal = event(JOB_CREATION_FAILED, &self.jobset.metadata.uid)
+            .filter(|it| !it.message.contains("already exists"));
         for slice in self.gangs.iter_mut().flat_map(|gang| &mut gang.slices) {
+            slice.job_refusal = job_refusal.clone().filter(|_| slice.job.is_none());
             slice.refusal = slice.job.as_ref().and_then(|job| event(FAILED_CREATE, &job.metadata.uid));
             for absentee in &mut slice.absentees {
                 let Some(node) = &absentee.pod.spec.node_name else { continue };
@@ -82,7 +92,8 @@ impl StatusDraft {
 
     pub fn finish(self) -> BarrierStatus {
         let Self { jobset, gangs: facts, needs_nodes, context } = self;
-        let Context { now, is_settled, report, obeyed, trouble, before: shown } = context;
+        let Context { now, is_settled, report, obeyed, trouble, findings, before: shown } = context;
+        let troubles = [Some(trouble).filter(|it| !it.is_empty()), health::describe_stuck(&findings)];
         let slices_a_row = facts.iter().map(|gang| gang.slices.len()).sum::<usize>().div_ceil(MAX_ROWS);
         let mut around = Surroundings { now, is_settled, report, awaited: None };
         let gangs = facts.iter().map(|facts| {
@@ -93,16 +104,17 @@ impl StatusDraft {
         // The last report stands until the next. Once the JobSet has ended, it tells where it ran.
         let last_stands = needs_nodes || jobset.ending().is_some();
         let report = around.report.or_else(|| last_report(&shown).filter(|_| last_stands));
-        let mut status = conclude(&jobset, gangs, report, &trouble, &shown, now);
+        let mut status = conclude(&jobset, gangs, report, &troubles, &shown, now);
+        status.conditions.extend(health::of(&status, &findings, &shown, now));
+        (status.history, status.avoided_nodes) = (findings.history, findings.avoided_nodes);
         status.unknown.clone_from(&shown.unknown);
         status.obeyed =
             obeyed.or_else(|| shown.obeyed.clone()).filter(|order| order.action != Action::Unknown);
         for (number, (gang, facts)) in status.gangs.iter_mut().zip(&facts).enumerate() {
             // A round that did not fill keeps showing who was missing when it ended.
-            let was_cut_short = status
-                .obeyed
-                .as_ref()
-                .is_some_and(|order| (&order.gang, order.round) == (&gang.name, gang.round));
+            let was_cut_short = status.obeyed.as_ref().is_some_and(|order| {
+                (&order.gang, order.round) == (&gang.name, gang.round) && gang.lost.is_empty()
+            });
             let before = shown.gangs.get(number);
             if let Some(before) = before
                 .filter(|before| (gang.phase == Phase::Failed || was_cut_short) && before.round == gang.round)
@@ -121,8 +133,11 @@ impl StatusDraft {
 }
 
 impl GangFacts {
-    fn of(seats: &Seats, number: usize) -> Self {
-        let (status, layout) = (gang_status(seats, number), &seats.layout.gangs[number]);
+    fn of(seats: &Seats, number: usize, findings: &Findings) -> Self {
+        let (mut status, layout) = (gang_status(seats, number), &seats.layout.gangs[number]);
+        status.lost = health::loss_of(number, seats, findings);
+        let counts_losses = status.phase == Phase::Released && !status.lost.is_empty();
+        let stuck: BTreeMap<_, _> = findings.stuck.iter().rev().map(|pod| (pod.slice, pod)).collect();
         let template = |part: &Part| seats.jobset().spec.replicated_jobs.get(part.replicated_job);
         let accelerators: Vec<_> = layout
             .parts
@@ -137,23 +152,28 @@ impl GangFacts {
                 i64::from(progress.held) * i64::from(accelerators[layout.slices[slice].part]);
             if status.phase != Phase::Waiting {
                 progress.expected = job.as_ref().map_or(progress.expected, |job| job.spec.width());
-                progress.arrived = progress.expected;
+                progress.arrived =
+                    progress.expected.saturating_sub(if counts_losses { seats.lost_seats(id) } else { 0 });
             }
-            let absent =
-                (progress.arrived < progress.expected).then(|| seats.absentees(id)).into_iter().flatten();
-            let absentees = absent.map(|(id, pod)| Absentee {
-                pod: pod.clone(),
-                was_connected: seats.connected.contains(&id),
-                ..Absentee::default()
-            });
             let pods =
                 (progress.arrived < progress.expected).then(|| seats.pods_of(id)).into_iter().flatten();
+            let is_absent = |pod: &Pod| match counts_losses {
+                true => !seats.is_sound(id, pod),
+                false => !seats.gangs[number].holds_seat(slice, pod_id(pod)),
+            };
+            let absentees = pods.clone().filter(|pod| !pod.is_over() && is_absent(pod)).map(|pod| Absentee {
+                pod: pod.clone(),
+                was_connected: seats.connected.contains(&pod_id(pod)),
+                ..Absentee::default()
+            });
             let lost = pods.clone().filter(|pod| pod.is_over() && pod.status.phase != "Succeeded");
             SliceFacts {
                 name: seats.layout.slice_name(id),
                 progress,
                 job,
                 refusal: None,
+                job_refusal: None,
+                stuck: stuck.get(&Some(id)).map(ToString::to_string),
                 last_created: pods.filter_map(|pod| pod.metadata.creation_timestamp.clone()).max(),
                 last_lost: lost
                     .max_by_key(|pod| (&pod.metadata.creation_timestamp, &pod.metadata.name))
@@ -161,7 +181,12 @@ impl GangFacts {
                 absentees: absentees.collect(),
             }
         });
-        let slices = slices.collect();
+        let slices: Vec<_> = slices.collect();
+        if counts_losses {
+            status.arrived =
+                slices.iter().map(|slice| count(slice.progress.arrived)).fold(0, i32::saturating_add);
+            status.message.clone_from(&status.lost);
+        }
         Self {
             status,
             slices,
@@ -194,19 +219,23 @@ fn conclude(
     jobset: &JobSet,
     mut gangs: Vec<GangStatus>,
     report: Option<AdmissionReport>,
-    trouble: &str,
+    troubles: &[Option<String>],
     shown: &BarrierStatus,
     now: Time,
 ) -> BarrierStatus {
     if let Some(gang) = gangs.iter_mut().find(|gang| gang.phase == Phase::Waiting) {
         add_admission(gang, jobset, report.as_ref());
     }
-    for gang in
-        gangs.iter_mut().filter(|gang| !trouble.is_empty() && (gang.is_open() || gang.phase == Phase::Failed))
+    for gang in gangs.iter_mut().filter(|it| it.is_open() || it.phase == Phase::Failed || !it.lost.is_empty())
     {
-        if !gang.message.contains(trouble) {
-            gang.message = [trouble, &gang.message].join("; ").trim_end_matches("; ").to_owned();
-        }
+        let refusal = gang.missing.iter().find(|missing| missing.cause == Cause::JobRefused.name());
+        let news = troubles.iter().flatten().chain(refusal.map(|missing| &missing.message));
+        let parts: Vec<_> = news.filter(|trouble| !gang.message.contains(*trouble)).cloned().collect();
+        // What went wrong first comes first.
+        let (before, after) =
+            if gang.phase == Phase::Released { (&*gang.message, "") } else { ("", &*gang.message) };
+        let parts = [before].into_iter().chain(parts.iter().map(String::as_str)).chain([after]);
+        gang.message = parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("; ");
     }
     let all_released = gangs.iter().all(|gang| gang.phase == Phase::Released);
     let (mut phase, mut message) = summary(jobset, &gangs);
@@ -215,7 +244,9 @@ fn conclude(
         let outcome = if ending.kind == "Completed" { Phase::Finished } else { Phase::Failed };
         // Our own reason for a failure says more than JobSet's.
         if phase != outcome {
-            message = printable(&ending.message, 300);
+            let lost = gangs.iter().map(|gang| gang.lost.clone()).find(|lost| !lost.is_empty());
+            message =
+                lost.into_iter().chain([printable(&ending.message, 300)]).collect::<Vec<_>>().join("; ");
         }
         phase = outcome;
         for gang in &mut gangs {
@@ -224,23 +255,34 @@ fn conclude(
     }
 
     let condition = |kind: &str, holds: bool, reason: Phase| {
-        let status = if holds { "True" } else { "False" };
-        let unchanged = shown.conditions.iter().find(|old| old.type_ == kind && old.status == status);
-        Condition {
-            type_: kind.into(),
-            status: status.into(),
-            reason: format!("{reason:?}"),
-            message: message.clone(),
-            last_transition_time: unchanged
-                .map_or_else(|| to_api(now), |old| old.last_transition_time.clone()),
-            observed_generation: None,
-        }
+        condition(kind, Some(holds), format!("{reason:?}"), message.clone(), shown, now)
     };
     let released = condition(RELEASED, all_released, if all_released { Phase::Released } else { phase });
     let conditions = [released].into_iter().chain(ending.map(|_| condition(ENDED, true, phase))).collect();
     let (admission, domains) =
         report.map(|report| (Some(report.admission), report.domains)).unwrap_or_default();
     BarrierStatus { phase, message, admission, domains, conditions, gangs, ..BarrierStatus::default() }
+}
+
+/// With `None` for `holds`, its status is Unknown.
+pub(super) fn condition(
+    kind: &str,
+    holds: Option<bool>,
+    reason: String,
+    message: String,
+    shown: &BarrierStatus,
+    now: Time,
+) -> Condition {
+    let status = holds.map_or("Unknown", |holds| if holds { "True" } else { "False" });
+    let unchanged = shown.conditions.iter().find(|old| old.type_ == kind && old.status == status);
+    Condition {
+        type_: kind.into(),
+        status: status.into(),
+        reason,
+        message,
+        last_transition_time: unchanged.map_or_else(|| to_api(now), |old| old.last_transition_time.clone()),
+        observed_generation: None,
+    }
 }
 
 fn add_admission(gang: &mut GangStatus, jobset: &JobSet, report: Option<&AdmissionReport>) {
@@ -262,7 +304,9 @@ fn add_admission(gang: &mut GangStatus, jobset: &JobSet, report: Option<&Admissi
 /// The phase and message of the gang that most needs attention.
 fn summary(jobset: &JobSet, gangs: &[GangStatus]) -> (Phase, String) {
     let in_phase = |phase| gangs.iter().find(|gang| gang.phase == phase);
-    match [Phase::Failed, Phase::Suspended, Phase::Queued, Phase::Waiting].into_iter().find_map(in_phase) {
+    let stopped =
+        [Phase::Failed, Phase::Suspended, Phase::Queued, Phase::Waiting].into_iter().find_map(in_phase);
+    match stopped.or(gangs.iter().find(|gang| !gang.lost.is_empty())) {
         Some(gang) if gangs.len() > 1 && gang.phase != Phase::Suspended => {
             (gang.phase, format!("gang {}: {}", gang.name, gang.message))
         }
@@ -284,7 +328,6 @@ fn gang_status(seats: &Seats, number: usize) -> GangStatus {
             (Phase::Failed, gang.failure().map(|failure| failure.message.clone()).unwrap_or_default())
         }
     };
-    let count = |seats: u32| i32::try_from(seats).unwrap_or(i32::MAX);
     GangStatus {
         name: layout.name.clone(),
         replicated_jobs: layout.parts.iter().map(|part| part.name.clone()).collect(),
@@ -298,10 +341,13 @@ fn gang_status(seats: &Seats, number: usize) -> GangStatus {
     }
 }
 
+fn count(seats: u32) -> i32 {
+    i32::try_from(seats).unwrap_or(i32::MAX)
+}
+
 fn why_no_jobs(seats: &Seats, gang: usize) -> Option<String> {
     let layout = &seats.layout.gangs[gang];
-    let has_jobs = (0..layout.slices.len())
-        .any(|slice| seats.job(SliceId { gang, slice }).is_some_and(|job| !job.spec.suspend));
+    let has_jobs = seats.layout.slices_of(gang).any(|id| seats.job(id).is_some_and(|job| !job.spec.suspend));
     match seats.jobset().foreign_manager() {
         Some(manager) if !has_jobs => {
             Some(format!("managed by {}, which has made no Jobs in this cluster", printable(manager, 63)))

@@ -248,10 +248,12 @@ fn check_injected(jobset: &JobSet) -> Result<(), Refusal> {
         let settings = Settings::of(jobset, job);
         settings.admission != Policy::Off
             || settings.provisioning_class.is_some()
+            || settings.preflight.is_some()
+            || settings.force_delete_after.is_some()
             || settings.topology().is_some_and(|(_, strategy)| strategy != settings::Strategy::Leader)
     };
     if jobset.is_dedicated() && jobset.spec.replicated_jobs.iter().any(needs_the_cluster) {
-        return Err(Refusal(vec!["a dedicated server sees no nodes, so it can neither queue nor place: set admission to off and exclusive-topology to none, and name no provisioning-class".into()]));
+        return Err(Refusal(vec!["a dedicated server sees no nodes, so it can neither queue nor place: set admission to off and exclusive-topology to none, and use none of provisioning-class, preflight and force-delete-after".into()]));
     }
     if jobset.is_dedicated()
         && jobset

@@ -1,6 +1,6 @@
 //! Chooses what to add to a pod.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use barrier_core::{
     Framework,
@@ -15,11 +15,11 @@ use super::{
     additions::{
         AGENT_IN_IMAGE, Additions, CONFIG_VOLUME, ContainerAdditions, STATE_VOLUME, names_our_volume,
     },
-    json::{items, set},
+    json::{append, items, set},
     resources,
 };
 use crate::{
-    api::names::{CONFIG_MAP, GATE_CONTAINER, SCHEDULING_GATE, upstream},
+    api::names::{CONFIG_MAP, GATE_CONTAINER, PREFLIGHT_CONTAINER, SCHEDULING_GATE, upstream},
     workload::settings::{Mode, Settings},
 };
 
@@ -64,6 +64,15 @@ pub fn plan(
         "jobset-barrier-install",
         json!([AGENT_IN_IMAGE, "install"]),
     )];
+    if let Some(command) = &settings.preflight {
+        if pod["nodeName"].as_str().is_some_and(|node| !node.is_empty()) {
+            return Err(
+                "a pod that has a nodeName cannot leave a node that fails preflight: remove one of the two"
+                    .into(),
+            );
+        }
+        init_containers.push(preflight(&containers[0], command, settings.preflight_timeout()));
+    }
     if mode != Mode::Exec {
         init_containers.extend(pre_pulls(pod));
         init_containers.push(gate(pod, installation, mode));
@@ -74,7 +83,8 @@ pub fn plan(
     let is_gated = config_map == CONFIG_MAP
         && (settings.admission != Policy::Off
             || settings.topology().is_some()
-            || settings.provisioning_class.is_some())
+            || settings.provisioning_class.is_some()
+            || settings.preflight.is_some())
         && pod["nodeName"].as_str().is_none_or(str::is_empty);
     let scheduling_gates = Vec::from_iter(is_gated.then(|| json!({"name": SCHEDULING_GATE})));
     Ok(Additions {
@@ -154,6 +164,37 @@ fn pre_pulls(pod: &Value) -> Vec<Value> {
         pulls.push(pull);
     }
     pulls
+}
+
+/// It sees what `first` will. The devices of an init container pass on to the main ones, so the pod asks for no more.
+fn preflight(first: &Value, command: &str, timeout: Duration) -> Value {
+    let limit = format!("--limit={}ms", timeout.as_millis());
+    // The kubelet would expand `$(NAME)` and halve `$$`.
+    let command = json!([
+        AGENT,
+        "preflight",
+        container_flag(PREFLIGHT_CONTAINER),
+        limit,
+        "--",
+        command.replace('$', "$$")
+    ]);
+    let mut check = json!({"name": PREFLIGHT_CONTAINER, "command": command});
+    let inherited = [
+        "image",
+        "imagePullPolicy",
+        "env",
+        "envFrom",
+        "workingDir",
+        "resources",
+        "securityContext",
+        "volumeMounts",
+        "volumeDevices",
+    ];
+    for key in inherited.into_iter().filter(|&key| !first[key].is_null()) {
+        set(&mut check, key, first[key].clone());
+    }
+    append(&mut check, "volumeMounts", mounts());
+    check
 }
 
 fn gate(pod: &Value, installation: &Installation, mode: Mode) -> Value {

@@ -335,3 +335,31 @@ fn a_deadline_that_runs_in_the_queue_gets_a_warning() {
     assert_eq!(warnings("off", job), "");
     assert_eq!(warnings("ordered", &format!("{job}/template/spec")), "");
 }
+
+#[test]
+fn a_preflight_check_sees_what_the_first_container_will_and_adds_nothing_to_the_pods_requests() {
+    let first =
+        "name: main, image: train, command: [x], ports: [{containerPort: 1}], env: [{name: A, value: b}],
+        resources: {limits: {cpu: 4, nvidia.com/gpu: 8}}, volumeMounts: [{name: data, mountPath: /data}]";
+    let mut original =
+        jobset("auto", &format!("containers: [{{{first}}}, {{name: other, image: o, command: [y]}}]"));
+    let annotations = &mut original["metadata"]["annotations"];
+    annotations["jobset-barrier.dev/preflight"] = json!("test $(hostname) != $A\r\n");
+    annotations["jobset-barrier.dev/admission"] = json!("off");
+    let stored = create(original.clone()).unwrap();
+    let (check, main) = (&pod(&stored)["initContainers"][1], &pod(&stored)["containers"][0]);
+    assert_eq!(items(check, "command")[3..], ["--limit=300000ms", "--", "test $$(hostname) != $$A"]);
+    assert!(
+        ["image", "env", "resources", "volumeMounts"].iter().all(|key| check[key] == main[key]),
+        "{check}"
+    );
+    assert!(check["ports"].is_null() && read(&stored).unwrap().is_gated());
+    let requests = |jobset: &Value| read(jobset).unwrap().spec.replicated_jobs[0].pod().requests();
+    assert_eq!(requests(&stored), requests(&original));
+    assert_eq!(create(stored.clone()).unwrap(), stored);
+
+    original["metadata"]["annotations"]["jobset-barrier.dev/preflight"] = json!("true");
+    assert!(
+        on_update(&mut original, &stored).unwrap_err().to_string().contains("preflight cannot be changed")
+    );
+}

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use barrier_core::admission::Entry;
 
-use super::{Effect, Planner, ledger, pass::Outcome, placeholders, provisioning};
+use super::{Effect, Planner, bad_nodes, ledger, pass::Outcome, placeholders, provisioning};
 use crate::{
     messages::CoordinatorState,
     request::{Request, UngatePod},
@@ -60,6 +60,7 @@ impl Planner {
             calls.requests.extend(tracker.yielding.deletions(outcome, coordinator, now));
         } else if are_gone {
             calls.requests.extend(ungates.into_iter().map(Request::UngatePod));
+            calls.requests.extend(bad_nodes::replacements(outcome));
         }
         calls
     }

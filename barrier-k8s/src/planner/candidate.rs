@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use barrier_core::admission::{Activity, Creation, Entry, Memory};
+use barrier_core::admission::{Activity, BadNode, Creation, Entry, Memory};
 
 use crate::{
     api::pod::{Pod, uid},
@@ -17,6 +17,7 @@ pub struct Candidate {
     pub ungating: Arc<BTreeMap<Uid, Ungating>>,
     /// By Job, why it was last refused a pod.
     pub refusals: BTreeMap<Uid, Creation>,
+    pub bad_nodes: Vec<BadNode>,
     /// The system that queues the object that owns it.
     pub owners_queue: Option<&'static str>,
     /// Too little is known of it yet. Meanwhile it keeps what it has, and asks for nothing.

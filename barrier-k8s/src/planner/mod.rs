@@ -4,6 +4,7 @@
 //! [`Planner::poll`], and sends a [`Snapshot`] at [`Planner::deadline`]. A pass acts only on what the
 //! ledger already holds, and starts from the cluster as it is, so the next one mends a crash at any step.
 
+mod bad_nodes;
 mod calls;
 mod candidate;
 mod claims;

@@ -88,7 +88,13 @@ mod tests {
                 pod.map(|owner| format!("{{metadata: {{labels: {{{}: j}}, {owner}}}}}", upstream::JOB_UID));
             workload.set_pod("p".into(), pod.map(|pod| yaml(&pod)));
             let (id, workload) = (WorkloadId::of(&jobset), Arc::new(workload));
-            let observed = Observed { id, workload, is_candidate: false, refusals: Default::default() };
+            let observed = Observed {
+                id,
+                workload,
+                is_candidate: false,
+                refusals: Default::default(),
+                bad_nodes: Vec::new(),
+            };
             let change = |request| match request {
                 Request::ChangeJob(_, change) => Some(change),
                 Request::DeletePod(_) => None,

@@ -128,6 +128,7 @@ impl<'a> Pass<'a> {
                 destinations.push(destination);
             }
             let is_suspended = candidate.workload.jobset().spec.suspend && self.rules.role != Role::Retiring;
+            let avoids: Arc<[String]> = verdict.avoided_nodes.clone().into();
             let ungate = |(pod, owner): &(Arc<Pod>, Option<String>)| {
                 let to = match owner {
                     Some(owner) => Some(claimed.get(owner.as_str())?.clone()),
@@ -136,7 +137,7 @@ impl<'a> Pass<'a> {
                 let consumes = demand.provision.as_ref().and_then(|provision| {
                     provision.consumed_by(pod.position()?.0, candidate.activity == Activity::Started)
                 });
-                Some(UngatePod { pod: pod.clone(), to, consumes })
+                Some(UngatePod { pod: pod.clone(), to, consumes, avoids: avoids.clone() })
             };
             ungates.push(
                 demand
@@ -174,8 +175,13 @@ fn let_go(candidate: Candidate) -> Outcome {
 impl Outcome {
     /// Takes the verdict back: the JobSet stays as it was before this pass.
     pub(super) fn keep_as_it_was(&mut self) {
-        let (entry, is_release_paused) = (self.candidate.entry.clone(), self.verdict.is_release_paused);
-        self.verdict = Verdict { entry, is_release_paused, ..Verdict::default() };
+        let Verdict { is_release_paused, avoided_nodes, .. } = std::mem::take(&mut self.verdict);
+        self.verdict = Verdict {
+            entry: self.candidate.entry.clone(),
+            is_release_paused,
+            avoided_nodes,
+            ..Verdict::default()
+        };
     }
 
     /// `trouble` says which of its writes is refused, and `asked` how nodes are being asked for.

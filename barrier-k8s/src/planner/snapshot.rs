@@ -2,11 +2,16 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use barrier_core::admission::Creation;
+use barrier_core::admission::{BadNode, Creation};
 
+use super::bad_nodes;
 use crate::{
     api::{event::FAILED_CREATE, node::Node, pod::Pod},
-    workload::{Uid, Workload, WorkloadId, catalog::Catalog, objects::ClusterObjects},
+    workload::{
+        Uid, Workload, WorkloadId,
+        catalog::Catalog,
+        objects::{ClusterObjects, WorkloadObjects},
+    },
 };
 
 pub struct Snapshot {
@@ -27,11 +32,12 @@ pub(super) struct Observed {
     pub is_candidate: bool,
     /// By Job, why it was last refused a pod.
     pub refusals: BTreeMap<Uid, Creation>,
+    pub bad_nodes: Vec<BadNode>,
 }
 
 impl Snapshot {
     pub fn of(objects: &ClusterObjects) -> Self {
-        let observe = |(id, workload): (&WorkloadId, &Arc<Workload>)| {
+        let observe = |(id, WorkloadObjects { workload, barrier, .. }): (&WorkloadId, &WorkloadObjects)| {
             let is_candidate = objects.serves(workload.jobset()) && workload.needs_nodes();
             let jobs = workload.jobs().keys().filter(|_| is_candidate);
             let refusals =
@@ -41,10 +47,10 @@ impl Snapshot {
                 workload: workload.clone(),
                 is_candidate,
                 refusals: refusals.collect(),
+                bad_nodes: bad_nodes::of(barrier.as_deref()),
             }
         };
-        let workloads: Vec<_> =
-            objects.workloads.iter().map(|(id, objects)| (id, &objects.workload)).map(observe).collect();
+        let workloads: Vec<_> = objects.workloads.iter().map(observe).collect();
         let has_candidates = workloads.iter().any(|observed| observed.is_candidate);
         Self {
             nodes: objects.nodes.values().cloned().collect(),

@@ -68,7 +68,7 @@ impl Tracker {
         coordinator: &CoordinatorState,
         now: Time,
     ) -> Candidate {
-        let Observed { id, workload, refusals, .. } = observed;
+        let Observed { id, workload, refusals, bad_nodes, .. } = observed;
         let progress = (workload.progress(), entry.admitted, entry.yields);
         if progress != self.stall_clock.0 {
             self.stall_clock = (progress, now);
@@ -84,6 +84,7 @@ impl Tracker {
             workload: workload.clone(),
             ungating: self.ungating.clone(),
             refusals: refusals.clone(),
+            bad_nodes: bad_nodes.clone(),
             owners_queue,
             is_paused,
             is_left_alone: matches!(self.yielding, Yield::Abandoned { .. }),

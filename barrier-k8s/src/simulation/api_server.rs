@@ -70,6 +70,14 @@ pub fn serve(cluster: &mut Cluster, request: &Request, checks_versions: bool) ->
             cluster.pods.get(id_of(&pod.metadata)).ok_or(failure(404))?;
             cluster.delete_pod(id_of(&pod.metadata));
         }
+        Request::ReplacePod(pod) => {
+            cluster.pods.get(id_of(&pod.metadata)).ok_or(failure(404))?;
+            cluster.delete_pod(id_of(&pod.metadata));
+        }
+        Request::ForceDeletePod(pod) => {
+            cluster.pods.get(id_of(&pod.metadata)).ok_or(failure(404))?;
+            cluster.pods.remove(id_of(&pod.metadata));
+        }
         Request::UngatePod(ungate) => ungate_pod(cluster, ungate)?,
         Request::MarkNode(mark) => mark_node(cluster, mark)?,
     }
@@ -136,10 +144,16 @@ fn ungate_pod(cluster: &mut Cluster, ungate: &UngatePod) -> Result<(), Failure> 
     let spec = json!({"schedulingGates": gates, "nodeSelector": pod.spec.node_selector, "tolerations": pod.spec.tolerations});
     let mut patched = json!({"metadata": {"uid": pod.metadata.uid}, "spec": spec});
     json_patch::patch(&mut patched, &ungate.patch()).map_err(|_| failure(422))?;
-    let PodSpec { scheduling_gates, node_selector, tolerations, .. } =
+    let PodSpec { scheduling_gates, node_selector, tolerations, affinity, .. } =
         PodSpec::deserialize(&patched["spec"]).unwrap();
     cluster.pods.update(id, |pod| {
-        pod.spec = PodSpec { scheduling_gates, node_selector, tolerations, ..std::mem::take(&mut pod.spec) };
+        pod.spec = PodSpec {
+            scheduling_gates,
+            node_selector,
+            tolerations,
+            affinity,
+            ..std::mem::take(&mut pod.spec)
+        };
     });
     Ok(())
 }

@@ -14,7 +14,7 @@ use super::{
 use crate::api::{
     barrier::{Barrier, BarrierRecord},
     event::CoreEvent,
-    job::Job,
+    job::{Job, JobSpec},
     jobset::JobSet,
     ledger::BarrierLedger,
     node::Node,
@@ -64,6 +64,8 @@ pub struct Machine {
     pub json: Value,
     /// Its kubelet does nothing, so its pods stay Terminating.
     pub is_dead: bool,
+    /// Commands crash on it, and checks fail.
+    pub is_faulty: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -135,7 +137,7 @@ impl Cluster {
         let id = self.machines.len();
         let mut json = spec.object(&format!("n{id}"));
         json["metadata"]["creationTimestamp"] = json!(to_api(self.now));
-        self.machines.push(Machine { spec, json, is_dead: false });
+        self.machines.push(Machine { spec, json, is_dead: false, is_faulty: false });
         self.store_node(id);
     }
 
@@ -180,6 +182,27 @@ impl Cluster {
         }
     }
 
+    /// Its kubelet stops, and its Ready condition gets this status.
+    pub fn lose_node(&mut self, node: Id, ready: &str) {
+        self.machines[node].is_dead = true;
+        self.machines[node].json["status"]["conditions"][0]["status"] = ready.into();
+        self.store_node(node);
+    }
+
+    /// Changes the parallelism of the JobSet's first part.
+    pub fn resize(&mut self, jobset: Id, width: u32) {
+        self.specs[jobset].parts[0].width = width;
+        let spec = self.specs[jobset].object().spec;
+        let (parallelism, completions) = (Some(width as i32), Some(width as i32));
+        self.jobsets.update(jobset, |jobset| jobset.spec = spec);
+        for job in self.jobs.ids() {
+            if (self.job_origins[job].jobset, self.job_origins[job].part) == (jobset, 0) {
+                self.jobs
+                    .update(job, |job| job.spec = JobSpec { parallelism, completions, ..job.spec.clone() });
+            }
+        }
+    }
+
     /// In seconds from the start.
     pub fn elapsed(&self) -> u64 {
         self.now.0.as_secs() - START
@@ -203,7 +226,11 @@ impl Cluster {
         if pod.spec.node_name.is_none() || pod.has_finished() {
             self.pods.remove(id);
         } else if pod.metadata.deletion_timestamp.is_none() {
-            self.pods.update(id, |pod| pod.metadata.deletion_timestamp = Some(end));
+            let grace = Some(self.grace.as_secs() as i64);
+            self.pods.update(id, |pod| {
+                (pod.metadata.deletion_timestamp, pod.metadata.deletion_grace_period_seconds) =
+                    (Some(end), grace)
+            });
         }
     }
 

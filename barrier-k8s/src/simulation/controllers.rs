@@ -157,6 +157,9 @@ fn sync_job(cluster: &mut Cluster, id: Id, wanted: &mut Vec<(Id, u32)>) {
     } else if !job.has_succeeded() {
         let lacks_pod = |index: &u32| pods.iter().all(|(_, live)| *live != Some(*index));
         wanted.extend((0..job.spec.width()).filter(lacks_pod).map(|index| (id, index)));
+        let width = job.spec.width();
+        let extra = pods.into_iter().filter(|(_, live)| live.is_some_and(|index| index >= width));
+        extra.for_each(|(pod, _)| cluster.delete_pod(pod));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use barrier_core::{Time, gang::Assignment};
+use barrier_core::{Time, gang::Assignment, pod_files::PREFLIGHT_FAILED};
 
 use super::{
     cluster::Cluster,
@@ -11,12 +11,16 @@ use super::{
     table::Id,
 };
 use crate::api::{
+    names::PREFLIGHT_CONTAINER,
     pod::{ContainerState, ContainerStatus, Running, Terminated},
     time::{from_api, to_api},
 };
 
 /// A command gives up on peers that have no node after this long.
 const PEER_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A command crashes on a faulty node after this long.
+const FAULT_AFTER: Duration = Duration::from_secs(2);
 
 /// What a command without an agent knows.
 const ALONE: Assignment =
@@ -41,6 +45,7 @@ pub struct Kubelets {
 pub struct Process {
     pub nonce: Nonce,
     pub state: State,
+    running_since: Time,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -99,10 +104,16 @@ impl Kubelets {
         if self.processes.remove(&id).is_none() || cluster.pods.get(id).is_none() {
             return;
         }
-        let restarts = cluster.specs[cluster.pod_origins[id].of.jobset].restarts_containers;
+        let (origin, finished_at) = (cluster.pod_origins[id], Some(to_api(cluster.now)));
+        let restarts = cluster.specs[origin.of.jobset].restarts_containers;
+        if cluster.specs[origin.of.jobset].is_fragile && cluster.jobs.get(origin.job).is_some() {
+            cluster.jobs.update(origin.job, |job| job.status.conditions.push(condition("FailureTarget")));
+        }
         cluster.pods.update(id, |pod| {
-            let (status, terminated) =
-                (&mut pod.status.container_statuses[0], Terminated { exit_code: 1, ..Terminated::default() });
+            let (status, terminated) = (
+                &mut pod.status.container_statuses[0],
+                Terminated { exit_code: 1, finished_at, ..Terminated::default() },
+            );
             (status.started, status.state) =
                 (None, ContainerState { terminated: Some(terminated), ..ContainerState::default() });
             pod.status.phase = if restarts { "Running" } else { "Failed" }.into();
@@ -113,14 +124,35 @@ impl Kubelets {
         let (pod, now) = (&cluster.pods[id], cluster.now);
         let status = pod.status.container_statuses.first();
         let deleted = pod.metadata.deletion_timestamp.as_ref().map(from_api);
+        let is_faulty = cluster.machines[cluster.pod_origins[id].node.unwrap()].is_faulty;
         match self.processes.get(&id).map(|process| &process.state) {
             _ if deleted.is_some_and(|end| now < end) => {}
             _ if pod.is_over() => cluster.pods.remove(id),
             // The startup probe passes once the command runs.
             Some(State::Running(_)) if status.unwrap().started != Some(true) => {
+                self.processes.get_mut(&id).unwrap().running_since = now;
                 cluster.pods.update(id, |pod| pod.status.container_statuses[0].started = Some(true));
             }
+            Some(State::Running(_))
+                if is_faulty && now.since(self.processes[&id].running_since) >= FAULT_AFTER =>
+            {
+                self.crash(cluster, id)
+            }
             Some(_) => {}
+            None if !pod.spec.init_containers.is_empty() && pod.preflight().is_none() => {
+                let message = if is_faulty {
+                    format!("{PREFLIGHT_FAILED}it exited with code 1\nXid 79")
+                } else {
+                    String::new()
+                };
+                let state = ContainerState {
+                    terminated: Some(Terminated { message, ..Terminated::default() }),
+                    ..ContainerState::default()
+                };
+                let status =
+                    ContainerStatus { name: PREFLIGHT_CONTAINER.into(), state, ..ContainerStatus::default() };
+                cluster.pods.update(id, |pod| pod.status.init_container_statuses = vec![status]);
+            }
             None => {
                 let running = Some(Running { started_at: Some(to_api(now)) });
                 let status = ContainerStatus {
@@ -128,7 +160,7 @@ impl Kubelets {
                     started: Some(false),
                     restart_count: status.map_or(0, |status| status.restart_count + 1),
                     state: ContainerState { running, ..ContainerState::default() },
-                    ..ContainerStatus::default()
+                    last_state: status.map(|status| status.state.clone()).unwrap_or_default(),
                 };
                 cluster.pods.update(id, |pod| {
                     (pod.status.phase, pod.status.container_statuses) = ("Running".into(), vec![status]);
@@ -139,7 +171,7 @@ impl Kubelets {
                     true => State::Connecting(now),
                     false => State::Running(ALONE),
                 };
-                self.processes.insert(id, Process { nonce: self.last_nonce, state });
+                self.processes.insert(id, Process { nonce: self.last_nonce, state, running_since: now });
             }
         }
     }

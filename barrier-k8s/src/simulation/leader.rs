@@ -325,7 +325,7 @@ impl Leader {
                 Effect::Report(state) => {
                     self.planner.handle(planner::Input::Coordinator(hosted.id.clone(), state), now)
                 }
-                Effect::Announce(_) | Effect::RoundEnded { .. } => {}
+                Effect::Announce(_) | Effect::PodLost { .. } | Effect::RoundEnded { .. } => {}
             }
         }
     }

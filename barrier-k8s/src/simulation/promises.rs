@@ -21,10 +21,13 @@ pub struct Promises {
     bound_by: BTreeMap<Nonce, usize>,
     released_pods: BTreeSet<Id>,
     last_order: usize,
-    /// JobSets whose record was deleted at any moment. Promise 2 and the ranks of NonIndexed pods rest on it.
+    /// JobSets whose record was deleted at any moment. Promise 2 rests on it, and so do the ranks of
+    /// NonIndexed pods and of resized Jobs.
     pub without_record: BTreeSet<Id>,
     /// JobSets that an operator ordered to be released.
     pub overridden: BTreeSet<Id>,
+    /// JobSets whose parallelism has changed, so that a leader may rightly go by either width.
+    pub resized: BTreeSet<Id>,
     /// Two slices may now share a domain: see docs/testing.md.
     pub claims_may_be_stale: bool,
     pub starts: usize,
@@ -111,7 +114,7 @@ impl Promises {
         self.starts += 1;
         let number = decision.ok_or(format!("promise 2: process {nonce} is released by no record"))?;
         let decision = &self.decisions[number];
-        if !decision.was_full && !self.overridden.contains(&jobset) {
+        if !decision.was_full && !self.overridden.contains(&jobset) && !self.resized.contains(&jobset) {
             return Err(format!("promise 1: process {nonce} starts, though a seat was empty"));
         }
         for member in decision.members.iter().filter(|_| !self.without_record.contains(&jobset)) {
@@ -201,7 +204,9 @@ impl Promises {
             if let Some(State::Running(told)) = state
                 && cluster.specs[of.jobset].is_labelled
                 && !job.has_failed()
-                && (job.spec.is_indexed() || !self.without_record.contains(&of.jobset))
+                // The Job controller is about to delete it.
+                && origin.index < job.spec.width()
+                && (!self.without_record.contains(&of.jobset) || (job.spec.is_indexed() && !self.resized.contains(&of.jobset)))
                 && !ranks.insert((of.jobset, of.attempt, part.after.is_some(), told.rank))
             {
                 return Err(format!("ranks: two commands of JobSet {} have rank {}", of.jobset, told.rank));

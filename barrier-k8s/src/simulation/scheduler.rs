@@ -118,7 +118,11 @@ fn suits(cluster: &Cluster, id: Id, node: Id, gone: &[Id], counts_placeholders: 
         pod.spec.tolerations.iter().any(|given| (given.key.as_deref(), given.value.as_deref()) == taint)
     };
     let held = placeholders::on(cluster, node).filter(|_| counts_placeholders).map(placeholders::cpus);
+    let terms = pod.spec.affinity.node_affinity.required.iter().flat_map(|it| &it.node_selector_terms);
+    let mut excluded =
+        terms.flat_map(|term| term.match_fields.iter().flatten()).flat_map(|it| it.values.iter().flatten());
     machine.is_schedulable()
+        && excluded.all(|name| *name != format!("n{node}"))
         && may_enter(cluster, id, machine.spec.pool)
         && neighbours.clone().map(|other| other.cpus).chain(held).sum::<u32>() + part.cpus
             <= machine.spec.cpus

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::api::{
     jobset::JobSet,
-    names::{INJECTED, PREFIX, SCHEDULING_GATE},
+    names::{INJECTED, PREFIX, PREFLIGHT_CONTAINER, SCHEDULING_GATE},
 };
 
 pub const NAMESPACES: [&str; 2] = ["team", "other"];
@@ -43,6 +43,11 @@ pub struct JobSetSpec {
     pub has_owner: bool,
     /// It has Kueue's label, and counts as admitted there.
     pub is_kueues: bool,
+    /// A crash fails its Job, as under `backoffLimit: 0`.
+    pub is_fragile: bool,
+    /// A check that fails on faulty nodes.
+    pub has_preflight: bool,
+    pub force_delete_after: Option<u64>,
 }
 
 /// A ReplicatedJob.
@@ -125,6 +130,9 @@ pub fn jobset(parts: impl Into<Vec<PartSpec>>) -> JobSetSpec {
         restarts_containers: false,
         has_owner: false,
         is_kueues: false,
+        is_fragile: false,
+        has_preflight: false,
+        force_delete_after: None,
     }
 }
 
@@ -147,6 +155,7 @@ impl JobSetSpec {
         set("admission", format!("{:?}", self.policy));
         set("rejoin", if self.rejoin == Rejoin::Gang { "gang" } else { "alone" }.into());
         self.timeout.inspect(|seconds| set("timeout", format!("{seconds}s")));
+        self.force_delete_after.inspect(|seconds| set("force-delete-after", format!("{seconds}s")));
         let owner = json!({"apiVersion": "example.com/v1", "kind": "Run", "name": "run", "uid": "run", "controller": true});
         let jobs: Vec<_> = (0..self.parts.len()).map(|part| self.replicated_job(part)).collect();
         let metadata = json!({
@@ -172,9 +181,11 @@ impl JobSetSpec {
 
     fn replicated_job(&self, number: usize) -> Value {
         let part = &self.parts[number];
-        let is_gated = self.is_labelled && (self.policy != Policy::Off || part.is_placed);
+        let is_gated =
+            self.is_labelled && (self.policy != Policy::Off || part.is_placed || self.has_preflight);
         let mut pod = json!({
             "containers": [{"name": CONTAINER, "command": [pod_files::AGENT], "resources": {"requests": {"cpu": part.cpus}}}],
+            "initContainers": Vec::from_iter(self.has_preflight.then(|| json!({"name": PREFLIGHT_CONTAINER}))),
             "restartPolicy": if self.restarts_containers { "OnFailure" } else { "Never" },
             "nodeSelector": part.pool.map_or(json!({}), |pool| json!({POOL: pool})),
             "schedulingGates": Vec::from_iter(is_gated.then(|| json!({"name": SCHEDULING_GATE}))),

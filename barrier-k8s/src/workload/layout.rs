@@ -88,8 +88,11 @@ impl Layout {
     }
 
     pub fn slices(&self) -> impl Iterator<Item = SliceId> {
-        let gangs = self.gangs.iter().enumerate();
-        gangs.flat_map(|(gang, layout)| (0..layout.slices.len()).map(move |slice| SliceId { gang, slice }))
+        (0..self.gangs.len()).flat_map(|gang| self.slices_of(gang))
+    }
+
+    pub fn slices_of(&self, gang: usize) -> impl Iterator<Item = SliceId> + Clone + use<> {
+        (0..self.gangs[gang].slices.len()).map(move |slice| SliceId { gang, slice })
     }
 
     pub fn part(&self, id: SliceId) -> &Part {

@@ -17,7 +17,7 @@ use crate::api::{
     job::Job,
     jobset::JobSet,
     names::{ASKS_FOR, upstream},
-    node::Node,
+    node::{Node, NodeTrouble},
     pod::{Pod, controller_uid, uid},
 };
 
@@ -41,6 +41,8 @@ pub struct WorkloadObjects {
     /// Shared with a planner's pass, and copied if it changes meanwhile.
     pub workload: Arc<Workload>,
     pub barrier: Option<Arc<Barrier>>,
+    /// How many of its pods each node has.
+    nodes: BTreeMap<String, usize>,
     /// Present while a coordinator reads the changes.
     unread: Option<Unread>,
 }
@@ -50,6 +52,7 @@ pub struct WorkloadObjects {
 struct Unread {
     jobs: BTreeSet<Uid>,
     pods: BTreeSet<Uid>,
+    nodes: BTreeMap<String, Option<NodeTrouble>>,
 }
 
 /// The JobSet and its Barrier as they are, and the Jobs and pods that have changed. `None` is one that is gone.
@@ -59,6 +62,8 @@ pub struct ChangeSet {
     pub barrier: Option<Arc<Barrier>>,
     pub jobs: Vec<(Uid, Option<Arc<Job>>)>,
     pub pods: Vec<(Uid, Option<Arc<Pod>>)>,
+    /// Those of its pods' nodes that may have changed. `None` is one that is well, or has none of its pods now.
+    pub nodes: BTreeMap<String, Option<NodeTrouble>>,
 }
 
 impl ClusterObjects {
@@ -67,7 +72,8 @@ impl ClusterObjects {
     }
 
     /// Replaces one version of an object by the next. Returns the workloads that this changes.
-    pub fn apply<K: Indexed>(&mut self, old: Option<Arc<K>>, new: Option<Arc<K>>) -> [Option<WorkloadId>; 2] {
+    pub fn apply<K: Indexed>(&mut self, old: Option<Arc<K>>, new: Option<Arc<K>>) -> Vec<WorkloadId> {
+        let bystanders = K::tell_workloads(self, old.as_deref(), new.as_deref());
         let [former, id] = [&old, &new].map(|object| object.as_deref().and_then(K::workload));
         let former = former.filter(|former| Some(former) != id.as_ref());
         if let Some(object) = new.as_ref().or(old.as_ref()) {
@@ -84,7 +90,7 @@ impl ClusterObjects {
         if let Some((id, new)) = id.clone().zip(new) {
             new.add_to(self.workloads.entry(id).or_default(), Some(new.clone()));
         }
-        [former, id]
+        [former, id].into_iter().flatten().chain(bystanders).collect()
     }
 
     /// Whether the JobSet holds our agent, is this server's, and is not being deleted.
@@ -114,6 +120,7 @@ impl ClusterObjects {
             *unread = Some(Unread {
                 jobs: workload.jobs().keys().cloned().collect(),
                 pods: workload.pods().keys().cloned().collect(),
+                nodes: BTreeMap::new(),
             });
         }
     }
@@ -125,15 +132,23 @@ impl ClusterObjects {
     }
 
     pub fn take_changes(&mut self, id: &WorkloadId) -> ChangeSet {
-        let Some(WorkloadObjects { workload, barrier, unread: Some(unread) }) = self.workloads.get_mut(id)
+        let Some(WorkloadObjects { workload, barrier, unread: Some(unread), .. }) =
+            self.workloads.get_mut(id)
         else {
             return ChangeSet::default();
         };
+        let (pods, mut nodes) =
+            (look_up(&mut unread.pods, workload.pods()), std::mem::take(&mut unread.nodes));
+        let in_use = pods
+            .iter()
+            .filter_map(|(_, pod)| self.nodes.get_key_value(pod.as_ref()?.spec.node_name.as_ref()?));
+        nodes.extend(in_use.map(|(name, node)| (name.clone(), node.trouble())));
         ChangeSet {
             jobset: workload.has_jobset().then(|| workload.jobset().clone()),
             barrier: barrier.clone(),
             jobs: look_up(&mut unread.jobs, workload.jobs()),
-            pods: look_up(&mut unread.pods, workload.pods()),
+            pods,
+            nodes,
         }
     }
 }
@@ -167,6 +182,11 @@ pub trait Indexed: Resource + Sized {
     fn add_to(&self, _: &mut WorkloadObjects, _value: Option<Arc<Self>>) {}
 
     fn index(&self, _: &mut ClusterObjects, _value: Option<Arc<Self>>) {}
+
+    /// For a change that concerns workloads which the object is no part of. Returns those.
+    fn tell_workloads(_: &mut ClusterObjects, _old: Option<&Self>, _new: Option<&Self>) -> Vec<WorkloadId> {
+        Vec::new()
+    }
 
     /// Whether the change may start or stop a coordinator.
     fn affects_coordinators(_old: Option<&Self>, _new: Option<&Self>) -> bool {
@@ -231,7 +251,18 @@ impl Indexed for Pod {
         if let Some(unread) = &mut objects.unread {
             unread.pods.insert(id.clone());
         }
-        Arc::make_mut(&mut objects.workload).set_pod(id, value);
+        let node = value.as_ref().and_then(|pod| pod.spec.node_name.clone());
+        node.into_iter().for_each(|node| *objects.nodes.entry(node).or_default() += 1);
+        let old = Arc::make_mut(&mut objects.workload).set_pod(id, value);
+        if let Some(node) = old.as_ref().and_then(|pod| pod.spec.node_name.as_ref())
+            && let Some(count) = objects.nodes.get_mut(node)
+        {
+            *count -= 1;
+            if *count == 0 {
+                objects.nodes.remove(node);
+                objects.unread.iter_mut().for_each(|unread| drop(unread.nodes.insert(node.clone(), None)));
+            }
+        }
     }
 
     fn index(&self, objects: &mut ClusterObjects, value: Option<Arc<Self>>) {
@@ -251,6 +282,26 @@ impl Indexed for Node {
 
     fn index(&self, objects: &mut ClusterObjects, value: Option<Arc<Self>>) {
         put(&mut objects.nodes, self.name_any(), value);
+    }
+
+    fn tell_workloads(
+        objects: &mut ClusterObjects,
+        old: Option<&Self>,
+        new: Option<&Self>,
+    ) -> Vec<WorkloadId> {
+        let deleted = || Some(NodeTrouble { is_unreachable: false, message: "it has been deleted".into() });
+        let trouble = new.map_or_else(deleted, Node::trouble);
+        let Some(name) =
+            new.or(old).filter(|_| old.map(Node::trouble).as_ref() != Some(&trouble)).map(Node::name_any)
+        else {
+            return Vec::new();
+        };
+        let on_it = objects.workloads.iter_mut().filter(|(_, workload)| workload.nodes.contains_key(&name));
+        let tell = |(id, workload): (&WorkloadId, &mut WorkloadObjects)| {
+            workload.unread.as_mut()?.nodes.insert(name.clone(), trouble.clone());
+            Some(id.clone())
+        };
+        on_it.filter_map(tell).collect()
     }
 }
 

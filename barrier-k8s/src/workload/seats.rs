@@ -9,7 +9,7 @@ use kube::ResourceExt;
 use crate::api::{
     job::Job,
     jobset::ReplicatedJob,
-    names::GATE_CONTAINER,
+    names::{GATE_CONTAINER, PREFLIGHT_CONTAINER},
     pod::{ContainerStatus, Pod, PodSpec},
 };
 
@@ -20,16 +20,23 @@ pub struct Hold {
     containers: Vec<String>,
     /// One gate holds them all. Otherwise each waits as its own entrypoint.
     gated: bool,
+    pub has_preflight: bool,
 }
 
 impl Hold {
     pub fn of(template: &PodSpec) -> Option<Self> {
-        let gated = template.init_containers.iter().any(|container| container.name == GATE_CONTAINER);
+        let [gated, has_preflight] = [GATE_CONTAINER, PREFLIGHT_CONTAINER]
+            .map(|name| template.init_containers.iter().any(|container| container.name == name));
         let held = template.containers.iter().filter(|container| {
             gated || container.command.first().is_some_and(|program| program == pod_files::AGENT)
         });
         let containers: Vec<_> = held.map(|container| container.name.clone()).collect();
-        (gated || !containers.is_empty()).then_some(Self { containers, gated })
+        (gated || !containers.is_empty()).then_some(Self { containers, gated, has_preflight })
+    }
+
+    /// The main containers that it holds.
+    pub fn containers(&self) -> &[String] {
+        &self.containers
     }
 
     pub fn members(&self) -> usize {
@@ -56,7 +63,8 @@ impl Hold {
         let lives: Vec<_> = self.containers.iter().map(|container| life(pod, container)).collect();
         // The kubelet reports the containers' end some time before the pod's.
         let has_ended = lives.iter().all(|life| *life == Life::Ended);
-        if !is_wanted || has_ended || pod.spec.node_name.is_none() {
+        let is_unchecked = self.has_preflight && pod.preflight() != Some(Ok(()));
+        if !is_wanted || has_ended || is_unchecked || pod.spec.node_name.is_none() {
             return None;
         }
         let mut statuses = self.containers.iter().filter_map(|container| pod.container_status(container));
@@ -109,17 +117,7 @@ fn life(pod: &Pod, container: &str) -> Life {
             _ => Life::Pending,
         };
     };
-    let own_policy = pod
-        .spec
-        .containers
-        .iter()
-        .find(|spec| spec.name == container)
-        .and_then(|spec| spec.restart_policy.as_deref());
-    match own_policy.or(pod.spec.restart_policy.as_deref()) {
-        Some("Always") => Life::Pending,
-        Some("OnFailure") if end.exit_code != 0 => Life::Pending,
-        _ => Life::Ended,
-    }
+    if pod.will_restart(container, end.exit_code) { Life::Pending } else { Life::Ended }
 }
 
 fn has_run(status: &ContainerStatus) -> bool {
@@ -136,7 +134,7 @@ mod tests {
         let pod = yaml(&format!(
             "{{spec: {{nodeName: n1, restartPolicy: {policy}}}, status: {{podIP: 10.0.0.1, containerStatuses: [{{name: a, {a}}}, {{name: b, {b}}}]}}}}"
         ));
-        Hold { containers: vec!["a".into(), "b".into()], gated }
+        Hold { containers: vec!["a".into(), "b".into()], gated, has_preflight: false }
             .presence(&pod, &Job::default())
             .map(|presence| presence.lives)
     }
@@ -158,6 +156,26 @@ mod tests {
     fn a_crashed_container_is_waited_for_only_if_it_will_be_restarted() {
         assert_eq!(lives(false, "OnFailure", [CRASHED, HELD]), Some(vec![Life::Pending, Life::Pending]));
         assert_eq!(lives(false, "Never", [CRASHED, HELD]), Some(vec![Life::Ended, Life::Pending]));
+    }
+
+    #[test]
+    fn a_container_that_a_rule_will_restart_has_not_ended() {
+        for (rules, expected) in [
+            ("{action: Restart, exitCodes: {operator: In, values: [1]}}", [Life::Pending, Life::Ended]),
+            ("{action: Restart, exitCodes: {operator: NotIn, values: [0]}}", [Life::Pending, Life::Ended]),
+            ("{action: Restart, exitCodes: {operator: In, values: [42]}}", [Life::Ended, Life::Ended]),
+            (
+                "{action: RestartAllContainers, exitCodes: {operator: In, values: [1]}}",
+                [Life::Pending, Life::Pending],
+            ),
+        ] {
+            let spec = format!(
+                "containers: [{{name: a, restartPolicy: Never, restartPolicyRules: [{rules}]}}, {{name: b}}]"
+            );
+            let statuses = format!("containerStatuses: [{{name: a, {CRASHED}}}, {{name: b, {CRASHED}}}]");
+            let pod = yaml(&format!("{{spec: {{restartPolicy: Never, {spec}}}, status: {{{statuses}}}}}"));
+            assert_eq!(["a", "b"].map(|container| life(&pod, container)), expected, "{rules}");
+        }
     }
 
     #[test]

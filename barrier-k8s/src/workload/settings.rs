@@ -13,7 +13,7 @@ use crate::api::{
 pub type Annotations = BTreeMap<String, String>;
 
 /// Every setting, without the prefix.
-pub const KEYS: [&str; 9] = [
+pub const KEYS: [&str; 12] = [
     "mode",
     "timeout",
     "framework",
@@ -23,6 +23,9 @@ pub const KEYS: [&str; 9] = [
     "exclusive-scope",
     "domains",
     "provisioning-class",
+    "preflight",
+    "preflight-timeout",
+    "force-delete-after",
 ];
 
 /// The owner of a domain under `exclusive-scope: jobset`. Slices' names end in a number.
@@ -41,6 +44,10 @@ pub struct Settings {
     /// Empty for any.
     pub domains: Vec<String>,
     pub provisioning_class: Option<String>,
+    /// A command line.
+    pub preflight: Option<String>,
+    preflight_timeout: Option<Duration>,
+    pub force_delete_after: Option<Duration>,
     /// From JobSet's own annotations: their key, and whether the node-selector strategy is on.
     upstream_topology: Option<(String, bool)>,
 }
@@ -92,6 +99,8 @@ const POLICIES: [(&str, Policy); 3] =
     [("ordered", Policy::Ordered), ("strict", Policy::Strict), ("off", Policy::Off)];
 const SCOPES: [(&str, Scope); 2] = [("job", Scope::Job), ("jobset", Scope::JobSet)];
 const MAX_DOMAINS: usize = 4096;
+const MAX_COMMAND_BYTES: usize = 16 * 1024;
+const PREFLIGHT_TIMEOUT: Duration = Duration::from_secs(300);
 
 impl Settings {
     /// The nearest annotation wins. Bad ones, which admission refuses, are passed over.
@@ -125,6 +134,10 @@ impl Settings {
         self.rejoin.or(self.framework.map(|_| Rejoin::Gang)).unwrap_or_default()
     }
 
+    pub fn preflight_timeout(&self) -> Duration {
+        self.preflight_timeout.unwrap_or(PREFLIGHT_TIMEOUT)
+    }
+
     /// The node label whose values are the domains, if the ReplicatedJob wants any.
     pub fn topology(&self) -> Option<(&str, Strategy)> {
         match (&self.upstream_topology, &self.exclusive_topology) {
@@ -151,16 +164,22 @@ impl Settings {
             ("exclusive-topology", self.exclusive_topology != other.exclusive_topology),
             ("exclusive-scope", self.exclusive_scope != other.exclusive_scope),
             ("provisioning-class", self.provisioning_class != other.provisioning_class),
+            ("preflight", self.preflight != other.preflight),
+            (
+                "preflight-timeout",
+                self.preflight.is_some() && self.preflight_timeout() != other.preflight_timeout(),
+            ),
         ];
         differences.into_iter().find_map(|(key, differs)| differs.then_some(key))
     }
 
     fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
         let is_none = value.trim().eq_ignore_ascii_case("none");
+        let duration = || parse_duration(value).map_err(|error| error.to_string());
         match key {
             "mode" => self.mode = choose(value, &MODES)?,
             "timeout" if is_none => self.timeout = None,
-            "timeout" => self.timeout = Some(parse_duration(value).map_err(|error| error.to_string())?),
+            "timeout" => self.timeout = Some(duration()?),
             "framework" => self.framework = choose(value, &FRAMEWORKS)?,
             "rejoin" => self.rejoin = Some(choose(value, &REJOINS)?),
             "admission" => self.admission = choose(value, &POLICIES)?,
@@ -173,6 +192,11 @@ impl Settings {
             "domains" => self.domains = parse_domains(value)?,
             "provisioning-class" if is_none => self.provisioning_class = None,
             "provisioning-class" => self.provisioning_class = Some(parse_class(value)?),
+            "preflight" if is_none => self.preflight = None,
+            "preflight" => self.preflight = Some(parse_command(value)?),
+            "preflight-timeout" => self.preflight_timeout = Some(duration()?),
+            "force-delete-after" if is_none => self.force_delete_after = None,
+            "force-delete-after" => self.force_delete_after = Some(duration()?),
             "enabled" => return Err("this is a label, not an annotation: move it to metadata.labels".into()),
             _ => {
                 return Err(format!(
@@ -238,6 +262,17 @@ fn parse_domains(list: &str) -> Result<Vec<String>, String> {
         return Err(format!("list 1 to {MAX_DOMAINS} values like pool-a,pool-b, or write any"));
     }
     Ok(values)
+}
+
+fn parse_command(text: &str) -> Result<String, String> {
+    let line = text.trim().replace("\r\n", "\n");
+    if serde_json::from_str::<Vec<String>>(&line).is_ok() {
+        return Err("it is a list: write one command line, like nvidia-smi -L".into());
+    }
+    if line.is_empty() || line.len() > MAX_COMMAND_BYTES || line.contains('\0') {
+        return Err(format!("write a command line of 1 to {MAX_COMMAND_BYTES} bytes of text, or none"));
+    }
+    Ok(line)
 }
 
 fn parse_class(text: &str) -> Result<String, String> {
@@ -333,6 +368,9 @@ mod tests {
             (check_annotations(&one("framework", "pytorch")), "did you mean \"torch\"?"),
             (check_annotations(&one("domains", "a b")), "write a list like pool-a,pool-b"),
             (check_annotations(&one("provisioning-class", "Queued")), "in lower case"),
+            (check_annotations(&one("preflight", r#"["nvidia-smi", "-L"]"#)), "write one command line"),
+            (check_annotations(&one("preflight", " ")), "or none"),
+            (check_annotations(&one("force-delete-after", "120")), "write 120s for seconds"),
             (check_annotations(&one("admission", "false")), "did you mean \"off\"?"),
             (check_annotations(&one("enabled", "true")), "move it to metadata.labels"),
             (check_labels(&one("enabled", "yes")), "did you mean \"true\"?"),
@@ -356,7 +394,7 @@ mod tests {
 
         #[test]
         fn any_annotation_is_taken_or_refused_in_one_printable_line(
-            key in "(mode|timeout|framework|rejoin|admission|exclusive-topology|exclusive-scope|domains|provisioning-class|.{0,8})",
+            key in "(mode|timeout|framework|rejoin|admission|exclusive-topology|exclusive-scope|domains|provisioning-class|preflight|force-delete-after|.{0,8})",
             value in "(?s)[0-9]{0,25}(\\.[0-9]{0,25})?(ns|s|m|h|y| |,|e999|.{0,6}){0,3}",
         ) {
             for problem in check_annotations(&one(&key, &value)).into_iter().chain(check_labels(&one(&key, &value))) {

@@ -46,7 +46,7 @@ impl Cache {
                 self.jobsets_changed.send_replace(());
             }
             let changed = objects.apply(old, new);
-            changed.iter().flatten().filter_map(|id| subscribers.get(id)).for_each(|wake| wake.notify_one());
+            changed.iter().filter_map(|id| subscribers.get(id)).for_each(|wake| wake.notify_one());
         }
     }
 

@@ -8,7 +8,7 @@ use barrier_k8s::{
         barrier::{Barrier, BarrierSpec, BarrierStatus},
         job::Job,
         jobset::JobSet,
-        names::{NUDGED, PARKED},
+        names::{NUDGED, PARKED, upstream::JOB_TRACKING},
         node::Node,
         pod::{Pod, controller, controller_uid},
         provisioning::ProvisioningRequest,
@@ -75,9 +75,14 @@ async fn send(client: &Client, request: &Request) -> Result<Response, ApiError> 
             write_status(client, jobset, barrier_uid, status).await?
         }
         Request::ChangeJob(job, change) => change_job(client, job, *change).await?,
-        Request::DeletePod(pod) => {
-            call(api_of(client, &**pod).delete(name, &DeleteParams::default().preconditions(only(&**pod))))
-                .await?;
+        Request::DeletePod(pod) => delete_pod(client, pod, None, DeleteParams::default()).await?,
+        Request::ReplacePod(pod) => {
+            delete_pod(client, pod, Some(pod.detaching()), DeleteParams::default()).await?
+        }
+        Request::ForceDeletePod(pod) => {
+            // Under `podReplacementPolicy: Failed`, the Job controller would keep it until its kubelet reports.
+            let untrack = json!({"metadata": {"uid": pod.uid(), "$deleteFromPrimitiveList/finalizers": [JOB_TRACKING]}});
+            delete_pod(client, pod, Some(untrack), DeleteParams::default().grace_period(0)).await?
         }
         Request::UngatePod(ungate) => {
             call(api_of(client, &*ungate.pod).patch(name, &params, &Patch::Json::<()>(ungate.patch())))
@@ -131,6 +136,22 @@ async fn create<K: Resource<DynamicType = ()>>(
         client.request::<IgnoredAny>(request.map_err(kube::Error::BuildRequest)?).await
     })
     .await
+}
+
+/// After a strategic patch, if there is one. Without its finalizer the pod may be gone by itself.
+async fn delete_pod(
+    client: &Client,
+    pod: &Pod,
+    patch: Option<Value>,
+    params: DeleteParams,
+) -> Result<(), ApiError> {
+    let (pods, name) = (api_of(client, pod), pod.name_any());
+    let mut harmless = &[][..];
+    if let Some(patch) = patch {
+        call(pods.patch(&name, &patch_params(), &Patch::Strategic(patch))).await?;
+        harmless = &[404];
+    }
+    call_unless(harmless, pods.delete(&name, &params.preconditions(only(pod)))).await
 }
 
 async fn change_job(client: &Client, job: &Job, change: JobChange) -> Result<(), ApiError> {

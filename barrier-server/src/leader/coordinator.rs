@@ -191,6 +191,7 @@ impl CoordinatorHandle {
                 }
                 Effect::Event(event) => self.term.events.record(event),
                 Effect::Report(report) => self.term.states.send(&self.id, report),
+                Effect::PodLost { cause } => METRICS.pod_lost(cause),
                 Effect::RoundEnded { outcome, waited, decided } => {
                     waited.inspect(|_| {
                         METRICS.release_seconds.observe(clock::now().since(decided).as_secs_f64())

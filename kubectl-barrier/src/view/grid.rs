@@ -25,7 +25,7 @@ pub fn frame(barrier: &Barrier, screen: &Screen) -> String {
     let mut gangs = status.gangs.iter();
     let Some(gang) = gangs
         .clone()
-        .find(|gang| gang.is_due())
+        .find(|gang| gang.is_due() || !gang.lost.is_empty())
         .or(gangs.clone().find(|gang| gang.is_open()))
         .or(gangs.next_back())
     else {
@@ -48,6 +48,8 @@ pub fn frame(barrier: &Barrier, screen: &Screen) -> String {
     let legend = LEGEND.map(|(look, meaning)| format!("{} {meaning}", screen.marks(look, 1))).join("  ");
     let mut footer = vec![String::new()];
     footer.extend((columns >= 55).then_some(legend));
+    let lost = status::lost(gang).map(|lost| cut(&lost, columns.saturating_sub(2)));
+    footer.extend(lost.map(|lost| format!("{} {lost}", screen.marks(Look::Fault, 1))));
     for (look, whose, what, why) in status::missing(gang).into_iter().take(LISTED_CAUSES) {
         footer.push(format!(
             "{} {}",

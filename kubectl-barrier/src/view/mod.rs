@@ -1,6 +1,7 @@
 //! Barriers as text and pictures. Whatever came from the cluster goes through [`printable`].
 
 pub mod grid;
+pub mod history;
 pub mod status;
 pub mod svg;
 #[cfg(test)]

@@ -6,9 +6,10 @@ use barrier_core::{text::printable, time::Brief};
 use barrier_k8s::api::barrier::{Barrier, BarrierStatus, GangStatus, Phase};
 use kube::ResourceExt;
 
-use super::{Look, Screen, name, width_of};
+use super::{Look, Screen, history, name, width_of};
 
 const LISTED_DOMAINS: usize = 16;
+const LISTED_NODES: usize = 4;
 
 pub fn summary(barrier: &Barrier, with_namespace: bool, screen: &Screen) -> String {
     let namespace = barrier.namespace().filter(|_| with_namespace).map(|namespace| namespace + "/");
@@ -20,6 +21,7 @@ pub fn summary(barrier: &Barrier, with_namespace: bool, screen: &Screen) -> Stri
     }
     for gang in &status.gangs {
         lines.push(headline(&subject, status, gang, screen));
+        lines.extend(lost(gang).map(|lost| format!("  {}", screen.paint(Look::Fault, &lost))));
         let missing = missing(gang);
         lines.extend(
             missing
@@ -27,6 +29,7 @@ pub fn summary(barrier: &Barrier, with_namespace: bool, screen: &Screen) -> Stri
                 .map(|(look, whose, what, why)| format!("  {whose}   {}{why}", screen.paint(*look, what))),
         );
     }
+    lines.extend(history::avoided_nodes(status, LISTED_NODES).into_iter().map(|line| format!("  {line}")));
     if !status.domains.is_empty() {
         let owners: Vec<_> =
             status.domains.iter().take(LISTED_DOMAINS).map(|domain| name(&domain.owner)).collect();
@@ -56,6 +59,12 @@ pub(super) fn headline(subject: &str, status: &BarrierStatus, gang: &GangStatus,
             let place = place.map(|place| format!(", number {place} in line")).unwrap_or_default();
             format!("queued{waited}{place}: {arrived} of {expected} pods arrived")
         }
+        Phase::Released if !gang.lost.is_empty() => {
+            format!(
+                "released in round {}, and not healthy: {arrived} of {expected} pods are left",
+                gang.round
+            )
+        }
         Phase::Released if arrived < expected => {
             format!("released in round {} by an operator, with {arrived} of {expected} pods", gang.round)
         }
@@ -70,6 +79,13 @@ pub(super) fn headline(subject: &str, status: &BarrierStatus, gang: &GangStatus,
     };
     let which = if status.gangs.len() > 1 { format!(", gang {}", name(&gang.name)) } else { String::new() };
     format!("{subject}{which}: {state}")
+}
+
+/// `None` if it has lost no pod, or its headline says so already.
+pub(super) fn lost(gang: &GangStatus) -> Option<String> {
+    let is_said =
+        gang.phase == Phase::Failed && (gang.message.is_empty() || gang.message.contains(&gang.lost));
+    (!gang.lost.is_empty() && !is_said).then(|| format!("lost: {}", printable(&gang.lost, 1500)))
 }
 
 /// For each cause: its look, its slices padded alike, how many are in what state, and the rest of the line.

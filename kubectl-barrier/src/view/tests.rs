@@ -79,3 +79,14 @@ fn text_from_the_cluster_stays_text() {
         picture.contains("&lt;script&gt;&amp;") && !picture.contains("<script") && !picture.contains('\x1b')
     );
 }
+
+#[test]
+fn a_gang_that_has_lost_a_pod_matches_its_snapshots_and_its_output_stays_text() {
+    let barrier: Barrier = serde_saphyr::from_str(include_str!("snapshots/lost.yaml")).unwrap();
+    let (pipe, terminal) = (screen(None), screen(Some((100, 24))));
+    let history = history::table(barrier.status.as_ref().unwrap(), &pipe);
+    let shown =
+        [status::summary(&barrier, false, &pipe), grid::frame(&barrier, &terminal), history].join("\n");
+    assert_snapshot("lost.txt", &shown);
+    assert!(!shown.contains('\x1b'));
+}

@@ -26,7 +26,7 @@ fn ordinary_pod(space: &Space, nodes: &Nodes, name: &str, pool: &str) -> String 
 fn each_slice_gets_a_pool_of_its_own_that_keeps_ordinary_pods_out() {
     let space = Space::new();
     let nodes = Nodes::new(&space);
-    ["a", "b", "c", "d"].into_iter().for_each(|pool| nodes.real(pool, 2));
+    ["a", "b", "c", "d"].into_iter().for_each(|pool| drop(nodes.real(pool, 2)));
     space.open("train-w-0");
     space.open("train-w-1");
     space.create(

@@ -356,3 +356,67 @@ fn a_new_owner_keeps_the_clock_but_lets_members_reconnect() {
     assert_eq!(gang.decide(NOW + MINUTE * 9), None);
     assert!(matches!(gang.decide(NOW + MINUTE * 9 + MINUTE / 2), Some(Decision::Failed(_))));
 }
+
+#[test]
+fn a_fixed_size_gang_of_which_a_pod_has_finished_fails_and_does_not_start_short() {
+    for (finished, group, fails) in [(1, "", true), (2, "", true), (2, "another", false)] {
+        let (mut gang, [a, b, c, _]) = two_by_two(Rejoin::Gang);
+        let short =
+            SliceSpec { rejoin: Rejoin::Gang, wanted: 2 - finished, group: group.into(), ..spec(1, 2) };
+        gang.set_slice(1, SliceSpec { job: short.job.filter(|_| finished < 2), ..short });
+        [a, b, c][..4 - finished as usize].iter().for_each(|pod| _ = pod.arrive(&mut gang));
+        assert_eq!(matches!(gang.decide(NOW), Some(Decision::Failed(_))), fails, "{finished} {group}");
+    }
+}
+
+#[test]
+fn seats_that_are_added_beside_running_peers_get_the_ranks_after_theirs() {
+    let (mut gang, pods) = two_by_two(Rejoin::Alone);
+    start(&mut gang, &pods);
+    (0..2).for_each(|slice| gang.set_slice(slice, spec(slice, 3)));
+    let added = [pod(0, 2), pod(1, 2)];
+    added.iter().for_each(|pod| _ = pod.arrive(&mut gang));
+    assert_eq!(released(&mut gang), [4, 5]);
+    assert_eq!(gang.membership(0, 2).names[&5], "workers-1-2".into());
+
+    let fresh = Gang::new((0..2).map(|slice| spec(slice, 3)));
+    let mut gang = record::restore(&[fresh], &record::encode([&gang])).unwrap().remove(0);
+    let all = || pods.into_iter().chain(added);
+    let told = all().map(|pod| gang.place_of(pod.slice, pod.member().pod).unwrap().rank);
+    assert_eq!(Vec::from_iter(told), [0, 1, 2, 3, 4, 5]);
+
+    all().for_each(|pod| pod.delete(&mut gang));
+    all().for_each(|pod| _ = pod.successor().arrive(&mut gang));
+    released(&mut gang);
+    let told = all().map(|pod| gang.place_of(pod.slice, pod.successor().member().pod).unwrap().rank);
+    assert_eq!(Vec::from_iter(told), [0, 1, 3, 4, 2, 5], "with no peer running they are in order again");
+}
+
+#[test]
+fn a_replacement_keeps_its_rank_though_an_earlier_slice_has_shrunk() {
+    let (mut gang, pods @ [_, b, _, d]) = two_by_two(Rejoin::Alone);
+    start(&mut gang, &pods);
+    gang.set_slice(0, spec(0, 1));
+    for pod in [b, d] {
+        pod.delete(&mut gang);
+    }
+    d.successor().arrive(&mut gang);
+    assert_eq!(released(&mut gang), [3]);
+}
+
+#[test]
+fn a_fault_that_the_owner_reports_fails_the_attempt_and_keeps_its_reason_in_the_record() {
+    let mut gang = waiting_for_slice_1();
+    let fault = Failure {
+        reason: FailureReason::PreflightFailed,
+        message: "no".into(),
+        slice: 1,
+        job: job(1, 0).job,
+    };
+    gang.set_fault(Failure { job: job(1, 7).job, ..fault.clone() });
+    assert_eq!(gang.decide(NOW), None, "that Job is gone");
+    gang.set_fault(fault.clone());
+    assert_eq!(gang.decide(NOW), Some(Decision::Failed(fault.clone())));
+    let restored = record::restore(&[two_by_two(Rejoin::Alone).0], &record::encode([&gang])).unwrap();
+    assert_eq!(restored[0].failure(), Some(&fault));
+}

@@ -40,6 +40,10 @@ pub struct SliceFacts {
     pub job: Option<Arc<Job>>,
     /// The latest refusal to create one of its pods.
     pub refusal: Option<Arc<CoreEvent>>,
+    /// The latest refusal to create a Job of its JobSet, if it has no Job.
+    pub job_refusal: Option<Arc<CoreEvent>>,
+    /// Describes a pod of it, of any attempt, that is stuck Terminating.
+    pub stuck: Option<String>,
     pub last_created: Option<meta::Time>,
     /// Its newest pod that has failed or is terminating.
     pub last_lost: Option<Arc<Pod>>,
@@ -126,7 +130,8 @@ fn findings<'a>(slice: &'a SliceFacts, around: &Surroundings) -> BTreeMap<Cause,
     if let seats @ 1.. = empty - absentees.len() as u32 {
         let refusal = slice.refusal.as_ref().filter(|refusal| refusal.last_timestamp >= slice.last_created);
         let lost = slice.last_lost.as_ref().filter(|_| of_the_job.is_none() && refusal.is_none());
-        let (cause, message) = of_the_job.or(lost.map(pod::fate)).unwrap_or_else(|| {
+        let stuck = slice.stuck.clone().map(|message| (Cause::StuckTerminating, message));
+        let (cause, message) = stuck.or(of_the_job).or(lost.map(pod::fate)).unwrap_or_else(|| {
             let message =
                 refusal.map_or("the Job controller has not made them yet", |refusal| &refusal.message);
             (Cause::PodNotCreated, message.into())
@@ -139,9 +144,13 @@ fn findings<'a>(slice: &'a SliceFacts, around: &Surroundings) -> BTreeMap<Cause,
 
 fn job_trouble(slice: &SliceFacts, around: &Surroundings) -> Option<(Cause, String)> {
     let Some(job) = slice.job.as_ref().filter(|job| !job.spec.suspend) else {
-        let awaited =
-            around.awaited.as_deref().unwrap_or("JobSet's controller has not made or resumed it yet");
-        return Some((Cause::JobNotCreated, awaited.into()));
+        return Some(match (&around.awaited, &slice.job_refusal) {
+            (Some(awaited), _) => (Cause::JobNotCreated, awaited.clone()),
+            (None, Some(refusal)) => (Cause::JobRefused, refusal.message.clone()),
+            (None, None) => {
+                (Cause::JobNotCreated, "JobSet's controller has not made or resumed it yet".into())
+            }
+        });
     };
     holds(&job.status.conditions, &["Failed", "FailureTarget"])
         .map(|failure| (Cause::JobFailed, failure.message.clone()))

@@ -25,6 +25,10 @@ pub fn cause(absentee: &Absentee, around: &Surroundings) -> (Cause, String) {
     if let Some(trouble) = &absentee.node_trouble {
         return (Cause::NodeNotReady, trouble.clone());
     }
+    if let Some(Err(report)) = pod.preflight() {
+        let node = pod.spec.node_name.as_deref().unwrap_or_default();
+        return (Cause::PreflightFailed, format!("on node {node} {}", report.trim_end().replace('\n', ": ")));
+    }
     // Behind a gate, the main containers are not due yet.
     let mut agent_since = None;
     let obstacle = containers(pod).try_for_each(|(container, is_init)| {

@@ -16,6 +16,7 @@ use domains::DomainDemand;
 use kube::ResourceExt;
 
 use super::{
+    bad_nodes,
     candidate::Candidate,
     likeness::Likeness,
     node_index::NodeIndex,
@@ -91,6 +92,7 @@ impl Candidate {
             suspended: jobset.spec.suspend || self.is_paused,
             stalled: if self.awaits_exits { Duration::ZERO } else { self.stalled },
             awaits_exits: self.awaits_exits,
+            bad_nodes: self.bad_nodes.clone(),
             entry: self.entry.clone(),
             memory: self.memory.clone(),
             ..Request::default()
@@ -190,13 +192,13 @@ impl DemandBuilder<'_> {
             priority,
             preempts_below: (preempts && (self.rules.preempt || !placed)).then_some(priority),
             charge: sample.map_or(template.pod(), |pod| &pod.spec).charge(),
-            wanted: slices.iter().map(|slice| wanted(slice, template)).fold(0, u32::saturating_add),
+            wanted: slices.iter().map(|slice| self.wanted(slice, template)).fold(0, u32::saturating_add),
             is_awaited: !is_first_stage && slices.iter().all(|slice| slice.job.is_none()),
             placed,
             ungated: !is_gated,
             ..Part::default()
         };
-        for pod in slices.iter().flat_map(counted_pods) {
+        for pod in slices.iter().flat_map(|slice| self.counted_pods(slice)) {
             part.created += 1;
             match self.node_index.node_of(pod) {
                 Some(node) => part.bound.push(node),
@@ -232,7 +234,7 @@ impl DemandBuilder<'_> {
                 && slice.pods.iter().all(|pod| pod.spec.node_name.is_none());
             let most = if awaits_leader { 1 } else { u32::MAX };
             let is_due = slice.job.map_or(is_first_stage, |job| !job.spec.suspend);
-            self.count_pods(slice, if is_due { wanted(slice, template).min(most) } else { 0 });
+            self.count_pods(slice, if is_due { self.wanted(slice, template).min(most) } else { 0 });
         }
         match topology {
             Some((key, Strategy::Leader)) => self.note_leaders(key, slices),
@@ -253,6 +255,25 @@ impl DemandBuilder<'_> {
             }
             None => {}
         }
+    }
+
+    /// Once a pod has succeeded, a slice is ending or runs in waves. It is then no gang, and the queue neither
+    /// keeps nor takes back room for its later pods. After a suspension, those must be admitted like any others.
+    fn is_past_its_start(&self, slice: &Slice) -> bool {
+        slice.has_succeeded_pods && self.candidate.entry.admitted
+    }
+
+    fn wanted(&self, slice: &Slice, template: &ReplicatedJob) -> u32 {
+        if self.is_past_its_start(slice) {
+            self.counted_pods(slice).count() as u32
+        } else {
+            slice.wanted(template)
+        }
+    }
+
+    fn counted_pods<'a>(&self, slice: &Slice<'a>) -> impl Iterator<Item = &'a Arc<Pod>> {
+        let counts_all = !self.is_past_its_start(slice);
+        slice.pods.iter().copied().filter(move |pod| counts_all || pod.spec.node_name.is_some())
     }
 
     fn count_pods(&mut self, slice: &Slice, due: u32) {
@@ -305,6 +326,7 @@ impl DemandBuilder<'_> {
         labels.insert(upstream::REPLICATED_JOB.into(), template.name.clone());
         let spec = pod.map_or(template.pod(), |pod| &pod.spec);
         let mut shape = self.node_index.constraints.shape(spec, &self.request.namespace, &labels);
+        bad_nodes::forget_exclusions(&mut shape, spec, template);
         // While a pod is behind our gate, a domain in its selector is a demand of somebody else's.
         let is_gated = pod.is_some_and(|pod| pod.spec.gate().is_some());
         let added = settings.topology().filter(|&(_, strategy)| !is_gated || strategy == Strategy::Leader);
@@ -325,16 +347,6 @@ impl DemandBuilder<'_> {
         }
         shape
     }
-}
-
-/// Once a pod has succeeded, a slice is ending or runs in waves. It is then no gang, and the queue neither
-/// keeps nor takes back room for its later pods.
-fn wanted(slice: &Slice, template: &ReplicatedJob) -> u32 {
-    if slice.has_succeeded_pods { counted_pods(slice).count() as u32 } else { slice.wanted(template) }
-}
-
-fn counted_pods<'a>(slice: &Slice<'a>) -> impl Iterator<Item = &'a Arc<Pod>> {
-    slice.pods.iter().copied().filter(|pod| !slice.has_succeeded_pods || pod.spec.node_name.is_some())
 }
 
 /// `None` if the slices have no pods.

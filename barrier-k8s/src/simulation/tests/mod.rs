@@ -1,5 +1,7 @@
 mod autoscaling;
+mod bad_nodes;
 mod differential;
+mod health;
 mod lost_state;
 mod moves;
 mod neighbours;

@@ -164,6 +164,13 @@ fn strike(world: &mut World, elected: &mut u64) {
                 [&mut world.leader, &mut world.deposed].into_iter().flatten().filter(|_| fault < 31);
             leaders.for_each(|leader| leader.silence_stream(pod, cluster.now));
         }
+        // A slice that runs could not leave a pool in which it grows onto the faulty node.
+        (34..36, _, Some(jobset))
+            if cluster.jobsets[jobset].ending().is_none() && !cluster.machines[0].is_faulty =>
+        {
+            cluster.resize(jobset, 3 - cluster.specs[jobset].parts[0].width);
+            promises.resized.insert(jobset);
+        }
         _ => {}
     }
 }
@@ -191,6 +198,7 @@ fn small_world(seed: u64) -> World {
             is_indexed: rng.u8(..3) > 0,
             restarts_containers: rng.bool(),
             has_owner: rng.u8(..8) == 0,
+            has_preflight: seed.is_multiple_of(7),
             ..jobset([part])
         }
     };
@@ -202,6 +210,8 @@ fn small_world(seed: u64) -> World {
     let mut world = World::new(Vec::from_iter(fixed.repeat(2).iter().map(node)), jobsets, seed);
     world.autoscaler.groups =
         grown.iter().map(|pool| NodeGroup { node: node(pool), size: 2, delay: rng.u64(..10) }).collect();
+    // Only where it leaves room, and a check finds it.
+    world.cluster.machines[0].is_faulty = seed.is_multiple_of(7) && !grows;
     world
 }
 

@@ -87,7 +87,7 @@ impl World {
     }
 
     pub fn restarts(&self, jobset: Id) -> i32 {
-        self.cluster.jobsets[jobset].status.restarts
+        self.cluster.jobsets.get(jobset).map_or(0, |jobset| jobset.status.restarts)
     }
 
     /// The pods whose commands run.
@@ -133,6 +133,18 @@ impl World {
 
     pub fn has_placeholders(&self, jobset: Id) -> bool {
         self.cluster.placeholders.objects.values().any(|pod| pod.labels()[ASKS_FOR] == format!("s{jobset}"))
+    }
+
+    /// The nodes of the JobSet's running commands, in order.
+    pub fn nodes(&self, jobset: Id) -> Vec<Id> {
+        let mut nodes: Vec<_> =
+            self.running(jobset).into_iter().filter_map(|pod| self.cluster.pod_origins[pod].node).collect();
+        nodes.sort_unstable();
+        nodes
+    }
+
+    pub fn avoided(&self, jobset: Id) -> Vec<String> {
+        self.status(jobset).avoided_nodes.into_iter().map(|node| node.name).collect()
     }
 
     pub fn admission_message(&self, jobset: Id) -> String {

@@ -15,11 +15,17 @@ groups:
           summary: "{{ $value }} accelerators are held for missing pods. Run kubectl barrier status -A."
       - alert: JobSetBarrierSeatsFaulty
         expr: >-
-          sum by (cause) (jobset_barrier_missing_seats{cause=~"NodeNotReady|ImageError|ConfigError|InitCrashing|Crashing|NotConnected|ConnectionLost"}) > 0
+          sum by (cause) (jobset_barrier_missing_seats{cause=~"StuckTerminating|JobRefused|PreflightFailed|NodeNotReady|ImageError|ConfigError|InitCrashing|Crashing|NotConnected|ConnectionLost"}) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} seats are empty for the cause {{ $labels.cause }}. Run kubectl barrier status -A."
+      - alert: JobSetBarrierGangUnhealthy
+        expr: sum(jobset_barrier_unhealthy_gangs) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} gangs have lost a pod and are not whole again. Run kubectl barrier status -A."
       - alert: JobSetBarrierSlowRelease
         expr: histogram_quantile(0.99, sum by (le) (rate(jobset_barrier_release_seconds_bucket[30m]))) > 2
         for: 15m

@@ -103,12 +103,45 @@ spec:
                 - policy
                 type: object
               arrived:
-                description: Seats that are filled, in all gangs.
+                description: Seats that are filled, in all gangs. After a release, those that are not lost.
                 format: int32
                 type: integer
+              avoidedNodes:
+                description: At most 64 for a failed check, beside those that the history points to.
+                items:
+                  description: A node that this JobSet's new pods keep off where they can.
+                  properties:
+                    at:
+                      description: The last of those.
+                      format: date-time
+                      type: string
+                    failures:
+                      format: int32
+                      type: integer
+                    message:
+                      default: ""
+                      description: For a check, with its last lines.
+                      type: string
+                    name:
+                      type: string
+                    reason:
+                      description: PreflightFailed or FirstToFail. Later releases may add reasons.
+                      type: string
+                    replicatedJob:
+                      description: The ReplicatedJob whose preflight check it failed.
+                      type: string
+                  required:
+                  - at
+                  - failures
+                  - name
+                  - reason
+                  type: object
+                type: array
               conditions:
                 default: []
-                description: Released is true while no gang waits. JobSetEnded appears with the last update.
+                description: |-
+                  Released is true while no gang waits. Healthy appears with the first release, and is false from the loss
+                  of a pod until its gang is whole again. JobSetEnded appears with the last update.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -189,6 +222,9 @@ spec:
                     expected:
                       format: int32
                       type: integer
+                    lost:
+                      description: Which pod it has lost and how, until it is whole again.
+                      type: string
                     message:
                       default: ""
                       type: string
@@ -322,6 +358,103 @@ spec:
                   - name
                   - phase
                   - replicatedJobs
+                  - round
+                  type: object
+                type: array
+              history:
+                description: The last 20 rounds, the oldest first.
+                items:
+                  description: >-
+                    One round of one gang. A gang that becomes whole again with no new round gets
+                    another entry of the same number.
+                  properties:
+                    attempt:
+                      description: How often the JobSet had been restarted.
+                      format: int32
+                      type: integer
+                    ended:
+                      description: >-
+                        Time is a wrapper around time.Time which supports correct marshaling to YAML
+                        and JSON.  Wrappers are provided for many of the factory methods that the time
+                        package offers.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    gang:
+                      type: string
+                    hasMoreSuspects:
+                      description: There are more suspects than are listed.
+                      type: boolean
+                    message:
+                      type: string
+                    outcome:
+                      description: >-
+                        Why it ended, like PodLost, TimedOut or Completed. Empty while it runs. Later
+                        releases may add outcomes.
+                      type: string
+                    released:
+                      description: Absent if it failed before a release.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    round:
+                      format: int64
+                      type: integer
+                    suspects:
+                      description: >-
+                        The pods that may have failed first. If there is only one, it did. At most 4
+                        are listed.
+                      items:
+                        description: A released pod that has failed or is gone.
+                        properties:
+                          at:
+                            description: >-
+                              Time is a wrapper around time.Time which supports correct marshaling to YAML
+                              and JSON.  Wrappers are provided for many of the factory methods that the time
+                              package offers.
+                            format: date-time
+                            type: string
+                          cause:
+                            description: >-
+                              Exited, OutOfMemory, Evicted, Preempted, NodeNotReady or Deleted. Later
+                              releases may add causes.
+                            type: string
+                          exitCode:
+                            format: int32
+                            nullable: true
+                            type: integer
+                          message:
+                            default: ""
+                            description: What happened to it, to follow its name.
+                            type: string
+                          node:
+                            default: ""
+                            type: string
+                          pod:
+                            default: ""
+                            description: Empty if it went while no coordinator ran.
+                            type: string
+                          rank:
+                            format: uint32
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                          terminationMessage:
+                            description: The end of its container's termination message.
+                            type: string
+                        required:
+                        - at
+                        - cause
+                        type: object
+                      type: array
+                    waitedMilliseconds:
+                      description: From its first arrival to its release or its failure, if that is known.
+                      format: int64
+                      nullable: true
+                      type: integer
+                  required:
+                  - attempt
+                  - gang
                   - round
                   type: object
                 type: array

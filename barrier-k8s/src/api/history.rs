@@ -1,0 +1,134 @@
+//! What a Barrier remembers of past rounds and of bad nodes.
+
+use std::fmt;
+
+use barrier_core::text::{printable, some_of};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// One round of one gang. A gang that becomes whole again with no new round gets another entry of the same number.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Round {
+    pub gang: String,
+    pub round: i64,
+    /// How often the JobSet had been restarted.
+    pub attempt: i32,
+    /// From its first arrival to its release or its failure, if that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waited_milliseconds: Option<i64>,
+    /// Absent if it failed before a release.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub released: Option<Time>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ended: Option<Time>,
+    /// Why it ended, like PodLost, TimedOut or Completed. Empty while it runs. Later releases may add outcomes.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub outcome: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    /// The pods that may have failed first. If there is only one, it did. At most 4 are listed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub suspects: Vec<LostPod>,
+    /// There are more suspects than are listed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_more_suspects: bool,
+}
+
+/// A released pod that has failed or is gone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LostPod {
+    /// Empty if it went while no coordinator ran.
+    #[serde(default)]
+    pub pod: String,
+    #[serde(default)]
+    pub node: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rank: Option<u32>,
+    /// Exited, OutOfMemory, Evicted, Preempted, NodeNotReady or Deleted. Later releases may add causes.
+    pub cause: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i32>,
+    /// What happened to it, to follow its name.
+    #[serde(default)]
+    pub message: String,
+    /// The end of its container's termination message.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub termination_message: String,
+    pub at: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LossCause {
+    Exited,
+    OutOfMemory,
+    Evicted,
+    Preempted,
+    NodeNotReady,
+    Deleted,
+}
+
+/// A node that this JobSet's new pods keep off where they can.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AvoidedNode {
+    pub name: String,
+    /// PreflightFailed or FirstToFail. Later releases may add reasons.
+    pub reason: String,
+    /// The ReplicatedJob whose preflight check it failed.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub replicated_job: String,
+    pub failures: i32,
+    /// The last of those.
+    pub at: Time,
+    /// For a check, with its last lines.
+    #[serde(default)]
+    pub message: String,
+}
+
+/// Outcomes of a [`Round`], and reasons of an [`AvoidedNode`].
+pub const POD_LOST: &str = "PodLost";
+pub const PREFLIGHT_FAILED: &str = "PreflightFailed";
+pub const FIRST_TO_FAIL: &str = "FirstToFail";
+
+impl LossCause {
+    pub const ALL: [Self; 6] =
+        [Self::Exited, Self::OutOfMemory, Self::Evicted, Self::Preempted, Self::NodeNotReady, Self::Deleted];
+
+    /// As in a status and in a metric's label.
+    pub fn name(self) -> String {
+        format!("{self:?}")
+    }
+}
+
+impl LostPod {
+    pub fn is(&self, cause: LossCause) -> bool {
+        self.cause == cause.name()
+    }
+}
+
+/// Like `pod train-w-0-1-x7k2p (rank 1) on node n1 exited with code 1`.
+impl fmt::Display for LostPod {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let who = if self.pod.is_empty() { "a pod".into() } else { format!("pod {}", self.pod) };
+        let rank = self.rank.map(|rank| format!(" (rank {rank})")).unwrap_or_default();
+        let node = if self.node.is_empty() { String::new() } else { format!(" on node {}", self.node) };
+        out.write_str(&printable(&format!("{who}{rank}{node} {}", self.message), 600))
+    }
+}
+
+impl Round {
+    /// `None` if it lost no pod.
+    pub fn describe_loss(&self) -> Option<String> {
+        match &self.suspects[..] {
+            [] => None,
+            [first] => {
+                let said = first.termination_message.lines().last().map(|line| printable(line, 200));
+                Some(format!("{first}{}", said.map(|line| format!(": {line}")).unwrap_or_default()))
+            }
+            suspects => Some(format!("it is not known which failed first: {}", some_of(suspects, 2))),
+        }
+    }
+}

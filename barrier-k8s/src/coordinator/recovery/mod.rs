@@ -1,0 +1,307 @@
+//! What follows a release: which pods were lost, what that says of their nodes, and how the gang gets going again.
+//!
+//! The Barrier's status is its only store. A new leader reads it, and finds the rest in the pods.
+
+mod blame;
+mod deletion;
+mod history;
+pub mod loss;
+mod members;
+mod pod_calls;
+mod preflight;
+pub mod stuck;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::VecDeque, time::Duration};
+
+use barrier_core::{
+    Fingerprint, Time,
+    gang::{Decision, Failure, FailureReason, Phase, Rejoin},
+    text::printable,
+};
+use deletion::Deletion;
+use history::History;
+use kube::ResourceExt;
+use loss::Loss;
+use pod_calls::PodCalls;
+use preflight::Checks;
+use stuck::StuckPod;
+
+use super::{
+    effect::Effect,
+    rounds::{EndedRound, event_reason},
+    seats::Seats,
+};
+use crate::{
+    api::{
+        barrier::BarrierStatus,
+        history::{AvoidedNode, LossCause, POD_LOST, Round},
+        job::holds,
+    },
+    request::{JobSetEvent, Reply, Request},
+    workload::layout::SliceId,
+};
+
+pub const COMPLETED: &str = "Completed";
+const RESTARTED: &str = "Restarted";
+/// Pods become overdue, and refused calls are due again, with no event to tell of it.
+const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Recovery {
+    history: History,
+    checks: Checks,
+    calls: PodCalls,
+    /// Those that the history points to.
+    suspected: Vec<AvoidedNode>,
+    deletions: Vec<Deletion>,
+    next_review: Option<Time>,
+    has_begun: bool,
+}
+
+/// What a review has found, for the status.
+#[derive(Default)]
+pub struct Findings {
+    pub history: Vec<Round>,
+    pub avoided_nodes: Vec<AvoidedNode>,
+    /// For each gang: its latest round that was released.
+    pub latest: Vec<Option<Round>>,
+    pub stuck: Vec<StuckPod>,
+    pub trouble: Option<String>,
+}
+
+/// What its coordinator lends it for one step.
+pub struct Step<'a> {
+    pub seats: &'a mut Seats,
+    /// The status that the watch shows.
+    pub shown: Option<&'a BarrierStatus>,
+    /// The planner is deleting its Jobs.
+    pub is_holding: bool,
+    pub now: Time,
+    pub effects: &'a mut VecDeque<Effect>,
+}
+
+impl Recovery {
+    pub fn deadline(&self) -> Option<Time> {
+        self.deletions.iter().map(|deletion| deletion.due).chain(self.next_review).min()
+    }
+
+    pub fn take_reply(&mut self, reply: Reply, step: &mut Step) {
+        self.calls.take_reply(reply, step);
+    }
+
+    /// Takes in what has happened since the last input, at a cost that does not grow with the gang.
+    pub fn advance(&mut self, ended: Vec<EndedRound>, step: &mut Step) {
+        if !std::mem::replace(&mut self.has_begun, true) {
+            self.take_over(step);
+        }
+        for loss in std::mem::take(&mut step.seats.losses) {
+            self.take_loss(loss, step);
+        }
+        for deletion in std::mem::take(&mut self.deletions) {
+            let (slice, layout) = (deletion.loss.slice, &step.seats.layout);
+            let has_failed = step.seats.job(slice).is_some_and(|job| job.has_failed());
+            // A Job that fails deletes its other pods.
+            let latest = self.history.latest(&layout.gangs[slice.gang].name);
+            let is_consequence = has_failed && latest.is_some_and(|round| !round.suspects.is_empty());
+            if step.now < deletion.due && !has_failed && ended.is_empty() {
+                self.deletions.push(deletion);
+            } else if !is_consequence && !deletion.was_meant(step) {
+                self.record(deletion.loss, step);
+            }
+        }
+        ended.into_iter().for_each(|round| self.take_round(round, step));
+        if self.next_review.take_if(|due| *due <= step.now).is_some() {
+            step.seats.note_change();
+        }
+    }
+
+    /// Looks at every pod, so it is called only as often as a status is drafted.
+    pub fn review(&mut self, step: &mut Step) -> Findings {
+        for loss in step.seats.losses_to_nodes(step.now) {
+            self.record(loss, step);
+        }
+        for gang in 0..step.seats.gangs.len() {
+            self.follow_gang(gang, step);
+        }
+        let suspected = blame::suspected_nodes(self.history.rounds());
+        for node in suspected.iter().filter(|new| self.suspected.iter().all(|old| old.name != new.name)) {
+            step.note_avoided(node);
+        }
+        self.suspected = suspected;
+
+        let stuck = stuck::find(step.seats, step.now);
+        let mut calls = self.checks.review(&self.history, step);
+        calls.extend(
+            stuck.iter().filter(|pod| pod.is_due_for_force).map(|it| Request::ForceDeletePod(it.pod.clone())),
+        );
+        let pods = step.seats.workload.pods().values();
+        let is_leaving = pods.clone().any(|pod| pod.metadata.deletion_timestamp.is_some());
+        // An earlier call got only as far as its patch.
+        calls
+            .extend(pods.filter(|pod| !pod.is_over() && pod.is_detached()).cloned().map(Request::ReplacePod));
+        self.next_review = (is_leaving || !calls.is_empty()).then_some(step.now + REVIEW_INTERVAL);
+        self.calls.make(calls, step);
+
+        let is_listed = |node: &&AvoidedNode| self.checks.nodes.iter().any(|listed| listed.name == node.name);
+        let suspected = self.suspected.iter().filter(|node| !is_listed(node));
+        Findings {
+            history: self.history.rounds().to_vec(),
+            avoided_nodes: self.checks.nodes.iter().chain(suspected).cloned().collect(),
+            latest: step.seats.layout.gangs.iter().map(|it| self.history.latest(&it.name).cloned()).collect(),
+            stuck,
+            trouble: self.calls.trouble(),
+        }
+    }
+
+    fn take_over(&mut self, step: &mut Step) {
+        let Some(shown) = step.shown else { return };
+        self.history = History::new(shown.history.clone());
+        self.checks = Checks::new(&shown.avoided_nodes);
+        self.suspected = blame::suspected_nodes(self.history.rounds());
+        for gang in 0..step.seats.gangs.len() {
+            let name = &step.seats.layout.gangs[gang].name;
+            let Some(since) = self.history.latest(name).and_then(history::released_at) else { continue };
+            for loss in step.seats.losses_so_far(gang, since, step.now) {
+                self.take_loss(loss, step);
+            }
+        }
+    }
+
+    fn take_loss(&mut self, loss: Loss, step: &mut Step) {
+        if !loss.lost.is(LossCause::Deleted) {
+            return self.record(loss, step);
+        }
+        if self.deletions.iter().filter(|it| it.loss.slice.gang == loss.slice.gang).count()
+            <= history::MAX_SUSPECTS
+        {
+            self.deletions.extend(Deletion::new(loss, step));
+        }
+    }
+
+    fn record(&mut self, Loss { slice, round, lost, .. }: Loss, step: &mut Step) {
+        let Some(added) = self.history.add_loss(&step.seats.layout.gangs[slice.gang].name, round, lost)
+        else {
+            return;
+        };
+        step.effects.extend(added.is_first.then(|| Effect::PodLost { cause: added.lost.cause.clone() }));
+        step.warn(POD_LOST, (&added.lost.pod, &added.lost.cause, &added.lost.at), added.lost.to_string());
+        step.seats.note_change();
+    }
+
+    fn take_round(&mut self, EndedRound { gang, round, waited, decision }: EndedRound, step: &mut Step) {
+        let entry = step.entry(gang, round, Some(waited));
+        match decision {
+            Decision::Failed(Failure { reason, message, .. }) => {
+                if reason == FailureReason::PreflightFailed {
+                    self.checks.nodes.clear();
+                }
+                self.history.add_failure(entry, event_reason(reason), &message, step.now);
+            }
+            Decision::Released { seats, .. } => {
+                if seats >= step.seats.gangs[gang].progress().expected as usize {
+                    self.history.end(&entry.gang, RESTARTED, "", step.now);
+                }
+                self.history.add_release(entry, step.now);
+            }
+            Decision::Passed => {}
+        }
+    }
+
+    /// Ends the gang's entry if its run is over, and begins one if it runs whole with none.
+    fn follow_gang(&mut self, number: usize, step: &mut Step) {
+        let (gang, name) = (&step.seats.gangs[number], &step.seats.layout.gangs[number].name);
+        let (progress, ending) = (gang.progress(), why_over(number, step));
+        if let Some((outcome, message)) = &ending {
+            if self.deletions.iter().all(|deletion| deletion.loss.slice.gang != number) {
+                self.history.end(name, outcome, message, step.now);
+            }
+            return;
+        }
+        let latest = self.history.latest(name);
+        let is_unlisted = latest.is_none_or(|latest| u64::try_from(latest.round) != Ok(progress.round));
+        let is_whole_again = || {
+            latest.is_some_and(|latest| latest.ended.is_some())
+                && step.seats.layout.slices_of(number).all(|id| step.seats.lost_seats(id) == 0)
+        };
+        if progress.phase == Phase::Released
+            && gang.has_running_members()
+            && (is_unlisted || is_whole_again())
+        {
+            self.history.add_release(step.entry(number, progress.round, None), step.now);
+        } else if latest.is_some_and(|latest| latest.outcome == POD_LOST)
+            && let Some(fault) = stranded_replacement(number, step.seats)
+        {
+            step.seats.gangs[number].set_fault(fault);
+        }
+    }
+}
+
+impl Step<'_> {
+    fn entry(&self, gang: usize, round: u64, waited: Option<Duration>) -> Round {
+        Round {
+            gang: self.seats.layout.gangs[gang].name.clone(),
+            round: i64::try_from(round).unwrap_or(i64::MAX),
+            attempt: self.seats.workload.attempt(),
+            waited_milliseconds: waited.and_then(|waited| waited.as_millis().try_into().ok()),
+            ..Round::default()
+        }
+    }
+
+    fn note_avoided(&mut self, node: &AvoidedNode) {
+        let message = format!("avoiding node {}: {}", node.name, node.message);
+        self.warn("NodeAvoided", (&node.name, &node.at), message);
+    }
+
+    /// Records one Event for each `occasion`, even if another leader finds it again.
+    fn warn(&mut self, reason: &'static str, occasion: impl serde::Serialize, message: String) {
+        let occasion = Fingerprint::<6>::of(serde_json::json!(occasion).to_string()).to_string();
+        let event = JobSetEvent::warning(self.seats.jobset(), reason, occasion, message);
+        self.effects.push_back(Effect::Event(event));
+    }
+}
+
+/// An outcome and its message, if the gang's commands have ended or are being stopped.
+fn why_over(gang: usize, step: &Step) -> Option<(&'static str, String)> {
+    let (seats, jobset) = (&*step.seats, step.seats.jobset());
+    let mut jobs = seats.layout.slices_of(gang).map(|id| seats.job(id));
+    let failed = jobs.clone().flatten().find_map(|job| {
+        let failure = holds(&job.status.conditions, &["Failed", "FailureTarget"])?;
+        Some(format!("Job {}: {}", job.name_any(), printable(&failure.message, 300)))
+    });
+    Some(match (jobset.ending(), failed) {
+        (Some(ending), _) if ending.kind == COMPLETED => (COMPLETED, String::new()),
+        (_, Some(message)) => ("JobFailed", message),
+        (Some(ending), _) => ("JobSetFailed", printable(&ending.message, 300)),
+        _ if jobs.all(|job| job.is_some_and(|job| job.has_succeeded())) => (COMPLETED, String::new()),
+        _ if jobset.spec.suspend => ("Suspended", String::new()),
+        _ if step.is_holding && seats.gangs[gang].has_started() => ("Preempted", String::new()),
+        _ if seats.layout.slices_of(gang).all(|id| !seats.gangs[gang].is_released(id.slice))
+            && !seats.gangs[gang].has_started() =>
+        {
+            (RESTARTED, String::new())
+        }
+        _ => return None,
+    })
+}
+
+/// Under `rejoin: gang` a replacement fails the attempt when it arrives. One that gets no node would never do that.
+fn stranded_replacement(number: usize, seats: &Seats) -> Option<Failure> {
+    let gang = seats.gangs.get(number).filter(|gang| gang.has_running_members())?;
+    let is_in_step = |id: &SliceId| {
+        seats.settings_of(*id).is_some_and(|settings| settings.rejoin() == Rejoin::Gang)
+            && seats.job(*id).is_some_and(|job| !job.spec.has_waves())
+            && gang.is_released(id.slice)
+    };
+    let mut slices = seats.layout.slices_of(number).filter(is_in_step);
+    let id = slices.find(|&id| seats.pods_of(id).any(|pod| !pod.is_over() && pod.is_refused()))?;
+    // Failing a Job in which nothing runs would change nothing where only that Job is restarted.
+    let slice = gang.live_slices().find(|&slice| slice == id.slice).or(gang.live_slices().next())?;
+    let message = format!(
+        "a lost pod of {} has a replacement that gets no node, and rejoin is gang: failing the attempt so that all restart in step",
+        seats.layout.slice_name(id)
+    );
+    let job = seats.job(SliceId { gang: number, slice })?.id();
+    Some(Failure { reason: FailureReason::OutOfStep, message, slice, job })
+}

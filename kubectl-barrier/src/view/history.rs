@@ -1,0 +1,73 @@
+//! The last rounds of a JobSet, and the nodes that it avoids.
+
+use barrier_core::text::printable;
+use barrier_k8s::api::{barrier::BarrierStatus, history::Round};
+
+use super::{Screen, duration, name, width_of};
+
+const HEADINGS: [&str; 6] = ["GANG", "ROUND", "ATTEMPT", "WAITED", "RAN", "OUTCOME"];
+const SHOWN_LINES: usize = 10;
+
+pub fn table(status: &BarrierStatus, screen: &Screen) -> String {
+    let cells = |round: &Round| {
+        let end = round.ended.as_ref().map_or(screen.now.0, |ended| ended.0);
+        let ran =
+            round.released.as_ref().map(|released| end.as_second().saturating_sub(released.0.as_second()));
+        [
+            name(&round.gang),
+            round.round.to_string(),
+            round.attempt.to_string(),
+            round.waited_milliseconds.map_or("-".into(), duration),
+            ran.map_or("-".into(), |seconds| duration(seconds.saturating_mul(1000)).replace(".0s", "s")),
+            if round.ended.is_some() { name(&round.outcome) } else { "(running)".into() },
+        ]
+    };
+    let rows: Vec<_> =
+        [HEADINGS.map(String::from)].into_iter().chain(status.history.iter().map(cells)).collect();
+    let first_column = usize::from(status.gangs.len() <= 1);
+    let line = |row: &[String; 6]| {
+        let padded = (first_column..row.len()).map(|column| {
+            format!("{:width$}", row[column], width = width_of(rows.iter().map(|row| &row[column])))
+        });
+        padded.collect::<Vec<_>>().join("   ").trim_end().to_owned()
+    };
+    let mut lines = vec![line(&rows[0])];
+    for (row, round) in rows[1..].iter().zip(&status.history) {
+        lines.push(line(row));
+        lines.extend(details(round));
+    }
+    lines.extend(avoided_nodes(status, usize::MAX));
+    lines.join("\n") + "\n"
+}
+
+/// At most `limit` of them, under a heading.
+pub(super) fn avoided_nodes(status: &BarrierStatus, limit: usize) -> Vec<String> {
+    let mut lines = Vec::from_iter(status.avoided_nodes.first().map(|_| "avoided nodes:".to_owned()));
+    for node in status.avoided_nodes.iter().take(limit) {
+        let (why, output) = node.message.split_once('\n').unwrap_or((&node.message, ""));
+        lines.push(format!("  {}   {}", name(&node.name), printable(why, 300)));
+        lines.extend(quote(output));
+    }
+    lines.extend(
+        (status.avoided_nodes.len() > limit).then(|| "  and more: see kubectl barrier history".into()),
+    );
+    lines
+}
+
+fn details(round: &Round) -> Vec<String> {
+    let mut lines =
+        Vec::from_iter((!round.message.is_empty()).then(|| format!("  {}", printable(&round.message, 1000))));
+    let is_known = round.suspects.len() == 1 && !round.has_more_suspects;
+    lines.extend((round.suspects.len() > 1).then(|| "  It is not known which failed first.".into()));
+    for lost in &round.suspects {
+        lines.push(format!("  {}: {lost}", if is_known { "first" } else { "suspect" }));
+        lines.extend(quote(&lost.termination_message));
+    }
+    lines.extend(round.has_more_suspects.then(|| "  and more suspects".into()));
+    lines
+}
+
+fn quote(output: &str) -> impl Iterator<Item = String> {
+    let skipped = output.lines().count().saturating_sub(SHOWN_LINES);
+    output.lines().skip(skipped).map(|line| format!("    | {}", printable(line, 300)))
+}
