@@ -97,17 +97,13 @@ fn those_that_fit_run_side_by_side_and_the_rest_go_by_priority_then_age() {
         space.create(&waiting.setting("admission", "strict"));
         space.admission(name, |status| status.position == Some(position));
     }
-    let status = space.status_of("junior", "its place", |status| status.message.starts_with("number 3"));
-    assert_eq!(
-        (status.phase, status.message.as_str()),
-        (
-            Phase::Queued,
-            &*format!(
-                "number 3 in line: needs 9 lab.test/accelerator more; waits for {}/urgent, which is ahead and has reserved nodes that both can use",
-                space.namespace
-            )
-        )
+    // Its place is known before its pods exist, and until they do the message says that instead.
+    let place = format!(
+        "number 3 in line: needs 9 lab.test/accelerator more; waits for {}/urgent, which is ahead and has reserved nodes that both can use",
+        space.namespace
     );
+    let status = space.status_of("junior", &place, |status| status.message == place);
+    assert_eq!(status.phase, Phase::Queued);
 
     finish(&space, "left");
     finish(&space, "right");
