@@ -1,22 +1,23 @@
-//! `make demo`: a standalone coordinator, and eight agents that arrive a second or two apart.
+//! `make demo`: a standalone coordinator, and eight agents that arrive a second or two apart. Then one
+//! command crashes, and all are restarted in place.
 
 use std::{
     env,
     error::Error,
     io::{BufRead, BufReader},
-    process::{Child, Command, Stdio},
+    process::{Child, Command, ExitCode, Stdio},
     thread::sleep,
     time::{Duration, Instant, SystemTime},
 };
 
 const MEMBERS: usize = 8;
 const GAP: Duration = Duration::from_millis(1500);
+const CRASHING_RANK: usize = 5;
 
-fn main() -> Result<(), Box<dyn Error>> {
+fn main() -> Result<ExitCode, Box<dyn Error>> {
     // This program is also the command that each agent holds back.
-    if env::args().nth(1).as_deref() == Some("report") {
-        println!("{} {}", SystemTime::UNIX_EPOCH.elapsed()?.as_micros(), env::var("BARRIER_RANK")?);
-        return Ok(());
+    if env::args().nth(1).as_deref() == Some("work") {
+        return work();
     }
     let mut children = Vec::new();
     let result = demonstrate(&mut children);
@@ -24,7 +25,19 @@ fn main() -> Result<(), Box<dyn Error>> {
         child.kill()?;
         child.wait()?;
     }
-    result
+    result.map(|()| ExitCode::SUCCESS)
+}
+
+/// Prints when it starts, and when it crashes.
+fn work() -> Result<ExitCode, Box<dyn Error>> {
+    let note_time = || SystemTime::UNIX_EPOCH.elapsed().map(|time| println!("{}", time.as_micros()));
+    note_time()?;
+    if env::var("BARRIER_ROUND")? != "1" {
+        return Ok(ExitCode::SUCCESS);
+    }
+    sleep(if env::var("BARRIER_RANK")?.parse() == Ok(CRASHING_RANK) { GAP } else { Duration::MAX });
+    note_time()?;
+    Ok(ExitCode::from(3))
 }
 
 fn demonstrate(children: &mut Vec<Child>) -> Result<(), Box<dyn Error>> {
@@ -42,7 +55,7 @@ fn demonstrate(children: &mut Vec<Child>) -> Result<(), Box<dyn Error>> {
     let line = log.next().ok_or("the server ended")??;
     let (_, address) = line.split_once("listening on ").ok_or(line.as_str())?;
     println!(
-        "A coordinator listens on {address}. {MEMBERS} agents arrive {GAP:?} apart. The first one's log:\n"
+        "A coordinator listens on {address}. {MEMBERS} agents arrive {GAP:?} apart, and later rank {CRASHING_RANK} crashes. The first one's log:\n"
     );
 
     let begun = Instant::now();
@@ -50,9 +63,9 @@ fn demonstrate(children: &mut Vec<Child>) -> Result<(), Box<dyn Error>> {
     for member in 0..MEMBERS {
         sleep(if member == 0 { Duration::ZERO } else { GAP });
         let mut agent = Command::new(programs.join("barrier-agent"))
-            .args(["exec", "--server", address, "--gang", "demo", "--size", &MEMBERS.to_string()])
+            .args(["supervise", "--server", address, "--gang", "demo", "--size", &MEMBERS.to_string()])
             .args(["--member", &format!("node-{member}"), "--timeout", "1m", "--"])
-            .args([this.as_os_str(), "report".as_ref()])
+            .args([this.as_os_str(), "work".as_ref()])
             .env_clear()
             .stdout(Stdio::piped())
             .stderr(if member == 0 { Stdio::inherit() } else { Stdio::null() })
@@ -61,22 +74,30 @@ fn demonstrate(children: &mut Vec<Child>) -> Result<(), Box<dyn Error>> {
         children.push(agent);
     }
 
-    let mut starts = Vec::new();
+    let (mut rows, mut crash) = (Vec::new(), None);
     for (arrived, output) in members {
         let report = std::io::read_to_string(output)?;
-        let (micros, rank) = report.trim().split_once(' ').ok_or("a command did not run")?;
-        starts.push((arrived, Duration::from_micros(micros.parse()?), rank.to_owned()));
+        let times = report.lines().map(|line| line.parse().map(Duration::from_micros));
+        let [started, ref crashed @ .., again] = times.collect::<Result<Vec<_>, _>>()?[..] else {
+            return Err("a command did not run twice".into());
+        };
+        crash = crash.or(crashed.first().copied());
+        rows.push((arrived, started, again));
     }
-    let first = starts.iter().map(|start| start.1).min().unwrap_or_default();
-    let last = starts.iter().map(|start| start.1).max().unwrap_or_default();
-    println!("\nmember  rank   arrived   started");
-    for (member, (arrived, started, rank)) in starts.iter().enumerate() {
-        println!(
-            "node-{member}  {rank:>4}  {:>6.1} s  {:>+5.1} ms",
-            arrived.as_secs_f64(),
-            (*started - first).as_secs_f64() * 1e3
-        );
+    let crash = crash.ok_or("no command crashed")?;
+    let first = rows.iter().map(|row| row.1).min().unwrap_or_default();
+    let milliseconds = |time: Duration, since| time.saturating_sub(since).as_secs_f64() * 1e3;
+    println!("\nmember   arrived    started   after the crash");
+    for (member, &(arrived, started, again)) in rows.iter().enumerate() {
+        let (started, again) = (milliseconds(started, first), milliseconds(again, crash));
+        println!("node-{member}  {:>6.1} s  {started:>+6.1} ms  {again:>+13.1} ms", arrived.as_secs_f64());
     }
-    println!("\nThey arrived over {:.1?} and started within {:.1?}.", starts[MEMBERS - 1].0, last - first);
+    let [last, last_again] = [rows.iter().map(|row| row.1).max(), rows.iter().map(|row| row.2).max()];
+    println!(
+        "\nThey arrived over {:.1?} and started within {:.1} ms. After the crash, all ran again within {:.1} ms.",
+        rows[MEMBERS - 1].0,
+        milliseconds(last.unwrap_or_default(), first),
+        milliseconds(last_again.unwrap_or_default(), crash)
+    );
     Ok(())
 }

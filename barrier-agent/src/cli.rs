@@ -5,10 +5,14 @@ use std::{
 };
 
 use barrier_client::{Credentials, Member, pod};
-use barrier_core::{Framework, pod_files, time::parse_duration};
+use barrier_core::{Framework, pod_files, restart::RestartLimit, time::parse_duration};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::exit::{Failure, USAGE};
+use crate::{
+    exit::{Failure, USAGE},
+    liveness::ProbeArgs,
+    supervise::Pattern,
+};
 
 const EXIT_CODES: &str = "Exit codes: 0 released, 2 usage, 65 members disagree, 69 no coordinator by the deadline, \
 70 aborted or superseded, 75 timed out, 77 not authorised, 126 and 127 as in a shell.";
@@ -38,6 +42,8 @@ pub enum Action {
         #[arg(trailing_var_arg = true)]
         command: Vec<OsString>,
     },
+    /// As exec, but stay as COMMAND's parent. If any member's command fails, all are stopped and started again
+    Supervise(SuperviseArgs),
     /// As wait, but then stay until SIGTERM
     Sidecar,
     /// Carry the named barriers of a seat's ranks. The first of them starts it
@@ -53,6 +59,9 @@ pub enum Action {
         #[arg(long, default_value_t = 0)]
         after: u32,
     },
+    /// Make a liveness probe, unless the container is between two rounds
+    #[command(hide = true)]
+    Live(ProbeArgs),
     /// Run a command line that checks the node. It succeeds either way, and describes a failure in a file
     #[command(hide = true)]
     Preflight {
@@ -68,6 +77,30 @@ pub enum Action {
     /// Do nothing until SIGTERM, in a placeholder pod
     #[command(hide = true)]
     Pause,
+}
+
+#[derive(Args)]
+pub struct SuperviseArgs {
+    /// Also export the variables of torch or jax, unless they are set
+    #[arg(long, env = "BARRIER_FRAMEWORK", value_name = "NAME", value_parser = parse_framework)]
+    pub framework: Option<Framework>,
+    /// How many restarts are allowed, and within how long
+    #[arg(long, env = "BARRIER_RESTART_LIMIT", value_name = "N/DURATION", default_value_t)]
+    pub restart_limit: RestartLimit,
+    /// How long the command's processes have from SIGTERM to SIGKILL [default: 10s]
+    #[arg(long, env = "BARRIER_RESTART_GRACE", value_name = "DURATION", value_parser = parse_duration)]
+    pub restart_grace: Option<Duration>,
+    /// Restart the gang when none of its commands has shown progress for this long
+    #[arg(long, env = "BARRIER_PROGRESS_TIMEOUT", value_name = "DURATION", value_parser = parse_duration)]
+    pub progress_timeout: Option<Duration>,
+    /// Only lines of output that match this regular expression are progress. With "none", no output is
+    #[arg(long, env = "BARRIER_PROGRESS_PATTERN", value_name = "REGEX", requires = "progress_timeout")]
+    pub progress_pattern: Option<Pattern>,
+    /// Set by injection: exit with the command
+    #[arg(long, hide = true)]
+    pub once: bool,
+    #[arg(trailing_var_arg = true)]
+    pub command: Vec<OsString>,
 }
 
 #[derive(Args)]
@@ -126,7 +159,9 @@ impl Cli {
             .is_some_and(|argument| argument.as_encoded_bytes().starts_with(b"--container="))
         {
             let flags_only = |command: clap::Command| command.mut_args(|argument| argument.env(None));
-            command = flags_only(command).mut_subcommand("exec", flags_only);
+            command = flags_only(command)
+                .mut_subcommand("exec", flags_only)
+                .mut_subcommand("supervise", flags_only);
         }
         Self::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
     }

@@ -1,4 +1,4 @@
-//! The command that `exec` becomes.
+//! The command that the agent becomes, or starts.
 
 use std::{
     env,
@@ -13,13 +13,16 @@ use rustix::fs::{Access, access};
 
 use crate::exit::{Failure, NOT_EXECUTABLE, NOT_FOUND, USAGE};
 
-pub struct Pending(Command);
+pub struct Pending(pub Command);
 
 impl Pending {
     /// Looks for the program before taking a seat, so that no gang starts for a member that cannot.
     pub fn new(words: &[OsString]) -> Result<Self, Failure> {
         let Some((program, arguments)) = words.split_first() else {
-            return Err(Failure::new(USAGE, "exec needs a command: barrier-agent exec -- COMMAND..."));
+            return Err(Failure::new(
+                USAGE,
+                "exec and supervise need a command: barrier-agent exec -- COMMAND...",
+            ));
         };
         let existing: Vec<_> = candidates(program).into_iter().filter(|path| path.exists()).collect();
         if existing.is_empty() {
@@ -36,6 +39,10 @@ impl Pending {
     /// Returns only if the command could not be started.
     pub fn exec(mut self, variables: Vec<(&str, OsString)>) -> Failure {
         let error = self.0.envs(variables).exec();
+        self.cannot_run(&error)
+    }
+
+    pub fn cannot_run(&self, error: &io::Error) -> Failure {
         let code = if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { NOT_EXECUTABLE };
         Failure::new(code, format!("cannot run {:?}: {error}", self.0.get_program()))
     }

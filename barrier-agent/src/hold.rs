@@ -33,22 +33,8 @@ pub fn exec(seat: &Seat, words: &[OsString], framework: Option<Framework>) -> Re
     }
     let command = Pending::new(words)?;
     run(seat, async |stop| {
-        let mut variables = seat.coordinator_env.clone();
-        if let Some(release) = stop.or(release(seat)).await? {
-            variables.extend(
-                barrier_client::variables::of(&release).into_iter().map(|(name, value)| (name, value.into())),
-            );
-            let user = |name: &str| std::env::var_os(name);
-            variables.extend(
-                framework
-                    .into_iter()
-                    .flat_map(|framework| variables::for_framework(framework, &release, user)),
-            );
-        }
-        // The peers are starting, so this command must too, even if its pod then never gets Ready.
-        if let Some(Err(error)) = marker.map(fs::File::create) {
-            log::line(format_args!("cannot tell the startup probe of the release: {error}"));
-        }
+        let variables = variables::for_command(seat, stop.or(release(seat)).await?.as_ref(), framework);
+        marker.iter().for_each(|marker| state::mark(marker));
         Err(command.exec(variables))
     })
 }
@@ -97,7 +83,7 @@ fn run(seat: &Seat, hold: impl AsyncFnOnce(&mut Stop) -> Result<(), Failure>) ->
     block_on(async { hold(&mut Stop::listen().map_err(cannot_start)?).await })
 }
 
-fn block_on(work: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+pub fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
     let result = runtime.block_on(work);
     // A name look-up that hangs must not delay the exit.
@@ -105,7 +91,7 @@ fn block_on(work: impl Future<Output = Result<(), Failure>>) -> Result<(), Failu
     result
 }
 
-fn cannot_start(error: io::Error) -> Failure {
+pub fn cannot_start(error: io::Error) -> Failure {
     Failure::new(FAILED, format!("cannot start: {error}"))
 }
 
@@ -136,25 +122,24 @@ fn publish(seat: &Seat, lines: &str) -> io::Result<()> {
 /// `None` after a bypass.
 async fn release(seat: &Seat) -> Result<Option<Release>, Failure> {
     let log = RefCell::new(WaitLog::new());
-    let bypassed = async {
-        while !(seat.container.is_some() && pod::is_bypassed()) {
-            sleep(TICK).await;
-            log.borrow_mut().remind();
-        }
-    };
     tokio::select! {
         biased;
         release = seat.member.join(|event| log.borrow_mut().record(event)) => {
             let release = release?;
-            let waited = log.borrow().waited();
-            log::line(format_args!("released after {waited}: rank {} of {}, round {}", release.rank, release.size, release.round));
+            log.borrow().released(&release);
             Ok(Some(release))
         }
-        () = bypassed => {
-            log::line(format_args!("an operator has bypassed the barrier: starting with no BARRIER_* variables"));
-            Ok(None)
-        }
+        () = bypass(seat, &log) => Ok(None),
     }
+}
+
+/// Returns once an operator has let the pod go, and reminds of the wait until then.
+pub async fn bypass(seat: &Seat, log: &RefCell<WaitLog>) {
+    while !(seat.container.is_some() && pod::is_bypassed()) {
+        sleep(TICK).await;
+        log.borrow_mut().remind();
+    }
+    log::line(format_args!("an operator has bypassed the barrier: starting with no BARRIER_* variables"));
 }
 
 /// As process 1 of a container, the agent would ignore any signal that it does not listen for.

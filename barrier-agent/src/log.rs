@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use barrier_client::Event;
+use barrier_client::{Event, Release};
 use barrier_core::{text::printable, time::Brief};
 
 /// A fault that passes sooner is not worth a line.
@@ -67,7 +67,11 @@ impl WaitLog {
         }
     }
 
-    pub fn waited(&self) -> Brief {
+    pub fn released(&self, Release { rank, size, round, .. }: &Release) {
+        line(format_args!("released after {}: rank {rank} of {size}, round {round}", self.waited()));
+    }
+
+    fn waited(&self) -> Brief {
         Brief(self.started.elapsed().max(Duration::from_millis(1)))
     }
 

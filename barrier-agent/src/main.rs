@@ -1,13 +1,16 @@
-//! Holds a process until its whole gang can start, then gets out of the way.
+//! Holds a process until its whole gang can start. Then it gets out of the way, or stays to restart it.
 
 mod cli;
 mod command;
 mod exit;
 mod hold;
+mod liveness;
 mod log;
+mod output;
 mod preflight;
 mod resolver;
 mod state;
+mod supervise;
 mod variables;
 
 use std::{process::ExitCode, time::Duration};
@@ -17,7 +20,7 @@ use exit::Failure;
 
 fn main() -> ExitCode {
     match run(Cli::from_arguments()) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => ExitCode::from(code),
         Err(failure) => {
             log::line(format_args!("barrier-agent: {}", failure.message));
             ExitCode::from(failure.code)
@@ -25,8 +28,10 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(Cli { action, seat }: Cli) -> Result<(), Failure> {
-    match action {
+fn run(Cli { action, seat }: Cli) -> Result<u8, Failure> {
+    let done = match action {
+        Action::Supervise(args) => return supervise::run(&seat.resolve()?, &args),
+        Action::Live(probe) => liveness::probe(seat.container(), &probe),
         Action::Wait => hold::wait(&seat.resolve()?),
         Action::Sidecar => hold::sidecar(&seat.resolve()?),
         Action::Exec { command, framework } => hold::exec(&seat.resolve()?, &command, framework),
@@ -36,5 +41,6 @@ fn run(Cli { action, seat }: Cli) -> Result<(), Failure> {
         Action::Preflight { limit, report, line } => hold::preflight(&line, limit, &report),
         Action::Noop => Ok(()),
         Action::Pause => hold::pause(),
-    }
+    };
+    done.map(|()| 0)
 }

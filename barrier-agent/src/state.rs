@@ -12,7 +12,10 @@ use std::{
 
 use barrier_core::pod_files::{AGENT, STATE_DIR};
 
-use crate::exit::{FAILED, Failure};
+use crate::{
+    exit::{FAILED, Failure},
+    log,
+};
 
 /// A probe that is held open passes at once on release, where a polled one would add its period.
 /// This must stay below the injected probe's `timeoutSeconds`.
@@ -28,8 +31,7 @@ pub fn install() -> Result<(), Failure> {
 pub fn probe(container: &str, after: Duration) -> Result<(), Failure> {
     let _ = fs::File::create(probe_sign(container));
     let (marker, started) = (marker(container), Instant::now());
-    let running_for = || Some(marker.metadata().ok()?.modified().ok()?.elapsed().unwrap_or_default());
-    while running_for().is_none_or(|running| running < after) {
+    while age(&marker).is_none_or(|running| running < after) {
         if started.elapsed() > PROBE_HOLD {
             return Err(Failure::new(
                 FAILED,
@@ -57,6 +59,23 @@ fn probe_sign(container: &str) -> PathBuf {
 /// Exists from the container's release until its next start.
 pub fn marker(container: &str) -> PathBuf {
     Path::new(STATE_DIR).join(format!("released-{container}"))
+}
+
+/// Exists while a supervised container's command runs.
+pub fn running_marker(container: &str) -> PathBuf {
+    Path::new(STATE_DIR).join(format!("running-{container}"))
+}
+
+/// The peers are starting, so the command must too, even if its pod then never gets Ready.
+pub fn mark(marker: &Path) {
+    if let Err(error) = fs::File::create(marker) {
+        log::line(format_args!("cannot tell the probes of the release: {error}"));
+    }
+}
+
+/// `None` if it does not exist.
+pub fn age(marker: &Path) -> Option<Duration> {
+    Some(marker.metadata().ok()?.modified().ok()?.elapsed().unwrap_or_default())
 }
 
 pub fn write(path: &Path, text: &str) -> io::Result<()> {

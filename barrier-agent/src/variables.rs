@@ -5,6 +5,8 @@ use std::{ffi::OsString, net::Ipv6Addr};
 use barrier_client::{Release, variables};
 use barrier_core::Framework;
 
+use crate::cli::Seat;
+
 const TORCH_PORT: &str = "29500";
 const JAX_PORT: u16 = 8476;
 
@@ -13,8 +15,20 @@ pub fn to_lines(release: Option<&Release>) -> String {
     release.into_iter().flat_map(variables::of).map(|(name, value)| format!("{name}={value}\n")).collect()
 }
 
+/// With no release, as after a bypass, there are only those that lead to the coordinator.
+pub fn for_command(
+    seat: &Seat,
+    release: Option<&Release>,
+    framework: Option<Framework>,
+) -> Vec<(&'static str, OsString)> {
+    let ours = release.into_iter().flat_map(variables::of).map(|(name, value)| (name, value.into()));
+    let theirs =
+        framework.zip(release).map(|(it, release)| for_framework(it, release, |name| std::env::var_os(name)));
+    seat.coordinator_env.iter().cloned().chain(ours).chain(theirs.into_iter().flatten()).collect()
+}
+
 /// Those that `user` has not set.
-pub fn for_framework(
+fn for_framework(
     framework: Framework,
     release: &Release,
     user: impl Fn(&str) -> Option<OsString>,

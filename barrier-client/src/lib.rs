@@ -34,6 +34,8 @@ mod error;
 mod member;
 mod named;
 pub mod pod;
+#[doc(hidden)]
+pub mod supervised;
 pub mod variables;
 
 pub use barrier_proto::v1::{Progress, Release};

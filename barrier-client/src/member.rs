@@ -18,8 +18,8 @@ pub(crate) const VERDICT_GRACE: Duration = Duration::from_secs(3);
 /// One process that wants a seat.
 pub struct Member {
     home: Home,
-    name: String,
-    timeout: Option<Duration>,
+    pub(crate) name: String,
+    pub(crate) timeout: Option<Duration>,
 }
 
 enum Home {
@@ -82,7 +82,7 @@ impl Member {
         }
     }
 
-    fn is_final(&self, error: &Error) -> bool {
+    pub(crate) fn is_final(&self, error: &Error) -> bool {
         match self.home {
             // Exiting would spend the Job's backoffLimit. A token may be renewed, and a pod whose
             // attempt is over is about to get SIGTERM.
@@ -93,6 +93,14 @@ impl Member {
         }
     }
 
+    /// Its coordinator, its gang, and standalone the gang's size.
+    pub(crate) fn destination(&self) -> Result<(Coordinator, String, u32), Error> {
+        Ok(match &self.home {
+            Home::Pod => (pod::coordinator()?, pod::jobset()?, 0),
+            Home::Standalone { coordinator, gang, size } => ((**coordinator).clone(), gang.clone(), *size),
+        })
+    }
+
     async fn attempt(
         &self,
         nonce: u64,
@@ -100,10 +108,7 @@ impl Member {
         leader: Option<SocketAddr>,
         mut on_progress: impl FnMut(Progress),
     ) -> Result<Release, Error> {
-        let (coordinator, gang, size) = match &self.home {
-            Home::Pod => (pod::coordinator()?, pod::jobset()?, 0),
-            Home::Standalone { coordinator, gang, size } => ((**coordinator).clone(), gang.clone(), *size),
-        };
+        let (coordinator, gang, size) = self.destination()?;
         let verdict_due = deadline.map(|deadline| deadline + VERDICT_GRACE);
         let silence = || Error::new(ErrorKind::Unreachable, "the coordinator does not answer");
         let (channel, _) = before(deadline, coordinator.open(leader)).await.ok_or_else(silence)??;

@@ -9,6 +9,7 @@ pub mod gang;
 pub mod named;
 pub mod placement;
 pub mod pod_files;
+pub mod restart;
 #[cfg(test)]
 mod testing;
 pub mod text;

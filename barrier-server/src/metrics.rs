@@ -7,7 +7,7 @@ use std::{
 };
 
 use axum::{Router, http::header::CONTENT_TYPE, routing::get};
-use barrier_core::Time;
+use barrier_core::{Time, gang::StopCause};
 use barrier_k8s::api::{barrier::BarrierStatus, cause::Cause, history::LossCause};
 use prometheus_client::{
     encoding::text::encode,
@@ -35,7 +35,16 @@ const WRITTEN: [&str; 11] = [
     "other",
 ];
 const REFUSALS: [&str; 6] = ["unauthenticated", "forbidden", "invalid", "limit", "webhook", "connection"];
-const OUTCOMES: [&str; 6] = ["Released", "Overridden", "TimedOut", "OutOfStep", "Aborted", "PreflightFailed"];
+const OUTCOMES: [&str; 8] = [
+    "Released",
+    "Overridden",
+    "TimedOut",
+    "OutOfStep",
+    "Aborted",
+    "PreflightFailed",
+    "NoProgress",
+    "RestartLimit",
+];
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 
@@ -53,6 +62,7 @@ pub struct Metrics {
     unhealthy_gangs: Gauge,
     avoided_nodes: Gauge,
     losses: Labelled<Counter>,
+    restarts: Labelled<Counter>,
     held_accelerators: Gauge,
     missing_seats: Labelled<Gauge>,
     rounds: Labelled<Counter>,
@@ -126,6 +136,11 @@ impl Metrics {
                 "Times that a whole gang has lost a pod",
                 at_zero("cause", LossCause::ALL.map(LossCause::name))
             ),
+            restarts: register!(
+                "restarts",
+                "Rounds that were stopped to be restarted in place",
+                at_zero("cause", StopCause::ALL.map(|cause| format!("{cause:?}")))
+            ),
             held_accelerators: register!(
                 "held_accelerators",
                 "Accelerators of the pods that are held",
@@ -159,6 +174,10 @@ impl Metrics {
 
     pub fn pod_lost(&self, cause: String) {
         self.losses.get_or_create(&[("cause", cause)]).inc();
+    }
+
+    pub fn restarting(&self, cause: StopCause) {
+        self.restarts.get_or_create(&[("cause", format!("{cause:?}"))]).inc();
     }
 
     pub fn refused(&self, reason: &'static str) {

@@ -2,12 +2,16 @@
 
 use barrier_k8s::{
     api::names::{self, DEDICATED, PORT},
-    inject::Installation,
+    inject::{self, Installation},
+    workload::settings::Settings,
 };
 use serde_json::{Value, json};
 
 /// Marks `jobset` as dedicated, and returns its server's objects. Injection refuses one that is malformed.
 pub fn server_for(jobset: &mut Value, installation: &Installation) -> Vec<Value> {
+    let replaces_pods = inject::read(jobset).is_ok_and(|typed| {
+        typed.spec.replicated_jobs.iter().any(|job| Settings::of(&typed, job).restarts_in_place)
+    });
     let Some(metadata) = jobset.get_mut("metadata").filter(|metadata| metadata.is_object()) else {
         return Vec::new();
     };
@@ -32,7 +36,7 @@ pub fn server_for(jobset: &mut Value, installation: &Installation) -> Vec<Value>
     let template = json!({"metadata": {"labels": labels, "annotations": {"sidecar.istio.io/inject": "false"}}, "spec": pod(owner, &name, installation)});
     vec![
         object("v1", "ServiceAccount", json!({})),
-        object(&format!("{rbac}/v1"), "Role", json!({"rules": rules(owner, &name)})),
+        object(&format!("{rbac}/v1"), "Role", json!({"rules": rules(owner, &name, replaces_pods)})),
         object(&format!("{rbac}/v1"), "RoleBinding", binding),
         object(
             "v1",
@@ -47,7 +51,7 @@ pub fn server_for(jobset: &mut Value, installation: &Installation) -> Vec<Value>
     ]
 }
 
-fn rules(jobset: &str, name: &str) -> Vec<Value> {
+fn rules(jobset: &str, name: &str, replaces_pods: bool) -> Vec<Value> {
     let (ours, ca) = ("jobset-barrier.dev", format!("{name}-ca"));
     let rules = [
         ("jobset.x-k8s.io", "jobsets", Some(jobset), "list watch"),
@@ -70,7 +74,8 @@ fn rules(jobset: &str, name: &str) -> Vec<Value> {
         only.into_iter().for_each(|name| rule["resourceNames"] = json!([name]));
         rule
     };
-    rules.map(rule).into()
+    // One with a process that cannot be killed.
+    rules.into_iter().chain(replaces_pods.then_some(("", "pods", None, "patch delete"))).map(rule).collect()
 }
 
 fn pod(jobset: &str, name: &str, installation: &Installation) -> Value {

@@ -8,6 +8,7 @@ mod inject;
 mod manifest;
 mod order;
 mod place;
+mod restart;
 mod show;
 mod view;
 mod watch;
@@ -56,6 +57,8 @@ enum Command {
     },
     /// Fail the attempt that waits. The JobSet's failure policy decides what follows
     Abort(order::Args),
+    /// Stop all of a gang's commands and start them again in the same pods. Needs the setting restart: in-place
+    Restart(order::Args),
     #[command(hide = true)]
     Complete { words: Vec<String> },
     /// Print manifests with the agent added to their JobSets, as the webhook would. Needs no cluster
@@ -90,6 +93,7 @@ async fn main() -> ExitCode {
             order::run(Action::Release, &order, &connection).await.map(Output::from)
         }
         Command::Abort(order) => order::run(Action::Abort, &order, &connection).await.map(Output::from),
+        Command::Restart(order) => restart::run(&order, &connection).await.map(Output::from),
         Command::Complete { words } => Ok(complete::run(&words).await.into()),
         Command::Inject { args, dedicated } => inject::run(&args, dedicated).map(Output::from),
         Command::Place(args) => place::run(&args, &connection).await,

@@ -10,7 +10,7 @@ use kube::{
     Api, Client, ResourceExt,
     api::{Patch, PatchParams, PostParams},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use crate::cluster::{self, Connection, call};
@@ -22,9 +22,9 @@ const LONGEST_WAIT: Duration = Duration::from_secs(20);
 pub struct Args {
     /// A JobSet
     pub name: String,
-    /// Which of its gangs, if several wait
+    /// Which of its gangs, if there are several
     #[arg(long, value_name = "NAME")]
-    gang: Option<String>,
+    pub gang: Option<String>,
     /// Why, for the Event
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
@@ -36,50 +36,72 @@ pub async fn run(action: Action, args: &Args, connection: &Connection) -> anyhow
     let gang = choose(&barrier, args.gang.as_deref())?;
     ensure!(action == Action::Abort || gang.arrived > 0, "no pod has arrived, so there is none to release");
     ensure!(gang.is_due(), "it has no Job to fail yet: suspend or delete the JobSet instead");
-    let note: Vec<_> = user(&client).await.into_iter().chain(args.reason.clone()).collect();
-    let order = Order {
-        action,
-        gang: gang.name.clone(),
-        round: gang.round,
-        note: note.join(": ").chars().take(500).collect(),
-    };
+    let order = Order { action, gang: gang.name.clone(), round: gang.round, note: args.note(&client).await };
 
-    let (barriers, name) = (Api::<Barrier>::default_namespaced(client), barrier.name_any());
-    let give = async |order: Option<&Order>| {
-        let patch = Patch::Merge(json!({"metadata": {"uid": barrier.uid()}, "spec": {"override": order}}));
-        call(barriers.patch(&name, &PatchParams::default(), &patch)).await
-    };
-    give(Some(&order)).await?;
-    let outcome = outcome(&barriers, &name, &order).await;
-    let withdrawn = give(None).await;
-    outcome?;
-    withdrawn?;
-    let done = if action == Action::Release { "released" } else { "aborted" };
-    Ok(format!("{name}: {done} round {} with {} of {} pods\n", order.round, gang.arrived, gang.expected))
-}
-
-async fn outcome(barriers: &Api<Barrier>, name: &str, order: &Order) -> anyhow::Result<()> {
-    let deadline = Instant::now() + LONGEST_WAIT;
-    while Instant::now() < deadline {
-        sleep(Duration::from_millis(250)).await;
-        let status = call(barriers.get(name)).await?.status.unwrap_or_default();
-        if status.obeyed.as_ref() == Some(order) {
-            return Ok(());
-        }
+    let is_obeyed = |barrier: &Barrier| {
+        let status = barrier.status.clone().unwrap_or_default();
         let is_open =
             |gang: &GangStatus| gang.name == order.gang && gang.round == order.round && gang.is_open();
+        let is_obeyed = status.obeyed.as_ref() == Some(&order);
         ensure!(
-            status.gangs.iter().any(is_open),
+            is_obeyed || status.gangs.iter().any(is_open),
             "round {} ended before the order took effect: the phase is now {:?}",
             order.round,
             status.phase
         );
-    }
-    match order.action {
+        Ok(is_obeyed)
+    };
+    let is_done =
+        give(&Api::default_namespaced(client), &barrier, ("override", json!(order)), is_obeyed).await?;
+    let done = match action {
+        Action::Release if is_done => "released",
+        _ if is_done => "aborted",
         Action::Release => bail!(
             "nothing was released: either no pod is held, or no coordinator runs, and then it takes --bypass"
         ),
-        Action::Abort | Action::Unknown => bail!("nothing was aborted: is the coordinator running?"),
+        _ => bail!("nothing was aborted: is the coordinator running?"),
+    };
+    Ok(format!(
+        "{}: {done} round {} with {} of {} pods\n",
+        barrier.name_any(),
+        order.round,
+        gang.arrived,
+        gang.expected
+    ))
+}
+
+/// Sets a field of the Barrier's spec until `is_obeyed`, or for a while. Returns whether it was obeyed.
+pub async fn give(
+    barriers: &Api<Barrier>,
+    barrier: &Barrier,
+    (field, order): (&str, Value),
+    is_obeyed: impl Fn(&Barrier) -> anyhow::Result<bool>,
+) -> anyhow::Result<bool> {
+    let name = barrier.name_any();
+    let set = async |order: Value| {
+        let patch = Patch::Merge(json!({"metadata": {"uid": barrier.uid()}, "spec": {field: order}}));
+        call(barriers.patch(&name, &PatchParams::default(), &patch)).await
+    };
+    set(order).await?;
+    let outcome = async {
+        let deadline = Instant::now() + LONGEST_WAIT;
+        while Instant::now() < deadline {
+            sleep(Duration::from_millis(250)).await;
+            if is_obeyed(&call(barriers.get(&name)).await?)? {
+                return Ok(true);
+            }
+        }
+        anyhow::Ok(false)
+    };
+    let (outcome, withdrawn) = (outcome.await, set(Value::Null).await);
+    outcome.and_then(|is_obeyed| withdrawn.map(|_| is_obeyed))
+}
+
+impl Args {
+    /// Who gives the order, and why.
+    pub async fn note(&self, client: &Client) -> String {
+        let parts: Vec<_> = user(client).await.into_iter().chain(self.reason.clone()).collect();
+        parts.join(": ").chars().take(500).collect()
     }
 }
 

@@ -1,4 +1,4 @@
-//! The `barrier.v1` gRPC API, generated from `barrier/v1/barrier.proto`.
+//! The `barrier.v1` gRPC API, generated from the files in `barrier/v1`.
 
 use std::marker::PhantomData;
 

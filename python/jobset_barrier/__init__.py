@@ -8,7 +8,9 @@ In a JobSet's pod, or under ``barrier-agent exec``, nothing needs to be configur
 
 from __future__ import annotations
 
+import contextlib
 import importlib
+import os
 from dataclasses import dataclass
 from datetime import timedelta
 from types import ModuleType
@@ -35,6 +37,7 @@ __all__ = [
     "UnreachableError",
     "connect",
     "info",
+    "progress",
     "wait",
 ]
 
@@ -69,6 +72,17 @@ def info() -> Info:
 def connect() -> None:
     """Take this process's rank now, so that its peers learn if it dies before its first ``wait``."""
     _process.rank()
+
+
+def progress() -> None:
+    """Tell the agent that this process is getting on, so that ``progress-timeout`` starts afresh.
+
+    It costs one system call, and does nothing without that setting.
+    """
+    if path := os.environ.get("BARRIER_PROGRESS_FILE"):
+        # A report must never be what ends a run.
+        with contextlib.suppress(OSError):
+            os.utime(path)
 
 
 def wait(

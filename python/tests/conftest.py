@@ -73,8 +73,8 @@ class Bench:
         path.write_text("import os, sys, time\nimport jobset_barrier as jb\n" + textwrap.dedent(source))
         return path
 
-    def seat(self, member, size, command, *flags):
-        agent = [PROGRAMS / "barrier-agent", "exec", "--server", self.address, "--token", "secret", *flags]
+    def seat(self, member, size, command, *flags, verb="exec"):
+        agent = [PROGRAMS / "barrier-agent", verb, "--server", self.address, "--token", "secret", *flags]
         return self.spawn([*agent, "--gang=train", f"--size={size}", f"--member={member}", "--", *command])
 
     def gang(self, source, seats=2, local=1, python=sys.executable):

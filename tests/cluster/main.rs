@@ -29,6 +29,7 @@ mod queue {
 mod recovery {
     mod bad_nodes;
     mod health;
+    mod in_place;
     mod wrong_worlds;
 }
 

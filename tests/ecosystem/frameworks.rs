@@ -82,3 +82,21 @@ fn plain_torch_and_the_plug_in_find_rank_0_though_another_pod_is_the_coordinator
     space.ends("plug-in", "Completed");
     assert!(space.started(4).iter().all(|start| &start["sum"] == "3"));
 }
+
+#[test]
+fn each_framework_resumes_from_its_checkpoint_in_the_same_pods_after_a_rank_is_killed() {
+    for (framework, launcher) in [("torch", "python"), ("torch", "torchrun"), ("jax", "python")] {
+        let space = Space::new();
+        let job =
+            Job::new("w", 3, 1).python(&format!("{launcher} resume.py {framework}")).job("backoffLimit: 0");
+        space.create(
+            &JobSet::new([job]).in_place().setting("framework", framework).setting("restart-grace", "2s"),
+        );
+        assert_eq!(space.ends("train", "Completed")["status"]["restarts"], 0);
+        for start in space.started(3) {
+            // (1 + ... + 20) * (1 + 2 + 3). Rank 0 may be stopped before it has stored step 9.
+            assert_eq!((&start["sum"], &start["BARRIER_ROUND"]), ("1260", "2"));
+            assert!(["8", "9"].contains(&&start["resumed"]), "{start:#?}");
+        }
+    }
+}

@@ -28,6 +28,10 @@ impl JobSet {
         Self::new([Job::new("early", 1, 1).staying(), Job::new("late", 1, 1).late().staying()])
     }
 
+    pub fn in_place(self) -> Self {
+        self.setting("restart", "in-place")
+    }
+
     pub fn named(self, name: &str) -> Self {
         self.with(&format!("metadata: {{name: {name}}}"))
     }

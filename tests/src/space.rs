@@ -10,7 +10,10 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use barrier_k8s::api::barrier::{BarrierStatus, Phase};
+use barrier_k8s::api::{
+    barrier::{BarrierStatus, Phase},
+    history::Round,
+};
 use parking_lot::RwLock;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -224,6 +227,15 @@ impl Space {
         })
     }
 
+    /// Waits until the history has `count` rounds that have ended, and returns those.
+    #[track_caller]
+    pub fn ended_rounds(&self, count: usize) -> Vec<Round> {
+        let ended = |status: &BarrierStatus| {
+            Vec::from_iter(status.history.iter().filter(|it| it.ended.is_some()).cloned())
+        };
+        ended(&self.status(&format!("{count} rounds to end"), |status| ended(status).len() >= count))
+    }
+
     /// Waits for the condition Healthy to have this status and reason, and returns its message.
     #[track_caller]
     pub fn health(&self, holds: &str, reason: &str) -> String {
@@ -322,6 +334,13 @@ pub fn learnt(starts: &[Start], variable: &str) -> Vec<u32> {
         starts.iter().map(|start| start[&format!("BARRIER_{variable}")].parse().unwrap()).collect();
     values.sort_unstable();
     values
+}
+
+/// The pods that the commands ran in, sorted.
+pub fn pods_of(starts: &[Start]) -> Vec<&str> {
+    let mut pods: Vec<_> = starts.iter().map(|start| &start["POD"]).collect();
+    pods.sort_unstable();
+    pods
 }
 
 pub fn now() -> Duration {

@@ -7,3 +7,4 @@ mod limits;
 mod mistakes;
 mod preflight;
 mod release;
+mod supervise;

@@ -4,12 +4,17 @@
 //!   witness door       waits until the test opens a prefix of the pod's name
 //!   witness check      fails if the test has marked its node as faulty
 //!   witness ARGS...    notes its start; then, if STAY is set, waits to be given an exit code, or fails on a faulty node
+//!
+//! While it stays, SERVE has it answer HTTP on that port, TALK has it print until the test opens `quiet`,
+//! and CHILD_UID has it keep a child of that user.
 
 use std::{
     env, fs,
-    io::Write,
-    process::ExitCode,
-    thread::sleep,
+    io::{Read, Write},
+    net::TcpListener,
+    os::unix::process::CommandExt,
+    process::{Command, ExitCode},
+    thread::{self, sleep},
     time::{Duration, SystemTime},
 };
 
@@ -38,11 +43,25 @@ fn main() -> ExitCode {
     if env::var_os("STAY").is_none() {
         return ExitCode::SUCCESS;
     }
+    if let Ok(port) = env::var("SERVE") {
+        let pod = pod.clone();
+        thread::spawn(move || serve(&port, &pod));
+    }
+    if let Some(uid) = env::var("CHILD_UID").ok().and_then(|uid| uid.parse().ok()) {
+        let _ = Command::new("/witness").arg("door").env("POD", "nobody").uid(uid).spawn();
+    }
     let order = format!("{SHARED}/exit/{pod}");
     loop {
         if let Some(code) = fs::read_to_string(&order).ok().and_then(|code| code.parse::<u8>().ok()) {
             let _ = fs::remove_file(&order);
+            eprintln!("told to exit with {code}");
             return code.into();
+        }
+        if env::var_os("TALK").is_some() && !is_open("quiet") {
+            println!("step");
+        }
+        if fs::remove_file(format!("{SHARED}/open/hog-{pod}")).is_ok() {
+            std::hint::black_box(vec![1_u8; 1 << 30]);
         }
         if is_faulty() {
             let _ = fs::write("/dev/termination-log", FAULT);
@@ -52,6 +71,14 @@ fn main() -> ExitCode {
             return ExitCode::SUCCESS;
         }
         sleep(POLL);
+    }
+}
+
+fn serve(port: &str, pod: &str) {
+    for mut stream in TcpListener::bind(format!("0.0.0.0:{port}")).iter().flat_map(TcpListener::incoming).flatten() {
+        let _ = stream.read(&mut [0; 4096]);
+        let is_ill = fs::remove_file(format!("{SHARED}/open/ill-{pod}")).is_ok();
+        let _ = write!(stream, "HTTP/1.1 {} X\r\nContent-Length: 0\r\n\r\n", if is_ill { 500 } else { 200 });
     }
 }
 

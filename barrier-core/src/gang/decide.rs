@@ -3,11 +3,11 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use super::{
-    Gang, JobId, MemberId, OpenRound, Phase, Presence, Rejoin,
+    Gang, JobId, MemberId, OpenRound, Phase, Presence, Rejoin, StopCause,
     ranks::Ranks,
     slice::{Counts, Slice},
 };
-use crate::{Time, time::Brief};
+use crate::{Time, restart::RestartLimit, time::Brief};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Decision {
@@ -21,6 +21,16 @@ pub enum Decision {
     /// Members that the rule does not hold go, with no round of their own.
     Passed,
     Failed(Failure),
+    /// The commands of `round` are to stop, and to start again in place.
+    Stopped {
+        round: u64,
+        cause: StopCause,
+        message: String,
+    },
+    /// The commands that have ended with 0 have done the gang's work, and their agents exit.
+    Finished,
+    /// It is past this limit, so the agents whose commands have failed exit.
+    GivenUp(RestartLimit),
 }
 
 /// An attempt that must fail. It stands until its Job has been replaced.
@@ -39,6 +49,8 @@ pub enum FailureReason {
     OutOfStep,
     Aborted,
     PreflightFailed,
+    NoProgress,
+    RestartLimit,
 }
 
 /// An operator's way to end a round.
@@ -51,6 +63,11 @@ pub enum Override {
 }
 
 impl Decision {
+    /// Whether it uses up a round's number.
+    pub fn ends_a_wait(&self) -> bool {
+        matches!(self, Self::Released { .. } | Self::Failed(_))
+    }
+
     pub fn is_by_operator(&self) -> bool {
         matches!(
             self,
@@ -74,6 +91,7 @@ impl Gang {
         }
         self.failure.take_if(|failure| !failure.stands(&self.slices));
         self.keep_clock(now);
+        self.watch_silence(now);
         // Drop an override that cannot apply now, so that it does not release pods that arrive later.
         let order = self.pending_override.take().filter(|(round, _)| *round == self.next_round());
         let fault = self.pending_fault.take();
@@ -84,7 +102,8 @@ impl Gang {
             return Some(self.fail((fault.slice, fault.job), fault.reason, fault.message));
         }
 
-        if let Some(decision) = order.and_then(|(_, order)| self.obey(order, now)) {
+        let ending = self.end_run(now).or_else(|| self.fail_if_hung(now));
+        if let Some(decision) = ending.or_else(|| self.obey(order?.1, now)) {
             return Some(decision);
         }
 
@@ -103,14 +122,19 @@ impl Gang {
         if (counts.in_step > 0 && beside_peers) || (counts.out_of_step > 0 && counts.expected > 1) {
             return self.fail_out_of_step();
         }
-        if !self.is_blocked && counts.waiting > 0 && counts.unfilled_slices == 0 {
-            return self.fail_if_short().or_else(|| (!self.is_paused).then(|| self.release_round(now)));
+        if !self.is_blocked
+            && counts.waiting > 0
+            && counts.unfilled_slices == 0
+            && !self.awaits_old_commands()
+        {
+            let refusal = self.fail_if_short().or_else(|| self.give_up_if_spent(now));
+            return refusal.or_else(|| (!self.is_paused).then(|| self.release_round(now)));
         }
         // All run with no round of this run: they were bypassed, or a suspension never reached them.
         if counts.unfilled_slices == 0 && counts.unreleased_slices > 0 && beside_peers {
             self.mark_released();
         }
-        if self.deadline().is_some_and(|deadline| deadline <= now) {
+        if self.round_deadline().is_some_and(|deadline| deadline <= now) {
             return self.time_out();
         }
         None
@@ -118,6 +142,10 @@ impl Gang {
 
     /// When to call [`Gang::decide`] even if nothing changes.
     pub fn deadline(&self) -> Option<Time> {
+        self.round_deadline().into_iter().chain(self.supervision.hung_at).min()
+    }
+
+    fn round_deadline(&self) -> Option<Time> {
         let open = self.open?;
         Some((open.since + self.timeout?).max(open.grace))
     }
@@ -133,9 +161,8 @@ impl Gang {
 
     fn obey(&mut self, order: Override, now: Time) -> Option<Decision> {
         match order {
-            Override::Release => {
-                (self.counts.waiting > 0 && !self.is_blocked).then(|| self.release_round(now))
-            }
+            Override::Release => (self.counts.waiting > 0 && !self.is_blocked && !self.awaits_old_commands())
+                .then(|| self.release_round(now)),
             Override::Abort(_) if self.progress().phase != Phase::Waiting => None,
             Override::Abort(message) => {
                 Some(self.fail(self.find_late_job()?, FailureReason::Aborted, message))
@@ -164,12 +191,13 @@ impl Gang {
         self.rounds += 1;
         let waited = self.open.take().map(|open| now.since(open.since)).unwrap_or_default();
         let left_empty = u32::try_from(self.counts.expected - self.counts.arrived).unwrap_or_default();
+        self.begin_run(now);
         let seats = self.release(|_, _| true);
         self.mark_released();
         Decision::Released { round: self.rounds, seats, waited, left_empty }
     }
 
-    fn mark_released(&mut self) {
+    pub(super) fn mark_released(&mut self) {
         for number in 0..self.slices.len() {
             if self.slices[number].released_run != self.slices[number].run() {
                 self.change_slice(number, |slice| slice.revise(|slice| slice.released_run = slice.run()));
@@ -253,7 +281,7 @@ impl Gang {
     }
 
     /// So that a failure policy's targets apply to the one at fault.
-    fn find_late_job(&self) -> Option<(usize, JobId)> {
+    pub(super) fn find_late_job(&self) -> Option<(usize, JobId)> {
         self.find_job(|counts| counts.unfilled_slices > 0).or_else(|| self.find_job(|_| true))
     }
 
@@ -262,7 +290,12 @@ impl Gang {
         slices.filter_map(|(number, slice)| Some((number, slice.spec.job?.job))).next()
     }
 
-    fn fail(&mut self, (slice, job): (usize, JobId), reason: FailureReason, message: String) -> Decision {
+    pub(super) fn fail(
+        &mut self,
+        (slice, job): (usize, JobId),
+        reason: FailureReason,
+        message: String,
+    ) -> Decision {
         let failure = Failure { reason, message, slice, job };
         self.rounds += 1;
         self.open = None;

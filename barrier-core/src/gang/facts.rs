@@ -72,6 +72,20 @@ pub struct Presence {
     pub predates_record: bool,
 }
 
+impl Presence {
+    /// For a member that is in no pod, and has a seat to itself.
+    pub fn standalone(name: &str, address: IpAddr, life: Life) -> Self {
+        Self {
+            name: name.into(),
+            index: None,
+            address,
+            lives: vec![life],
+            restarted_unheld: false,
+            predates_record: false,
+        }
+    }
+}
+
 /// What the command behind a member is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Life {

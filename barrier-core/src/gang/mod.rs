@@ -5,18 +5,23 @@
 //! [`Gang::deadline`]. It stores the [`record`] after each decision. Only [`Gang::stored`] then says
 //! whom to release, so nobody hears of a round that a successor would not know.
 
+mod commands;
 mod decide;
 mod facts;
 mod membership;
 mod progress;
 mod ranks;
 pub mod record;
+mod restart;
+mod silence;
 mod slice;
+mod supervision;
 #[cfg(test)]
 mod tests;
 
 use std::{collections::BTreeSet, time::Duration};
 
+pub use commands::{CommandState, Exit, Report};
 pub use decide::{Decision, Failure, FailureReason, Override};
 pub use facts::{JobId, JobRun, Life, MemberId, Nonce, PodId, Presence, Rejoin, SliceSpec};
 pub use membership::Membership;
@@ -24,6 +29,8 @@ pub use progress::{Phase, Progress, Shortfall, SliceProgress, time_to_notify};
 pub use ranks::Assignment;
 use ranks::Ranks;
 use slice::{Counts, Member, Occupant, Slice};
+use supervision::Supervision;
+pub use supervision::{Order, Policy, StopCause};
 
 use crate::Time;
 
@@ -45,6 +52,7 @@ pub struct Gang {
     rounds: u64,
     open: Option<OpenRound>,
     failure: Option<Failure>,
+    supervision: Supervision,
     /// Present from a decision until it is stored: the members to tell then.
     to_notify: Option<BTreeSet<MemberId>>,
     /// What a later release put into its record, in protobuf.
@@ -83,6 +91,7 @@ impl Gang {
     pub fn set_slice(&mut self, slice: usize, spec: SliceSpec) {
         if self.slices.get(slice).is_some_and(|current| current.spec != spec) {
             self.change_slice(slice, |slice| slice.revise(|slice| slice.spec = spec));
+            self.supervision.may_have_finished = true;
         }
     }
 
@@ -134,6 +143,7 @@ impl Gang {
     /// Drops a pod that will never hold a seat again.
     pub fn forget(&mut self, slice: usize, pod: PodId) {
         self.change_occupant(slice, pod, |occupant| *occupant = Occupant::default());
+        self.supervision.commands.disown(slice, pod);
     }
 
     /// Drops the pods of a restored record that no longer exist.
@@ -153,9 +163,9 @@ impl Gang {
 
     /// Seats a member, displacing any other process in its place.
     pub fn arrive(&mut self, member: MemberId, nonce: Nonce) -> Arrival {
-        let occupant = self.slices.get(member.slice).and_then(|slice| slice.occupants.get(&member.pod));
-        let Some(occupant) = occupant else { return Arrival::NoSeat };
+        let Some(occupant) = self.occupant(member) else { return Arrival::NoSeat };
         let Some(&held) = occupant.members.get(member.container) else { return Arrival::NoSeat };
+        let is_present = occupant.presence.is_some();
         if held == Member::Released(nonce) {
             if let Some(to_notify) = &mut self.to_notify {
                 to_notify.insert(member);
@@ -165,7 +175,7 @@ impl Gang {
                 return Arrival::Released(assignment);
             }
         }
-        if occupant.presence.is_none() {
+        if !is_present {
             return Arrival::NoSeat;
         }
         self.set_member(member, |_| Member::Waiting(nonce));
@@ -180,6 +190,9 @@ impl Gang {
             was_there |= is_waiting;
             if is_waiting { Member::Absent } else { held }
         });
+        if was_there {
+            self.supervision.commands.remove(member);
+        }
         was_there
     }
 
@@ -209,7 +222,10 @@ impl Gang {
     /// The record is safe: returns the members to release now.
     pub fn stored(&mut self) -> Vec<(MemberId, Assignment)> {
         let to_notify = self.to_notify.take().unwrap_or_default();
-        to_notify.into_iter().filter_map(|member| Some((member, self.assignment(member)?))).collect()
+        let released: Vec<_> =
+            to_notify.into_iter().filter_map(|member| Some((member, self.assignment(member)?))).collect();
+        released.iter().for_each(|(member, told)| self.note_started(*member, told.round));
+        released
     }
 
     /// True while a decision waits for its write. Do not report [`Gang::progress`] then: it already counts the release.
@@ -222,10 +238,12 @@ impl Gang {
         self.failure.as_ref().filter(|failure| self.to_notify.is_none() && failure.stands(&self.slices))
     }
 
-    /// A member of this pod ended for good before any release. The pod can never fill its seat, so
-    /// the owner sends its other members away, and the Job controller replaces it.
+    /// A member of this pod ended for good before the release that it waits for. The pod can never fill its
+    /// seat, so the owner sends its other members away, and the Job controller replaces it.
     pub fn is_broken(&self, slice: usize, pod: PodId) -> bool {
-        self.slices.get(slice).and_then(|slice| slice.occupants.get(&pod)).is_some_and(Occupant::is_broken)
+        self.slices
+            .get(slice)
+            .is_some_and(|slice| slice.occupants.get(&pod).is_some_and(|it| slice.is_broken(it)))
     }
 
     /// The slices in which members wait, and then those in which commands run.
@@ -236,8 +254,12 @@ impl Gang {
         with(|counts| counts.waiting).chain(with(|counts| counts.running))
     }
 
+    fn occupant(&self, member: MemberId) -> Option<&Occupant> {
+        self.slices.get(member.slice)?.occupants.get(&member.pod)
+    }
+
     fn assignment(&self, member: MemberId) -> Option<Assignment> {
-        let occupant = self.slices.get(member.slice)?.occupants.get(&member.pod)?;
+        let occupant = self.occupant(member)?;
         let Member::Released(_) = occupant.members.get(member.container)? else { return None };
         self.ranks.assignment(member.slice, occupant.place?)
     }

@@ -65,7 +65,11 @@ impl Gang {
         if self.suspended {
             return Progress { phase: Phase::Suspended, ..waiting };
         }
-        if self.open.is_some() || self.counts.waiting > 0 || self.counts.unreleased_slices > 0 {
+        if self.open.is_some()
+            || self.counts.waiting > 0
+            || self.counts.unreleased_slices > 0
+            || self.is_stopped()
+        {
             return waiting;
         }
         let seats = count(self.slices.iter().map(|slice| i64::from(slice.spec.width)).sum());
@@ -74,8 +78,11 @@ impl Gang {
 
     /// Whether a command runs, or has been told to. Once all have ended and are held again, the gang has no
     /// work to lose, and it must be free to yield: two such gangs could wait for each other's nodes for ever.
+    /// One that restarts in place waits for no node unless it has lost a pod.
     pub fn has_started(&self) -> bool {
-        self.counts.running > 0 || self.counts.released > 0
+        let is_restarting = self.is_stopped()
+            && (self.supervision.commands.unstopped > 0 || self.counts.present >= self.counts.expected);
+        self.counts.running > 0 || self.counts.released > 0 || is_restarting
     }
 
     /// Whether any command is known to run.
@@ -119,7 +126,7 @@ impl Gang {
     }
 
     pub fn holds_seat(&self, slice: usize, pod: PodId) -> bool {
-        self.slices.get(slice).and_then(|slice| slice.occupants.get(&pod)?.holder()).is_some()
+        self.slices.get(slice).and_then(|slice| slice.holder(slice.occupants.get(&pod)?)).is_some()
     }
 
     pub fn shortfalls(&self) -> impl Iterator<Item = Shortfall<'_>> {
@@ -137,8 +144,9 @@ impl Gang {
 
     /// The names of the pods that hold a seat, in natural order.
     pub fn holders(&self) -> Vec<&str> {
-        let occupants = self.slices.iter().flat_map(|slice| slice.occupants.values());
-        let mut names: Vec<_> = occupants.filter_map(|occupant| Some(&*occupant.holder()?.name)).collect();
+        let holders =
+            self.slices.iter().flat_map(|slice| slice.occupants.values().filter_map(|it| slice.holder(it)));
+        let mut names: Vec<_> = holders.map(|holder| &*holder.name).collect();
         names.sort_by_cached_key(|name| natural_key(name));
         names
     }

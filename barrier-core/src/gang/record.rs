@@ -10,10 +10,12 @@ use prost::{
 };
 
 use super::{
-    Failure, FailureReason, Gang, JobId, Nonce, PodId,
+    Failure, FailureReason, Gang, JobId, Nonce, PodId, StopCause,
     ranks::{Extension, Ranks},
     slice::{Member, Occupant, Place, Slice},
+    supervision::Stage,
 };
+use crate::{Time, restart::RestartLimit};
 
 pub const VERSION: u32 = 1;
 
@@ -48,7 +50,7 @@ struct Record {
 }
 
 const LAST_RECORD_TAG: u32 = 3;
-const LAST_GANG_TAG: u32 = 5;
+const LAST_GANG_TAG: u32 = 6;
 
 /// What a record holds beside the gangs.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -71,6 +73,21 @@ struct GangRecord {
     failure: Option<FailureRecord>,
     #[prost(message, repeated, tag = "5")]
     extensions: Vec<ExtensionRecord>,
+    #[prost(message, optional, tag = "6")]
+    in_place: Option<InPlaceRecord>,
+}
+
+#[derive(prost::Message)]
+struct InPlaceRecord {
+    #[prost(uint32, tag = "1")]
+    stage: u32,
+    #[prost(uint64, tag = "2")]
+    round: u64,
+    #[prost(uint64, tag = "3")]
+    stopped_round: u64,
+    /// In seconds since the Unix epoch.
+    #[prost(uint64, repeated, tag = "4")]
+    restarts: Vec<u64>,
 }
 
 #[derive(prost::Message)]
@@ -110,14 +127,29 @@ struct FailureRecord {
     slice: u64,
     #[prost(bytes = "vec", tag = "4")]
     job: Vec<u8>,
-    /// Refines `reason`, which gets no new value as an earlier release could not read one.
-    #[prost(bool, tag = "5")]
-    is_preflight: bool,
+    /// If set, it stands for `reason`, which gets no new value as an earlier release could not read one.
+    #[prost(uint32, optional, tag = "5")]
+    later_reason: Option<u32>,
 }
 
 /// By their stored number. The last also stands for those that have none.
 const REASONS: [FailureReason; 3] =
     [FailureReason::TimedOut, FailureReason::OutOfStep, FailureReason::Aborted];
+const LATER_REASONS: [FailureReason; 3] =
+    [FailureReason::PreflightFailed, FailureReason::NoProgress, FailureReason::RestartLimit];
+
+/// By their stored number. The first also stands for those of a later release, as a restart is always safe.
+const STAGES: [Stage; 9] = [
+    Stage::Stopped(StopCause::Changed),
+    Stage::Running,
+    Stage::Finished,
+    Stage::GivenUp,
+    Stage::Stopped(StopCause::Crashed),
+    Stage::Stopped(StopCause::Silent),
+    Stage::Stopped(StopCause::Killed),
+    Stage::Stopped(StopCause::Removed),
+    Stage::Stopped(StopCause::Operator),
+];
 
 impl Header {
     pub fn decode(bytes: &[u8]) -> Result<Self, RecordError> {
@@ -197,9 +229,20 @@ fn encode_gang(gang: &Gang) -> GangRecord {
             message: failure.message.clone(),
             slice: failure.slice as u64,
             job: failure.job.0.to_vec(),
-            is_preflight: failure.reason == FailureReason::PreflightFailed,
+            later_reason: LATER_REASONS
+                .iter()
+                .position(|reason| *reason == failure.reason)
+                .map(|it| it as u32),
         }),
         extensions: gang.ranks.extensions().map(extension).collect(),
+        in_place: STAGES.iter().position(|stage| *stage == gang.supervision.stage).map(|stage| {
+            InPlaceRecord {
+                stage: stage as u32,
+                round: gang.supervision.round,
+                stopped_round: gang.supervision.stopped_round,
+                restarts: gang.supervision.restarts.iter().map(|time| time.0.as_secs()).collect(),
+            }
+        }),
     }
 }
 
@@ -240,13 +283,17 @@ fn restore_gang(mut gang: Gang, record: GangRecord) -> Option<Gang> {
     }
     let extensions = restore_extensions(&record.extensions, &gang.slices);
     gang.ranks = Ranks::new(&gang.slices, extensions, |group, _| record.leaders.get(group)?.parse().ok());
+    if let Some(InPlaceRecord { stage, round, stopped_round, restarts }) = record.in_place {
+        let (this, stage) = (&mut gang.supervision, *STAGES.get(stage as usize).unwrap_or(&STAGES[0]));
+        (this.stage, this.round, this.stopped_round) = (stage, round, stopped_round);
+        this.restarts = restarts.into_iter().take(RestartLimit::MOST as usize).map(Time::from_secs).collect();
+        gang.set_stopped(matches!(stage, Stage::Stopped(_) | Stage::GivenUp));
+    }
     if let Some(failure) = record.failure {
+        let later = failure.later_reason.and_then(|reason| LATER_REASONS.get(reason as usize));
         gang.failure = Some(Failure {
             // The failure stands whatever its reason, and the message still tells that.
-            reason: match failure.is_preflight {
-                true => FailureReason::PreflightFailed,
-                false => REASONS.get(failure.reason as usize).copied().unwrap_or(FailureReason::Aborted),
-            },
+            reason: *later.or(REASONS.get(failure.reason as usize)).unwrap_or(&FailureReason::Aborted),
             message: failure.message,
             slice: usize::try_from(failure.slice).ok().filter(|&slice| slice < gang.slices.len())?,
             job: JobId::from_slice(&failure.job)?,

@@ -19,6 +19,8 @@ pub(super) struct Slice {
     pub released_run: Option<JobId>,
     /// How wide the slice was when ranks were last laid out afresh.
     pub released_width: u32,
+    /// Its commands have been told to stop, so only a member that waits holds a seat, whatever its pod shows.
+    pub is_stopped: bool,
     /// Holders by completion index: two pods of one index fill one seat.
     holders: HashMap<u32, u32>,
     unindexed_holders: u32,
@@ -70,10 +72,13 @@ pub(super) struct Counts {
     pub unknown_ranks: i64,
     /// Slices in which a member waits beside such a pod.
     pub unrankable_slices: i64,
+    /// Pods that may hold a seat.
+    pub present: i64,
     pub arrived: i64,
     pub expected: i64,
     pub unfilled_slices: i64,
     pub unreleased_slices: i64,
+    pub released_slices: i64,
 }
 
 impl Slice {
@@ -85,6 +90,7 @@ impl Slice {
             // Above its width a slice is being scaled down, and the extra pods have no rank.
             unfilled_slices: (held < self.spec.wanted || held > self.spec.width).into(),
             unreleased_slices: (self.spec.wanted > 0 && !self.is_released()).into(),
+            released_slices: self.is_released().into(),
             unrankable_slices: (self.members.unknown_ranks > 0 && self.members.waiting > 0).into(),
             ..self.members
         }
@@ -100,6 +106,42 @@ impl Slice {
 
     pub fn run(&self) -> Option<JobId> {
         self.spec.job.map(|job| job.run)
+    }
+
+    /// Stopping also takes back each release, so that a member which missed its own waits for the next.
+    pub fn set_stopped(&mut self, is_stopped: bool) {
+        self.is_stopped = is_stopped;
+        let members = self.occupants.values_mut().flat_map(|occupant| &mut occupant.members);
+        for member in members.filter(|member| is_stopped && matches!(member, Member::Released(_))) {
+            *member = Member::Absent;
+        }
+    }
+
+    /// A later Job's pods were never told to stop.
+    fn has_stopped(&self) -> bool {
+        self.is_stopped && self.is_released()
+    }
+
+    /// The occupant's pod, if each of its members waits now, or is past the gate and not expected back.
+    pub fn holder<'a>(&self, occupant: &'a Occupant) -> Option<&'a Presence> {
+        let holds = |(member, life): (&Member, &Life)| {
+            matches!(member, Member::Waiting(_))
+                || (!self.has_stopped() && (member.runs(*life) || *life == Life::Ended))
+        };
+        let presence = occupant.presence.as_ref()?;
+        (occupant.members.iter().zip(&presence.lives).all(holds) && !self.is_broken(occupant))
+            .then_some(presence)
+    }
+
+    pub fn is_broken(&self, occupant: &Occupant) -> bool {
+        let has_ended =
+            occupant.presence.as_ref().is_some_and(|presence| presence.lives.contains(&Life::Ended));
+        has_ended && (occupant.place.is_none() || self.has_stopped()) && occupant.waiting().next().is_some()
+    }
+
+    /// It holds its seat, or did so and its pod is still there.
+    fn is_in_use(&self, occupant: &Occupant) -> bool {
+        occupant.presence.is_some() && (occupant.place.is_some() || self.holder(occupant).is_some())
     }
 
     /// Changes one occupant and keeps the counts true.
@@ -126,7 +168,7 @@ impl Slice {
 
     fn count(&mut self, occupant: &Occupant) {
         self.members += self.members_of(occupant);
-        match occupant.holder().map(|presence| presence.index) {
+        match self.holder(occupant).map(|presence| presence.index) {
             Some(Some(index)) => *self.holders.entry(index).or_default() += 1,
             Some(None) => self.unindexed_holders += 1,
             None => {}
@@ -135,7 +177,7 @@ impl Slice {
 
     fn uncount(&mut self, occupant: &Occupant) {
         self.members -= self.members_of(occupant);
-        match occupant.holder().map(|presence| presence.index) {
+        match self.holder(occupant).map(|presence| presence.index) {
             Some(Some(index)) => {
                 if let Some(others @ 1..) = self.holders.remove(&index).map(|holders| holders - 1) {
                     self.holders.insert(index, others);
@@ -153,7 +195,7 @@ impl Slice {
         let under = |rejoin| i64::from(self.spec.rejoin == rejoin);
         let running =
             occupant.members.iter().zip(&presence.lives).filter(|(member, life)| member.runs(**life));
-        let running = running.count() as i64;
+        let running = if self.has_stopped() { 0 } else { running.count() as i64 };
         let is_unrecorded = presence.predates_record && running > 0 && occupant.place.is_none();
         Counts {
             waiting,
@@ -163,6 +205,7 @@ impl Slice {
             released: occupant.members.iter().filter(|member| matches!(member, Member::Released(_))).count()
                 as i64,
             running,
+            present: 1,
             unrecorded: is_unrecorded.into(),
             unknown_ranks: (is_unrecorded && presence.index.is_none()).into(),
             out_of_step: i64::from(presence.restarted_unheld) * under(Rejoin::Gang),
@@ -222,7 +265,7 @@ impl Slice {
             self.occupants.values().enumerate().partition(|(_, occupant)| goes(occupant));
         let mut is_taken = vec![false; self.spec.width as usize];
         let mut take = |rank: &u32| !std::mem::replace(&mut is_taken[*rank as usize], true);
-        let in_use = staying.iter().filter(|(_, occupant)| occupant.is_in_use());
+        let in_use = staying.iter().filter(|(_, occupant)| self.is_in_use(occupant));
         in_use.filter_map(|(_, occupant)| self.preferred_rank(occupant)).for_each(|rank| _ = take(&rank));
 
         let (mut ranks, mut unranked) = (vec![None; self.occupants.len()], Vec::new());
@@ -246,7 +289,7 @@ impl Slice {
 
     /// The address of the pod with the lowest rank.
     pub fn first_address(&self) -> Option<IpAddr> {
-        let ranked = self.occupants.values().filter(|occupant| occupant.is_in_use());
+        let ranked = self.occupants.values().filter(|occupant| self.is_in_use(occupant));
         let addresses = ranked.filter_map(|occupant| {
             Some((self.preferred_rank(occupant)?, occupant.presence.as_ref()?.address))
         });
@@ -265,24 +308,9 @@ impl Member {
 }
 
 impl Occupant {
-    /// Its pod, if each of its members waits now, or is past the gate and not expected back.
-    pub fn holder(&self) -> Option<&Presence> {
-        let holds = |(member, life): (&Member, &Life)| {
-            matches!(member, Member::Waiting(_)) || member.runs(*life) || *life == Life::Ended
-        };
-        self.presence
-            .as_ref()
-            .filter(|presence| self.members.iter().zip(&presence.lives).all(holds) && !self.is_broken())
-    }
-
-    pub fn is_broken(&self) -> bool {
-        let has_ended = self.presence.as_ref().is_some_and(|presence| presence.lives.contains(&Life::Ended));
-        has_ended && self.place.is_none() && self.waiting().next().is_some()
-    }
-
-    /// It holds its seat, or did so and its pod is still there.
-    fn is_in_use(&self) -> bool {
-        self.presence.is_some() && (self.place.is_some() || self.holder().is_some())
+    pub fn runs(&self, container: usize) -> bool {
+        let life = self.presence.as_ref().and_then(|presence| presence.lives.get(container));
+        self.members.get(container).zip(life).is_some_and(|(member, life)| member.runs(*life))
     }
 
     /// The containers whose members wait.
@@ -308,10 +336,12 @@ impl Counts {
         self.unrecorded += times * other.unrecorded;
         self.unknown_ranks += times * other.unknown_ranks;
         self.unrankable_slices += times * other.unrankable_slices;
+        self.present += times * other.present;
         self.arrived += times * other.arrived;
         self.expected += times * other.expected;
         self.unfilled_slices += times * other.unfilled_slices;
         self.unreleased_slices += times * other.unreleased_slices;
+        self.released_slices += times * other.released_slices;
     }
 }
 

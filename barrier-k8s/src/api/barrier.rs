@@ -33,6 +33,21 @@ pub struct BarrierSpec {
     /// An operator's order to end one round. `kubectl barrier release` and `abort` set it.
     #[serde(default, rename = "override", skip_serializing_if = "Option::is_none")]
     pub order: Option<Order>,
+    /// An operator's order to restart a gang in place. `kubectl barrier restart` sets it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restart: Option<RestartOrder>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RestartOrder {
+    /// As in status.gangs.
+    pub gang: String,
+    /// The round to stop. It has no effect on any other.
+    pub round: i64,
+    /// Who gives it and why, in their own words, for the Event.
+    #[serde(default)]
+    #[schemars(length(max = 500))]
+    pub note: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -255,13 +270,6 @@ impl Barrier {
         self.status
             .as_ref()
             .is_some_and(|status| status.conditions.iter().any(|condition| condition.type_ == ENDED))
-    }
-}
-
-impl BarrierStatus {
-    /// Its Healthy condition, if that is false.
-    pub fn ill_health(&self) -> Option<&Condition> {
-        self.conditions.iter().find(|condition| condition.type_ == HEALTHY && condition.status == "False")
     }
 }
 

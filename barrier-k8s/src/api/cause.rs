@@ -21,6 +21,7 @@ pub enum Cause {
     InitCrashing,
     PreflightFailed,
     Crashing,
+    Stopping,
     NotConnected,
     ConnectionLost,
 }
@@ -36,7 +37,7 @@ pub enum Stage {
 }
 
 impl Cause {
-    pub const ALL: [Self; 20] = [
+    pub const ALL: [Self; 21] = [
         Self::StuckTerminating,
         Self::JobNotCreated,
         Self::JobRefused,
@@ -55,6 +56,7 @@ impl Cause {
         Self::InitCrashing,
         Self::PreflightFailed,
         Self::Crashing,
+        Self::Stopping,
         Self::NotConnected,
         Self::ConnectionLost,
     ];
@@ -89,6 +91,7 @@ impl Cause {
             Self::InitCrashing => "with a crashing init container",
             Self::PreflightFailed => "with a failed preflight check",
             Self::Crashing => "crashing",
+            Self::Stopping => "stopping the last round's command",
             Self::NotConnected => "running but never connected",
             Self::ConnectionLost => "with the connection lost",
         }
@@ -106,6 +109,6 @@ impl Cause {
     pub fn is_fault(self) -> bool {
         matches!(self, Self::StuckTerminating | Self::JobRefused | Self::JobFailed)
             || matches!(self, Self::NodeNotReady | Self::ImageError | Self::ConfigError)
-            || self >= Self::InitCrashing
+            || (self >= Self::InitCrashing && self != Self::Stopping)
     }
 }

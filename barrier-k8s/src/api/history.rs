@@ -28,7 +28,7 @@ pub struct Round {
     pub outcome: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
-    /// The pods that may have failed first. If there is only one, it did. At most 4 are listed.
+    /// The pods that may have failed first. If there is only one, it did, unless it only fell silent. At most 4 are listed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub suspects: Vec<LostPod>,
     /// There are more suspects than are listed.
@@ -47,14 +47,14 @@ pub struct LostPod {
     pub node: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rank: Option<u32>,
-    /// Exited, OutOfMemory, Evicted, Preempted, NodeNotReady or Deleted. Later releases may add causes.
+    /// Exited, OutOfMemory, Evicted, Preempted, NodeNotReady, Deleted or Silent. Later releases may add causes.
     pub cause: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exit_code: Option<i32>,
     /// What happened to it, to follow its name.
     #[serde(default)]
     pub message: String,
-    /// The end of its container's termination message.
+    /// The end of its container's termination message, or of a supervised command's standard error.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub termination_message: String,
     pub at: Time,
@@ -68,6 +68,7 @@ pub enum LossCause {
     Preempted,
     NodeNotReady,
     Deleted,
+    Silent,
 }
 
 /// A node that this JobSet's new pods keep off where they can.
@@ -90,12 +91,21 @@ pub struct AvoidedNode {
 
 /// Outcomes of a [`Round`], and reasons of an [`AvoidedNode`].
 pub const POD_LOST: &str = "PodLost";
+pub const COMMAND_FAILED: &str = "CommandFailed";
+pub const NO_PROGRESS: &str = "NoProgress";
 pub const PREFLIGHT_FAILED: &str = "PreflightFailed";
 pub const FIRST_TO_FAIL: &str = "FirstToFail";
 
 impl LossCause {
-    pub const ALL: [Self; 6] =
-        [Self::Exited, Self::OutOfMemory, Self::Evicted, Self::Preempted, Self::NodeNotReady, Self::Deleted];
+    pub const ALL: [Self; 7] = [
+        Self::Exited,
+        Self::OutOfMemory,
+        Self::Evicted,
+        Self::Preempted,
+        Self::NodeNotReady,
+        Self::Deleted,
+        Self::Silent,
+    ];
 
     /// As in a status and in a metric's label.
     pub fn name(self) -> String {

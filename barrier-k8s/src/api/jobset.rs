@@ -8,7 +8,7 @@ use super::{
     child::Child,
     job::{Condition, Job, JobSpec, count, holds},
     names::{self, upstream},
-    pod::{Pod, PodSpec, PodTemplate, TemplateMeta},
+    pod::{ExitCodes, Pod, PodSpec, PodTemplate, TemplateMeta},
     resource::impl_resource,
     scheduling::Present,
 };
@@ -30,6 +30,7 @@ pub struct JobSetSpec {
     pub coordinator: Option<CoordinatorPod>,
     pub startup_policy: StartupPolicy,
     pub failure_policy: FailurePolicy,
+    pub success_policy: SuccessPolicy,
     pub network: Network,
     /// It asks for Kubernetes' own gang scheduling.
     pub scheduling: Option<Present>,
@@ -67,6 +68,36 @@ pub struct JobTemplateSpec {
     #[serde(flatten)]
     pub job: JobSpec,
     pub template: PodTemplate,
+    #[serde(rename = "backoffLimit")]
+    pub backoff_limit: Option<i32>,
+    #[serde(rename = "backoffLimitPerIndex")]
+    pub backoff_limit_per_index: Option<i32>,
+    #[serde(rename = "podFailurePolicy")]
+    pub pod_failure_policy: PodFailurePolicy,
+    #[serde(rename = "successPolicy")]
+    pub success_policy: Option<Present>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct PodFailurePolicy {
+    rules: Vec<PodFailureRule>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodFailureRule {
+    action: String,
+    on_exit_codes: Option<ExitCodes>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SuccessPolicy {
+    /// `All` or `Any`.
+    pub operator: String,
+    /// Empty for all of them.
+    pub target_replicated_jobs: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -156,6 +187,19 @@ impl JobSet {
     }
 }
 
+impl PodFailurePolicy {
+    /// Whether the first rule that matches this exit fails the Job or the index.
+    pub fn is_fatal(&self, container: &str, code: i32) -> bool {
+        let matches = |codes: &ExitCodes| {
+            code != 0
+                && codes.matches(code)
+                && codes.container_name.as_ref().is_none_or(|name| name == container)
+        };
+        let rule = self.rules.iter().find(|rule| rule.on_exit_codes.as_ref().is_some_and(matches));
+        rule.is_some_and(|rule| ["FailJob", "FailIndex"].contains(&rule.action.as_str()))
+    }
+}
+
 impl CoordinatorPod {
     pub fn is(&self, pod: &Pod) -> bool {
         let in_job = pod
@@ -192,3 +236,21 @@ impl ReplicatedJob {
 }
 
 impl_resource!(JobSet, "jobset.x-k8s.io", "v1alpha2", "jobsets", NamespaceResourceScope);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_rule_that_matches_an_exit_says_whether_it_is_fatal() {
+        let policy: PodFailurePolicy = crate::testing::yaml(
+            "rules:
+            - {action: Ignore, onPodConditions: [{type: DisruptionTarget}]}
+            - {action: Count, onExitCodes: {operator: In, values: [7]}}
+            - {action: FailIndex, onExitCodes: {containerName: side, operator: In, values: [1]}}
+            - {action: FailJob, onExitCodes: {operator: NotIn, values: [1]}}",
+        );
+        let exits = [("main", 0), ("main", 1), ("side", 1), ("main", 7), ("main", 42)];
+        assert_eq!(exits.map(|(name, code)| policy.is_fatal(name, code)), [false, false, true, false, true]);
+    }
+}

@@ -19,6 +19,10 @@ pub const CONFIG_MAP: &str = "jobset-barrier";
 pub const GATE_CONTAINER: &str = "jobset-barrier";
 /// The init container that runs the setting `preflight`.
 pub const PREFLIGHT_CONTAINER: &str = "jobset-barrier-preflight";
+/// The agent's verb in a container whose command it stays the parent of.
+pub const SUPERVISE: &str = "supervise";
+/// The flag with which that agent exits with its command, and does not restart it.
+pub const ONCE: &str = "--once";
 /// Keeps pods from the scheduler until their JobSet is admitted and their domain is ready.
 pub const SCHEDULING_GATE: &str = "jobset-barrier.dev/admission";
 /// The label and the taint on a claimed node.

@@ -111,8 +111,10 @@ pub struct RestartRule {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct ExitCodes {
+    /// Only in a Job's `podFailurePolicy`.
+    pub container_name: Option<String>,
     /// `In` or `NotIn`.
     pub operator: String,
     pub values: Vec<i32>,
@@ -355,13 +357,18 @@ impl PodSpec {
     }
 }
 
+impl ExitCodes {
+    pub fn matches(&self, code: i32) -> bool {
+        self.values.contains(&code) == (self.operator == "In")
+    }
+}
+
 impl Container {
     /// That of the first restart rule that matches.
     fn action_on(&self, exit_code: i32) -> Option<&str> {
-        let matches = |codes: &ExitCodes| codes.values.contains(&exit_code) == (codes.operator == "In");
         self.restart_policy_rules
             .iter()
-            .find(|rule| matches(&rule.exit_codes))
+            .find(|rule| rule.exit_codes.matches(exit_code))
             .map(|rule| rule.action.as_str())
     }
 

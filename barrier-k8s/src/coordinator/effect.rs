@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use barrier_core::{
     Time,
-    gang::{Assignment, MemberId},
+    gang::{Assignment, MemberId, Order, StopCause},
 };
 
 use super::{seats::Refusal, status::StatusDraft};
@@ -25,6 +25,18 @@ pub enum Effect {
         gang: usize,
         member: MemberId,
         refusal: Refusal,
+    },
+    /// For a supervised member. It is about that member's last report.
+    Order {
+        gang: usize,
+        member: MemberId,
+        order: Order,
+    },
+    /// The named barriers of this round of the gang fail.
+    Stopped {
+        gang: usize,
+        round: u64,
+        cause: StopCause,
     },
     Announce(Announcement),
     /// Finish the draft apart from this coordinator: for a large gang that takes long enough to delay a release.

@@ -13,13 +13,14 @@ mod report;
 mod rounds;
 mod seats;
 mod status;
+mod supervised;
 
 use std::{collections::VecDeque, sync::Arc};
 
 use attempt::AttemptFailer;
 use barrier_core::{
     Time,
-    gang::{MemberId, Membership},
+    gang::{MemberId, Membership, Report},
 };
 pub use effect::{Announcement, Effect};
 use recovery::{Recovery, Step};
@@ -33,7 +34,7 @@ use crate::{
     api::{
         barrier::{Barrier, BarrierStatus},
         jobset::JobSet,
-        pod::Pod,
+        pod::{Pod, uid},
     },
     messages::{CoordinatorState, Directive},
     request::{JobSetEvent, Reply, Request},
@@ -47,6 +48,11 @@ pub enum Input {
     Changed(ChangeSet),
     /// The stream that last joined as this member has closed.
     Left {
+        gang: usize,
+        member: MemberId,
+    },
+    /// The same, for a supervised member.
+    Disconnected {
         gang: usize,
         member: MemberId,
     },
@@ -115,6 +121,7 @@ impl Coordinator {
                 self.seats.apply(changes, now);
             }
             Input::Left { gang, member } => self.seats.leave(gang, member),
+            Input::Disconnected { gang, member } => self.seats.disconnect(gang, member, now),
             Input::Directive(directive) => {
                 self.directive = directive;
                 self.reporter.note_change();
@@ -152,8 +159,29 @@ impl Coordinator {
         self.seats.join(pod, container, nonce)
     }
 
+    /// The gang and the member that a supervised container speaks for.
+    pub fn member_of(&self, pod: &Pod, container: &str) -> Result<(usize, MemberId), Refusal> {
+        let id = self.seats.slice_by_labels(pod).map_or_else(|| self.seats.slice_of_member(pod), Ok)?;
+        Ok((id.gang, self.seats.member(id, pod, container)?))
+    }
+
+    /// As [`Self::join`], for each report of a supervised member.
+    pub fn report(
+        &mut self,
+        pod: &Pod,
+        container: &str,
+        report: Report,
+        now: Time,
+    ) -> Result<Joined, Refusal> {
+        (self.now, self.has_news) = (now, true);
+        self.check_open()?;
+        // A stream outlasts many versions of its pod.
+        let latest = self.seats.workload.pods().get(uid(&pod.metadata)).cloned();
+        self.seats.report(latest.as_deref().unwrap_or(pod), container, report, now)
+    }
+
     pub fn poll(&mut self) -> Option<Effect> {
-        if self.effects.is_empty() && std::mem::take(&mut self.has_news) {
+        while self.effects.is_empty() && std::mem::take(&mut self.has_news) {
             self.advance();
         }
         // Refusals go first: one that is older than a release may be about the same member.
@@ -169,6 +197,7 @@ impl Coordinator {
             self.rounds.deadline(&self.seats, self.now),
             self.failer.deadline(self.now),
             self.recovery.deadline(),
+            self.seats.next_grace_end(),
             report,
         ]
         .into_iter()
@@ -178,6 +207,8 @@ impl Coordinator {
 
     fn advance(&mut self) {
         let (seats, now, effects) = (&mut self.seats, self.now, &mut self.effects);
+        seats.end_grace_periods(now);
+        seats.pass_on_restart(self.barrier.as_ref().and_then(|barrier| barrier.spec.restart.as_ref()));
         self.rounds.advance(seats, &self.directive, now, effects);
         self.failer.advance(seats, now, effects);
 
@@ -189,7 +220,8 @@ impl Coordinator {
 
         if !self.is_opening() {
             let ended = std::mem::take(&mut self.rounds.ended);
-            self.recover(|recovery, step| recovery.advance(ended, step));
+            // A loss may stop a gang, which the next decision acts on.
+            self.has_news |= self.recover(|recovery, step| recovery.advance(ended, step));
         }
         if self.seats.take_changed() {
             self.reporter.note_change();
@@ -210,6 +242,7 @@ impl Coordinator {
             self.rounds.obstacle().map(str::to_owned),
             self.failer.trouble(),
             findings.trouble.clone(),
+            findings.awaited.clone(),
             planners,
         ];
         let context = status::Context {
@@ -229,6 +262,7 @@ impl Coordinator {
             seats: &mut self.seats,
             shown: self.barrier.as_ref().and_then(|barrier| barrier.status.as_ref()),
             is_holding: self.rounds.is_holding(),
+            is_settled: self.rounds.is_settled(self.now),
             now: self.now,
             effects: &mut self.effects,
         };

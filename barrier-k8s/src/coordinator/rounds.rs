@@ -13,7 +13,7 @@ use super::{diagnosis::CONNECT_GRACE, effect::Effect, overrides::Overrides, seat
 use crate::{
     api::{
         barrier::{BarrierRecord, BarrierRecordSpec, BarrierStatus, Phase},
-        history::PREFLIGHT_FAILED,
+        history::{LostPod, NO_PROGRESS, PREFLIGHT_FAILED},
         jobset::JobSet,
         time::from_api,
     },
@@ -54,6 +54,8 @@ pub struct EndedRound {
     pub round: u64,
     pub waited: Duration,
     pub decision: Decision,
+    /// If it ended for a hang, those that fell silent first.
+    pub suspects: Vec<LostPod>,
 }
 
 #[derive(Default)]
@@ -146,6 +148,13 @@ impl Rounds {
                 }
             }
         }
+        for (gang, it) in seats.gangs.iter_mut().enumerate() {
+            effects.extend(it.take_orders().into_iter().map(|(member, order)| Effect::Order {
+                gang,
+                member,
+                order,
+            }));
+        }
         effects.extend(self.record.poll(now).map(|step| Effect::Call(Request::Record(step))));
     }
 
@@ -174,6 +183,8 @@ impl Rounds {
         self.overrides.pass_on(seats, self.is_settled(now));
         let mut pending = Pending { decided: now, ..Pending::default() };
         for number in 0..seats.gangs.len() {
+            // Before the release of the next round forgets it.
+            seats.note_first_failure(number);
             let gang = &mut seats.gangs[number];
             let since = gang.waiting_since();
             let Some(decision) = gang.decide(now) else { continue };
@@ -186,7 +197,7 @@ impl Rounds {
             return;
         }
         if let RecordState::Blocked(_) = self.state {
-            // These can only be failures. Waiting for their write would leave the nodes held for ever.
+            // These can only end the gang's work. Waiting for their write would leave the nodes held for ever.
             return self.deliver(pending, seats, effects);
         }
         self.header.yielding_jobs.clear();
@@ -327,7 +338,7 @@ impl Rounds {
         self.restore(seats, now, effects);
         for (number, gang) in seats.gangs.iter_mut().enumerate() {
             let ended_one =
-                pending.decisions.iter().any(|(of, decision)| *of == number && *decision != Decision::Passed);
+                pending.decisions.iter().any(|(of, decision)| *of == number && decision.ends_a_wait());
             // Rounds that failed while it was blocked are in no record.
             gang.resume_rounds(u32::try_from(rounds[number] - 1 - u64::from(ended_one)).unwrap_or_default());
             clocks[number].into_iter().for_each(|since| gang.resume_clock(since, since));
@@ -348,10 +359,15 @@ impl Rounds {
                 gang,
                 round: seats.gangs[gang].next_round() - 1,
                 waited: pending.decided.since(pending.clocks[gang].unwrap_or(pending.decided)),
+                suspects: seats.silent_suspects(gang, &decision, pending.decided),
                 decision: decision.clone(),
             });
             let (outcome, waited) = match decision {
-                Decision::Passed => continue,
+                Decision::Passed | Decision::Finished | Decision::GivenUp(_) => continue,
+                Decision::Stopped { round, cause, .. } => {
+                    effects.push_back(Effect::Stopped { gang, round, cause });
+                    continue;
+                }
                 Decision::Failed(failure) => (event_reason(failure.reason), None),
                 Decision::Released { round, seats: pods, waited, left_empty } => {
                     let event = self.release_event(seats, (gang, round), pods, waited, left_empty);
@@ -417,5 +433,7 @@ pub fn event_reason(reason: FailureReason) -> &'static str {
         FailureReason::OutOfStep => "OutOfStep",
         FailureReason::Aborted => "Aborted",
         FailureReason::PreflightFailed => PREFLIGHT_FAILED,
+        FailureReason::NoProgress => NO_PROGRESS,
+        FailureReason::RestartLimit => "RestartLimit",
     }
 }

@@ -9,6 +9,7 @@ use std::{
 use barrier_core::{
     Time,
     gang::{Arrival, Assignment, Gang, JobId, MemberId, Nonce, PodId, Presence, Progress, SliceSpec, record},
+    restart::round_is_over,
     text::quoted,
 };
 use kube::ResourceExt;
@@ -17,6 +18,7 @@ use super::recovery::loss::Loss;
 use crate::{
     api::{
         child::Child,
+        history::LostPod,
         job::Job,
         jobset::JobSet,
         names::upstream,
@@ -53,8 +55,12 @@ pub struct Seats {
     pub unseated: BTreeMap<PodId, Assignment>,
     /// Those that the history has yet to take in.
     pub losses: Vec<Loss>,
+    /// The same, for supervised commands that failed first, each after its gang and its round.
+    pub first_failures: Vec<(usize, u64, LostPod)>,
     /// Of its pods' nodes, each with when this leader first saw it so.
     pub node_troubles: BTreeMap<String, (NodeTrouble, Time)>,
+    /// When the grace periods end that a gang which restarts in place waits for.
+    pub grace_ends: BTreeSet<(Time, Uid)>,
     /// The record knows every release since then.
     recorded_since: Time,
     /// The gangs whose restored records may name pods that went while nobody led.
@@ -96,7 +102,7 @@ pub enum RefusalKind {
     PodIsBroken,
 }
 
-const OVER: Refusal =
+pub(super) const OVER: Refusal =
     Refusal { kind: RefusalKind::Over, message: Cow::Borrowed("this pod's attempt is over") };
 const UNFIT: Refusal = Refusal {
     kind: RefusalKind::NotNow,
@@ -130,7 +136,9 @@ impl Seats {
             refusals: VecDeque::new(),
             unseated: BTreeMap::new(),
             losses: Vec::new(),
+            first_failures: Vec::new(),
             node_troubles: BTreeMap::new(),
+            grace_ends: BTreeSet::new(),
             recorded_since: Time::default(),
             unpruned: BTreeSet::new(),
             with_results: BTreeSet::new(),
@@ -209,12 +217,36 @@ impl Seats {
     }
 
     pub fn join(&mut self, pod: &Pod, container: &str, nonce: u64) -> Result<Joined, Refusal> {
-        let (id, name) = (self.slice_of_member(pod)?, pod.name_any());
+        let id = self.slice_of_member(pod)?;
+        if self.gangs[id.gang].restarts_in_place() {
+            let message =
+                "this pod's gang restarts in place, so only `barrier-agent supervise` can hold its seat";
+            return Err(Refusal::not_a_member(message.into()));
+        }
+        let member = self.member(id, pod, container)?;
+        let arrival = self.gangs[id.gang].arrive(member, Nonce::of(nonce.to_be_bytes()));
+        self.seat(id, pod, member, arrival)
+    }
+
+    pub(super) fn member(&self, id: SliceId, pod: &Pod, container: &str) -> Result<MemberId, Refusal> {
         let container = self.layout.part(id).hold.member(container).ok_or_else(|| {
-            Refusal::not_a_member(format!("pod {name} has no held container named {}", quoted(container)))
+            Refusal::not_a_member(format!(
+                "pod {} has no held container named {}",
+                pod.name_any(),
+                quoted(container)
+            ))
         })?;
-        let member = MemberId { slice: id.slice, pod: pod_id(pod), container };
-        let missed_release = match self.gangs[id.gang].arrive(member, Nonce::of(nonce.to_be_bytes())) {
+        Ok(MemberId { slice: id.slice, pod: pod_id(pod), container })
+    }
+
+    pub(super) fn seat(
+        &mut self,
+        id: SliceId,
+        pod: &Pod,
+        member: MemberId,
+        arrival: Arrival,
+    ) -> Result<Joined, Refusal> {
+        let missed_release = match arrival {
             Arrival::NoSeat if pod.preflight().is_some_and(|result| result.is_err()) => return Err(UNFIT),
             Arrival::NoSeat => {
                 return Err(Refusal::not_now(
@@ -227,7 +259,7 @@ impl Seats {
         // One that is still queued is about the stream that this one replaces.
         self.refusals.retain(|(gang, refused, _)| (*gang, *refused) != (id.gang, member));
         self.connected.insert(member.pod);
-        (self.last_to_arrive[id.gang], self.has_changed) = (name, true);
+        (self.last_to_arrive[id.gang], self.has_changed) = (pod.name_any(), true);
         let progress = self.gangs[id.gang].progress();
         self.refuse_if_broken(id, member.pod);
         Ok(Joined { gang: id.gang, member, missed_release, progress })
@@ -245,6 +277,9 @@ impl Seats {
 
     pub fn rank_of(&self, pod: &Pod, round: u64) -> Result<RankInfo, Refusal> {
         let slice = self.slice_of_member(pod)?;
+        if self.gangs[slice.gang].is_stopped() {
+            return Err(Refusal { kind: RefusalKind::Over, message: round_is_over(round).into() });
+        }
         let assignment =
             self.gangs[slice.gang].place_of(slice.slice, pod_id(pod)).filter(|place| place.round == round);
         let assignment = assignment.ok_or_else(|| Refusal {
@@ -268,11 +303,16 @@ impl Seats {
         self.unpruned = (0..self.gangs.len()).collect();
         self.read_jobset();
         self.find_leader();
+        self.follow_terminations(now);
 
         let mut released = vec![Vec::new(); old.len()];
         for (gang, old) in old.iter().enumerate() {
+            let mut arrivals = BTreeMap::from_iter(self.carry_reports(gang, old, now));
             for (member, nonce) in old.connected() {
-                match self.gangs[gang].arrive(member, nonce) {
+                arrivals.entry(member).or_insert_with(|| self.gangs[gang].arrive(member, nonce));
+            }
+            for (member, arrival) in arrivals {
+                match arrival {
                     Arrival::Waiting => {}
                     Arrival::Released(assignment) => released[gang].push((member, assignment)),
                     Arrival::NoSeat => self.refusals.push_back((
@@ -310,7 +350,7 @@ impl Seats {
         self.leader_address = address.or_else(|| jobset.coordinator_host());
     }
 
-    fn slice_of_member(&self, pod: &Pod) -> Result<SliceId, Refusal> {
+    pub(super) fn slice_of_member(&self, pod: &Pod) -> Result<SliceId, Refusal> {
         // An agent that gave up would fail its pod, which is about to get SIGTERM.
         if pod.is_detached() {
             return Err(OVER);
@@ -360,7 +400,7 @@ impl Seats {
             return;
         }
         changes.nodes.into_iter().for_each(|(name, trouble)| self.set_node(name, trouble, now));
-        changes.pods.into_iter().for_each(|(uid, pod)| self.set_pod(uid, pod));
+        changes.pods.into_iter().for_each(|(uid, pod)| self.set_pod(uid, pod, now));
         changes.jobs.into_iter().for_each(|(uid, job)| self.set_job(uid, job));
     }
 
@@ -373,6 +413,10 @@ impl Seats {
                 layout.parts.iter().filter_map(|part| self.settings.get(part.replicated_job)?.timeout).min(),
             );
         }
+        for gang in 0..self.gangs.len() {
+            let policy = self.policy(gang);
+            self.gangs[gang].set_policy(policy);
+        }
         self.layout.slices().collect::<Vec<_>>().into_iter().for_each(|id| self.refresh(id));
         self.has_changed = true;
     }
@@ -380,10 +424,14 @@ impl Seats {
     fn set_node(&mut self, name: String, trouble: Option<NodeTrouble>, now: Time) {
         let old = self.node_troubles.remove(&name);
         self.has_changed |= old.as_ref().map(|(old, _)| old) != trouble.as_ref();
+        let has_turned = old.is_some() != trouble.is_some();
         if let Some(trouble) = trouble {
             let since =
                 old.filter(|(old, _)| old.is_unreachable == trouble.is_unreachable).map_or(now, |old| old.1);
             self.node_troubles.insert(name, (trouble, since));
+        }
+        if has_turned {
+            self.follow_terminations(now);
         }
     }
 
@@ -427,8 +475,11 @@ impl Seats {
         self.has_changed = true;
     }
 
-    fn set_pod(&mut self, uid: Uid, pod: Option<Arc<Pod>>) {
+    fn set_pod(&mut self, uid: Uid, pod: Option<Arc<Pod>>, now: Time) {
         let old = self.workload.set_pod(uid, pod.clone());
+        if let Some(latest) = pod.as_ref().or(old.as_ref()) {
+            self.follow_termination(latest, pod.is_some(), now);
+        }
         let [former, id] = [&old, &pod].map(|pod| self.current_slice_of(pod.as_ref()?));
         if let Some((former, old)) = former.filter(|_| former != id).zip(old.as_ref()) {
             self.unseat(former, pod_id(old));

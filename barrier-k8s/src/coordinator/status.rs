@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use barrier_core::{
-    Time, gang,
+    Time,
+    gang::{self, CommandState},
     text::{printable, some_of},
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
@@ -164,6 +165,10 @@ impl GangFacts {
             let absentees = pods.clone().filter(|pod| !pod.is_over() && is_absent(pod)).map(|pod| Absentee {
                 pod: pod.clone(),
                 was_connected: seats.connected.contains(&pod_id(pod)),
+                is_stopping: seats.gangs[number].is_stopped()
+                    && seats.gangs[number]
+                        .states_of(slice, pod_id(pod))
+                        .any(|it| it != CommandState::Waiting),
                 ..Absentee::default()
             });
             let lost = pods.clone().filter(|pod| pod.is_over() && pod.status.phase != "Succeeded");

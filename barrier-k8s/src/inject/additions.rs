@@ -3,7 +3,10 @@
 use barrier_core::pod_files::AGENT;
 use serde_json::{Value, json};
 
-use super::json::{append, extract, field, items, items_mut, remove, remove_entry, set};
+use super::{
+    json::{append, extract, field, items, items_mut, remove, remove_entry, set},
+    liveness,
+};
 use crate::api::names::{GATE_CONTAINER, PORT, PULL_SECRETS, SCHEDULING_GATE};
 
 pub const STATE_VOLUME: &str = "jobset-barrier";
@@ -28,6 +31,7 @@ pub struct ContainerAdditions {
     /// Goes before the command.
     pub wrapper: Vec<Value>,
     pub startup_probe: Option<Value>,
+    pub liveness_wrapper: Vec<Value>,
     pub mounts: Vec<Value>,
 }
 
@@ -108,6 +112,7 @@ impl ContainerAdditions {
             name: container["name"].clone(),
             wrapper: wrapper.unwrap_or_default(),
             startup_probe: has_our_probe.then(|| remove(container, "startupProbe")).flatten(),
+            liveness_wrapper: liveness::take(container),
             mounts: extract(container, "volumeMounts", names_our_volume),
         }
     }
@@ -121,6 +126,7 @@ impl ContainerAdditions {
         if let Some(probe) = self.startup_probe.filter(|_| container["startupProbe"].is_null()) {
             set(container, "startupProbe", probe);
         }
+        liveness::add(self.liveness_wrapper, container);
         append(container, "volumeMounts", self.mounts);
     }
 }

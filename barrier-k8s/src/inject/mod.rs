@@ -2,8 +2,10 @@
 
 mod additions;
 mod json;
+mod liveness;
 mod plan;
 mod resources;
+mod supervision;
 #[cfg(test)]
 mod tests;
 
@@ -78,8 +80,12 @@ pub fn on_create(
         .map(|problem| format!("the Namespace's {problem}"));
     refuse(check(&typed).into_iter().chain(on_namespace).collect())?;
     if typed.spec.failure_policy.restart_strategy == "InPlaceRestart" {
-        if typed.spec.replicated_jobs.iter().any(|job| Settings::of(&typed, job).framework.is_some()) {
-            return Err(Refusal(vec!["framework cannot work with restartStrategy InPlaceRestart, as no agent is added: remove one of the two".into()]));
+        if let Some(setting) =
+            typed.spec.replicated_jobs.iter().find_map(|job| Settings::of(&typed, job).needs_exec())
+        {
+            return Err(Refusal(vec![format!(
+                "{setting} cannot work with restartStrategy InPlaceRestart, as no agent is added: remove one of the two"
+            )]));
         }
         return Ok(vec!["restartStrategy InPlaceRestart has a barrier of its own, and two could deadlock: nothing was added".into()]);
     }
@@ -94,7 +100,7 @@ pub fn on_create(
     let injected = read(jobset)?;
     check_injected(&injected)?;
     refuse(Vec::from_iter(check_topology_keys(&injected, &installation.topology_keys).err()))?;
-    Ok(Vec::from_iter(deadline_warning(&injected)))
+    Ok(deadline_warning(&injected).into_iter().chain(supervision::warning(&injected)).collect())
 }
 
 /// Kubernetes starts these clocks before any pod is scheduled.
@@ -243,7 +249,8 @@ fn check(jobset: &JobSet) -> Vec<String> {
 }
 
 fn check_injected(jobset: &JobSet) -> Result<(), Refusal> {
-    Layout::of(jobset).map_err(|too_large| Refusal(vec![too_large.to_string()]))?;
+    let layout = Layout::of(jobset).map_err(|too_large| Refusal(vec![too_large.to_string()]))?;
+    refuse(supervision::check(jobset, &layout))?;
     let needs_the_cluster = |job| {
         let settings = Settings::of(jobset, job);
         settings.admission != Policy::Off

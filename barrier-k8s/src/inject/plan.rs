@@ -3,7 +3,6 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use barrier_core::{
-    Framework,
     admission::Policy,
     pod_files::{self, AGENT, AUDIENCE, CONFIG_DIR, STATE_DIR},
     text::quoted,
@@ -16,10 +15,12 @@ use super::{
         AGENT_IN_IMAGE, Additions, CONFIG_VOLUME, ContainerAdditions, STATE_VOLUME, names_our_volume,
     },
     json::{append, items, set},
-    resources,
+    liveness, resources,
 };
 use crate::{
-    api::names::{CONFIG_MAP, GATE_CONTAINER, PREFLIGHT_CONTAINER, SCHEDULING_GATE, upstream},
+    api::names::{
+        CONFIG_MAP, GATE_CONTAINER, ONCE, PREFLIGHT_CONTAINER, SCHEDULING_GATE, SUPERVISE, upstream,
+    },
     workload::settings::{Mode, Settings},
 };
 
@@ -45,9 +46,15 @@ pub fn plan(
                     .into(),
             );
         }
-        (_, Some(obstacle)) if settings.framework.is_some() => {
+        (Mode::Sidecar | Mode::Init, _) if let Some(key) = settings.needs_exec() => {
             return Err(format!(
-                "framework needs mode exec, which cannot work, as {obstacle}: change that, or set framework to none"
+                "{key} needs the agent as the command's parent, which it is only in mode exec: remove one of the two settings"
+            ));
+        }
+        (_, Some(obstacle)) if let Some(key) = settings.needs_exec() => {
+            let default = if key == "restart" { "recreate" } else { "none" };
+            return Err(format!(
+                "{key} needs mode exec, which cannot work, as {obstacle}: change that, or set {key} to {default}"
             ));
         }
         (Mode::Exec, Some(obstacle)) => {
@@ -77,8 +84,10 @@ pub fn plan(
         init_containers.extend(pre_pulls(pod));
         init_containers.push(gate(pod, installation, mode));
     }
-    let containers =
-        containers.iter().map(|container| for_main_container(container, mode, settings.framework)).collect();
+    let containers = containers
+        .iter()
+        .map(|container| for_main_container(container, mode, settings))
+        .collect::<Result<_, _>>()?;
     // A pod that names its node never meets the scheduler, and may have no gate. A dedicated server lifts none.
     let is_gated = config_map == CONFIG_MAP
         && (settings.admission != Policy::Off
@@ -122,26 +131,58 @@ fn obstacle_to_exec(container: &Value) -> Option<String> {
     Some(format!("container {} {obstacle}", quoted(name(container))))
 }
 
-fn for_main_container(container: &Value, mode: Mode, framework: Option<Framework>) -> ContainerAdditions {
+fn for_main_container(
+    container: &Value,
+    mode: Mode,
+    settings: &Settings,
+) -> Result<ContainerAdditions, String> {
     let mut additions = ContainerAdditions {
         name: container["name"].clone(),
         wrapper: Vec::new(),
         startup_probe: None,
+        liveness_wrapper: Vec::new(),
         mounts: mounts(),
     };
     if mode == Mode::Exec {
-        additions.wrapper = vec![json!(AGENT), json!("exec"), json!(container_flag(name(container)))];
-        additions
-            .wrapper
-            .extend(framework.map(|framework| json!(format!("--framework={}", framework.name()))));
-        additions.wrapper.push(json!("--"));
+        additions.wrapper = wrapper(name(container), settings).into_iter().map(Value::from).collect();
         // A probe's delay counts from the container's start, so the wait would use it up.
         let delays =
             ["livenessProbe", "readinessProbe"].map(|probe| container[probe]["initialDelaySeconds"].as_u64());
         let delay = delays.into_iter().max().flatten().filter(|&seconds| seconds > 0);
         additions.startup_probe = Some(release_probe(AGENT, name(container), delay));
     }
-    additions
+    if settings.restarts_in_place {
+        additions.liveness_wrapper = liveness::wrapper(container, container_flag(name(container))).map_err(|probe| {
+            format!(
+                "container {} has {probe}, which the agent cannot pause between rounds: make it an exec, tcpSocket or plain httpGet probe, or set restart to recreate",
+                quoted(name(container))
+            )
+        })?;
+    }
+    Ok(additions)
+}
+
+fn wrapper(container: &str, settings: &Settings) -> Vec<String> {
+    let verb = if settings.is_supervised() { SUPERVISE } else { "exec" };
+    let mut words = vec![AGENT.into(), verb.into(), container_flag(container)];
+    words.extend(settings.framework.map(|framework| format!("--framework={}", framework.name())));
+    if settings.restarts_in_place {
+        words.push(format!("--restart-grace={}ms", settings.restart_grace().as_millis()));
+    } else if settings.is_supervised() {
+        words.push(ONCE.into());
+    }
+    if let Some(timeout) = settings.progress_timeout {
+        words.push(format!("--progress-timeout={}ms", timeout.as_millis()));
+        let pattern = settings.progress_pattern.as_deref().map(unexpanded);
+        words.extend(pattern.map(|pattern| format!("--progress-pattern={pattern}")));
+    }
+    words.push("--".into());
+    words
+}
+
+/// The kubelet would expand `$(NAME)` and halve `$$`.
+pub(super) fn unexpanded(word: &str) -> String {
+    word.replace('$', "$$")
 }
 
 /// The kubelet pulls a main image only after the gate opens, unless an init container needs it first.
@@ -169,15 +210,8 @@ fn pre_pulls(pod: &Value) -> Vec<Value> {
 /// It sees what `first` will. The devices of an init container pass on to the main ones, so the pod asks for no more.
 fn preflight(first: &Value, command: &str, timeout: Duration) -> Value {
     let limit = format!("--limit={}ms", timeout.as_millis());
-    // The kubelet would expand `$(NAME)` and halve `$$`.
-    let command = json!([
-        AGENT,
-        "preflight",
-        container_flag(PREFLIGHT_CONTAINER),
-        limit,
-        "--",
-        command.replace('$', "$$")
-    ]);
+    let command =
+        json!([AGENT, "preflight", container_flag(PREFLIGHT_CONTAINER), limit, "--", unexpanded(command)]);
     let mut check = json!({"name": PREFLIGHT_CONTAINER, "command": command});
     let inherited = [
         "image",

@@ -8,6 +8,7 @@ use super::{
     cluster::Cluster,
     controllers::condition,
     spec::{After, CONTAINER},
+    supervisors::Supervisor,
     table::Id,
 };
 use crate::api::{
@@ -39,12 +40,13 @@ pub struct Kubelets {
     pub waits_for_peers: bool,
     /// By JobSet: when all its commands first ran at once.
     pub first_whole: BTreeMap<Id, Time>,
-    last_nonce: Nonce,
+    pub(super) last_nonce: Nonce,
 }
 
 pub struct Process {
     pub nonce: Nonce,
     pub state: State,
+    pub supervisor: Option<Supervisor>,
     running_since: Time,
 }
 
@@ -65,6 +67,7 @@ enum Commands {
 
 impl Kubelets {
     pub fn step(&mut self, cluster: &mut Cluster) {
+        self.stop_commands(cluster.now);
         for id in cluster.pods.ids() {
             let node = cluster.pod_origins[id].node;
             if node.is_some_and(|node| !cluster.machines[node].is_dead) && cluster.dice.happens() {
@@ -171,7 +174,10 @@ impl Kubelets {
                     true => State::Connecting(now),
                     false => State::Running(ALONE),
                 };
-                self.processes.insert(id, Process { nonce: self.last_nonce, state, running_since: now });
+                let spec = &cluster.specs[cluster.pod_origins[id].of.jobset];
+                let supervisor = spec.is_supervised().then(Supervisor::default);
+                self.processes
+                    .insert(id, Process { nonce: self.last_nonce, state, supervisor, running_since: now });
             }
         }
     }
@@ -209,6 +215,9 @@ impl Kubelets {
         if state == Commands::AllRun && stage.contains(&last) {
             self.first_whole.entry(jobset).or_insert(cluster.now);
         }
+        let are_finished = running
+            .iter()
+            .all(|pod| self.processes[pod].supervisor.as_ref().is_some_and(|it| it.is_finished));
         match (state, cluster.now.since(*since)) {
             (Commands::AllRun, time) if time.as_secs() >= runs_for && !stage.contains(&last) => {
                 running
@@ -217,6 +226,11 @@ impl Kubelets {
                 for job in jobs {
                     cluster.jobs.update(job, |job| job.status.conditions.push(condition("Complete")));
                 }
+            }
+            (Commands::AllRun, time)
+                if time.as_secs() >= runs_for && spec.restart_limit.is_some() && !are_finished =>
+            {
+                running.into_iter().for_each(|pod| self.end_command(pod, 0, cluster.now));
             }
             (Commands::AllRun, time) if time.as_secs() >= runs_for => {
                 cluster

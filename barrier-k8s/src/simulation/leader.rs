@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use barrier_core::{
     Time,
-    gang::{Assignment, MemberId},
+    gang::{self, Assignment, CommandState, MemberId, Order, Report},
 };
 use k8s_openapi::api::scheduling::v1::PriorityClass;
 
@@ -40,6 +40,7 @@ pub enum Mistake {
     ReleaseBeforeTheWrite,
     CountADeadMember,
     WriteWithoutFencing,
+    ReleaseBeforeAllHaveStopped,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -98,8 +99,12 @@ struct Stream {
     nonce: Nonce,
     gang: usize,
     member: MemberId,
+    /// Its last report was of a wait, and no release has answered that.
+    waits: bool,
     /// On its way, with the decision behind it.
     release: Option<(Assignment, Option<usize>)>,
+    /// On its way to a supervised member.
+    order: Option<Order>,
     /// Its link has died, which shows at this time.
     silent_until: Option<Time>,
 }
@@ -188,17 +193,36 @@ impl Leader {
     }
 
     /// Returns the number of the stream, if the agent is seated.
-    pub fn join(&mut self, pod: Id, nonce: Nonce, outside: &mut Outside) -> Option<u64> {
+    pub fn join(&mut self, pod: Id, outside: &mut Outside) -> Option<u64> {
+        let process = &outside.kubelets.processes[&pod];
+        let (nonce, report, link) = (process.nonce, process.report(), process.link());
         let (jobset, now) = (outside.cluster.pod_origins[pod].of.jobset, outside.cluster.now);
         let hosted = self.coordinators.get_mut(&jobset)?;
         hosted.coordinator.handle(coordinator::Input::Changed(self.cache.take_changes(&hosted.id)), now);
-        let joined = hosted.coordinator.join(self.watches.pods.seen.get(&pod)?, "", nonce, now).ok();
+        let seen = self.watches.pods.seen.get(&pod)?;
+        let waits = report.as_ref().is_none_or(|report| report.state == CommandState::Waiting);
+        let joined = match report {
+            None => hosted.coordinator.join(seen, "", nonce, now).ok(),
+            Some(report) => {
+                if let Some(old) = hosted.streams.get(&pod).filter(|old| Some(old.number) != link) {
+                    hosted.coordinator.handle(old.closing(true), now);
+                }
+                let joined = hosted.coordinator.report(seen, "", report, now).ok();
+                if let Some(refused) = joined.is_none().then(|| hosted.streams.remove(&pod)).flatten() {
+                    hosted.coordinator.handle(refused.closing(true), now);
+                }
+                joined
+            }
+        };
         let number = joined.map(|joined| {
             self.last_stream += 1;
             let release =
                 joined.missed_release.map(|told| (told, outside.promises.decision_for(nonce, self.epoch)));
-            let (number, gang, member) = (self.last_stream, joined.gang, joined.member);
-            hosted.streams.insert(pod, Stream { number, nonce, gang, member, release, silent_until: None });
+            let (number, gang, member) = (link.unwrap_or(self.last_stream), joined.gang, joined.member);
+            hosted.streams.insert(
+                pod,
+                Stream { number, nonce, gang, member, waits, release, order: None, silent_until: None },
+            );
             number
         });
         self.carry_out_effects(jobset, outside);
@@ -241,24 +265,31 @@ impl Leader {
     fn serve_streams(&mut self, jobset: Id, outside: &mut Outside) -> Result<(), Broken> {
         let (hosted, now) = (self.coordinators.get_mut(&jobset).unwrap(), outside.cluster.now);
         let mut has_changed = hosted.coordinator.is_opening();
-        for (pod, stream) in std::mem::take(&mut hosted.streams) {
-            let process = outside
-                .kubelets
-                .processes
-                .get_mut(&pod)
-                .filter(|it| it.state == State::Waiting(stream.number));
+        let is_supervised = outside.cluster.specs[jobset].is_supervised();
+        for (pod, mut stream) in std::mem::take(&mut hosted.streams) {
+            let process = outside.kubelets.processes.get(&pod).filter(|it| it.link() == Some(stream.number));
             let is_open = process.is_some() || stream.silent_until.is_some_and(|time| now < time);
-            if let Some((process, (told, decision))) = process.zip(stream.release.as_ref())
-                && outside.cluster.dice.happens()
-            {
-                outside.promises.check_start(jobset, stream.nonce, *decision)?;
-                process.state = State::Running(told.clone());
+            // An agent ignores what is meant for its last wait.
+            let listens = process.is_some_and(|it| it.nonce == stream.nonce);
+            if listens && stream.release.is_some() && outside.cluster.dice.happens() {
+                let (told, decision) = stream.release.take().unwrap();
+                stream.waits = false;
+                outside.promises.check_restart(outside.cluster, outside.kubelets, jobset, told.round)?;
+                outside.promises.check_start(jobset, stream.nonce, decision)?;
+                let process = outside.kubelets.processes.get_mut(&pod).unwrap();
+                process.supervisor.iter_mut().for_each(|it| (it.round, it.exit) = (told.round, None));
+                process.state = State::Running(told);
+                hosted.streams.extend(is_supervised.then_some((pod, stream)));
             } else if is_open {
+                let is_next = listens && stream.release.is_none();
+                if let Some(order) = stream.order.take_if(|_| is_next && outside.cluster.dice.happens()) {
+                    outside.kubelets.obey(outside.cluster, pod, &order);
+                }
                 hosted.streams.insert(pod, stream);
-            } else if stream.release.is_none() && outside.mistake != Some(Mistake::CountADeadMember) {
-                hosted
-                    .coordinator
-                    .handle(coordinator::Input::Left { gang: stream.gang, member: stream.member }, now);
+            } else if (is_supervised || stream.release.is_none())
+                && outside.mistake != Some(Mistake::CountADeadMember)
+            {
+                hosted.coordinator.handle(stream.closing(is_supervised), now);
                 has_changed = true;
             }
         }
@@ -317,6 +348,22 @@ impl Leader {
                 Effect::Refuse { gang, member, .. } => {
                     hosted.streams.retain(|_, it| (it.gang, it.member) != (gang, member))
                 }
+                Effect::Order { gang, member, order } => {
+                    for (pod, stream) in
+                        hosted.streams.iter_mut().filter(|(_, it)| (it.gang, it.member) == (gang, member))
+                    {
+                        stream.order = Some(order.clone());
+                        if let Some((seen, Order::Stop(_))) =
+                            self.watches.pods.seen.get(pod).map(|it| (it, &order))
+                            && outside.mistake == Some(Mistake::ReleaseBeforeAllHaveStopped)
+                        {
+                            let nonce = gang::Nonce::of(stream.nonce.to_le_bytes());
+                            let stopped =
+                                Report { nonce, round: 0, state: CommandState::Waiting, exit: None };
+                            let _ = hosted.coordinator.report(seen, "", stopped, now);
+                        }
+                    }
+                }
                 Effect::Diagnose(mut draft) => {
                     draft.look_up(&self.cache);
                     hosted.coordinator.handle(Input::Status(Arc::new(draft.finish())), now);
@@ -325,8 +372,22 @@ impl Leader {
                 Effect::Report(state) => {
                     self.planner.handle(planner::Input::Coordinator(hosted.id.clone(), state), now)
                 }
-                Effect::Announce(_) | Effect::PodLost { .. } | Effect::RoundEnded { .. } => {}
+                Effect::Announce(_)
+                | Effect::Stopped { .. }
+                | Effect::PodLost { .. }
+                | Effect::RoundEnded { .. } => {}
             }
+        }
+    }
+}
+
+impl Stream {
+    fn closing(&self, is_supervised: bool) -> coordinator::Input {
+        let (gang, member) = (self.gang, self.member);
+        if is_supervised {
+            coordinator::Input::Disconnected { gang, member }
+        } else {
+            coordinator::Input::Left { gang, member }
         }
     }
 }
@@ -338,8 +399,11 @@ fn holders(jobset: Id, hosted: &Hosted, watches: &Watches, outside: &Outside) ->
         if origin.of.jobset != jobset || pod.is_over() || !watches.jobs.seen.contains_key(&origin.job) {
             return None;
         }
-        let waiting =
-            hosted.streams.get(&id).filter(|stream| stream.release.is_none()).map(|stream| stream.nonce);
+        let waiting = hosted
+            .streams
+            .get(&id)
+            .filter(|stream| stream.waits && stream.release.is_none())
+            .map(|stream| stream.nonce);
         let status = pod.status.container_statuses.first()?;
         // The startup probe passes some time after a release.
         let is_first_process = status.restart_count == 0 && status.state.running.is_some();

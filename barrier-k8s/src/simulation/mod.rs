@@ -12,6 +12,7 @@ mod placeholders;
 mod promises;
 mod scheduler;
 mod spec;
+mod supervisors;
 mod table;
 mod tests;
 mod world;

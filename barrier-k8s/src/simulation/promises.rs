@@ -9,7 +9,10 @@ use super::{
     spec::{After, JobSetSpec},
     table::{Id, id_of},
 };
-use crate::request::{JobChange, Request};
+use crate::{
+    api::time::from_api,
+    request::{JobChange, Request},
+};
 
 /// The promise that was broken, and how.
 pub type Broken = String;
@@ -121,6 +124,33 @@ impl Promises {
             if *self.bound_by.entry(*member).or_insert(number) != number {
                 return Err(format!(
                     "promise 2: process {member} belongs to two releases that both started somebody"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// As a command of `round` starts. One that is past its pod's grace period is its kubelet's to kill.
+    pub fn check_restart(
+        &self,
+        cluster: &Cluster,
+        kubelets: &Kubelets,
+        jobset: Id,
+        round: u64,
+    ) -> Result<(), Broken> {
+        if cluster.specs[jobset].restart_limit.is_none() || self.without_record.contains(&jobset) {
+            return Ok(());
+        }
+        let own = cluster.all_pods().filter(|(.., origin)| origin.of.jobset == jobset);
+        for (id, pod, _) in own {
+            let grace_ends = pod.metadata.deletion_timestamp.as_ref().map(from_api);
+            if let Some(State::Running(told)) = kubelets.processes.get(&id).map(|process| &process.state)
+                && told.round < round
+                && grace_ends.is_none_or(|end| cluster.now < end)
+            {
+                return Err(format!(
+                    "promise 10: round {round} starts while pod {id} runs round {}",
+                    told.round
                 ));
             }
         }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::api::{
     jobset::JobSet,
-    names::{INJECTED, PREFIX, PREFLIGHT_CONTAINER, SCHEDULING_GATE},
+    names::{INJECTED, ONCE, PREFIX, PREFLIGHT_CONTAINER, SCHEDULING_GATE, SUPERVISE},
 };
 
 pub const NAMESPACES: [&str; 2] = ["team", "other"];
@@ -48,6 +48,9 @@ pub struct JobSetSpec {
     /// A check that fails on faulty nodes.
     pub has_preflight: bool,
     pub force_delete_after: Option<u64>,
+    /// It restarts in place, so many times an hour.
+    pub restart_limit: Option<u32>,
+    pub progress_timeout: Option<u64>,
 }
 
 /// A ReplicatedJob.
@@ -133,6 +136,8 @@ pub fn jobset(parts: impl Into<Vec<PartSpec>>) -> JobSetSpec {
         is_fragile: false,
         has_preflight: false,
         force_delete_after: None,
+        restart_limit: None,
+        progress_timeout: None,
     }
 }
 
@@ -156,6 +161,8 @@ impl JobSetSpec {
         set("rejoin", if self.rejoin == Rejoin::Gang { "gang" } else { "alone" }.into());
         self.timeout.inspect(|seconds| set("timeout", format!("{seconds}s")));
         self.force_delete_after.inspect(|seconds| set("force-delete-after", format!("{seconds}s")));
+        self.restart_limit.inspect(|count| set("restart-limit", format!("{count}/1h")));
+        self.progress_timeout.inspect(|seconds| set("progress-timeout", format!("{seconds}s")));
         let owner = json!({"apiVersion": "example.com/v1", "kind": "Run", "name": "run", "uid": "run", "controller": true});
         let jobs: Vec<_> = (0..self.parts.len()).map(|part| self.replicated_job(part)).collect();
         let metadata = json!({
@@ -164,6 +171,10 @@ impl JobSetSpec {
             "ownerReferences": self.has_owner.then_some([owner]),
         });
         serde_json::from_value(json!({"metadata": metadata, "spec": {"replicatedJobs": jobs}})).unwrap()
+    }
+
+    pub fn is_supervised(&self) -> bool {
+        self.restart_limit.is_some() || self.progress_timeout.is_some()
     }
 
     /// The name of its PriorityClass.
@@ -183,8 +194,10 @@ impl JobSetSpec {
         let part = &self.parts[number];
         let is_gated =
             self.is_labelled && (self.policy != Policy::Off || part.is_placed || self.has_preflight);
+        let verb = if self.is_supervised() { SUPERVISE } else { "exec" };
+        let command = [pod_files::AGENT, verb, if self.restart_limit.is_some() { "--" } else { ONCE }];
         let mut pod = json!({
-            "containers": [{"name": CONTAINER, "command": [pod_files::AGENT], "resources": {"requests": {"cpu": part.cpus}}}],
+            "containers": [{"name": CONTAINER, "command": command, "resources": {"requests": {"cpu": part.cpus}}}],
             "initContainers": Vec::from_iter(self.has_preflight.then(|| json!({"name": PREFLIGHT_CONTAINER}))),
             "restartPolicy": if self.restarts_containers { "OnFailure" } else { "Never" },
             "nodeSelector": part.pool.map_or(json!({}), |pool| json!({POOL: pool})),

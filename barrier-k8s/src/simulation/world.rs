@@ -132,20 +132,34 @@ fn run_agents(leaders: &mut [&mut Leader], outside: &mut Outside) {
     for pod in Vec::from_iter(outside.kubelets.processes.keys().copied()) {
         let (process, jobset) =
             (&outside.kubelets.processes[&pod], outside.cluster.pod_origins[pod].of.jobset);
-        let (nonce, retry) = (process.nonce, State::Connecting(now + RETRY));
-        let state = match process.state {
-            State::Waiting(stream)
-                if !leaders.iter().any(|leader| leader.has_stream(jobset, pod, stream)) =>
-            {
-                retry
-            }
-            State::Connecting(due) if due <= now && outside.cluster.dice.happens() => {
-                let leader = outside.cluster.dice.rng.choice(leaders.iter_mut());
-                leader.and_then(|leader| leader.join(pod, nonce, outside)).map_or(retry, State::Waiting)
-            }
-            _ => continue,
+        let (link, supervisor) = (process.link(), process.supervisor.clone());
+        let due = match (&process.state, &supervisor) {
+            (_, Some(supervisor)) if link.is_some() => supervisor.has_news.then_some(now),
+            (_, Some(supervisor)) => Some(supervisor.retry_at),
+            (State::Connecting(due), None) => Some(*due),
+            _ => None,
         };
-        outside.kubelets.processes.get_mut(&pod).unwrap().state = state;
+        let linked = link.map(|link| leaders.iter().position(|leader| leader.has_stream(jobset, pod, link)));
+        let stream = match linked {
+            Some(None) => None,
+            _ if due.is_none_or(|due| due > now) || !outside.cluster.dice.happens() => continue,
+            Some(Some(leader)) => leaders[leader].join(pod, outside),
+            None => outside
+                .cluster
+                .dice
+                .rng
+                .choice(leaders.iter_mut())
+                .and_then(|leader| leader.join(pod, outside)),
+        };
+        let process = outside.kubelets.processes.get_mut(&pod).unwrap();
+        let Some(stream) = stream else {
+            process.lose_link(now + RETRY);
+            continue;
+        };
+        process.supervisor.iter_mut().for_each(|it| (it.link, it.has_news) = (Some(stream), false));
+        if !matches!(process.state, State::Running(_)) {
+            process.state = State::Waiting(stream);
+        }
     }
 }
 
@@ -170,8 +184,11 @@ impl fmt::Display for World {
                 )?;
             }
             for (pod_id, pod, origin) in cluster.all_pods().filter(|(.., origin)| origin.of.jobset == id) {
-                let state =
-                    self.kubelets.processes.get(&pod_id).map(|process| (process.nonce, &process.state));
+                let state = self
+                    .kubelets
+                    .processes
+                    .get(&pod_id)
+                    .map(|process| (process.nonce, &process.state, &process.supervisor));
                 let (name, spec, is_over) = (pod.metadata.name.as_ref().unwrap(), &pod.spec, pod.is_over());
                 let (gate, selector) = (spec.gate().is_some(), &spec.node_selector);
                 writeln!(

@@ -9,18 +9,21 @@ use kube::ResourceExt;
 use crate::api::{
     job::Job,
     jobset::ReplicatedJob,
-    names::{GATE_CONTAINER, PREFLIGHT_CONTAINER},
-    pod::{ContainerStatus, Pod, PodSpec},
+    names::{GATE_CONTAINER, ONCE, PREFLIGHT_CONTAINER, SUPERVISE},
+    pod::{Container, ContainerStatus, Pod, PodSpec},
 };
 
 /// How an injected pod template holds its main containers.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Hold {
     /// Those of the template: a mesh may add more to the pod.
     containers: Vec<String>,
     /// One gate holds them all. Otherwise each waits as its own entrypoint.
     gated: bool,
     pub has_preflight: bool,
+    /// Its agents stay as their commands' parents. Only the template tells, as no setting can change an agent.
+    pub is_supervised: bool,
+    pub restarts_in_place: bool,
 }
 
 impl Hold {
@@ -30,8 +33,19 @@ impl Hold {
         let held = template.containers.iter().filter(|container| {
             gated || container.command.first().is_some_and(|program| program == pod_files::AGENT)
         });
+        let has_word = |container: &Container, word| {
+            container.command.iter().take_while(|it| *it != "--").any(|it| it == word)
+        };
+        let is_supervised = !gated && held.clone().all(|container| has_word(container, SUPERVISE));
+        let restarts_in_place = is_supervised && !held.clone().any(|container| has_word(container, ONCE));
         let containers: Vec<_> = held.map(|container| container.name.clone()).collect();
-        (gated || !containers.is_empty()).then_some(Self { containers, gated, has_preflight })
+        (gated || !containers.is_empty()).then_some(Self {
+            containers,
+            gated,
+            has_preflight,
+            is_supervised,
+            restarts_in_place,
+        })
     }
 
     /// The main containers that it holds.
@@ -97,7 +111,7 @@ pub fn slice_spec(
         wanted: template.wanted(job),
         members_per_seat: hold.members(),
         has_waves: spec.has_waves(),
-        rejoin,
+        rejoin: if hold.restarts_in_place { Rejoin::Gang } else { rejoin },
         job: job.filter(|job| !job.has_succeeded()).map(job_run),
     }
 }
@@ -134,7 +148,7 @@ mod tests {
         let pod = yaml(&format!(
             "{{spec: {{nodeName: n1, restartPolicy: {policy}}}, status: {{podIP: 10.0.0.1, containerStatuses: [{{name: a, {a}}}, {{name: b, {b}}}]}}}}"
         ));
-        Hold { containers: vec!["a".into(), "b".into()], gated, has_preflight: false }
+        Hold { containers: vec!["a".into(), "b".into()], gated, ..Hold::default() }
             .presence(&pod, &Job::default())
             .map(|presence| presence.lives)
     }

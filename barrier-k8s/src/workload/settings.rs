@@ -2,7 +2,14 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use barrier_core::{Framework, admission::Policy, gang::Rejoin, text::quoted, time::parse_duration};
+use barrier_core::{
+    Framework,
+    admission::Policy,
+    gang::Rejoin,
+    restart::{DEFAULT_GRACE, NO_OUTPUT, PATTERN_BYTES, RestartLimit},
+    text::{printable, quoted},
+    time::parse_duration,
+};
 use kube::ResourceExt;
 
 use crate::api::{
@@ -13,7 +20,7 @@ use crate::api::{
 pub type Annotations = BTreeMap<String, String>;
 
 /// Every setting, without the prefix.
-pub const KEYS: [&str; 12] = [
+pub const KEYS: [&str; 17] = [
     "mode",
     "timeout",
     "framework",
@@ -26,6 +33,11 @@ pub const KEYS: [&str; 12] = [
     "preflight",
     "preflight-timeout",
     "force-delete-after",
+    "restart",
+    "restart-limit",
+    "restart-grace",
+    "progress-timeout",
+    "progress-pattern",
 ];
 
 /// The owner of a domain under `exclusive-scope: jobset`. Slices' names end in a number.
@@ -48,6 +60,12 @@ pub struct Settings {
     pub preflight: Option<String>,
     preflight_timeout: Option<Duration>,
     pub force_delete_after: Option<Duration>,
+    pub restarts_in_place: bool,
+    pub restart_limit: RestartLimit,
+    restart_grace: Option<Duration>,
+    pub progress_timeout: Option<Duration>,
+    /// `None` for any output.
+    pub progress_pattern: Option<String>,
     /// From JobSet's own annotations: their key, and whether the node-selector strategy is on.
     upstream_topology: Option<(String, bool)>,
 }
@@ -98,8 +116,10 @@ const FRAMEWORKS: [(&str, Option<Framework>); 3] = [
 const POLICIES: [(&str, Policy); 3] =
     [("ordered", Policy::Ordered), ("strict", Policy::Strict), ("off", Policy::Off)];
 const SCOPES: [(&str, Scope); 2] = [("job", Scope::Job), ("jobset", Scope::JobSet)];
+const RESTARTS: [(&str, bool); 2] = [("recreate", false), ("in-place", true)];
 const MAX_DOMAINS: usize = 4096;
 const MAX_COMMAND_BYTES: usize = 16 * 1024;
+const MAX_PATTERN_BYTES: usize = 1024;
 const PREFLIGHT_TIMEOUT: Duration = Duration::from_secs(300);
 
 impl Settings {
@@ -138,6 +158,25 @@ impl Settings {
         self.preflight_timeout.unwrap_or(PREFLIGHT_TIMEOUT)
     }
 
+    pub fn restart_grace(&self) -> Duration {
+        self.restart_grace.unwrap_or(DEFAULT_GRACE)
+    }
+
+    /// The agent must stay as the command's parent.
+    pub fn is_supervised(&self) -> bool {
+        self.restarts_in_place || self.progress_timeout.is_some()
+    }
+
+    /// The first setting that only mode `exec` can serve.
+    pub fn needs_exec(&self) -> Option<&'static str> {
+        let settings = [
+            ("framework", self.framework.is_some()),
+            ("restart", self.restarts_in_place),
+            ("progress-timeout", self.progress_timeout.is_some()),
+        ];
+        settings.into_iter().find_map(|(key, is_set)| is_set.then_some(key))
+    }
+
     /// The node label whose values are the domains, if the ReplicatedJob wants any.
     pub fn topology(&self) -> Option<(&str, Strategy)> {
         match (&self.upstream_topology, &self.exclusive_topology) {
@@ -169,6 +208,13 @@ impl Settings {
                 "preflight-timeout",
                 self.preflight.is_some() && self.preflight_timeout() != other.preflight_timeout(),
             ),
+            ("restart", self.restarts_in_place != other.restarts_in_place),
+            ("restart-grace", self.restarts_in_place && self.restart_grace() != other.restart_grace()),
+            ("progress-timeout", self.progress_timeout != other.progress_timeout),
+            (
+                "progress-pattern",
+                self.progress_timeout.is_some() && self.progress_pattern != other.progress_pattern,
+            ),
         ];
         differences.into_iter().find_map(|(key, differs)| differs.then_some(key))
     }
@@ -197,6 +243,14 @@ impl Settings {
             "preflight-timeout" => self.preflight_timeout = Some(duration()?),
             "force-delete-after" if is_none => self.force_delete_after = None,
             "force-delete-after" => self.force_delete_after = Some(duration()?),
+            "restart" => self.restarts_in_place = choose(value, &RESTARTS)?,
+            "restart-limit" => self.restart_limit = value.parse()?,
+            "restart-grace" => self.restart_grace = Some(duration()?),
+            "progress-timeout" if is_none => self.progress_timeout = None,
+            "progress-timeout" => self.progress_timeout = Some(duration()?),
+            "progress-pattern" if is_none => self.progress_pattern = Some(NO_OUTPUT.into()),
+            "progress-pattern" if value.trim().eq_ignore_ascii_case("any") => self.progress_pattern = None,
+            "progress-pattern" => self.progress_pattern = Some(parse_pattern(value)?),
             "enabled" => return Err("this is a label, not an annotation: move it to metadata.labels".into()),
             _ => {
                 return Err(format!(
@@ -275,6 +329,22 @@ fn parse_command(text: &str) -> Result<String, String> {
     Ok(line)
 }
 
+/// A YAML block ends in a line break, which no line of output has.
+fn parse_pattern(text: &str) -> Result<String, String> {
+    let pattern = text.trim_end_matches(['\r', '\n']);
+    if pattern.len() > MAX_PATTERN_BYTES || pattern.contains(['\0', '\r', '\n']) {
+        return Err(format!("write one line of at most {MAX_PATTERN_BYTES} bytes, like ^step \\d+"));
+    }
+    match regex::bytes::RegexBuilder::new(pattern).unicode(false).size_limit(PATTERN_BYTES).build() {
+        Ok(_) => Ok(pattern.into()),
+        Err(error) => {
+            let error = error.to_string();
+            let why = printable(error.lines().last().unwrap_or_default().trim_start_matches("error: "), 200);
+            Err(format!("{} is not a regular expression that can be used: {why}", quoted(pattern)))
+        }
+    }
+}
+
 fn parse_class(text: &str) -> Result<String, String> {
     let (name, is_allowed) =
         (text.trim(), |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
@@ -324,7 +394,7 @@ fn nearest(typed: &str, candidates: impl IntoIterator<Item = &'static str>) -> &
 }
 
 fn full_key(key: &str) -> String {
-    format!("{PREFIX}{}", barrier_core::text::printable(key, 63))
+    format!("{PREFIX}{}", printable(key, 63))
 }
 
 #[cfg(test)]
@@ -371,6 +441,10 @@ mod tests {
             (check_annotations(&one("preflight", r#"["nvidia-smi", "-L"]"#)), "write one command line"),
             (check_annotations(&one("preflight", " ")), "or none"),
             (check_annotations(&one("force-delete-after", "120")), "write 120s for seconds"),
+            (check_annotations(&one("restart", "InPlace")), "did you mean \"in-place\"?"),
+            (check_annotations(&one("restart-limit", "5")), "write it like 5/1h"),
+            (check_annotations(&one("progress-pattern", "loss(")), "unclosed group"),
+            (check_annotations(&one("progress-pattern", "(a{999}){999}")), "exceeds size limit"),
             (check_annotations(&one("admission", "false")), "did you mean \"off\"?"),
             (check_annotations(&one("enabled", "true")), "move it to metadata.labels"),
             (check_labels(&one("enabled", "yes")), "did you mean \"true\"?"),
@@ -394,7 +468,7 @@ mod tests {
 
         #[test]
         fn any_annotation_is_taken_or_refused_in_one_printable_line(
-            key in "(mode|timeout|framework|rejoin|admission|exclusive-topology|exclusive-scope|domains|provisioning-class|preflight|force-delete-after|.{0,8})",
+            key in "(mode|timeout|framework|rejoin|admission|exclusive-topology|exclusive-scope|domains|provisioning-class|preflight|force-delete-after|restart|restart-limit|progress-pattern|.{0,8})",
             value in "(?s)[0-9]{0,25}(\\.[0-9]{0,25})?(ns|s|m|h|y| |,|e999|.{0,6}){0,3}",
         ) {
             for problem in check_annotations(&one(&key, &value)).into_iter().chain(check_labels(&one(&key, &value))) {

@@ -5,7 +5,7 @@ use std::{convert::Infallible, sync::Arc};
 use barrier_core::Time;
 use barrier_k8s::{
     api::{jobset::JobSet, pod::Pod},
-    coordinator::{Announcement, Coordinator, Effect, Input, Refusal, RefusalKind, StatusDraft},
+    coordinator::{Announcement, Coordinator, Effect, Input, Joined, Refusal, RefusalKind, StatusDraft},
     messages::CoordinatorState,
     request::Request,
     workload::WorkloadId,
@@ -28,8 +28,9 @@ use crate::{
     clock,
     metrics::{METRICS, Share},
     rpc::{
-        join_streams::{JoinStream, JoinStreams},
+        join_streams::{JoinStream, JoinStreams, Ticket},
         rank_groups::{Attachment, RankGroups, RankInfo},
+        supervise::OrderStreams,
     },
 };
 
@@ -47,10 +48,13 @@ pub struct CoordinatorHandle {
     is_opening: watch::Sender<bool>,
 }
 
-struct State {
-    coordinator: Coordinator,
+pub(super) struct State {
+    pub coordinator: Coordinator,
     /// One for each gang.
-    streams: Vec<JoinStreams>,
+    pub streams: Vec<JoinStreams>,
+    pub orders: Vec<OrderStreams>,
+    /// The gangs and rounds whose named barriers its task is to fail. It cannot be done under this lock.
+    stopped: Vec<(usize, u64)>,
     /// For its task to start. The coordinator asks for one of each kind at a time.
     calls: Vec<Request>,
     draft: Option<Box<StatusDraft>>,
@@ -64,6 +68,8 @@ impl CoordinatorHandle {
             Coordinator::new(jobset, term.epoch, clock::now()).map_err(|event| term.events.record(event));
         let state = coordinator.ok().map(|coordinator| State {
             streams: (0..coordinator.gangs()).map(|_| JoinStreams::default()).collect(),
+            orders: (0..coordinator.gangs()).map(|_| OrderStreams::default()).collect(),
+            stopped: Vec::new(),
             coordinator,
             calls: Vec::new(),
             draft: None,
@@ -86,9 +92,17 @@ impl CoordinatorHandle {
                 state.deadline = state.coordinator.deadline();
                 let is_opening = state.coordinator.is_opening();
                 self.is_opening.send_if_modified(|was| std::mem::replace(was, is_opening) != is_opening);
-                (std::mem::take(&mut state.calls), state.draft.take(), state.deadline)
+                (
+                    std::mem::take(&mut state.calls),
+                    std::mem::take(&mut state.stopped),
+                    state.draft.take(),
+                    state.deadline,
+                )
             });
-            let (requests, draft, deadline) = work.unwrap_or_default();
+            let (requests, stopped, draft, deadline) = work.unwrap_or_default();
+            for (gang, round) in stopped {
+                self.rank_groups.end_round(round, |group| group.starts_with(&format!("{gang}/")));
+            }
             for request in requests {
                 let reply = calls::make(self.term.client.clone(), request);
                 answers.spawn(async { Input::Reply(reply.await) }.in_current_span());
@@ -118,11 +132,7 @@ impl CoordinatorHandle {
     pub fn join(self: Arc<Self>, pod: &Pod, container: &str, nonce: u64) -> Result<JoinStream, Status> {
         let joined = self.with(|state| {
             let joined = state.coordinator.join(pod, container, nonce, clock::now())?;
-            let streams = &mut state.streams[joined.gang];
-            let release = joined
-                .missed_release
-                .map(|missed| streams.release(&missed, state.coordinator.leader_address()));
-            Ok((joined.gang, streams.open(joined.member, release, joined.progress)))
+            Ok((joined.gang, state.open(joined)))
         });
         let (gang, (ticket, mut stream)) = joined.ok_or_else(closed)?.map_err(status)?;
         stream.on_close = Some(Box::new(move || {
@@ -160,7 +170,7 @@ impl CoordinatorHandle {
 
     /// Applies all that the watches have seen, runs `action`, and carries out the effects under the same lock:
     /// an effect for a member must not reach a process that joins in its place afterwards.
-    fn with<T>(&self, action: impl FnOnce(&mut State) -> T) -> Option<T> {
+    pub(super) fn with<T>(&self, action: impl FnOnce(&mut State) -> T) -> Option<T> {
         let mut state = self.state.lock();
         let state = state.as_mut()?;
         let changes = self.term.cache.lock().take_changes(&self.id);
@@ -169,7 +179,7 @@ impl CoordinatorHandle {
         self.carry_out_effects(state);
         let is_sooner =
             state.coordinator.deadline().is_some_and(|new| state.deadline.is_none_or(|old| new < old));
-        if is_sooner || !state.calls.is_empty() || state.draft.is_some() {
+        if is_sooner || !state.calls.is_empty() || state.draft.is_some() || !state.stopped.is_empty() {
             self.wake.notify_one();
         }
         Some(result)
@@ -185,6 +195,11 @@ impl CoordinatorHandle {
                 }
                 Effect::Refuse { gang, member, refusal } => {
                     state.streams[gang].refuse(member, || status(refusal))
+                }
+                Effect::Order { gang, member, order } => state.orders[gang].send(member, order),
+                Effect::Stopped { gang, round, cause } => {
+                    METRICS.restarting(cause);
+                    state.stopped.push((gang, round));
                 }
                 Effect::Announce(Announcement { gang, arrived, expected, detail }) => {
                     state.streams[gang].announce(Progress { arrived, expected, detail });
@@ -203,7 +218,16 @@ impl CoordinatorHandle {
     }
 }
 
-fn status(Refusal { kind, message }: Refusal) -> Status {
+impl State {
+    pub fn open(&mut self, joined: Joined) -> (Ticket, JoinStream) {
+        let streams = &mut self.streams[joined.gang];
+        let release =
+            joined.missed_release.map(|missed| streams.release(&missed, self.coordinator.leader_address()));
+        streams.open(joined.member, release, joined.progress)
+    }
+}
+
+pub(super) fn status(Refusal { kind, message }: Refusal) -> Status {
     match kind {
         RefusalKind::NotNow => Status::unavailable(message),
         RefusalKind::NotAMember => Status::permission_denied(message),
@@ -212,6 +236,6 @@ fn status(Refusal { kind, message }: Refusal) -> Status {
     }
 }
 
-fn closed() -> Status {
+pub(super) fn closed() -> Status {
     Status::unavailable("the JobSet's coordinator is not running")
 }

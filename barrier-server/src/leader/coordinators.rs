@@ -7,7 +7,7 @@ use barrier_k8s::{
     api::{names::upstream, pod::Pod},
     workload::{WorkloadId, objects::Indexed},
 };
-use barrier_proto::v1::{Attach, JoinRequest};
+use barrier_proto::v1::{Attach, JoinRequest, Supervisor};
 use kube::{Client, ResourceExt};
 use parking_lot::RwLock;
 use tokio::{
@@ -20,6 +20,7 @@ use tracing::Instrument;
 
 use super::{
     coordinator::CoordinatorHandle,
+    supervised::SupervisedMember,
     term::{Term, rethrow},
 };
 use crate::{
@@ -28,6 +29,7 @@ use crate::{
         grpc::{Backend, Caller},
         join_streams::JoinStream,
         rank_groups::Attachment,
+        supervise::Orders,
     },
 };
 
@@ -137,6 +139,8 @@ impl Coordinators {
 }
 
 impl Backend for Coordinators {
+    type Supervised = SupervisedMember;
+
     async fn seat(self: &Arc<Self>, caller: Caller, request: JoinRequest) -> Result<JoinStream, Status> {
         let found = self.identify(&caller, &request.gang).await;
         let seated =
@@ -149,6 +153,15 @@ impl Backend for Coordinators {
     async fn attach(&self, caller: Caller, attach: Attach) -> Result<Attachment, Status> {
         let (coordinator, pod) = self.identify(&caller, &attach.gang).await?;
         coordinator.attach(&pod, &attach)
+    }
+
+    async fn supervise(
+        self: &Arc<Self>,
+        caller: Caller,
+        who: Supervisor,
+    ) -> Result<(SupervisedMember, Orders), Status> {
+        let (coordinator, pod) = self.identify(&caller, &who.gang).await?;
+        Ok(SupervisedMember::new(coordinator, pod, who.member))
     }
 }
 

@@ -5,6 +5,7 @@ mod calls;
 mod coordinator;
 pub mod coordinators;
 mod planner;
+mod supervised;
 pub mod term;
 
 use std::sync::Arc;

@@ -3,10 +3,12 @@
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use barrier_proto::v1::{
-    Attach, JoinRequest, JoinResponse, MeetRequest, MeetResponse, Progress, Release,
+    Attach, JoinRequest, JoinResponse, MeetRequest, MeetResponse, Progress, Release, SuperviseRequest,
+    SuperviseResponse, Supervisor,
     barrier_service_server::{BarrierService, BarrierServiceServer},
     join_response::Event,
     meet_request,
+    supervisor_service_server::{SupervisorService, SupervisorServiceServer},
 };
 use futures::{StreamExt, stream::BoxStream};
 use tonic::{Request, Response, Status, Streaming, service::Routes};
@@ -16,6 +18,7 @@ use super::{
     listen::Ends,
     preauth::CallPermit,
     rank_groups::{Attachment, stepping_down},
+    supervise::{Conversation, Orders, Supervised},
 };
 use crate::metrics::METRICS;
 
@@ -27,6 +30,8 @@ const ATTACH_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Whatever has seats to give.
 pub trait Backend: Send + Sync + 'static {
+    type Supervised: Supervised;
+
     fn seat(
         self: &Arc<Self>,
         caller: Caller,
@@ -38,6 +43,12 @@ pub trait Backend: Send + Sync + 'static {
         caller: Caller,
         attach: Attach,
     ) -> impl Future<Output = Result<Attachment, Status>> + Send;
+
+    fn supervise(
+        self: &Arc<Self>,
+        caller: Caller,
+        supervisor: Supervisor,
+    ) -> impl Future<Output = Result<(Self::Supervised, Orders), Status>> + Send;
 }
 
 pub struct Caller {
@@ -54,15 +65,17 @@ pub async fn routes<V: Backend>(backend: Arc<V>) -> anyhow::Result<axum::Router>
             .register_encoded_file_descriptor_set(barrier_proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
+    let supervisor = SupervisorServiceServer::new(Service(backend.clone()));
     let barrier = BarrierServiceServer::new(Service(backend)).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let routes = Routes::new(barrier)
+        .add_service(supervisor.max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(health.max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(reflection().build_v1()?.max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(reflection().build_v1alpha()?.max_decoding_message_size(MAX_MESSAGE_BYTES));
     Ok(routes.prepare().into_axum_router())
 }
 
-type Answers<T> = BoxStream<'static, Result<T, Status>>;
+pub(super) type Answers<T> = BoxStream<'static, Result<T, Status>>;
 
 struct Service<V>(Arc<V>);
 
@@ -83,7 +96,33 @@ impl<V: Backend> BarrierService for Service<V> {
     }
 }
 
+#[tonic::async_trait]
+impl<V: Backend> SupervisorService for Service<V> {
+    type SuperviseStream = Answers<SuperviseResponse>;
+
+    async fn supervise(
+        &self,
+        request: Request<Streaming<SuperviseRequest>>,
+    ) -> Result<Response<Self::SuperviseStream>, Status> {
+        self.open_supervise(request).await.map(Response::new).inspect_err(|status| METRICS.answered(status))
+    }
+}
+
 impl<V: Backend> Service<V> {
+    async fn open_supervise(
+        &self,
+        request: Request<Streaming<SuperviseRequest>>,
+    ) -> Result<Answers<SuperviseResponse>, Status> {
+        let (caller, ends) = caller(&request)?;
+        let mut requests = request.into_inner();
+        let first = tokio::time::timeout(ATTACH_TIMEOUT, requests.message()).await.unwrap_or(Ok(None))?;
+        let mut first = first.unwrap_or_default();
+        let unnamed = || Status::invalid_argument("the stream's first message must name its supervisor");
+        let supervisor = first.supervisor.take().ok_or_else(unnamed)?;
+        check_names(&supervisor.gang, &[&supervisor.member])?;
+        Conversation::begin(self.0.supervise(caller, supervisor).await?, first, requests, ends.local)
+    }
+
     async fn open_join(&self, request: Request<JoinRequest>) -> Result<Answers<JoinResponse>, Status> {
         let (caller, ends) = caller(&request)?;
         let request = request.into_inner();
@@ -189,13 +228,13 @@ fn responses(wait: JoinStream, local: IpAddr) -> Answers<JoinResponse> {
 }
 
 /// A stream's last message.
-enum Sent {
+pub(super) enum Sent {
     Nothing,
     Progress(Progress),
     Release { size: u32 },
 }
 
-async fn next(wait: &mut JoinStream, sent: &Sent) -> Result<Event, Status> {
+pub(super) async fn next(wait: &mut JoinStream, sent: &Sent) -> Result<Event, Status> {
     if let Some(first) = wait.first.take().filter(|_| wait.verdict.is_empty()) {
         return Ok(Event::Progress(first));
     }
@@ -223,7 +262,7 @@ async fn next(wait: &mut JoinStream, sent: &Sent) -> Result<Event, Status> {
 }
 
 /// A leader that came over loopback is on this host, which others reach as they reached us.
-fn as_seen_through(local: IpAddr, mut release: Release) -> Release {
+pub(super) fn as_seen_through(local: IpAddr, mut release: Release) -> Release {
     if release.leader_addr.parse().is_ok_and(|leader: IpAddr| leader.is_loopback()) {
         release.leader_addr = local.to_string();
     }

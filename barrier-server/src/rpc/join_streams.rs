@@ -10,7 +10,7 @@ use tonic::Status;
 #[derive(Default)]
 pub struct JoinStreams {
     /// Goes into every release.
-    pub round_id: String,
+    round_id: String,
     /// In the order in which the gang names those that it releases.
     waiters: BTreeMap<MemberId, Waiter>,
     tickets: u64,
@@ -42,6 +42,11 @@ pub struct JoinStream {
 }
 
 impl JoinStreams {
+    /// For a coordinator whose count of rounds does not outlast it.
+    pub fn with_round_id() -> Self {
+        Self { round_id: format!("{:016x}", fastrand::u64(..)), ..Self::default() }
+    }
+
     /// For a member that the gang has seated, in place of any other process's stream.
     pub fn open(
         &mut self,

@@ -5,4 +5,5 @@ pub mod join_streams;
 pub mod listen;
 pub mod preauth;
 pub mod rank_groups;
+pub mod supervise;
 pub mod tls;

@@ -10,6 +10,7 @@ use barrier_core::{
     Time,
     gang::Membership,
     named::{Arrival, Ending, Link, MAX_OPEN_MEETINGS, Misuse, Outcome, RankGroup},
+    restart::round_is_over,
     time::LONGEST_WAIT,
 };
 use barrier_proto::v1::{self, Attach, MeetResponse, Scope, meet_request::Event, meet_response};
@@ -120,6 +121,16 @@ impl RankGroups {
             ))));
         }
         Ok(Attachment { host: Arc::downgrade(host), link, number, answers })
+    }
+
+    /// Fails the meetings of `round`, in the groups that `is_of_gang` picks.
+    pub fn end_round(&self, round: u64, is_of_gang: impl Fn(&str) -> bool) {
+        let mut by_key = self.by_key.lock();
+        for (_, host) in by_key.extract_if(|(group, _, of, _), _| *of == round && is_of_gang(group)) {
+            for stream in host.state.lock().streams.values() {
+                let _ = stream.answers.try_send(Err(Box::new(Status::aborted(round_is_over(round)))));
+            }
+        }
     }
 
     pub fn close(&self) {

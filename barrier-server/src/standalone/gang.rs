@@ -8,13 +8,14 @@ use std::{
 
 use barrier_core::{
     Time,
-    gang::{Arrival, Gang, Life, MemberId, Nonce, PodId, Presence, SliceSpec},
+    gang::{Arrival, Gang, Life, MemberId, Nonce, PodId, Presence, Report, SliceSpec},
     text::{printable, quoted, some_of},
     time::{Brief, LONGEST_WAIT},
 };
 use barrier_proto::v1::{JoinRequest, Progress, Release};
 use tonic::Status;
 
+use super::supervised::{Caller, SupervisedGang};
 use crate::rpc::join_streams::{JoinStream, JoinStreams, Ticket};
 
 /// How long a member that lost its connection can still learn how its round ended.
@@ -29,6 +30,8 @@ pub struct StandaloneGang {
     deadlines: BTreeSet<(Time, MemberId)>,
     last_round: Option<Ended>,
     last_used: Time,
+    /// A name is in use by members that are supervised, or by others, but not by both at once.
+    pub supervised: Option<SupervisedGang>,
 }
 
 /// Set aside whole, as taking it apart would compete with the release.
@@ -45,12 +48,11 @@ struct Waiter {
 
 impl StandaloneGang {
     pub fn new(name: &str, now: Time) -> Self {
-        let mut streams = JoinStreams::default();
-        streams.round_id = format!("{:016x}", fastrand::u64(..));
         Self {
             name: quoted(name),
             gang: Gang::new([SliceSpec::default()]),
-            streams,
+            streams: JoinStreams::with_round_id(),
+            supervised: None,
             size: 0,
             waiting: HashMap::new(),
             deadlines: BTreeSet::new(),
@@ -69,18 +71,14 @@ impl StandaloneGang {
         if let Some(verdict) = self.missed_verdict(member, request.nonce) {
             return Ok((None, JoinStream::over(verdict?)));
         }
+        self.supervised.take_if(|gang| gang.is_idle());
+        if self.supervised.is_some() {
+            return Err(self.mixed_verbs());
+        }
         self.agree_on(request.size)?;
         self.last_used = now;
 
-        let presence = Presence {
-            name: request.member.as_str().into(),
-            index: None,
-            address,
-            lives: vec![Life::Pending],
-            restarted_unheld: false,
-            predates_record: false,
-        };
-        self.gang.observe(0, member.pod, Some(presence));
+        self.gang.observe(0, member.pod, Some(Presence::standalone(&request.member, address, Life::Pending)));
         if self.gang.arrive(member, Nonce::of(request.nonce.to_be_bytes())) != Arrival::Waiting {
             return Err(Status::internal("the member has no seat"));
         }
@@ -99,6 +97,25 @@ impl StandaloneGang {
         Ok((Some(ticket), wait))
     }
 
+    pub fn report(
+        &mut self,
+        caller: &mut Caller,
+        report: Report,
+        now: Time,
+    ) -> Result<Option<JoinStream>, Status> {
+        if !self.waiting.is_empty() {
+            return Err(self.mixed_verbs());
+        }
+        self.last_used = now;
+        self.supervised.take_if(|gang| gang.is_idle() && !caller.is_seated && report.round == 0);
+        self.supervised.get_or_insert_with(|| SupervisedGang::new(caller)).report(caller, report, now)
+    }
+
+    pub fn disconnect(&mut self, caller: &Caller, now: Time) {
+        self.last_used = now;
+        self.supervised.iter_mut().for_each(|gang| gang.disconnect(caller, now));
+    }
+
     pub fn leave(&mut self, ticket: Ticket, now: Time) {
         if self.streams.close(ticket) {
             self.gang.forget(0, ticket.member.pod);
@@ -109,12 +126,18 @@ impl StandaloneGang {
 
     /// Returns the least pause before the next tick and when it is due, or `None` to be forgotten.
     pub fn tick(&mut self, now: Time) -> Option<(Duration, Time)> {
+        if let Some(gang) = self.supervised.as_mut().filter(|gang| !gang.is_idle()) {
+            let (pause, due) = gang.tick(now);
+            self.last_used = now;
+            return Some((pause, due.unwrap_or(now + MEMORY)));
+        }
         if self.deadlines.first().is_some_and(|&(deadline, _)| deadline <= now) {
             self.time_out(now);
         }
         if self.waiting.is_empty() {
             let expiry = self.last_used + MEMORY;
-            return (now < expiry && self.last_round.is_some()).then_some((Duration::ZERO, expiry));
+            return (now < expiry && (self.last_round.is_some() || self.supervised.is_some()))
+                .then_some((Duration::ZERO, expiry));
         }
         let due = self.deadlines.first().map_or(now + MEMORY, |&(deadline, _)| deadline);
         let progress = self.gang.progress();
@@ -124,7 +147,14 @@ impl StandaloneGang {
     }
 
     pub fn idle_since(&self) -> Option<Time> {
-        self.waiting.is_empty().then_some(self.last_used)
+        (self.waiting.is_empty() && self.supervised.as_ref().is_none_or(SupervisedGang::is_idle))
+            .then_some(self.last_used)
+    }
+
+    fn mixed_verbs(&self) -> Status {
+        let message =
+            format!("members disagree on gang {}: run all of them with supervise, or none", self.name);
+        Status::failed_precondition(message)
     }
 
     fn agree_on(&mut self, size: u32) -> Result<(), Status> {

@@ -1,15 +1,20 @@
 //! A coordinator without Kubernetes: members name their gang and its size.
 
 mod gang;
+mod supervised;
 
 use std::{collections::HashMap, fs, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
-use barrier_core::gang::{Membership, record::MAX_SEATS};
+use barrier_core::{
+    gang::{Membership, Report, record::MAX_SEATS},
+    restart::round_is_over,
+};
 use barrier_k8s::api::names::PORT;
-use barrier_proto::v1::{Attach, JoinRequest};
+use barrier_proto::v1::{Attach, JoinRequest, Supervisor};
 use gang::StandaloneGang;
 use parking_lot::Mutex;
+use supervised::Terms;
 use tokio::sync::Notify;
 use tonic::Status;
 
@@ -21,6 +26,7 @@ use crate::{
         join_streams::JoinStream,
         listen,
         rank_groups::{Attachment, RankGroups, RankInfo},
+        supervise::{OrderSender, Orders, Supervised},
         tls,
     },
 };
@@ -59,7 +65,6 @@ pub async fn run(Cli { listen: address, alone, .. }: Cli) -> anyhow::Result<()> 
     let routes = grpc::routes(Arc::new(Standalone {
         token,
         gangs: Mutex::default(),
-
         rank_groups: RankGroups::new(MAX_GANGS),
     }))
     .await?;
@@ -87,21 +92,21 @@ struct Entry {
     changed: Notify,
 }
 
+struct SupervisedMember {
+    server: Arc<Standalone>,
+    caller: supervised::Caller,
+    entry: Option<Arc<Entry>>,
+}
+
 impl Backend for Standalone {
+    type Supervised = SupervisedMember;
+
     async fn seat(self: &Arc<Self>, caller: Caller, request: JoinRequest) -> Result<JoinStream, Status> {
         self.authenticate(caller.token.as_deref())?;
         caller.permit.authenticated();
         check_member(&request.member, request.size)?;
-        // It may be forgotten between the two steps.
-        let (entry, joined) = loop {
-            let entry = self.entry(&request.gang)?;
-            let joined =
-                entry.gang.lock().as_mut().map(|gang| gang.join(&request, caller.address, clock::now()));
-            if let Some(joined) = joined {
-                break (entry, joined);
-            }
-        };
-        entry.changed.notify_one();
+        let (entry, joined) =
+            self.with_gang(&request.gang, |gang| gang.join(&request, caller.address, clock::now()))?;
         let (ticket, mut wait) = joined?;
         wait.on_close = ticket.map(|ticket| {
             Box::new(move || {
@@ -120,9 +125,49 @@ impl Backend for Standalone {
         caller.permit.authenticated();
         let size = attach.size;
         check_member(&attach.member, size)?;
+        let entry = self.gangs.lock().get(&attach.gang).cloned();
+        let is_over = |gang: &StandaloneGang| {
+            gang.supervised.as_ref().is_some_and(|it| !it.is_idle() && it.is_over(attach.round))
+        };
+        if entry.is_some_and(|entry| entry.gang.lock().as_ref().is_some_and(is_over)) {
+            return Err(Status::aborted(round_is_over(attach.round)));
+        }
         let membership = move || Some(Membership { slice_ends: vec![size], ..Membership::default() });
         let (group, name) = (attach.gang.clone(), attach.member.clone());
         self.rank_groups.attach(RankInfo { group, seat: attach.rank, size, name, membership }, &attach)
+    }
+
+    async fn supervise(
+        self: &Arc<Self>,
+        caller: Caller,
+        who: Supervisor,
+    ) -> Result<(SupervisedMember, Orders), Status> {
+        self.authenticate(caller.token.as_deref())?;
+        caller.permit.authenticated();
+        check_member(&who.member, who.size)?;
+        let (terms, stream) = (Terms::of(&who)?, OrderSender::default());
+        let orders = stream.subscribe();
+        let caller = supervised::Caller { who, terms, address: caller.address, stream, is_seated: false };
+        Ok((SupervisedMember { server: self.clone(), caller, entry: None }, orders))
+    }
+}
+
+impl Supervised for SupervisedMember {
+    fn report(&mut self, report: Report) -> Result<Option<JoinStream>, Status> {
+        let name = self.caller.who.gang.clone();
+        let (entry, wait) =
+            self.server.with_gang(&name, |gang| gang.report(&mut self.caller, report, clock::now()))?;
+        self.server.end_stopped_rounds(&name, &entry);
+        self.entry = Some(entry);
+        wait
+    }
+}
+
+impl Drop for SupervisedMember {
+    fn drop(&mut self) {
+        let Some(entry) = &self.entry else { return };
+        entry.gang.lock().iter_mut().for_each(|gang| gang.disconnect(&self.caller, clock::now()));
+        entry.changed.notify_one();
     }
 }
 
@@ -145,6 +190,31 @@ impl Standalone {
         aws_lc_rs::constant_time::verify_slices_are_equal(token.as_bytes(), presented.as_bytes()).map_err(
             |_| Status::unauthenticated("the token is not the one that the coordinator was started with"),
         )
+    }
+
+    fn with_gang<T>(
+        self: &Arc<Self>,
+        name: &str,
+        action: impl FnOnce(&mut StandaloneGang) -> T,
+    ) -> Result<(Arc<Entry>, T), Status> {
+        loop {
+            let entry = self.entry(name)?;
+            // It may be forgotten between the two steps.
+            if let Some(gang) = &mut *entry.gang.lock() {
+                entry.changed.notify_one();
+                return Ok((entry.clone(), action(gang)));
+            }
+        }
+    }
+
+    fn end_stopped_rounds(&self, name: &str, entry: &Entry) {
+        let take =
+            |gang: &mut StandaloneGang| Some(std::mem::take(&mut gang.supervised.as_mut()?.stopped_rounds));
+        let rounds = entry.gang.lock().as_mut().and_then(take);
+        rounds
+            .into_iter()
+            .flatten()
+            .for_each(|round| self.rank_groups.end_round(round, |group| group == name));
     }
 
     fn entry(self: &Arc<Self>, name: &str) -> Result<Arc<Entry>, Status> {
@@ -181,6 +251,7 @@ impl Standalone {
                 };
                 next
             };
+            self.end_stopped_rounds(&name, &entry);
             clock::until(Some(due.min(clock::now() + pause.max(Duration::from_millis(100))))).await;
             tokio::select! {
                 () = entry.changed.notified() => {}

@@ -1,7 +1,10 @@
 //! The last rounds of a JobSet, and the nodes that it avoids.
 
 use barrier_core::text::printable;
-use barrier_k8s::api::{barrier::BarrierStatus, history::Round};
+use barrier_k8s::api::{
+    barrier::BarrierStatus,
+    history::{LossCause, Round},
+};
 
 use super::{Screen, duration, name, width_of};
 
@@ -57,7 +60,8 @@ pub(super) fn avoided_nodes(status: &BarrierStatus, limit: usize) -> Vec<String>
 fn details(round: &Round) -> Vec<String> {
     let mut lines =
         Vec::from_iter((!round.message.is_empty()).then(|| format!("  {}", printable(&round.message, 1000))));
-    let is_known = round.suspects.len() == 1 && !round.has_more_suspects;
+    let is_known =
+        matches!(&round.suspects[..], [only] if !only.is(LossCause::Silent)) && !round.has_more_suspects;
     lines.extend((round.suspects.len() > 1).then(|| "  It is not known which failed first.".into()));
     for lost in &round.suspects {
         lines.push(format!("  {}: {lost}", if is_known { "first" } else { "suspect" }));

@@ -10,7 +10,7 @@ use barrier_tests::{
     lab::{self, PRODUCT, lab},
     nodes::Nodes,
     placement::{await_placeholders, by_pool, pools},
-    space::{Space, learnt},
+    space::{Space, learnt, pods_of},
     until,
 };
 use serde_json::Value;
@@ -103,4 +103,30 @@ fn nobody_starts_while_the_api_server_is_down_for_a_minute_and_its_new_key_is_tr
     space.create(&JobSet::new([Job::new("w", 2, 1)]).named("rotated"));
     space.ends("rotated", "Completed");
     assert_eq!(lab::metric(&lab::leader(), "api_writes_total{resource=\"tokenreviews\"}"), Some(0.0));
+}
+
+#[test]
+fn a_crash_in_an_outage_restarts_the_gang_in_place_afterwards_and_a_failover_meanwhile_splits_nothing() {
+    let space = Space::alone();
+    space.create(&JobSet::new([Job::new("w", 1, 3).staying()]).in_place());
+    let original = space.started(3);
+    space.health("True", "NoPodLost");
+    let outage = lab::Outage::begin();
+    space.end(&original[1]["POD"], 9);
+    let log =
+        |start: usize| space.kubectl(&["logs", &original[start]["POD"], "--container=main"], "").unwrap();
+    until("it to look for a coordinator", || log(1), |log| log.contains("retrying"));
+    assert!(!log(0).contains("stopping"));
+
+    // It holds the restart open.
+    let frozen = space.pod(&original[2]["POD"]);
+    lab::signal(&frozen, "main", "STOP");
+    drop(outage);
+    space.waiting(2, 3);
+    kill_leader();
+    space.started(3);
+    lab::signal(&frozen, "main", "CONT");
+    let again = space.started(6).split_off(3);
+    assert_eq!((learnt(&again, "ROUND"), pods_of(&again)), (vec![2, 2, 2], pods_of(&original)));
+    assert_eq!(space.ended_rounds(1)[0].suspects[0].pod, original[1]["POD"]);
 }

@@ -55,6 +55,8 @@ pub struct SliceFacts {
 pub struct Absentee {
     pub pod: Arc<Pod>,
     pub was_connected: bool,
+    /// Its agent reports a command that has yet to end.
+    pub is_stopping: bool,
     pub node_trouble: Option<String>,
     pub pulling: Option<Arc<CoreEvent>>,
     pub failed_mount: Option<Arc<CoreEvent>>,

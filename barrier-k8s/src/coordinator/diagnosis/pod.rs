@@ -25,6 +25,9 @@ pub fn cause(absentee: &Absentee, around: &Surroundings) -> (Cause, String) {
     if let Some(trouble) = &absentee.node_trouble {
         return (Cause::NodeNotReady, trouble.clone());
     }
+    if absentee.is_stopping {
+        return (Cause::Stopping, "it has had SIGTERM, and gets SIGKILL after restart-grace".into());
+    }
     if let Some(Err(report)) = pod.preflight() {
         let node = pod.spec.node_name.as_deref().unwrap_or_default();
         return (Cause::PreflightFailed, format!("on node {node} {}", report.trim_end().replace('\n', ": ")));

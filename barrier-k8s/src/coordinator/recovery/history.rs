@@ -58,6 +58,18 @@ impl History {
         }
     }
 
+    /// Replaces what is known of why a round ended. With no suspects, the next loss becomes the first.
+    pub fn explain(&mut self, gang: &str, round: u64, outcome: &str, mut suspects: Vec<LostPod>) {
+        let is_meant = |it: &&mut Round| {
+            it.gang == gang && it.released.is_some() && u64::try_from(it.round) == Ok(round)
+        };
+        let Some(entry) = self.0.iter_mut().rfind(is_meant) else { return };
+        entry.ended.take_if(|_| suspects.is_empty());
+        entry.has_more_suspects = suspects.len() > MAX_SUSPECTS;
+        suspects.truncate(MAX_SUSPECTS);
+        (entry.outcome, entry.message, entry.suspects) = (outcome.into(), String::new(), suspects);
+    }
+
     /// `None` if the pod is known to be a suspect, or known not to have failed first.
     pub fn add_loss(&mut self, gang: &str, released_in: u64, mut lost: LostPod) -> Option<Added> {
         let is_since_release = |round: &&mut Round| {

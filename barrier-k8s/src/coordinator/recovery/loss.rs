@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use barrier_core::{Time, text::printable};
+use barrier_core::{Time, restart::describe_exit, text::printable};
 use kube::ResourceExt;
 
 use crate::{
@@ -62,21 +62,6 @@ pub fn is_down(status: &ContainerStatus) -> bool {
     last_crash(status).is_some() && status.started != Some(true)
 }
 
-/// Like `exited with code 3` or `exited with code 139 (SIGSEGV)`.
-pub fn describe_exit(code: i32) -> String {
-    let signal = match code.checked_sub(128) {
-        Some(4) => "SIGILL",
-        Some(6) => "SIGABRT",
-        Some(7) => "SIGBUS",
-        Some(8) => "SIGFPE",
-        Some(9) => "SIGKILL",
-        Some(11) => "SIGSEGV",
-        Some(15) => "SIGTERM",
-        _ => return format!("exited with code {code}"),
-    };
-    format!("exited with code {code} ({signal})")
-}
-
 fn last_crash(status: &ContainerStatus) -> Option<&Terminated> {
     status
         .state
@@ -116,7 +101,7 @@ fn removal(pod: &Pod, now: Time) -> Option<LostPod> {
     Some(lost(pod, cause, format!("{what}{}", aside(why)), pod.deleted_at().or(stopped).unwrap_or(now)))
 }
 
-fn lost(pod: &Pod, cause: LossCause, message: String, at: Time) -> LostPod {
+pub(super) fn lost(pod: &Pod, cause: LossCause, message: String, at: Time) -> LostPod {
     LostPod {
         pod: pod.name_any(),
         node: pod.spec.node_name.clone().unwrap_or_default(),

@@ -7,7 +7,6 @@ use barrier_core::{Time, gang::Assignment};
 use super::loss::{self, Loss};
 use crate::{
     api::{
-        child::Child,
         history::{LossCause, LostPod},
         pod::Pod,
         time::{from_api, to_api},
@@ -85,8 +84,7 @@ impl Seats {
 
     /// A pod that runs after a bypass was told nothing.
     fn release_of(&self, pod: &Pod) -> Option<(SliceId, Option<Assignment>)> {
-        let (id, pod) =
-            (pod.position().and_then(|(name, index)| self.layout.find(name, index))?, pod_id(pod));
+        let (id, pod) = (self.slice_by_labels(pod)?, pod_id(pod));
         let gang = &self.gangs[id.gang];
         let told = gang.place_of(id.slice, pod).or_else(|| self.unseated.get(&pod).cloned());
         (told.is_some() || (gang.holds_seat(id.slice, pod) && !self.connected.contains(&pod)))

@@ -5,6 +5,7 @@
 mod blame;
 mod deletion;
 mod history;
+mod in_place;
 pub mod loss;
 mod members;
 mod pod_calls;
@@ -17,7 +18,7 @@ use std::{collections::VecDeque, time::Duration};
 
 use barrier_core::{
     Fingerprint, Time,
-    gang::{Decision, Failure, FailureReason, Phase, Rejoin},
+    gang::{Decision, Failure, FailureReason, Phase, Rejoin, StopCause},
     text::printable,
 };
 use deletion::Deletion;
@@ -36,7 +37,7 @@ use super::{
 use crate::{
     api::{
         barrier::BarrierStatus,
-        history::{AvoidedNode, LossCause, POD_LOST, Round},
+        history::{AvoidedNode, COMMAND_FAILED, LossCause, NO_PROGRESS, POD_LOST, Round},
         job::holds,
     },
     request::{JobSetEvent, Reply, Request},
@@ -58,6 +59,8 @@ pub struct Recovery {
     deletions: Vec<Deletion>,
     next_review: Option<Time>,
     has_begun: bool,
+    /// A gang has been told of a loss that stops it.
+    has_stopped_gang: bool,
 }
 
 /// What a review has found, for the status.
@@ -69,6 +72,8 @@ pub struct Findings {
     pub latest: Vec<Option<Round>>,
     pub stuck: Vec<StuckPod>,
     pub trouble: Option<String>,
+    /// The pods that must end before a restart in place.
+    pub awaited: Option<String>,
 }
 
 /// What its coordinator lends it for one step.
@@ -78,6 +83,8 @@ pub struct Step<'a> {
     pub shown: Option<&'a BarrierStatus>,
     /// The planner is deleting its Jobs.
     pub is_holding: bool,
+    /// Agents have had time to find this coordinator.
+    pub is_settled: bool,
     pub now: Time,
     pub effects: &'a mut VecDeque<Effect>,
 }
@@ -91,10 +98,15 @@ impl Recovery {
         self.calls.take_reply(reply, step);
     }
 
-    /// Takes in what has happened since the last input, at a cost that does not grow with the gang.
-    pub fn advance(&mut self, ended: Vec<EndedRound>, step: &mut Step) {
+    /// Takes in what has happened since the last input, at a cost that does not grow with the gang. Returns
+    /// whether a gang has a new decision to make.
+    pub fn advance(&mut self, ended: Vec<EndedRound>, step: &mut Step) -> bool {
         if !std::mem::replace(&mut self.has_begun, true) {
             self.take_over(step);
+        }
+        for (gang, round, failed) in std::mem::take(&mut step.seats.first_failures) {
+            self.history.explain(&step.seats.layout.gangs[gang].name, round, COMMAND_FAILED, vec![failed]);
+            step.seats.note_change();
         }
         for loss in std::mem::take(&mut step.seats.losses) {
             self.take_loss(loss, step);
@@ -115,6 +127,7 @@ impl Recovery {
         if self.next_review.take_if(|due| *due <= step.now).is_some() {
             step.seats.note_change();
         }
+        std::mem::take(&mut self.has_stopped_gang)
     }
 
     /// Looks at every pod, so it is called only as often as a status is drafted.
@@ -136,12 +149,15 @@ impl Recovery {
         calls.extend(
             stuck.iter().filter(|pod| pod.is_due_for_force).map(|it| Request::ForceDeletePod(it.pod.clone())),
         );
+        calls.extend(in_place::replacements(step));
+        let is_settling = !step.is_settled && !step.seats.node_troubles.is_empty();
         let pods = step.seats.workload.pods().values();
         let is_leaving = pods.clone().any(|pod| pod.metadata.deletion_timestamp.is_some());
         // An earlier call got only as far as its patch.
         calls
             .extend(pods.filter(|pod| !pod.is_over() && pod.is_detached()).cloned().map(Request::ReplacePod));
-        self.next_review = (is_leaving || !calls.is_empty()).then_some(step.now + REVIEW_INTERVAL);
+        self.next_review =
+            (is_leaving || is_settling || !calls.is_empty()).then_some(step.now + REVIEW_INTERVAL);
         self.calls.make(calls, step);
 
         let is_listed = |node: &&AvoidedNode| self.checks.nodes.iter().any(|listed| listed.name == node.name);
@@ -152,6 +168,7 @@ impl Recovery {
             latest: step.seats.layout.gangs.iter().map(|it| self.history.latest(&it.name).cloned()).collect(),
             stuck,
             trouble: self.calls.trouble(),
+            awaited: in_place::awaited(step.seats),
         }
     }
 
@@ -180,7 +197,20 @@ impl Recovery {
         }
     }
 
-    fn record(&mut self, Loss { slice, round, lost, .. }: Loss, step: &mut Step) {
+    fn record(&mut self, loss: Loss, step: &mut Step) {
+        if step.seats.gangs[loss.slice.gang].restarts_in_place() {
+            let is_cause = in_place::stop_for(&loss, step);
+            self.has_stopped_gang |= is_cause;
+            let name = &step.seats.layout.gangs[loss.slice.gang].name;
+            // The agents' reports have a finer order than the pods' statuses.
+            let is_explained = self.history.latest(name).is_some_and(|latest| latest.outcome != POD_LOST);
+            match is_explained && step.seats.gangs[loss.slice.gang].is_stopped() {
+                true if is_cause => self.history.explain(name, loss.round, POD_LOST, Vec::new()),
+                true => return,
+                false => {}
+            }
+        }
+        let Loss { slice, round, lost, .. } = loss;
         let Some(added) = self.history.add_loss(&step.seats.layout.gangs[slice.gang].name, round, lost)
         else {
             return;
@@ -190,12 +220,22 @@ impl Recovery {
         step.seats.note_change();
     }
 
-    fn take_round(&mut self, EndedRound { gang, round, waited, decision }: EndedRound, step: &mut Step) {
+    fn take_round(
+        &mut self,
+        EndedRound { gang, round, waited, decision, suspects }: EndedRound,
+        step: &mut Step,
+    ) {
         let entry = step.entry(gang, round, Some(waited));
         match decision {
             Decision::Failed(Failure { reason, message, .. }) => {
                 if reason == FailureReason::PreflightFailed {
                     self.checks.nodes.clear();
+                }
+                let silent =
+                    self.history.latest(&entry.gang).filter(|_| !suspects.is_empty()).map(|it| it.round);
+                if let Some(silent) = silent.and_then(|round| round.try_into().ok()) {
+                    self.history.end(&entry.gang, NO_PROGRESS, "", step.now);
+                    return self.history.explain(&entry.gang, silent, NO_PROGRESS, suspects);
                 }
                 self.history.add_failure(entry, event_reason(reason), &message, step.now);
             }
@@ -205,7 +245,27 @@ impl Recovery {
                 }
                 self.history.add_release(entry, step.now);
             }
-            Decision::Passed => {}
+            Decision::Stopped { round, cause, message } => {
+                step.warn(
+                    "Restarting",
+                    (gang, round),
+                    format!("restarting round {round} in place, as {message}"),
+                );
+                match self.history.latest(&entry.gang).filter(|it| it.outcome == COMMAND_FAILED) {
+                    Some(_) => self.history.end(&entry.gang, COMMAND_FAILED, "", step.now),
+                    None => self.history.end(&entry.gang, RESTARTED, &message, step.now),
+                }
+                if cause == StopCause::Silent && !suspects.is_empty() {
+                    self.history.explain(&entry.gang, round, NO_PROGRESS, suspects);
+                }
+            }
+            Decision::GivenUp(limit) => {
+                let message = format!(
+                    "the gang is past its restart-limit of {limit}, so the JobSet's failure policy decides"
+                );
+                step.warn("RestartLimit", (gang, round), message);
+            }
+            Decision::Passed | Decision::Finished => {}
         }
     }
 
@@ -288,7 +348,8 @@ fn why_over(gang: usize, step: &Step) -> Option<(&'static str, String)> {
 
 /// Under `rejoin: gang` a replacement fails the attempt when it arrives. One that gets no node would never do that.
 fn stranded_replacement(number: usize, seats: &Seats) -> Option<Failure> {
-    let gang = seats.gangs.get(number).filter(|gang| gang.has_running_members())?;
+    let gang =
+        seats.gangs.get(number).filter(|gang| gang.has_running_members() && !gang.restarts_in_place())?;
     let is_in_step = |id: &SliceId| {
         seats.settings_of(*id).is_some_and(|settings| settings.rejoin() == Rejoin::Gang)
             && seats.job(*id).is_some_and(|job| !job.spec.has_waves())

@@ -2,6 +2,7 @@ mod autoscaling;
 mod bad_nodes;
 mod differential;
 mod health;
+mod in_place;
 mod lost_state;
 mod moves;
 mod neighbours;

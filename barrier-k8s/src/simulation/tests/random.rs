@@ -1,6 +1,6 @@
 //! Random clusters under random faults. `SEED=7 cargo test every_promise` repeats one run.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use barrier_core::{admission::Policy, gang::Rejoin};
 use fastrand::Rng;
@@ -12,7 +12,6 @@ use crate::{
     simulation::{
         autoscaler::NodeGroup,
         calls::Fate,
-        kubelets::State,
         leader::{Kind, Mistake, YIELD_AFTER},
         promises::Broken,
         spec::{JobSetSpec, NodeSpec, PartSpec, Rule, jobset},
@@ -41,6 +40,7 @@ fn the_simulation_finds_each_mistake_that_it_is_given() {
         (Mistake::ReleaseBeforeTheWrite, "promise 2"),
         (Mistake::CountADeadMember, "promise 1"),
         (Mistake::WriteWithoutFencing, "promise 2"),
+        (Mistake::ReleaseBeforeAllHaveStopped, "promise 10"),
     ] {
         let is_caught =
             |&seed: &u64| run_storm(seed, Some(mistake)).is_err_and(|broken| broken.starts_with(promise));
@@ -157,9 +157,8 @@ fn strike(world: &mut World, elected: &mut u64) {
         }
         (23..26, Some(pod), _) => kubelets.crash(cluster, pod),
         (26..28, Some(pod), _) if cluster.pods.get(pod).is_some() => cluster.delete_pod(pod),
-        (fault @ 28..34, Some(pod), _) if matches!(kubelets.processes[&pod].state, State::Waiting(_)) => {
-            kubelets.processes.get_mut(&pod).unwrap().state =
-                State::Connecting(cluster.now + std::time::Duration::from_secs(2));
+        (fault @ 28..34, Some(pod), _) if kubelets.processes[&pod].link().is_some() => {
+            kubelets.processes.get_mut(&pod).unwrap().lose_link(cluster.now + Duration::from_secs(2));
             let leaders =
                 [&mut world.leader, &mut world.deposed].into_iter().flatten().filter(|_| fault < 31);
             leaders.for_each(|leader| leader.silence_stream(pod, cluster.now));
@@ -171,6 +170,8 @@ fn strike(world: &mut World, elected: &mut u64) {
             cluster.resize(jobset, 3 - cluster.specs[jobset].parts[0].width);
             promises.resized.insert(jobset);
         }
+        (36..42, Some(pod), _) => kubelets.end_command(pod, 1, cluster.now),
+        (42..44, Some(pod), _) => kubelets.end_command(pod, 0, cluster.now),
         _ => {}
     }
 }
@@ -178,6 +179,7 @@ fn strike(world: &mut World, elected: &mut u64) {
 /// Three pools of two nodes, and up to three JobSets that each fit alone. For some seeds an autoscaler makes two of the pools.
 fn small_world(seed: u64) -> World {
     let rng = &mut Rng::with_seed(seed);
+    let is_in_place = seed % 4 == 3;
     let random_jobset = |_| {
         let part = PartSpec {
             slices: rng.u32(1..=2),
@@ -199,6 +201,7 @@ fn small_world(seed: u64) -> World {
             restarts_containers: rng.bool(),
             has_owner: rng.u8(..8) == 0,
             has_preflight: seed.is_multiple_of(7),
+            restart_limit: is_in_place.then_some(seed as u32 / 4 % 4),
             ..jobset([part])
         }
     };
@@ -210,6 +213,7 @@ fn small_world(seed: u64) -> World {
     let mut world = World::new(Vec::from_iter(fixed.repeat(2).iter().map(node)), jobsets, seed);
     world.autoscaler.groups =
         grown.iter().map(|pool| NodeGroup { node: node(pool), size: 2, delay: rng.u64(..10) }).collect();
+    world.cluster.grace = Duration::from_secs(if is_in_place { rng.u64(..8) } else { 0 });
     // Only where it leaves room, and a check finds it.
     world.cluster.machines[0].is_faulty = seed.is_multiple_of(7) && !grows;
     world

@@ -1,0 +1,113 @@
+//! What supervised members say of their commands.
+
+use std::collections::BTreeMap;
+
+use super::{MemberId, Nonce, PodId};
+use crate::Time;
+
+/// All that a member knows. A later one replaces it, so a new coordinator needs only the last.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Report {
+    /// New for each wait, and kept while the command of that wait runs.
+    pub nonce: Nonce,
+    /// That of its latest command, or 0.
+    pub round: u64,
+    pub state: CommandState,
+    /// How that command ended, if nobody had told it to.
+    pub exit: Option<Exit>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CommandState {
+    /// No process of it is left, and it wants a seat.
+    Waiting,
+    Running,
+    /// It has shown no progress since then, which is the timeout or longer.
+    Silent(Time),
+    /// Its agent has been told to end, and will do so with it.
+    Leaving,
+    /// A process has outlived SIGKILL.
+    Unkillable,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Exit {
+    pub code: i32,
+    pub at: Time,
+    /// Its last lines.
+    pub stderr: String,
+    /// Its Job's policy says that it is not to be retried.
+    pub is_fatal: bool,
+}
+
+/// The reports of the members that are connected, with sums that make a decision cost O(1).
+#[derive(Clone, Debug, Default)]
+pub(super) struct Commands {
+    /// Each with whether its nonce is one that the gang has released.
+    reports: BTreeMap<MemberId, (Report, bool)>,
+    /// Those that do not wait. Some process of theirs may be alive.
+    pub unstopped: i64,
+    /// Of the released ones, those that show progress, and those that do not.
+    pub active: i64,
+    pub silent: i64,
+    /// By slice, the released ones that have ended with 0.
+    succeeded: BTreeMap<usize, i64>,
+}
+
+impl Commands {
+    /// Returns the report that it replaces.
+    pub fn set(&mut self, member: MemberId, report: Report, is_released: bool) -> Option<Report> {
+        let old = self.remove(member);
+        self.count(member, &report, is_released, 1);
+        self.reports.insert(member, (report, is_released));
+        old
+    }
+
+    pub fn remove(&mut self, member: MemberId) -> Option<Report> {
+        let (report, is_released) = self.reports.remove(&member)?;
+        self.count(member, &report, is_released, -1);
+        Some(report)
+    }
+
+    pub fn get(&self, member: MemberId) -> Option<&Report> {
+        self.reports.get(&member).map(|(report, _)| report)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (MemberId, &Report)> {
+        self.reports.iter().map(|(&member, (report, _))| (member, report))
+    }
+
+    pub fn of_pod(&self, slice: usize, pod: PodId) -> impl Iterator<Item = (MemberId, &Report)> {
+        let [first, last] = [0, usize::MAX].map(|container| MemberId { slice, pod, container });
+        self.reports.range(first..=last).map(|(&member, (report, _))| (member, report))
+    }
+
+    pub fn succeeded(&self, slice: usize) -> i64 {
+        self.succeeded.get(&slice).copied().unwrap_or_default()
+    }
+
+    /// The pod's commands no longer count as the gang's, though they may still run.
+    pub fn disown(&mut self, slice: usize, pod: PodId) {
+        for (member, report) in Vec::from_iter(self.of_pod(slice, pod).map(|(id, it)| (id, it.clone()))) {
+            self.set(member, report, false);
+        }
+    }
+
+    fn count(&mut self, member: MemberId, report: &Report, is_released: bool, times: i64) {
+        self.unstopped += times * i64::from(report.state != CommandState::Waiting);
+        match (report.state, report.exit.as_ref().map(|exit| exit.code)) {
+            _ if !is_released => {}
+            (CommandState::Running, Some(0)) => *self.succeeded.entry(member.slice).or_default() += times,
+            (CommandState::Running | CommandState::Leaving, None) => self.active += times,
+            (CommandState::Silent(_), None) => self.silent += times,
+            _ => {}
+        }
+    }
+}
+
+impl Report {
+    /// Its command has ended by itself, and not with 0.
+    pub fn failure(&self) -> Option<&Exit> {
+        self.exit.as_ref().filter(|exit| exit.code != 0)
+    }
+}

@@ -1,0 +1,318 @@
+//! A gang whose agents stay as their commands' parents: what they report, and what they are told.
+//!
+//! Orders follow from the stored stage and from each member's last report, so any leader gives the same ones.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use super::{
+    Arrival, Gang, MemberId, PodId,
+    commands::{CommandState, Commands, Exit, Report},
+    slice::Member,
+};
+use crate::{Time, restart::RestartLimit};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Policy {
+    /// `Some` if it restarts in place.
+    pub in_place: Option<RestartLimit>,
+    pub progress_timeout: Option<Duration>,
+    /// The slices whose success ends its work, if that does not take all.
+    pub deciding_slices: BTreeSet<usize>,
+    /// The success of any one of those is enough.
+    pub is_one_enough: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// End the command's processes, and arrive again. The text says why.
+    Stop(String),
+    /// Exit with the code that the command ended with.
+    Exit,
+}
+
+/// Of a gang that restarts in place.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Stage {
+    #[default]
+    Idle,
+    Running,
+    Stopped(StopCause),
+    /// It has stopped, and has no restart left.
+    GivenUp,
+    Finished,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StopCause {
+    Crashed,
+    Silent,
+    /// A container has ended, and its agent with it.
+    Killed,
+    /// A pod was taken away, or its node is lost.
+    Removed,
+    Operator,
+    /// A member has come or is going, and why is not known yet.
+    Changed,
+}
+
+impl StopCause {
+    pub const ALL: [Self; 6] =
+        [Self::Crashed, Self::Silent, Self::Killed, Self::Removed, Self::Operator, Self::Changed];
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Supervision {
+    pub policy: Policy,
+    pub stage: Stage,
+    /// The round that `stage` is about.
+    pub round: u64,
+    /// Commands of this round, and of earlier ones, must stop.
+    pub stopped_round: u64,
+    /// The restarts that count against the limit.
+    pub restarts: Vec<Time>,
+
+    // The rest is not stored.
+    pub commands: Commands,
+    pub ending: Ending,
+    /// Pods that are being deleted, and whose kubelets are stopping them.
+    pub terminating: BTreeSet<PodId>,
+    /// No silence counts before this, as a member has only just come or gone.
+    pub quiet_until: Time,
+    /// When a gang that is silent now counts as hung.
+    pub hung_at: Option<Time>,
+    pub restart_order: Option<(u64, String)>,
+    pub may_have_finished: bool,
+    /// Whose orders may have changed.
+    pub due: BTreeSet<MemberId>,
+}
+
+/// What is known of how the latest round ends.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Ending {
+    pub first_failure: Option<(MemberId, Exit)>,
+    pub is_failure_news: bool,
+    pub loss: Option<(StopCause, String)>,
+    pub has_leaver: bool,
+    /// Those that are known to have outlived their commands.
+    pub survivors: BTreeSet<MemberId>,
+    /// Why it was stopped, for the agents' logs.
+    pub reason: String,
+    pub silent_first: Vec<(MemberId, Option<Time>)>,
+}
+
+impl Gang {
+    pub fn set_policy(&mut self, policy: Policy) {
+        self.supervision.policy = policy;
+    }
+
+    /// An operator's order to restart that round, with the words for it.
+    pub fn set_restart_order(&mut self, order: Option<(u64, String)>) {
+        self.supervision.restart_order = order;
+    }
+
+    /// A pod that its kubelet is stopping gets no order to stop, and no round is released while there is one.
+    pub fn set_terminating(&mut self, slice: usize, pod: PodId, is_terminating: bool) {
+        let this = &mut self.supervision;
+        if is_terminating {
+            this.terminating.insert(pod);
+        } else if this.terminating.remove(&pod) {
+            this.due.extend(this.commands.of_pod(slice, pod).map(|(member, _)| member));
+        }
+    }
+
+    pub fn is_terminating(&self, pod: PodId) -> bool {
+        self.supervision.terminating.contains(&pod)
+    }
+
+    /// Takes a supervised member's report, and seats it if it waits. Only one that waits can get `NoSeat`.
+    pub fn report(&mut self, member: MemberId, report: Report, now: Time) -> Arrival {
+        let known = self.supervision.commands.get(member);
+        // It crossed the release.
+        if known.is_some_and(|it| it.nonce == report.nonce && it.state != CommandState::Waiting)
+            && report.state == CommandState::Waiting
+        {
+            return self.assignment(member).map_or(Arrival::Waiting, Arrival::Released);
+        }
+        if known.is_none() {
+            self.keep_quiet(now);
+        }
+        if self.is_present(member) {
+            self.adopt(member, &report);
+        }
+        self.note_ending(member, &report);
+        self.supervision.due.insert(member);
+        self.supervision.may_have_finished |= report.exit.as_ref().is_some_and(|exit| exit.code == 0);
+
+        let (nonce, is_released) = (report.nonce, self.member(member) == Member::Released(report.nonce));
+        let wants_seat = report.state == CommandState::Waiting && !self.must_exit(member, &report);
+        self.supervision.commands.set(member, report, is_released);
+        let arrival = if wants_seat { self.arrive(member, nonce) } else { Arrival::Waiting };
+        match &arrival {
+            Arrival::Released(told) => self.note_started(member, told.round),
+            Arrival::NoSeat => _ = self.supervision.commands.remove(member),
+            Arrival::Waiting => {}
+        }
+        arrival
+    }
+
+    /// A supervised member's stream has closed.
+    pub fn disconnect(&mut self, member: MemberId, now: Time) {
+        self.leave(member);
+        if self.supervision.commands.remove(member).is_some_and(|it| it.state == CommandState::Running) {
+            self.keep_quiet(now);
+        }
+    }
+
+    /// A pod of `round` is lost, as `message` says. Returns whether that came before any command's failure.
+    pub fn note_loss(
+        &mut self,
+        (slice, pod): (usize, PodId),
+        round: u64,
+        cause: StopCause,
+        message: &str,
+    ) -> bool {
+        let members = self.slices.get(slice).map_or(0, |slice| slice.spec.members_per_seat);
+        let (stage, this) = (self.stage(), &mut self.supervision);
+        let has_survived =
+            (0..members).all(|container| this.ending.survivors.contains(&MemberId { slice, pod, container }));
+        // A pod that the record does not know has no round.
+        if has_survived || (round != this.round && round != 0) {
+            return false;
+        }
+        match stage {
+            Stage::Running if this.ending.loss.is_none() => this.ending.loss = Some((cause, message.into())),
+            // The commands that failed meanwhile only missed their peer.
+            Stage::Stopped(StopCause::Crashed | StopCause::Changed) => this.stage = Stage::Stopped(cause),
+            Stage::Stopped(StopCause::Silent) if cause == StopCause::Removed => {
+                this.stage = Stage::Stopped(cause)
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    /// The orders that may be news. They wait while a decision is being stored.
+    pub fn take_orders(&mut self) -> Vec<(MemberId, Order)> {
+        if self.is_storing() {
+            return Vec::new();
+        }
+        let due = std::mem::take(&mut self.supervision.due);
+        due.into_iter().filter_map(|member| Some((member, self.order_for(member)?))).collect()
+    }
+
+    /// The command whose failure stopped the round, each time that more is known of it.
+    pub fn take_first_failure(&mut self) -> Option<(MemberId, Exit)> {
+        let is_cause = self.stage() == Stage::Stopped(StopCause::Crashed) && !self.is_storing();
+        let ending = &mut self.supervision.ending;
+        (is_cause && std::mem::take(&mut ending.is_failure_news)).then(|| ending.first_failure.clone())?
+    }
+
+    pub fn restarts_in_place(&self) -> bool {
+        self.supervision.policy.in_place.is_some()
+    }
+
+    /// Its last round has been stopped, and the next is not released yet.
+    pub fn is_stopped(&self) -> bool {
+        matches!(self.stage(), Stage::Stopped(_) | Stage::GivenUp)
+    }
+
+    /// Of the members that are connected.
+    pub fn reports(&self) -> impl Iterator<Item = (MemberId, &Report)> {
+        self.supervision.commands.iter()
+    }
+
+    pub fn states_of(&self, slice: usize, pod: PodId) -> impl Iterator<Item = CommandState> {
+        self.supervision.commands.of_pod(slice, pod).map(|(_, report)| report.state)
+    }
+
+    /// A stage lasts only as long as a Job that it was for.
+    pub(super) fn stage(&self) -> Stage {
+        if self.counts.released_slices > 0 { self.supervision.stage } else { Stage::Idle }
+    }
+
+    pub(super) fn review_orders(&mut self) {
+        self.supervision.due = self.supervision.commands.iter().map(|(member, _)| member).collect();
+    }
+
+    /// It counts as running from the moment that it is told to, which saves a report.
+    pub(super) fn note_started(&mut self, member: MemberId, round: u64) {
+        if let Some(nonce) = self.supervision.commands.get(member).map(|report| report.nonce) {
+            let running = Report { nonce, round, state: CommandState::Running, exit: None };
+            self.supervision.commands.set(member, running, true);
+        }
+    }
+
+    /// Whether its failure is final, so that it is not to take a seat again.
+    pub(super) fn must_exit(&self, member: MemberId, report: &Report) -> bool {
+        let is_current = self.is_released(member.slice) && report.round == self.supervision.round;
+        match (&report.exit, self.stage()) {
+            (Some(exit), _) if exit.is_fatal => true,
+            (Some(_), Stage::Finished) => is_current,
+            (Some(exit), Stage::GivenUp) => is_current && exit.code != 0,
+            _ => false,
+        }
+    }
+
+    fn order_for(&self, member: MemberId) -> Option<Order> {
+        let (this, report) = (&self.supervision, self.supervision.commands.get(member)?);
+        if self.must_exit(member, report) {
+            return Some(Order::Exit);
+        }
+        let is_over = self.restarts_in_place() && (self.is_stopped() || report.round <= this.stopped_round);
+        let reason = Some(&*this.ending.reason).filter(|it| !it.is_empty()).unwrap_or("the gang restarts");
+        (is_over && report.state != CommandState::Waiting && !this.terminating.contains(&member.pod))
+            .then(|| Order::Stop(reason.into()))
+    }
+
+    /// Believes a member as to a round that was lost with the record, or with a standalone coordinator.
+    fn adopt(&mut self, member: MemberId, report: &Report) {
+        let round = report.round.min(u32::MAX.into());
+        if round > self.rounds {
+            (self.rounds, self.supervision.round) = (round, round);
+        }
+        let is_unknown = report.state != CommandState::Waiting
+            && self.member(member) != Member::Released(report.nonce)
+            && round > self.supervision.stopped_round;
+        if !is_unknown || self.is_stopped() {
+            return;
+        }
+        self.set_member(member, |_| Member::Released(report.nonce));
+        if self.restarts_in_place() && self.stage() == Stage::Idle {
+            (self.supervision.stage, self.supervision.round) = (Stage::Running, round);
+            self.mark_released();
+        }
+    }
+
+    fn note_ending(&mut self, member: MemberId, report: &Report) {
+        if report.round != self.supervision.round || report.round == 0 {
+            return;
+        }
+        let ending = &mut self.supervision.ending;
+        ending.has_leaver |= report.state == CommandState::Leaving;
+        if report.state == CommandState::Waiting || report.failure().is_some() {
+            ending.survivors.insert(member);
+        }
+        let Some(exit) = report.failure() else { return };
+        // A member's second report may have more of its output.
+        let is_first = |(first, known): &(MemberId, Exit)| match *first == member {
+            true => exit.stderr != known.stderr,
+            false => exit.at < known.at,
+        };
+        if ending.first_failure.as_ref().is_none_or(is_first) {
+            (ending.first_failure, ending.is_failure_news) = (Some((member, exit.clone())), true);
+        }
+    }
+
+    /// A command may have been waiting for this coordinator, or be working out of its sight.
+    fn keep_quiet(&mut self, now: Time) {
+        self.supervision.quiet_until = now + self.supervision.policy.progress_timeout.unwrap_or_default();
+    }
+
+    fn is_present(&self, member: MemberId) -> bool {
+        self.occupant(member).is_some_and(|occupant| occupant.presence.is_some())
+    }
+
+    pub(super) fn member(&self, member: MemberId) -> Member {
+        self.occupant(member).and_then(|it| it.members.get(member.container).copied()).unwrap_or_default()
+    }
+}
