@@ -19,10 +19,7 @@ impl Pending {
     /// Looks for the program before taking a seat, so that no gang starts for a member that cannot.
     pub fn new(words: &[OsString]) -> Result<Self, Failure> {
         let Some((program, arguments)) = words.split_first() else {
-            return Err(Failure::new(
-                USAGE,
-                "exec and supervise need a command: barrier-agent exec -- COMMAND...",
-            ));
+            return Err(Failure::new(USAGE, "exec needs a command: barrier-agent exec -- COMMAND..."));
         };
         let existing: Vec<_> = candidates(program).into_iter().filter(|path| path.exists()).collect();
         if existing.is_empty() {

@@ -21,7 +21,7 @@ use tokio::sync::watch;
 use crate::{
     cli::{Seat, SuperviseArgs},
     command::Pending,
-    exit::Failure,
+    exit::{Failure, USAGE},
     hold::{block_on, bypass, cannot_start},
     log::{self, WaitLog},
     resolver, state, variables,
@@ -50,6 +50,9 @@ pub fn run(seat: &Seat, args: &SuperviseArgs) -> Result<u8, Failure> {
             [state::marker(name), state::running_marker(name)].iter().for_each(|it| _ = fs::remove_file(it))
         }
         None => resolver::keep_to_built_in_modules(),
+    }
+    if args.command.is_empty() {
+        return Err(Failure::new(USAGE, "supervise needs a command: barrier-agent supervise -- COMMAND..."));
     }
     Pending::new(&args.command)?;
     block_on(async {

@@ -342,7 +342,7 @@ fn a_preflight_check_sees_what_the_first_container_will_and_adds_nothing_to_the_
         "name: main, image: train, command: [x], ports: [{containerPort: 1}], env: [{name: A, value: b}],
         resources: {limits: {cpu: 4, nvidia.com/gpu: 8}}, volumeMounts: [{name: data, mountPath: /data}]";
     let mut original =
-        jobset("auto", &format!("containers: [{{{first}}}, {{name: other, image: o, command: [y]}}]"));
+        jobset("auto", &format!("containers: [{{{first}}}, {{name: other, image: o, command: [z]}}]"));
     let annotations = &mut original["metadata"]["annotations"];
     annotations["jobset-barrier.dev/preflight"] = json!("test $(hostname) != $A\r\n");
     annotations["jobset-barrier.dev/admission"] = json!("off");

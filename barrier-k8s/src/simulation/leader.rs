@@ -275,7 +275,8 @@ impl Leader {
                 let (told, decision) = stream.release.take().unwrap();
                 stream.waits = false;
                 outside.promises.check_restart(outside.cluster, outside.kubelets, jobset, told.round)?;
-                outside.promises.check_start(jobset, stream.nonce, decision)?;
+                let in_place_round = outside.cluster.specs[jobset].restart_limit.map(|_| told.round);
+                outside.promises.check_start(jobset, stream.nonce, decision, in_place_round)?;
                 let process = outside.kubelets.processes.get_mut(&pod).unwrap();
                 process.supervisor.iter_mut().for_each(|it| (it.round, it.exit) = (told.round, None));
                 process.state = State::Running(told);

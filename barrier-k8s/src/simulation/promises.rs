@@ -20,8 +20,9 @@ pub type Broken = String;
 #[derive(Default)]
 pub struct Promises {
     decisions: Vec<Decision>,
-    /// The decision that a process belongs to, now that one of its members has started.
-    bound_by: BTreeMap<Nonce, usize>,
+    /// The decision that a process belongs to, now that one of its members has started. One that restarts in
+    /// place may miss a round that is stopped, so there it holds for each round.
+    bound_by: BTreeMap<(Nonce, Option<u64>), usize>,
     released_pods: BTreeSet<Id>,
     last_order: usize,
     /// JobSets whose record was deleted at any moment. Promise 2 rests on it, and so do the ranks of
@@ -113,7 +114,13 @@ impl Promises {
         self.released_pods.contains(&pod)
     }
 
-    pub fn check_start(&mut self, jobset: Id, nonce: Nonce, decision: Option<usize>) -> Result<(), Broken> {
+    pub fn check_start(
+        &mut self,
+        jobset: Id,
+        nonce: Nonce,
+        decision: Option<usize>,
+        in_place_round: Option<u64>,
+    ) -> Result<(), Broken> {
         self.starts += 1;
         let number = decision.ok_or(format!("promise 2: process {nonce} is released by no record"))?;
         let decision = &self.decisions[number];
@@ -121,7 +128,7 @@ impl Promises {
             return Err(format!("promise 1: process {nonce} starts, though a seat was empty"));
         }
         for member in decision.members.iter().filter(|_| !self.without_record.contains(&jobset)) {
-            if *self.bound_by.entry(*member).or_insert(number) != number {
+            if *self.bound_by.entry((*member, in_place_round)).or_insert(number) != number {
                 return Err(format!(
                     "promise 2: process {member} belongs to two releases that both started somebody"
                 ));

@@ -99,6 +99,11 @@ impl Kubelets {
         }
     }
 
+    pub fn is_restarting(&self) -> bool {
+        let mut supervisors = self.processes.values().filter_map(|process| process.supervisor.as_ref());
+        supervisors.any(|it| it.stops_at.is_some() || (it.has_news && it.link.is_some()))
+    }
+
     pub(super) fn stop_commands(&mut self, now: Time) {
         let is_due = |process: &Process| {
             process.supervisor.as_ref().and_then(|it| it.stops_at).is_some_and(|at| at <= now)

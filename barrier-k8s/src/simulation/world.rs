@@ -122,7 +122,7 @@ impl World {
             let is_unfenced = matches!(request, Request::UngatePod(_) | Request::MarkNode(_));
             promises.claims_may_be_stale |= is_unfenced && caller.epoch != self.epoch;
         }
-        self.is_at_rest = cluster.version() == version && !calls.has_replies();
+        self.is_at_rest = cluster.version() == version && !calls.has_replies() && !kubelets.is_restarting();
         promises.check_state(cluster, kubelets)
     }
 }

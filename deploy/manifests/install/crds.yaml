@@ -63,6 +63,28 @@ spec:
                 - gang
                 - round
                 type: object
+              restart:
+                description: >-
+                  An operator's order to restart a gang in place. `kubectl barrier restart` sets
+                  it.
+                nullable: true
+                properties:
+                  gang:
+                    description: As in status.gangs.
+                    type: string
+                  note:
+                    default: ""
+                    description: Who gives it and why, in their own words, for the Event.
+                    maxLength: 500
+                    type: string
+                  round:
+                    description: The round to stop. It has no effect on any other.
+                    format: int64
+                    type: integer
+                required:
+                - gang
+                - round
+                type: object
             type: object
           status:
             nullable: true
@@ -401,8 +423,8 @@ spec:
                       type: integer
                     suspects:
                       description: >-
-                        The pods that may have failed first. If there is only one, it did. At most 4
-                        are listed.
+                        The pods that may have failed first. If there is only one, it did, unless it
+                        only fell silent. At most 4 are listed.
                       items:
                         description: A released pod that has failed or is gone.
                         properties:
@@ -415,7 +437,7 @@ spec:
                             type: string
                           cause:
                             description: >-
-                              Exited, OutOfMemory, Evicted, Preempted, NodeNotReady or Deleted. Later
+                              Exited, OutOfMemory, Evicted, Preempted, NodeNotReady, Deleted or Silent. Later
                               releases may add causes.
                             type: string
                           exitCode:
@@ -439,7 +461,9 @@ spec:
                             nullable: true
                             type: integer
                           terminationMessage:
-                            description: The end of its container's termination message.
+                            description: >-
+                              The end of its container's termination message, or of a supervised command's
+                              standard error.
                             type: string
                         required:
                         - at

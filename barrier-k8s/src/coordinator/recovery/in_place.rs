@@ -76,7 +76,8 @@ impl Seats {
 /// Tells the gang of the loss. Returns whether that is why its round ends.
 pub fn stop_for(loss: &Loss, step: &mut Step) -> bool {
     let is_removal = !loss.lost.is(LossCause::Exited) && !loss.lost.is(LossCause::OutOfMemory);
-    if let Some(pod) = loss.pod.as_ref().filter(|pod| !pod.is_over()) {
+    let latest = loss.pod.as_ref().and_then(|pod| step.seats.workload.pods().get(uid(&pod.metadata)));
+    if let Some(pod) = latest.filter(|pod| !pod.is_over()) {
         let gang = &step.seats.gangs[loss.slice.gang];
         // A kubelet may be late, or dead, while the agents are well.
         let running = gang.states_of(loss.slice.slice, pod_id(pod)).filter(|it| *it != CommandState::Waiting);

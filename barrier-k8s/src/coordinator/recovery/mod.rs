@@ -202,6 +202,10 @@ impl Recovery {
             let is_cause = in_place::stop_for(&loss, step);
             self.has_stopped_gang |= is_cause;
             let name = &step.seats.layout.gangs[loss.slice.gang].name;
+            // A pod that an earlier round has left behind is no part of this one.
+            if self.history.latest(name).is_some_and(|it| (1..it.round as u64).contains(&loss.round)) {
+                return;
+            }
             // The agents' reports have a finer order than the pods' statuses.
             let is_explained = self.history.latest(name).is_some_and(|latest| latest.outcome != POD_LOST);
             match is_explained && step.seats.gangs[loss.slice.gang].is_stopped() {

@@ -62,7 +62,7 @@ fn crashes_at_once_make_one_round_in_the_same_pods_for_two_writes_at_any_size() 
         world.end(1, 3);
         world.cluster.now = world.cluster.now + Duration::from_millis(1);
         world.end(0, 1);
-        world.runs_round(1, 2);
+        world.runs_round(3, 2);
         assert_eq!(world.endings(), ["CommandFailed 1 Exited", ""], "{world}");
         assert_eq!((world.running(0), world.restarts(0)), (pods, 0));
         assert_eq!((world.cluster.fenced_writes - writes, world.cluster.pods.version()), (2, pod_writes));
@@ -78,9 +78,9 @@ fn a_rank_that_has_succeeded_restarts_too_and_the_jobset_completes_once_all_have
     world.end(0, 0);
     world.throughout(5, "it waits for its peer", |world| !is_finished(world, 0));
     world.end(1, 1);
-    world.runs_round(1, 2);
+    world.runs_round(3, 2);
     (0..2).for_each(|rank| world.end(rank, 0));
-    world.until(1, "both may exit", |world| is_finished(world, 0) && is_finished(world, 1));
+    world.until(3, "both may exit", |world| is_finished(world, 0) && is_finished(world, 1));
 }
 
 #[test]
@@ -89,14 +89,14 @@ fn past_the_limit_the_container_exits_and_the_attempt_fails_whatever_its_backoff
         let mut world = running(pods(2), |spec| JobSetSpec { is_fragile, restarts_containers, ..spec });
         for round in 2..4 {
             world.end(1, 1);
-            world.runs_round(1, round);
+            world.runs_round(3, round);
             // The count is stored.
             world.fail_over(&[]);
             world.run(2);
         }
         let pod = world.pod_of(1);
         world.end(1, 1);
-        world.until(1, "its container exits", |world| {
+        world.until(3, "its container exits", |world| {
             world.cluster.pods[pod].status.container_statuses[0].state.terminated.is_some()
         });
         world.until(10, "the JobSet restarts", |world| world.restarts(0) == 1 && world.running(0).len() == 2);
@@ -190,7 +190,7 @@ fn a_gang_whose_record_is_lost_still_restarts_and_one_whose_record_is_refused_fa
     world.fail_over(&[]);
     world.run(5);
     world.end(0, 1);
-    world.runs_round(1, 2);
+    world.runs_round(3, 2);
 
     world.interfere(Fate::Refused(403), |request| matches!(request, Request::Record(_)));
     world.end(0, 1);
@@ -202,7 +202,7 @@ fn an_operators_order_restarts_one_round_and_is_not_charged() {
     let mut world = running(pods(2), |spec| JobSetSpec { restart_limit: Some(0), ..spec });
     let order = RestartOrder { gang: "p0".into(), round: 1, note: "ann".into() };
     world.cluster.barriers.update(0, |barrier| barrier.spec.restart = Some(order));
-    world.runs_round(1, 2);
+    world.runs_round(3, 2);
     assert_eq!(world.endings(), ["Restarted", ""]);
     assert_eq!(world.status(0).history[0].message, "an operator has ordered it: ann");
 }
