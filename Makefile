@@ -7,7 +7,7 @@ ARCHIVE ?= dist/jobset-barrier.tar
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\): ## /\1\t/p' Makefile | expand -t 16
 
-demo: ## Eight agents and a standalone coordinator. Needs only Rust
+demo: ## Eight agents and a standalone coordinator: a start, a crash and a restart. Needs only Rust
 	@cargo build --locked --package barrier-server --package barrier-agent --bins --examples
 	@"$${CARGO_TARGET_DIR:-target}/debug/examples/demo"
 

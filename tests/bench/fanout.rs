@@ -112,12 +112,12 @@ fn on_one_thread<T>(work: impl Future<Output = T>) -> T {
     LocalSet::new().block_on(&runtime, work)
 }
 
-fn shipped(program: &str) -> PathBuf {
+pub fn shipped(program: &str) -> PathBuf {
     PathBuf::from(env::var("BENCH_PROGRAMS").unwrap()).join(program)
 }
 
 /// The shipped server, with TLS and a token.
-struct Ours {
+pub struct Ours {
     server: Server,
     address: SocketAddr,
     tls: TlsConnector,
@@ -125,7 +125,7 @@ struct Ours {
 }
 
 impl Ours {
-    fn start() -> Self {
+    pub fn start() -> Self {
         let (files, key) = (TempDir::new().unwrap(), KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).unwrap());
         let certificate =
             CertificateParams::new(["localhost".into()]).unwrap().self_signed(&key).unwrap().pem();
@@ -143,7 +143,7 @@ impl Ours {
         }
     }
 
-    fn variables(&self, gang: &str) -> Vec<(String, String)> {
+    pub fn variables(&self, gang: &str) -> Vec<(String, String)> {
         let ca = self.files.path().join("crt").display().to_string();
         let pairs = [
             ("SERVER", &*self.server.address),

@@ -10,6 +10,7 @@ mod place;
 mod plan;
 mod records;
 mod report;
+mod restart;
 mod scale;
 mod start;
 mod wire;
@@ -35,6 +36,8 @@ fn main() {
             "ranks" => fanout::ranks,
             "plan" => plan::run,
             "start" => start::run,
+            "restart" => restart::run,
+            "output" => restart::output,
             "failover" => failover::run,
             "place" => place::run,
             "many" => scale::many,

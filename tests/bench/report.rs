@@ -5,7 +5,7 @@ use std::{env, fs, time::Duration};
 use serde_json::{Map, Value};
 
 /// The most that each may be.
-const TARGETS: [(&str, f64); 17] = [
+const TARGETS: [(&str, f64); 20] = [
     ("release_vs_tcpstore", 1.25),
     ("ranks_vs_tcpstore", 0.25),
     ("growth_10x", 1.3),
@@ -15,6 +15,9 @@ const TARGETS: [(&str, f64); 17] = [
     ("api_writes_per_release", 1.0),
     ("server_kb_per_member", 32.0),
     ("agent_rss_mb", 5.0),
+    ("supervisor_rss_mb", 5.0),
+    ("restart_first_ms", 1000.0),
+    ("restart_fifth_ms", 1000.0),
     ("agent_binary_mb", 6.0),
     ("status_p99_ms", 2000.0),
     ("failover_rolling_s", 3.0),

@@ -31,6 +31,14 @@ fn start(side: &str) -> Duration {
     let jobs = [Job::new("early", 1, EARLY as u32), Job::new("late", 1, 1).late()].map(Job::staying);
     if side == PEER {
         create_in_place(&space, jobs);
+        let arrived = || {
+            space
+                .list("pods")
+                .iter()
+                .filter(|pod| pod["metadata"]["annotations"].to_string().contains("in-place-restart-attempt"))
+                .count()
+        };
+        until("its agents to report", arrived, |arrived| *arrived == EARLY);
     } else {
         space.create(&JobSet::new(jobs).setting("mode", side));
         space.waiting(EARLY as i32, EARLY as i32 + 1);
@@ -54,7 +62,7 @@ fn start(side: &str) -> Duration {
     last.saturating_sub(logged - waited).max(waited)
 }
 
-fn create_in_place(space: &Space, jobs: [Job; 2]) {
+pub fn create_in_place<const JOBS: usize>(space: &Space, jobs: [Job; JOBS]) {
     space
         .kubectl(&["create", "role", "agent", "--verb=get,list,watch,patch", "--resource=pods,jobsets"], "")
         .unwrap();
@@ -83,12 +91,4 @@ fn create_in_place(space: &Space, jobs: [Job; 2]) {
             .unlabelled()
             .spec("failurePolicy: {maxRestarts: 1, restartStrategy: InPlaceRestart}"),
     );
-    let arrived = || {
-        space
-            .list("pods")
-            .iter()
-            .filter(|pod| pod["metadata"]["annotations"].to_string().contains("in-place-restart-attempt"))
-            .count()
-    };
-    until("its agents to report", arrived, |arrived| *arrived == EARLY);
 }

@@ -119,6 +119,12 @@ impl Space {
         lab::kubectl(&self.namespace, arguments, input)
     }
 
+    /// That of its container "main", once the pod's status shows that it has started.
+    #[track_caller]
+    pub fn log(&self, pod: &str) -> String {
+        eventually("the log", || self.kubectl(&["logs", pod, "--container=main"], ""))
+    }
+
     /// `kubectl barrier` in this namespace.
     pub fn plug_in(&self, arguments: &str) -> Command {
         let mut command = crate::programs::program("kubectl-barrier");
@@ -164,6 +170,11 @@ impl Space {
     /// Ends a staying pod's command, or with "all" every one from now on.
     pub fn end(&self, pod: &str, code: u8) {
         fs::write(self.shared.path().join("exit").join(pod), code.to_string()).unwrap();
+    }
+
+    /// When the last command that was told to end did so.
+    pub fn last_end(&self) -> Duration {
+        Duration::from_nanos(fs::read_to_string(self.shared.path().join("ended")).unwrap().parse().unwrap())
     }
 
     /// From now on, checks and staying commands fail there.

@@ -54,6 +54,8 @@ fn main() -> ExitCode {
     loop {
         if let Some(code) = fs::read_to_string(&order).ok().and_then(|code| code.parse::<u8>().ok()) {
             let _ = fs::remove_file(&order);
+            let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+            let _ = fs::write(format!("{SHARED}/ended"), now.as_nanos().to_string());
             eprintln!("told to exit with {code}");
             return code.into();
         }

@@ -113,8 +113,7 @@ fn a_crash_in_an_outage_restarts_the_gang_in_place_afterwards_and_a_failover_mea
     space.health("True", "NoPodLost");
     let outage = lab::Outage::begin();
     space.end(&original[1]["POD"], 9);
-    let log =
-        |start: usize| space.kubectl(&["logs", &original[start]["POD"], "--container=main"], "").unwrap();
+    let log = |start: usize| space.log(&original[start]["POD"]);
     until("it to look for a coordinator", || log(1), |log| log.contains("retrying"));
     assert!(!log(0).contains("stopping"));
 

@@ -42,7 +42,7 @@ fn crashes_and_an_operator_restart_all_in_the_same_pods_and_the_jobset_completes
     let original = round(&space, 1, 4);
     // One that has succeeded runs again too.
     space.end(&original[3]["POD"], 0);
-    let log = || space.kubectl(&["logs", &original[3]["POD"], "--container=main"], "").unwrap();
+    let log = || space.log(&original[3]["POD"]);
     until("it to wait", log, |log| log.contains("waits for its peers"));
 
     let crashes = 1..=100;
@@ -105,8 +105,8 @@ fn the_others_wait_for_the_replacement_of_a_pod_that_is_deleted_or_out_of_memory
     space.open(&format!("ill-{kept}"));
     let rounds = space.ended_rounds(3);
     assert_eq!(first(&rounds[0]), ("PodLost", &original[1]["POD"], "Deleted"));
-    assert_eq!((first(&rounds[1]).1, rounds[1].suspects[0].exit_code), (&**replacement, Some(137)));
-    assert_eq!(first(&rounds[2]), ("PodLost", &**kept, "Exited"));
+    assert_eq!((first(&rounds[1]).1, rounds[1].suspects[0].exit_code), (replacement, Some(137)));
+    assert_eq!(first(&rounds[2]), ("PodLost", kept, "Exited"));
     assert_eq!(jobset_restarts(&space), 0);
 }
 
@@ -171,6 +171,7 @@ fn a_fatal_code_is_not_retried_and_past_the_limit_the_jobsets_policy_decides() {
     let exit_code =
         || space.get(&path)["status"]["containerStatuses"][0]["state"]["terminated"]["exitCode"].clone();
     assert_eq!(until("its container to exit", exit_code, Value::is_number), 7);
+    until("its Job to count it", || space.get(&path), |pod| pod["metadata"]["finalizers"][1].is_null());
     space.patch(&path, json!({"metadata": {"finalizers": null}}));
     let recreated = round(&space, 3, 2);
     assert!(space.event("RestartLimit").contains("1/1h"));
@@ -213,7 +214,7 @@ fn a_gang_that_falls_silent_is_restarted_or_fails_its_attempt() {
     recreate.create(&jobset);
     for space in [&in_place, &recreate] {
         let starts = round(space, 1, 2);
-        let log = || space.kubectl(&["logs", &starts[0]["POD"], "--container=main"], "").unwrap();
+        let log = || space.log(&starts[0]["POD"]);
         until("it to outlast the timeout", log, |log| log.matches("step\n").count() > 80);
         assert_eq!(space.starts().len(), 2);
         space.open("quiet");

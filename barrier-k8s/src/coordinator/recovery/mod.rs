@@ -156,8 +156,8 @@ impl Recovery {
         // An earlier call got only as far as its patch.
         calls
             .extend(pods.filter(|pod| !pod.is_over() && pod.is_detached()).cloned().map(Request::ReplacePod));
-        self.next_review =
-            (is_leaving || is_settling || !calls.is_empty()).then_some(step.now + REVIEW_INTERVAL);
+        self.next_review = (is_leaving || is_settling || self.checks.is_waiting || !calls.is_empty())
+            .then_some(step.now + REVIEW_INTERVAL);
         self.calls.make(calls, step);
 
         let is_listed = |node: &&AvoidedNode| self.checks.nodes.iter().any(|listed| listed.name == node.name);

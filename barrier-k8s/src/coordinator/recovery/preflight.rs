@@ -26,11 +26,16 @@ const NODES_A_POD: usize = 3;
 const FEWEST_NODES: usize = 5;
 /// A full list makes room only by dropping a node that has been on it this long.
 const KEPT_FOR: Duration = Duration::from_secs(300);
+/// The planner has this long to move a placed slice. If it deleted the Job while that made a replacement, the Job
+/// controller would go on expecting the pod, and make none for the next Job of that name for five minutes.
+const MOVE_FIRST: Duration = Duration::from_secs(6);
 
 #[derive(Default)]
 pub struct Checks {
     /// Those that have failed, the oldest failure first.
     pub nodes: Vec<AvoidedNode>,
+    /// The last review has put off a replacement.
+    pub is_waiting: bool,
 }
 
 /// The bound pods of one ReplicatedJob.
@@ -44,7 +49,10 @@ struct Results {
 
 impl Checks {
     pub fn new(avoided: &[AvoidedNode]) -> Self {
-        Self { nodes: avoided.iter().filter(|node| node.reason == PREFLIGHT_FAILED).cloned().collect() }
+        Self {
+            nodes: avoided.iter().filter(|node| node.reason == PREFLIGHT_FAILED).cloned().collect(),
+            is_waiting: false,
+        }
     }
 
     /// Returns the calls that replace pods.
@@ -57,6 +65,7 @@ impl Checks {
             (gang, part.name.clone(), last.is_some_and(|round| round.outcome == PREFLIGHT_FAILED))
         });
         let mut calls = Vec::new();
+        self.is_waiting = false;
         for (gang, part, was_blamed) in Vec::from_iter(checked) {
             let results = Results::of(gang, &part, step);
             let has_passed_since = |node: &AvoidedNode| results.passed.iter().any(|pod| is_new_on(pod, node));
@@ -67,14 +76,21 @@ impl Checks {
             }
             if !(none_passed && (was_blamed || self.has_tried_enough(&part, results.seats))) {
                 // Not before the planner can see the node, or the new pod could land on it again.
-                let is_shown = |pod: &Pod| {
+                let listed_since = |pod: &Pod| {
                     let mut shown = step.shown.into_iter().flat_map(|status| &status.avoided_nodes);
-                    shown.any(|node| {
-                        node.reason == PREFLIGHT_FAILED && is_on(pod, node) && !is_new_on(pod, node)
-                    })
+                    let node = shown
+                        .find(|it| it.reason == PREFLIGHT_FAILED && is_on(pod, it) && !is_new_on(pod, it));
+                    node.map(|node| from_api(&node.at))
                 };
-                let failed = results.failed.into_iter().map(|(_, pod)| pod);
-                calls.extend(failed.filter(|pod| is_shown(pod)).map(Request::ReplacePod));
+                let is_placed = step.seats.settings_named(&part).is_some_and(|it| it.topology().is_some());
+                let delay = if is_placed { MOVE_FIRST } else { Duration::ZERO };
+                for (_, pod) in results.failed {
+                    match listed_since(&pod) {
+                        Some(since) if step.now < since + delay || step.is_holding => self.is_waiting = true,
+                        Some(_) => calls.push(Request::ReplacePod(pod)),
+                        None => {}
+                    }
+                }
             } else if let Some(fault) = self.fault(&part, &results, step).filter(|_| !results.is_running) {
                 step.seats.gangs[gang].set_fault(fault);
             }

@@ -1,0 +1,83 @@
+//! From a crash until the last command runs again, on real kubelets, and what the agent costs as a parent.
+
+use std::{
+    io,
+    process::{Command, Stdio},
+    time::{Duration, Instant},
+};
+
+use barrier_tests::{
+    jobset::{Job, JobSet},
+    lab,
+    programs::resident_bytes,
+    space::Space,
+    until,
+};
+
+use crate::{
+    fanout::{Ours, shipped},
+    report::Report,
+    rounds, start,
+};
+
+const PODS: usize = 4;
+const OUTPUT_BYTES: u64 = 1_000_000_000;
+const LINE: &str =
+    "2026-01-01 00:00:00 INFO a line of a log that is about as long as most, and is no sign of progress";
+
+pub fn run(report: &mut Report) {
+    lab::prepare();
+    lab::lab(&["in-place-image"]);
+    let round = |_| {
+        let ours = crashes("in-place", 5);
+        [ours[0], ours[4], crashes("recreate", 1)[0], crashes("peer", 1)[0]]
+    };
+    let keys = ["restart_first_ms", "restart_fifth_ms", "restart_recreate_ms", "restart_in_place_peer_ms"];
+    report.medians(keys, &Vec::from_iter((0..rounds()).map(round)));
+}
+
+fn crashes(side: &str, count: usize) -> Vec<Duration> {
+    let (space, job) = (Space::new(), Job::new("w", 1, PODS as u32).staying());
+    if side == "peer" {
+        start::create_in_place(&space, [job]);
+    } else {
+        let jobset = JobSet::new([job.job("backoffLimit: 0").pod("restartPolicy: Never")]);
+        space.create(&jobset.setting("restart", side).spec("failurePolicy: {maxRestarts: 1}"));
+    }
+    let crash = |number: usize| {
+        let starts = space.started(PODS * number);
+        let ready = || space.get("jobsets/train")["status"]["replicatedJobsStatus"][0]["ready"].clone();
+        until("all to be Ready", ready, |ready| *ready == 1);
+        space.end(&starts[starts.len() - 1]["POD"], 1);
+        space.started(PODS * (number + 1)).pop().unwrap().time() - space.last_end()
+    };
+    let times = (1..=count).map(crash).collect();
+    crate::fleet::clear(&space);
+    times
+}
+
+/// A gigabyte of lines that match no pattern goes through a pipe as fast as it can.
+pub fn output(report: &mut Report) {
+    let (ours, mut most_memory) = (Ours::start(), 0);
+    let watching = ["supervise", "--progress-timeout=1h", r"--progress-pattern=^step \d+ loss"];
+    let sides: [(&[&str], _); 4] = [(&["exec"], 1), (&["supervise"], 1), (&["supervise"], 2), (&watching, 1)];
+    let mut time = |gang: String, (flags, descriptor): (&[&str], u8)| {
+        let script = format!("yes '{LINE}' | head -c {OUTPUT_BYTES} >&{descriptor}; read end; true");
+        let (reader, writer) = io::pipe().unwrap();
+        let mut agent = Command::new(shipped("barrier-agent"));
+        agent.args(flags).args(["--size=1", "--", "sh", "-c", &script]).envs(ours.variables(&gang));
+        let mut agent =
+            agent.stdin(Stdio::piped()).stdout(writer.try_clone().unwrap()).stderr(writer).spawn().unwrap();
+        let started = Instant::now();
+        io::copy(&mut io::Read::take(&reader, OUTPUT_BYTES), &mut io::sink()).unwrap();
+        let elapsed = started.elapsed();
+        most_memory = most_memory.max(resident_bytes(agent.id()));
+        assert!(agent.wait().unwrap().success());
+        elapsed
+    };
+    let times: Vec<_> = (0..rounds())
+        .map(|round| std::array::from_fn(|side| time(format!("g{round}-{side}"), sides[side])))
+        .collect();
+    report.medians(["output_exec_ms", "output_stdout_ms", "output_stderr_ms", "output_pattern_ms"], &times);
+    report.set("supervisor_rss_mb", most_memory as f64 / 1e6);
+}
