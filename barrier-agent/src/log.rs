@@ -7,7 +7,7 @@ use std::{
 };
 
 use barrier_client::{Event, Release};
-use barrier_core::{text::printable, time::Brief};
+use barrier_core::{pod_files::RELEASE_LINE, text::printable, time::Brief};
 
 /// A fault that passes sooner is not worth a line.
 const QUIET_FAULT: Duration = Duration::from_secs(1);
@@ -68,7 +68,7 @@ impl WaitLog {
     }
 
     pub fn released(&self, Release { rank, size, round, .. }: &Release) {
-        line(format_args!("released after {}: rank {rank} of {size}, round {round}", self.waited()));
+        line(format_args!("{RELEASE_LINE}{}: rank {rank} of {size}, round {round}", self.waited()));
     }
 
     fn waited(&self) -> Brief {

@@ -66,7 +66,7 @@ impl State {
         let order = self.order.take().filter(|order| matches!(order, Order::Leave));
         *self = Self {
             round: self.round,
-            exit: self.exit.take(),
+            exit: self.exit.take().filter(|exit| exit.code != 0),
             order,
             version: self.version + 1,
             ..Self::waiting()

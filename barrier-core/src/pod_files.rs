@@ -27,3 +27,6 @@ pub const AUDIENCE: &str = "jobset-barrier.dev";
 /// Starts the termination message of a preflight check that has failed. Its container exits with 0 all the
 /// same, or the pod would spend the Job's `backoffLimit`.
 pub const PREFLIGHT_FAILED: &str = "preflight failed: ";
+
+/// Starts the agent's last line before the command's own output.
+pub const RELEASE_LINE: &str = "released after ";

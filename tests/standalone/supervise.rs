@@ -151,7 +151,7 @@ fn only_matching_lines_and_the_file_are_progress() {
     let _quiet = gang.member(2, "b", flags, "[ $BARRIER_ROUND = 2 ] || await never");
     assert_eq!(writer.exit_code(), 0);
     assert!(writer.stdout().starts_with("round 1\nhung\nnoise\n"), "{}", writer.stdout());
-    writer.says("no command has shown progress for 2s, and the first to fall silent was b (rank 1)");
+    writer.says("no command has shown progress for 2s, and b (rank 1) fell silent first");
 }
 
 #[test]

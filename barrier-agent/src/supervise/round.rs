@@ -29,6 +29,8 @@ use crate::{
 };
 
 const TICK: Duration = Duration::from_millis(100);
+/// What a command leaves behind has this long before SIGTERM, so that a `tee` can pass on its last lines.
+const LAST_WORDS: Duration = Duration::from_millis(100);
 /// A process that frees a device's memory can take this long to die.
 const UNKILLABLE_AFTER: Duration = Duration::from_secs(60);
 /// How long the last output may take to be passed on, before the next round and before the agent exits.
@@ -52,7 +54,8 @@ pub struct Round<'a, 'b> {
     is_silent: bool,
     /// The agent has been told to end. Whoever did so decides on SIGKILL.
     is_leaving: bool,
-    /// When the processes get SIGKILL, once they have had SIGTERM.
+    /// When the processes get SIGTERM, until they have, and when they get SIGKILL.
+    term_at: Option<Instant>,
     kill_at: Option<Instant>,
     is_unkillable: bool,
     is_stopped: bool,
@@ -90,6 +93,7 @@ impl<'a, 'b> Round<'a, 'b> {
             watched,
             is_silent: false,
             is_leaving: false,
+            term_at: None,
             kill_at: None,
             is_unkillable: false,
             is_stopped: false,
@@ -106,10 +110,11 @@ impl<'a, 'b> Round<'a, 'b> {
                 biased;
                 signal = self.agent.signals.next() => self.take_signal(signal)?,
                 Some(order) = next_order(&mut changes, self.agent.state), if !self.is_stopped => self.take_order(order),
-                Some(_) = refused(&mut self.agent.refusal), if self.kill_at.is_none() => self.stop(),
+                Some(_) = refused(&mut self.agent.refusal), if self.kill_at.is_none() => self.stop(Duration::ZERO),
                 () = sleep_until(tick), if has_clock => {
                     tick = Instant::now() + TICK;
                     self.check_progress();
+                    self.terminate_if_due();
                     self.kill_if_due()?;
                 }
             }
@@ -132,7 +137,7 @@ impl<'a, 'b> Round<'a, 'b> {
         if has_processes && code != 0 {
             self.report_exit();
         }
-        self.stop();
+        self.stop(LAST_WORDS);
         has_processes
     }
 
@@ -162,14 +167,19 @@ impl<'a, 'b> Round<'a, 'b> {
         }
         // A command that has failed just before the order is among those that may have been first.
         if self.reap() && self.kill_at.is_none() && !self.is_leaving {
-            self.stop();
+            self.stop(Duration::ZERO);
         }
     }
 
-    fn stop(&mut self) {
+    fn stop(&mut self, delay: Duration) {
         self.agent.seat.container.iter().for_each(|name| _ = fs::remove_file(state::running_marker(name)));
-        self.kill_at = Some(Instant::now() + self.agent.args.restart_grace.unwrap_or(DEFAULT_GRACE));
-        if self.tree.reap() {
+        let (due, grace) = (Instant::now() + delay, self.agent.args.restart_grace.unwrap_or(DEFAULT_GRACE));
+        (self.term_at, self.kill_at) = (Some(due), Some(due + grace));
+        self.terminate_if_due();
+    }
+
+    fn terminate_if_due(&mut self) {
+        if self.term_at.take_if(|due| *due <= Instant::now()).is_some() {
             // One that is stopped would not act on SIGTERM.
             [Signal::TERM, Signal::CONT].into_iter().for_each(|signal| _ = self.tree.signal_all(signal));
         }
@@ -238,8 +248,7 @@ impl<'a, 'b> Round<'a, 'b> {
             }
             _ => {}
         }
-        let exit = self.exit().filter(|exit| exit.code != 0);
-        self.agent.state.send_modify(|state| state.exit = exit);
+        self.agent.state.send_modify(|state| state.exit = self.exit());
         Ok(End::Restart)
     }
 }

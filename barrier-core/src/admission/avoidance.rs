@@ -63,7 +63,11 @@ fn best_choice(pass: &Pass, index: usize) -> Avoidance {
     };
     fitting(all).or_else(|| fitting(failed.clone())).unwrap_or_else(|| {
         // A pod would only fail the check again, so it waits for running work to end, or for an autoscaler.
-        let is_recent = last_check.is_some_and(|time| pass.cluster.now < time + pass.cluster.yield_after);
+        // Another JobSet that is stuck yields only after `yield_after`, and its nodes may be the ones.
+        let mut others = pass.requests.iter().enumerate().filter(|(other, _)| *other != index);
+        let may_yield = others.any(|(_, other)| !other.has_started() && other.lacks_nodes());
+        let wait = pass.cluster.yield_after * if may_yield { 2 } else { 1 };
+        let is_recent = last_check.is_some_and(|time| pass.cluster.now < time + wait);
         let will_fit = || {
             let question = Question {
                 request: &request.without(&failed),

@@ -122,11 +122,9 @@ impl Gang {
         if (counts.in_step > 0 && beside_peers) || (counts.out_of_step > 0 && counts.expected > 1) {
             return self.fail_out_of_step();
         }
-        if !self.is_blocked
-            && counts.waiting > 0
-            && counts.unfilled_slices == 0
-            && !self.awaits_old_commands()
-        {
+        // A surplus pod that has not arrived again may still run its command.
+        let is_full = counts.unfilled_slices == 0 && !(self.is_stopped() && counts.present > counts.arrived);
+        if !self.is_blocked && counts.waiting > 0 && is_full && !self.awaits_old_commands() {
             let refusal = self.fail_if_short().or_else(|| self.give_up_if_spent(now));
             return refusal.or_else(|| (!self.is_paused).then(|| self.release_round(now)));
         }
@@ -244,10 +242,11 @@ impl Gang {
         let is_short = |slice: &Slice| slice.is_short() && groups.contains(&slice.spec.group);
         let (number, short) = self.slices.iter().enumerate().find(|(_, slice)| is_short(slice))?;
         let message = format!(
-            "{} of the {} pods of {} have finished and do not start again, and rejoin is gang: failing the attempt so that all restart in step",
+            "{} of the {} pods of {} have finished and do not start again, and {}: failing the attempt so that all restart in step",
             short.spec.width - short.spec.wanted,
             short.spec.width,
-            short.spec.name
+            short.spec.name,
+            if self.restarts_in_place() { "a restart in place needs all" } else { "rejoin is gang" }
         );
         let victim =
             short.spec.job.map(|run| (number, run.job)).or(self.find_job(|counts| counts.in_step > 0))?;

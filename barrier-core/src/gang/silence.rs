@@ -6,7 +6,7 @@ use super::{CommandState, Decision, FailureReason, Gang, MemberId, slice::Member
 use crate::{Time, text::some_of, time::Brief};
 
 /// Lets commands that were waiting for a paused coordinator show progress again.
-const CONFIRMED_AFTER: Duration = Duration::from_secs(1);
+const CONFIRMED_AFTER: Duration = Duration::from_millis(500);
 /// Those that fell silent this close together cannot be told apart.
 const AT_ONCE: Duration = Duration::from_millis(250);
 
@@ -52,7 +52,7 @@ impl Gang {
         let names = some_of(suspects.iter().map(|&(member, _)| self.describe(member)), 3);
         self.supervision.ending.silent_first = suspects;
         let timeout = Brief(self.supervision.policy.progress_timeout?);
-        Some(format!("no command has shown progress for {timeout}, and the first to fall silent was {names}"))
+        Some(format!("no command has shown progress for {timeout}, and {names} fell silent first"))
     }
 
     fn silence_of(&self, member: MemberId) -> Option<(MemberId, Option<Time>)> {

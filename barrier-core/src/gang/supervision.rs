@@ -139,6 +139,11 @@ impl Gang {
         if self.is_present(member) {
             self.adopt(member, &report);
         }
+        // Its kubelet may not report the container's end before the next round has begun.
+        if report.round == 0 && matches!(self.member(member), Member::Released(old) if old != report.nonce) {
+            let message = format!("{} was killed and has started again", self.describe(member));
+            self.note_loss((member.slice, member.pod), 0, StopCause::Killed, &message);
+        }
         self.note_ending(member, &report);
         self.supervision.due.insert(member);
         self.supervision.may_have_finished |= report.exit.as_ref().is_some_and(|exit| exit.code == 0);
@@ -214,6 +219,11 @@ impl Gang {
     /// Its last round has been stopped, and the next is not released yet.
     pub fn is_stopped(&self) -> bool {
         matches!(self.stage(), Stage::Stopped(_) | Stage::GivenUp)
+    }
+
+    /// It has been stopped as a container has ended.
+    pub fn was_killed(&self) -> bool {
+        self.stage() == Stage::Stopped(StopCause::Killed)
     }
 
     /// Of the members that are connected.

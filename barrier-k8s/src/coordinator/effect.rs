@@ -7,7 +7,7 @@ use barrier_core::{
     gang::{Assignment, MemberId, Order, StopCause},
 };
 
-use super::{seats::Refusal, status::StatusDraft};
+use super::{refusal::Refusal, status::StatusDraft};
 use crate::{
     messages::CoordinatorState,
     request::{JobSetEvent, Request},

@@ -1,6 +1,6 @@
 //! What a status says of pods that were lost after the release.
 
-use barrier_core::Time;
+use barrier_core::{Time, text::some_of};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use super::{
@@ -8,7 +8,10 @@ use super::{
     seats::Seats,
     status::condition,
 };
-use crate::api::barrier::{BarrierStatus, HEALTHY, Phase};
+use crate::api::{
+    barrier::{BarrierStatus, HEALTHY, Phase},
+    history::PREFLIGHT_FAILED,
+};
 
 /// Empty unless the gang has lost a pod, and still has to run.
 pub fn loss_of(gang: usize, seats: &Seats, findings: &Findings) -> String {
@@ -29,6 +32,13 @@ pub fn describe_stuck(findings: &Findings) -> Option<String> {
         [only] => only.to_string(),
         [first, others @ ..] => format!("{first} ({} more are stuck)", others.len()),
     })
+}
+
+/// For a gang whose pods find no node.
+pub fn describe_exclusions(findings: &Findings) -> Option<String> {
+    let mut failed = findings.avoided_nodes.iter().filter(|node| node.reason == PREFLIGHT_FAILED).peekable();
+    failed.peek()?;
+    Some(format!("{} failed the preflight check", some_of(failed.map(|node| &node.name), 5)))
 }
 
 /// `None` until a gang has been released.

@@ -9,6 +9,7 @@ mod effect;
 mod health;
 mod overrides;
 mod recovery;
+mod refusal;
 mod report;
 mod rounds;
 mod seats;
@@ -24,10 +25,11 @@ use barrier_core::{
 };
 pub use effect::{Announcement, Effect};
 use recovery::{Recovery, Step};
+pub use refusal::{Refusal, RefusalKind};
 use report::Reporter;
 use rounds::{RecordState, Rounds};
 use seats::Seats;
-pub use seats::{Joined, RankInfo, Refusal, RefusalKind};
+pub use seats::{Joined, RankInfo};
 pub use status::StatusDraft;
 
 use crate::{

@@ -1,7 +1,6 @@
 //! Keeps a JobSet's gangs in step with its Jobs and pods, and seats its members in them.
 
 use std::{
-    borrow::Cow,
     collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
 };
@@ -14,7 +13,10 @@ use barrier_core::{
 };
 use kube::ResourceExt;
 
-use super::recovery::loss::Loss;
+use super::{
+    recovery::loss::Loss,
+    refusal::{BROKEN, OVER, Refusal, RefusalKind, UNFIT},
+};
 use crate::{
     api::{
         child::Child,
@@ -85,42 +87,6 @@ pub struct RankInfo {
     /// Names the pod's group within the JobSet.
     pub group: String,
     pub assignment: Assignment,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Refusal {
-    pub kind: RefusalKind,
-    pub message: Cow<'static, str>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RefusalKind {
-    /// The member should try again.
-    NotNow,
-    NotAMember,
-    Over,
-    PodIsBroken,
-}
-
-pub(super) const OVER: Refusal =
-    Refusal { kind: RefusalKind::Over, message: Cow::Borrowed("this pod's attempt is over") };
-const UNFIT: Refusal = Refusal {
-    kind: RefusalKind::NotNow,
-    message: Cow::Borrowed("this pod has failed its preflight check, and waits to be replaced"),
-};
-const BROKEN: Refusal = Refusal {
-    kind: RefusalKind::PodIsBroken,
-    message: Cow::Borrowed("another container of this pod has failed for good, so the pod must be replaced"),
-};
-
-impl Refusal {
-    pub(super) fn not_now(message: &'static str) -> Self {
-        Self { kind: RefusalKind::NotNow, message: message.into() }
-    }
-
-    fn not_a_member(message: String) -> Self {
-        Self { kind: RefusalKind::NotAMember, message: message.into() }
-    }
 }
 
 impl Seats {

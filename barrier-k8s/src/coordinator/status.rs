@@ -94,14 +94,24 @@ impl StatusDraft {
     pub fn finish(self) -> BarrierStatus {
         let Self { jobset, gangs: facts, needs_nodes, context } = self;
         let Context { now, is_settled, report, obeyed, trouble, findings, before: shown } = context;
-        let troubles = [Some(trouble).filter(|it| !it.is_empty()), health::describe_stuck(&findings)];
         let slices_a_row = facts.iter().map(|gang| gang.slices.len()).sum::<usize>().div_ceil(MAX_ROWS);
         let mut around = Surroundings { now, is_settled, report, awaited: None };
         let gangs = facts.iter().map(|facts| {
             around.awaited.clone_from(&facts.awaited);
             facts.explain(slices_a_row, &around)
         });
-        let gangs = gangs.collect();
+        let gangs: Vec<_> = gangs.collect();
+        let lacks_nodes = gangs.iter().flat_map(|gang| &gang.missing).any(|missing| {
+            matches!(
+                Cause::named(&missing.cause),
+                Some(Cause::Unschedulable | Cause::NoDomain | Cause::Queued)
+            )
+        });
+        let troubles = [
+            Some(trouble).filter(|it| !it.is_empty()),
+            health::describe_stuck(&findings),
+            health::describe_exclusions(&findings).filter(|_| lacks_nodes),
+        ];
         // The last report stands until the next. Once the JobSet has ended, it tells where it ran.
         let last_stands = needs_nodes || jobset.ending().is_some();
         let report = around.report.or_else(|| last_report(&shown).filter(|_| last_stands));

@@ -8,7 +8,10 @@ use barrier_core::{
     text::printable,
 };
 
-use super::seats::{Joined, OVER, Refusal, Seats, pod_id};
+use super::{
+    refusal::{OVER, Refusal},
+    seats::{Joined, Seats, pod_id},
+};
 use crate::{
     api::{
         barrier::RestartOrder,

@@ -100,7 +100,7 @@ pub fn on_create(
     let injected = read(jobset)?;
     check_injected(&injected)?;
     refuse(Vec::from_iter(check_topology_keys(&injected, &installation.topology_keys).err()))?;
-    Ok(deadline_warning(&injected).into_iter().chain(supervision::warning(&injected)).collect())
+    Ok(deadline_warning(&injected).into_iter().chain(supervision::warnings(&injected)).collect())
 }
 
 /// Kubernetes starts these clocks before any pod is scheduled.

@@ -18,8 +18,16 @@ pub fn check(jobset: &JobSet, layout: &Layout) -> Vec<String> {
     layout.gangs.iter().filter_map(|gang| check_gang(jobset, gang).err()).collect()
 }
 
-/// Where a lost pod is not replaced.
-pub fn warning(jobset: &JobSet) -> Option<String> {
+pub fn warnings(jobset: &JobSet) -> impl Iterator<Item = String> {
+    let mut settings = jobset.spec.replicated_jobs.iter().map(|job| Settings::of(jobset, job));
+    let is_unused = settings.any(|it| it.progress_pattern.is_some() && it.progress_timeout.is_none());
+    let unused = is_unused.then(|| {
+        format!("no hang is looked for, as {PREFIX}progress-pattern needs {PREFIX}progress-timeout too")
+    });
+    unused.into_iter().chain(backoff_warning(jobset))
+}
+
+fn backoff_warning(jobset: &JobSet) -> Option<String> {
     let is_fragile = |job: &&ReplicatedJob| {
         let spec = &job.template.spec;
         Settings::of(jobset, job).restarts_in_place

@@ -445,3 +445,11 @@ fn a_jobset_whose_agents_exec_is_not_supervised_whatever_its_settings_say() {
     assert!(!Layout::of(&read(&changed).unwrap()).unwrap().gangs[0].parts[0].hold.is_supervised);
     assert!(on_update(&mut changed, &stored).unwrap_err().to_string().contains("restart cannot be changed"));
 }
+
+#[test]
+fn a_pattern_with_no_timeout_gets_a_warning() {
+    let mut jobset = jobset("auto", PLAIN);
+    jobset["metadata"]["annotations"]["jobset-barrier.dev/progress-pattern"] = json!("step");
+    let warnings = on_create(&mut jobset, &ObjectMeta::default(), &installation("agent:1")).unwrap();
+    assert!(matches!(&warnings[..], [only] if only.contains("needs jobset-barrier.dev/progress-timeout")));
+}

@@ -397,7 +397,9 @@ impl Stream {
 fn holders(jobset: Id, hosted: &Hosted, watches: &Watches, outside: &Outside) -> Vec<Holder> {
     let holder = |(&id, pod): (&Id, &Arc<Pod>)| {
         let origin = outside.cluster.pod_origins[id];
-        if origin.of.jobset != jobset || pod.is_over() || !watches.jobs.seen.contains_key(&origin.job) {
+        let job = watches.jobs.seen.get(&origin.job)?;
+        let is_scaled_away = job.spec.is_indexed() && origin.index >= job.spec.width();
+        if origin.of.jobset != jobset || pod.is_over() || is_scaled_away {
             return None;
         }
         let waiting = hosted

@@ -121,6 +121,7 @@ impl Kubelets {
         let process = self.processes.get_mut(&pod).unwrap();
         let supervisor = process.supervisor.as_mut().unwrap();
         (supervisor.stops_at, supervisor.silent_since, supervisor.is_finished) = (None, None, false);
+        supervisor.exit.take_if(|(code, _)| *code == 0);
         supervisor.has_news = true;
         process.nonce = self.last_nonce;
         process.state = supervisor.link.map_or(State::Connecting(now), State::Waiting);

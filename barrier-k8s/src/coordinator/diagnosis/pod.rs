@@ -26,7 +26,7 @@ pub fn cause(absentee: &Absentee, around: &Surroundings) -> (Cause, String) {
         return (Cause::NodeNotReady, trouble.clone());
     }
     if absentee.is_stopping {
-        return (Cause::Stopping, "it has had SIGTERM, and gets SIGKILL after restart-grace".into());
+        return (Cause::Stopping, "its agent has yet to report that no process is left".into());
     }
     if let Some(Err(report)) = pod.preflight() {
         let node = pod.spec.node_name.as_deref().unwrap_or_default();

@@ -17,7 +17,12 @@ const START_UP: Duration = Duration::from_secs(30);
 pub fn suspected_nodes(history: &[Round]) -> Vec<AvoidedNode> {
     let mut by_node: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for (round, first) in history.iter().filter_map(|round| Some((round, first_to_fail(round)?))) {
-        by_node.entry(&first.node).or_default().push((round, first));
+        let failures = by_node.entry(&first.node).or_default();
+        // A node that comes and goes while the gang runs on makes an entry each time.
+        failures.retain(|(earlier, _): &(&Round, _)| {
+            (&earlier.gang, earlier.round) != (&round.gang, round.round)
+        });
+        failures.push((round, first));
     }
     let suspect = |(node, failures): (&String, Vec<(&Round, &LostPod)>)| {
         let &(_, last) = failures.last().filter(|_| failures.len() >= 2)?;

@@ -58,6 +58,12 @@ impl History {
         }
     }
 
+    /// Sets the message of the gang's last round that was released.
+    pub fn annotate(&mut self, gang: &str, message: &str) {
+        let latest = self.0.iter_mut().rfind(|round| round.gang == gang && round.released.is_some());
+        latest.into_iter().for_each(|round| round.message = message.into());
+    }
+
     /// Replaces what is known of why a round ended. With no suspects, the next loss becomes the first.
     pub fn explain(&mut self, gang: &str, round: u64, outcome: &str, mut suspects: Vec<LostPod>) {
         let is_meant = |it: &&mut Round| {

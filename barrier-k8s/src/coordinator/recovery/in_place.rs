@@ -73,20 +73,23 @@ impl Seats {
     }
 }
 
+/// It is a container's end that its kubelet reports only now that its next agent runs a command.
+pub fn is_late(loss: &Loss, step: &Step) -> bool {
+    let gang = &step.seats.gangs[loss.slice.gang];
+    let runs = |pod: &Arc<Pod>| {
+        let running = gang.states_of(loss.slice.slice, pod_id(pod)).filter(|it| *it != CommandState::Waiting);
+        running.count() == step.seats.layout.part(loss.slice).hold.members()
+    };
+    is_crash(loss) && !gang.is_stopped() && live_pod(loss, step).is_some_and(runs)
+}
+
 /// Tells the gang of the loss. Returns whether that is why its round ends.
 pub fn stop_for(loss: &Loss, step: &mut Step) -> bool {
-    let is_removal = !loss.lost.is(LossCause::Exited) && !loss.lost.is(LossCause::OutOfMemory);
-    let latest = loss.pod.as_ref().and_then(|pod| step.seats.workload.pods().get(uid(&pod.metadata)));
-    if let Some(pod) = latest.filter(|pod| !pod.is_over()) {
-        let gang = &step.seats.gangs[loss.slice.gang];
-        // A kubelet may be late, or dead, while the agents are well.
-        let running = gang.states_of(loss.slice.slice, pod_id(pod)).filter(|it| *it != CommandState::Waiting);
-        let is_well = running.count() == step.seats.layout.part(loss.slice).hold.members();
-        if is_well || (is_removal && !is_cut_off(loss.slice, pod, step)) {
-            return false;
-        }
+    // A kubelet may be dead while the agents are well.
+    if !is_crash(loss) && live_pod(loss, step).is_some_and(|pod| !is_cut_off(loss.slice, pod, step)) {
+        return false;
     }
-    let cause = if is_removal { StopCause::Removed } else { StopCause::Killed };
+    let cause = if is_crash(loss) { StopCause::Killed } else { StopCause::Removed };
     let pod = loss.pod.as_deref().map_or_else(|| pod_id(&Pod::default()), pod_id);
     step.seats.gangs[loss.slice.gang].note_loss(
         (loss.slice.slice, pod),
@@ -127,6 +130,14 @@ pub fn awaited(seats: &Seats) -> Option<String> {
     let pods = seats.workload.pods().values().filter(|pod| pod.is_over()).filter(is_awaited);
     let names = std::collections::BTreeSet::from_iter(pods.map(|pod| pod.name_any()));
     (!names.is_empty()).then(|| format!("waiting for {} to terminate", some_of(names, 2)))
+}
+
+fn is_crash(loss: &Loss) -> bool {
+    loss.lost.is(LossCause::Exited) || loss.lost.is(LossCause::OutOfMemory)
+}
+
+fn live_pod<'a>(loss: &Loss, step: &'a Step) -> Option<&'a Arc<Pod>> {
+    step.seats.workload.pods().get(uid(&loss.pod.as_ref()?.metadata)).filter(|pod| !pod.is_over())
 }
 
 /// With no member in reach, it may be this coordinator that is cut off, from a gang that works on.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use barrier_core::{Time, restart::describe_exit, text::printable};
+use barrier_core::{Time, pod_files::RELEASE_LINE, restart::describe_exit, text::printable};
 use kube::ResourceExt;
 
 use crate::{
@@ -52,7 +52,7 @@ pub fn to_node(pod: &Pod, trouble: &NodeTrouble, now: Time) -> LostPod {
     lost(
         pod,
         LossCause::NodeNotReady,
-        format!("is on a node that is not ready{}", aside(&trouble.message)),
+        format!("is lost, as the node is not ready{}", aside(&trouble.message)),
         now,
     )
 }
@@ -79,9 +79,16 @@ fn crash(pod: &Pod, container: &str, end: &Terminated, names_container: bool, no
     let message = if names_container { format!("{what} in container {container}") } else { what };
     LostPod {
         exit_code: Some(end.exit_code),
-        termination_message: end.message.clone(),
+        termination_message: after_release(&end.message).into(),
         ..lost(pod, cause, message, end.finished_at.as_ref().map_or(now, from_api))
     }
+}
+
+/// A message that is the end of a container's log begins with the agent's lines about the wait.
+fn after_release(message: &str) -> &str {
+    let from_release =
+        message.rsplit_once(RELEASE_LINE).filter(|(before, _)| before.is_empty() || before.ends_with('\n'));
+    from_release.map_or(message, |(_, rest)| rest.split_once('\n').map_or("", |(_, own)| own))
 }
 
 /// How it was ended from outside, if it was.

@@ -14,7 +14,7 @@ pub mod stuck;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use barrier_core::{
     Fingerprint, Time,
@@ -39,6 +39,7 @@ use crate::{
         barrier::BarrierStatus,
         history::{AvoidedNode, COMMAND_FAILED, LossCause, NO_PROGRESS, POD_LOST, Round},
         job::holds,
+        pod::Pod,
     },
     request::{JobSetEvent, Reply, Request},
     workload::layout::SliceId,
@@ -162,9 +163,22 @@ impl Recovery {
 
         let is_listed = |node: &&AvoidedNode| self.checks.nodes.iter().any(|listed| listed.name == node.name);
         let suspected = self.suspected.iter().filter(|node| !is_listed(node));
+        let explain_use = |node: &AvoidedNode| {
+            let is_new_there = |pod: &Arc<Pod>| {
+                pod.spec.node_name.as_ref() == Some(&node.name)
+                    && pod.metadata.creation_timestamp.as_ref() > Some(&node.at)
+            };
+            let is_used = step.seats.workload.live_pods().any(is_new_there);
+            let note = if is_used {
+                ", and is used all the same, as the JobSet could not be kept off it"
+            } else {
+                ""
+            };
+            AvoidedNode { message: format!("{}{note}", node.message), ..node.clone() }
+        };
         Findings {
             history: self.history.rounds().to_vec(),
-            avoided_nodes: self.checks.nodes.iter().chain(suspected).cloned().collect(),
+            avoided_nodes: self.checks.nodes.iter().cloned().chain(suspected.map(explain_use)).collect(),
             latest: step.seats.layout.gangs.iter().map(|it| self.history.latest(&it.name).cloned()).collect(),
             stuck,
             trouble: self.calls.trouble(),
@@ -197,22 +211,36 @@ impl Recovery {
         }
     }
 
+    /// For a gang that restarts in place, whose agents' reports have a finer order than the pods' statuses.
+    /// Returns whether the history is still to take the loss as usual.
+    fn weigh(&mut self, loss: &Loss, step: &mut Step) -> bool {
+        let name = step.seats.layout.gangs[loss.slice.gang].name.clone();
+        if in_place::is_late(loss, step) {
+            self.history.explain(&name, loss.round.saturating_sub(1), POD_LOST, vec![loss.lost.clone()]);
+            step.seats.note_change();
+            return false;
+        }
+        let is_cause = in_place::stop_for(loss, step);
+        self.has_stopped_gang |= is_cause;
+        let Some(latest) = self.history.latest(&name) else { return false };
+        // A pod that an earlier round has left behind is no part of this one.
+        if (1..latest.round as u64).contains(&loss.round) {
+            return false;
+        }
+        if latest.outcome == POD_LOST || !step.seats.gangs[loss.slice.gang].is_stopped() {
+            return true;
+        }
+        let is_first =
+            is_cause || (latest.suspects.is_empty() && step.seats.gangs[loss.slice.gang].was_killed());
+        if is_first {
+            self.history.explain(&name, loss.round, POD_LOST, Vec::new());
+        }
+        is_first
+    }
+
     fn record(&mut self, loss: Loss, step: &mut Step) {
-        if step.seats.gangs[loss.slice.gang].restarts_in_place() {
-            let is_cause = in_place::stop_for(&loss, step);
-            self.has_stopped_gang |= is_cause;
-            let name = &step.seats.layout.gangs[loss.slice.gang].name;
-            // A pod that an earlier round has left behind is no part of this one.
-            if self.history.latest(name).is_some_and(|it| (1..it.round as u64).contains(&loss.round)) {
-                return;
-            }
-            // The agents' reports have a finer order than the pods' statuses.
-            let is_explained = self.history.latest(name).is_some_and(|latest| latest.outcome != POD_LOST);
-            match is_explained && step.seats.gangs[loss.slice.gang].is_stopped() {
-                true if is_cause => self.history.explain(name, loss.round, POD_LOST, Vec::new()),
-                true => return,
-                false => {}
-            }
+        if step.seats.gangs[loss.slice.gang].restarts_in_place() && !self.weigh(&loss, step) {
+            return;
         }
         let Loss { slice, round, lost, .. } = loss;
         let Some(added) = self.history.add_loss(&step.seats.layout.gangs[slice.gang].name, round, lost)
@@ -267,6 +295,7 @@ impl Recovery {
                 let message = format!(
                     "the gang is past its restart-limit of {limit}, so the JobSet's failure policy decides"
                 );
+                self.history.annotate(&entry.gang, &message);
                 step.warn("RestartLimit", (gang, round), message);
             }
             Decision::Passed | Decision::Finished => {}
@@ -314,7 +343,7 @@ impl Step<'_> {
     }
 
     fn note_avoided(&mut self, node: &AvoidedNode) {
-        let message = format!("avoiding node {}: {}", node.name, node.message);
+        let message = format!("avoiding node {}: {}", node.name, node.message.replace('\n', ": "));
         self.warn("NodeAvoided", (&node.name, &node.at), message);
     }
 

@@ -57,6 +57,9 @@ impl fmt::Display for StuckPod {
         write!(out, "pod {} is stuck Terminating on node {node}", self.pod.name_any())?;
         match (&self.trouble, self.force_after) {
             (None, _) => write!(out, ", past its grace period"),
+            (Some(trouble), Some(_)) if !trouble.is_unreachable => {
+                write!(out, ", which is not ready, and is not forced, as the node can still be reached")
+            }
             (Some(trouble), _) if !trouble.is_unreachable => write!(out, ", which is not ready"),
             (_, Some(after)) => {
                 write!(out, ", which is unreachable, and is force-deleted after {}", Brief(after))

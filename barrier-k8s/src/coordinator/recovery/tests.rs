@@ -117,3 +117,17 @@ fn a_node_is_suspected_once_it_has_failed_first_twice_unless_others_fail_alike()
         assert_eq!(nodes, suspected, "{rounds:?}");
     }
 }
+
+#[test]
+fn the_agents_lines_are_not_quoted_as_the_commands() {
+    for (message, own) in [
+        (r"waiting 1s: 1 of 2 arrived\nreleased after 2s: rank 1 of 2, round 1\nXid 79", "Xid 79"),
+        ("released after 2s: rank 1 of 2, round 1", ""),
+        (r"lock released after 2s\nXid 79", "lock released after 2s\nXid 79"),
+    ] {
+        let state = format!("{{terminated: {{exitCode: 1, message: \"{message}\"}}}}");
+        let pod = yaml(&format!("status: {{containerStatuses: [{{name: main, state: {state}}}]}}"));
+        let lost = loss::between(None, &pod, &["main".into()], Time::default()).unwrap();
+        assert_eq!(lost.termination_message, own);
+    }
+}

@@ -122,6 +122,16 @@ fn a_replacement_that_fails_its_check_leaves_running_peers_alone() {
 }
 
 #[test]
+fn a_slice_that_finds_a_bad_node_in_every_pool_says_so_while_it_waits() {
+    let mut world =
+        World::new(pools(&["a", "b"], 2), [JobSetSpec { has_preflight: true, ..jobset([placed(1, 2)]) }], 0);
+    [0, 2].into_iter().for_each(|node| world.cluster.machines[node].is_faulty = true);
+    world.until(30, "it says so", |world| {
+        world.status(0).message.contains("n0, n2 failed the preflight check")
+    });
+}
+
+#[test]
 fn a_node_that_failed_is_tried_again_only_if_there_is_no_other_and_is_forgiven_once_it_passes() {
     let mut world = with_faulty(pools(&["a"], 2), &[0], [checked(pods(2))], 0);
     world.run(3 * YIELD_AFTER + 10);

@@ -42,12 +42,20 @@ fn a_node_that_is_not_ready_shows_at_once_and_no_longer_once_it_is_back() {
     world.until(1, "it shows", |world| health(world) == ("False".into(), "NodeNotReady".into()));
     let status = world.status(0);
     assert_eq!((status.phase, status.arrived, status.expected), (Phase::Released, 1, 2));
-    assert!(status.message.contains(&format!("on node n{node} is on a node that is not ready")), "{world}");
+    assert!(
+        status.message.contains(&format!("on node n{node} is lost, as the node is not ready")),
+        "{world}"
+    );
     assert_eq!(status.gangs[0].missing[0].cause, "NodeNotReady");
 
     world.cluster.lose_node(node, "True");
     world.until(2, "it is well", |world| health(world).0 == "True" && world.status(0).arrived == 2);
     assert_eq!(outcomes(&world), ["1 PodLost", "1 "]);
+
+    world.run(2);
+    world.cluster.lose_node(node, "Unknown");
+    world.until(2, "it shows again", |world| health(world).0 == "False");
+    assert_eq!(world.avoided(0), [""; 0], "one round counts once");
 }
 
 #[test]

@@ -8,6 +8,7 @@ use crate::{
     request::Request,
     simulation::{
         calls::Fate,
+        leader::Kind,
         spec::{JobSetSpec, PartSpec, jobset, placed, pods, pools},
         table::Id,
         world::World,
@@ -160,6 +161,20 @@ fn the_next_round_waits_out_a_deleted_pods_command_also_under_a_new_leader() {
     world.throughout(15, "none starts", |world| world.running(0).is_empty());
     world.runs_round(6, 2);
     assert_eq!((world.pod_of(0), world.endings()), (kept, vec!["PodLost 1 Deleted".into(), "".into()]));
+}
+
+#[test]
+fn a_container_that_is_back_before_its_kubelet_reports_its_end_is_charged_and_named_in_its_own_round() {
+    let mut world =
+        running(pods(2), |spec| JobSetSpec { restarts_containers: true, restart_limit: Some(1), ..spec });
+    let pod = world.pod_of(1);
+    world.leader.as_mut().unwrap().stalled = vec![Kind::Pod];
+    world.kubelets.crash(&mut world.cluster, pod);
+    world.runs_round(3, 2);
+    world.leader.as_mut().unwrap().stalled.clear();
+    assert_eq!(world.endings(), ["PodLost 1 Exited", ""]);
+    world.end(0, 1);
+    world.until(10, "the limit is spent", |world| world.restarts(0) == 1);
 }
 
 #[test]

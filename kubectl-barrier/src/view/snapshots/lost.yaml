@@ -26,7 +26,7 @@ status:
     ended: "2025-12-31T23:12:05Z"
     outcome: PodLost
     suspects:
-    - {pod: train-w-0-1-b7c4f, node: n2, rank: 1, cause: NodeNotReady, message: is on a node that is not ready, at: "2025-12-31T23:12:44Z"}
+    - {pod: train-w-0-1-b7c4f, node: n2, rank: 1, cause: NodeNotReady, message: 'is lost, as the node is not ready', at: "2025-12-31T23:12:44Z"}
     - pod: train-w-0-0-p5m8q
       node: n1
       rank: 0
