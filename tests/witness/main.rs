@@ -77,7 +77,9 @@ fn main() -> ExitCode {
 }
 
 fn serve(port: &str, pod: &str) {
-    for mut stream in TcpListener::bind(format!("0.0.0.0:{port}")).iter().flat_map(TcpListener::incoming).flatten() {
+    for mut stream in
+        TcpListener::bind(format!("0.0.0.0:{port}")).iter().flat_map(TcpListener::incoming).flatten()
+    {
         let _ = stream.read(&mut [0; 4096]);
         let is_ill = fs::remove_file(format!("{SHARED}/open/ill-{pod}")).is_ok();
         let _ = write!(stream, "HTTP/1.1 {} X\r\nContent-Length: 0\r\n\r\n", if is_ill { 500 } else { 200 });
