@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from . import info, wait
+from . import _versions, info, wait
 
 _PORT = 8476
 
@@ -21,6 +21,8 @@ def initialize(*, timeout: float | None = None, **options: Any) -> None:
         timeout: The longest wait for that meeting, in seconds.
         options: Passed on to JAX. They win over what is worked out here.
     """
+    otherwise = "pass BARRIER_SIZE and BARRIER_RANK to jax.distributed.initialize"
+    _versions.require("JAX", jax.__version__, _versions.JAX, "jobset_barrier.jax.initialize", otherwise)
     place = info()
     host = f"[{place.rank0_address}]" if ":" in place.rank0_address else place.rank0_address
     arguments: dict[str, Any] = {
