@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use axum::{Json, Router, body::Body, extract::State, http::StatusCode, routing::post};
-use barrier_k8s::inject::{self, Installation, Warnings};
+use barrier_k8s::{
+    api::limit_range::LimitRange,
+    inject::{self, Installation, Warnings},
+};
 use futures::StreamExt;
 use k8s_openapi::{
     ByteString,
     api::core::v1::{Namespace, ServiceAccount},
 };
-use kube::{Api, Client};
+use kube::{Api, Client, api::ListParams};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -97,17 +100,30 @@ impl Webhook {
             Some(stored) => inject::on_update(jobset, stored),
             None => {
                 // Read afresh: a script may label a Namespace and create its JobSet in the same instant.
-                let namespace =
-                    call(Api::<Namespace>::all(self.client.clone()).get_metadata(&request.namespace)).await;
+                let namespaces = Api::<Namespace>::all(self.client.clone());
+                let (namespace, ranges) = tokio::join!(
+                    call(namespaces.get_metadata(&request.namespace)),
+                    self.limit_ranges(&request.namespace)
+                );
                 let namespace =
                     namespace.map_err(|error| (503, format!("cannot read the Namespace: {error}")))?;
                 let installation = self.with_accounts(&request.namespace, jobset).await;
-                let installation =
+                let mut installation =
                     installation.map_err(|error| (503, format!("cannot read a ServiceAccount: {error}")))?;
+                installation.limit_ranges =
+                    ranges.map_err(|error| (503, format!("cannot list the LimitRanges: {error}")))?;
                 inject::on_create(jobset, &namespace.metadata, &installation)
             }
         };
         outcome.inspect_err(|_| METRICS.refused("webhook")).map_err(|refusal| (400, refusal.0.join("; ")))
+    }
+
+    async fn limit_ranges(&self, namespace: &str) -> Result<Vec<LimitRange>, ApiError> {
+        match call(Api::namespaced(self.client.clone(), namespace).list(&ListParams::default())).await {
+            // An older chart does not grant this right.
+            Err(error) if error.has_code(&[403]) => Ok(Vec::new()),
+            listed => Ok(listed?.items),
+        }
     }
 
     async fn with_accounts(&self, namespace: &str, jobset: &Value) -> Result<Installation, ApiError> {

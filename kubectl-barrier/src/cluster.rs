@@ -4,7 +4,10 @@ use std::{fmt::Debug, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use barrier_core::text::quoted;
-use barrier_k8s::api::{barrier::Barrier, jobset::JobSet, names::ENABLED, pod::controller_uid};
+use barrier_k8s::{
+    api::{barrier::Barrier, jobset::JobSet, names::ENABLED, pod::controller_uid},
+    inject::why_not_injected,
+};
 use kube::{
     Api, Client, Config, Resource, ResourceExt,
     api::ListParams,
@@ -70,11 +73,8 @@ pub async fn jobset(client: &Client, name: &str) -> anyhow::Result<JobSet> {
     let jobset = found.with_context(|| {
         format!("namespace {} has no JobSet {}", quoted(client.default_namespace()), quoted(name))
     })?;
-    anyhow::ensure!(
-        jobset.is_injected(),
-        "JobSet {} is not held: create it with the label {ENABLED}: \"true\"",
-        quoted(name)
-    );
+    let why = || why_not_injected(&jobset).unwrap_or(format!("create it with the label {ENABLED}: \"true\""));
+    anyhow::ensure!(jobset.is_injected(), "JobSet {} is not held: {}", quoted(name), why());
     Ok(jobset)
 }
 

@@ -8,12 +8,11 @@ use barrier_k8s::{
     inject::{Installation, on_create},
     workload::topology::DEFAULT_TOPOLOGY_KEYS,
 };
-use kube::api::ObjectMeta;
 use serde_json::Value;
 
 use crate::{
     dedicated,
-    manifest::{self, Document, is_jobset},
+    manifest::{self, Document, Namespace, Namespaces, is_jobset},
 };
 
 const API_VERSION: &str = "jobset.x-k8s.io/v1alpha2";
@@ -73,7 +72,7 @@ pub fn run(args: &Args, is_dedicated: bool) -> anyhow::Result<String> {
 /// Returns whether the document holds a JobSet.
 fn inject_all(
     document: &mut Document,
-    namespaces: &[ObjectMeta],
+    namespaces: &Namespaces,
     installation: &Installation,
 ) -> anyhow::Result<bool> {
     let origin = document.origin.clone();
@@ -91,7 +90,7 @@ fn inject_all(
 /// Running this command is an opt-in, and the label keeps the webhook from undoing it.
 pub fn inject(
     jobset: &mut Value,
-    namespaces: &[ObjectMeta],
+    namespaces: &Namespaces,
     installation: &Installation,
 ) -> anyhow::Result<Vec<String>> {
     anyhow::ensure!(
@@ -110,8 +109,9 @@ pub fn inject(
     if (labels.is_object() || labels.is_null()) && labels[ENABLED].is_null() {
         labels[ENABLED] = "true".into();
     }
-    let namespace = namespaces
-        .iter()
-        .find(|namespace| namespace.name.as_deref() == jobset["metadata"]["namespace"].as_str());
-    Ok(on_create(jobset, namespace.unwrap_or(&ObjectMeta::default()), installation)?)
+    let unknown = Namespace::default();
+    let namespace =
+        namespaces.get(&jobset["metadata"]["namespace"].as_str().map(str::to_owned)).unwrap_or(&unknown);
+    let installation = Installation { limit_ranges: namespace.limit_ranges.clone(), ..installation.clone() };
+    Ok(on_create(jobset, &namespace.metadata, &installation)?)
 }

@@ -12,6 +12,7 @@ mod restart;
 mod show;
 mod view;
 mod watch;
+mod yaml;
 
 use std::{
     io::{self, Write},

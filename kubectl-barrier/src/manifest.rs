@@ -1,21 +1,22 @@
 //! Reads manifests as kubectl does, and writes them back.
 
 use std::{
+    collections::BTreeMap,
     fs,
     io::{self, Read},
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use barrier_core::text::quoted;
-use barrier_k8s::api::names::PREFIX;
+use barrier_k8s::api::{limit_range::LimitRange, names::PREFIX};
 use kube::api::ObjectMeta;
+use serde::Deserialize;
 use serde_json::Value;
 
+use crate::yaml::Parser;
+
 const MAX_FILE_BYTES: u64 = 64 << 20;
-/// Fields that hold text, or maps of it, in every kind.
-const TEXT_FIELDS: [&str; 7] =
-    ["name", "value", "key", "labels", "annotations", "nodeSelector", "matchLabels"];
 
 pub struct Document {
     /// Its file and line.
@@ -26,12 +27,13 @@ pub struct Document {
 }
 
 pub fn read_all(paths: &[PathBuf]) -> anyhow::Result<Vec<Document>> {
-    let mut documents = Vec::new();
+    let (mut documents, mut parser) = (Vec::new(), Parser::new());
     for path in paths {
         let file =
             if path == Path::new("-") { "standard input".to_owned() } else { path.display().to_string() };
-        let found =
-            read(path).and_then(|text| parse(&file, &text)).with_context(|| format!("cannot read {file}"))?;
+        let found = read(path)
+            .and_then(|text| parse(&file, &text, &mut parser))
+            .with_context(|| format!("cannot read {file}"))?;
         ensure!(found.iter().any(|document| !document.value.is_null()), "{file} holds no manifest");
         documents.extend(found);
     }
@@ -50,7 +52,7 @@ fn read(path: &Path) -> anyhow::Result<String> {
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
-fn parse(file: &str, text: &str) -> anyhow::Result<Vec<Document>> {
+fn parse(file: &str, text: &str, parser: &mut Parser) -> anyhow::Result<Vec<Document>> {
     if text.trim_start().starts_with(['{', '['])
         && let Ok(values) =
             serde_json::Deserializer::from_str(text).into_iter().collect::<Result<Vec<Value>, _>>()
@@ -60,7 +62,7 @@ fn parse(file: &str, text: &str) -> anyhow::Result<Vec<Document>> {
     let parts = split(text).into_iter().filter(|(_, part)| !part.trim().is_empty());
     parts
         .map(|(line, part)| {
-            Document::new(format!("{file}:{}", line + 1), parse_yaml(line, &part)?, Some(part))
+            Document::new(format!("{file}:{}", line + 1), parser.parse(line, &part)?, Some(part))
         })
         .collect()
 }
@@ -84,50 +86,6 @@ fn split(text: &str) -> Vec<(usize, String)> {
         }
     }
     parts
-}
-
-/// To kubectl, `0644` is octal and `no` is false.
-fn parse_yaml(lines_before: usize, part: &str) -> anyhow::Result<Value> {
-    let text = "\n".repeat(lines_before) + part;
-    let parse = |strict_booleans| {
-        let options = serde_saphyr::options! { strict_booleans: strict_booleans, legacy_octal_numbers: true, with_snippet: false };
-        serde_saphyr::from_str_with_options::<Value>(&text, options)
-            .map_err(|error| anyhow!("{error}{}", likely_cause(part)))
-    };
-    let mut value = parse(true)?;
-    settle_booleans(&mut value, &parse(false)?, false);
-    Ok(value)
-}
-
-/// For what is pasted from a web page.
-fn likely_cause(text: &str) -> &'static str {
-    if text.contains('\u{a0}') {
-        ": it holds no-break spaces, which YAML does not take for spaces"
-    } else if text.lines().any(|line| line.starts_with("```")) {
-        ": remove the lines that start with ```"
-    } else {
-        ""
-    }
-}
-
-/// Makes `yes`, `off` and the like booleans, except where only text can stand.
-fn settle_booleans(strict: &mut Value, lenient: &Value, is_text: bool) {
-    match strict {
-        Value::Object(fields) => {
-            for (key, field) in fields {
-                let holds_text = TEXT_FIELDS.contains(&key.as_str()) || (is_text && field.is_string());
-                settle_booleans(field, &lenient[key], holds_text);
-            }
-        }
-        Value::Array(items) => {
-            items
-                .iter_mut()
-                .enumerate()
-                .for_each(|(index, item)| settle_booleans(item, &lenient[index], item.is_string()));
-        }
-        Value::String(_) if !is_text && lenient.is_boolean() => *strict = lenient.clone(),
-        _ => {}
-    }
 }
 
 /// `enabled: true` and `timeout: 90` are meant as text, and are judged as that.
@@ -209,9 +167,30 @@ pub fn name(object: &Value) -> String {
     )
 }
 
-/// The Namespaces among the documents, whose annotations are their JobSets' defaults.
-pub fn namespaces(documents: &mut [Document]) -> Vec<ObjectMeta> {
-    let namespaces =
-        documents.iter_mut().flat_map(Document::objects).filter(|object| object["kind"] == "Namespace");
-    namespaces.filter_map(|namespace| serde_json::from_value(namespace["metadata"].clone()).ok()).collect()
+/// What the documents say of a namespace, which the webhook would read from the cluster.
+#[derive(Default)]
+pub struct Namespace {
+    /// Its annotations are its JobSets' defaults.
+    pub metadata: ObjectMeta,
+    pub limit_ranges: Vec<LimitRange>,
+}
+
+/// By name. Objects that name no namespace are under `None`.
+pub type Namespaces = BTreeMap<Option<String>, Namespace>;
+
+pub fn namespaces(documents: &mut [Document]) -> Namespaces {
+    let mut namespaces = Namespaces::new();
+    for object in documents.iter_mut().flat_map(Document::objects) {
+        if object["kind"] == "Namespace"
+            && let Ok(metadata) = ObjectMeta::deserialize(&object["metadata"])
+        {
+            let name = metadata.name.clone();
+            namespaces.entry(name).or_default().metadata = metadata;
+        } else if object["kind"] == "LimitRange"
+            && let Ok(range) = LimitRange::deserialize(&*object)
+        {
+            namespaces.entry(range.metadata.namespace.clone()).or_default().limit_ranges.push(range);
+        }
+    }
+    namespaces
 }

@@ -2,6 +2,7 @@
 
 mod injection {
     mod pods;
+    mod policies;
     mod webhook;
 }
 

@@ -15,6 +15,7 @@ pub mod released;
 mod report;
 pub mod space;
 pub mod watch;
+pub mod webhook;
 
 use std::{
     fmt::Debug,

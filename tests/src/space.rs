@@ -20,7 +20,7 @@ use tempfile::TempDir;
 
 use crate::{
     eventually,
-    jobset::JobSet,
+    jobset::{Job, JobSet},
     lab::{self, containers, get, is_live, list, name, send},
     report, until,
 };
@@ -84,6 +84,8 @@ impl Space {
         let group = match object.split(['/', '?']).next().unwrap() {
             "jobsets" => "/apis/jobset.x-k8s.io/v1alpha2",
             "barriers" | "barrierrecords" => "/apis/jobset-barrier.dev/v1alpha1",
+            "trainjobs" | "trainingruntimes" => "/apis/trainer.kubeflow.org/v1alpha1",
+            "workloads" => "/apis/kueue.x-k8s.io/v1beta2",
             "jobs" => "/apis/batch/v1",
             "provisioningrequests" => "/apis/autoscaling.x-k8s.io/v1",
             "daemonsets" => "/apis/apps/v1",
@@ -117,6 +119,19 @@ impl Space {
 
     pub fn kubectl(&self, arguments: &[&str], input: &str) -> Result<String, String> {
         lab::kubectl(&self.namespace, arguments, input)
+    }
+
+    /// Labels the namespace, and waits until its JobSets are injected.
+    pub fn opt_in(&self, annotations: Value) {
+        let patch = json!({"metadata": {"labels": {"jobset-barrier.dev/enabled": "true"}, "annotations": annotations}});
+        send("PATCH", &format!("/api/v1/namespaces/{}", self.namespace), &patch).unwrap();
+        // The API server matches namespaces against a cache of its own.
+        let probe = self.manifest(&JobSet::new([Job::new("w", 1, 1)]).unlabelled().named("probe"));
+        until(
+            "the opt-in",
+            || self.kubectl(&["create", "--dry-run=server", "-oyaml", "-f-"], &probe).unwrap(),
+            |out| out.contains("barrier-agent"),
+        );
     }
 
     /// That of its container "main", once the pod's status shows that it has started.

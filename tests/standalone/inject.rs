@@ -119,3 +119,62 @@ fn a_mistake_gives_no_output_and_names_its_place_and_fix() {
         assert!(error.contains(message), "{error}");
     }
 }
+
+#[test]
+fn a_limit_range_in_the_file_bounds_our_containers() {
+    let range = "{apiVersion: v1, kind: LimitRange, spec: {limits: [{type: Container, min: {cpu: 300m}, max: null}]}}";
+    let output = inject(format!("{}---\n{range}\n", with_setting("mode: sidecar"))).unwrap();
+    let jobset = yaml(output.split("---\n").next().unwrap());
+    assert_eq!(
+        jobset.pointer(POD).unwrap()["initContainers"][2]["resources"],
+        json!({"requests": {"cpu": "300m"}})
+    );
+}
+
+#[test]
+fn an_anchor_may_be_used_any_number_of_times() {
+    let variables: String = (1..5000).map(|number| format!(", {{name: V{number}, value: *v}}")).collect();
+    let env = format!("env: [{{name: V0, value: &v x}}{variables}]\n                  image:");
+    let output = yaml(&inject(minimal().replace("image:", &env)).unwrap());
+    assert_eq!(
+        output.pointer(POD).unwrap()["containers"][0]["env"][4999],
+        json!({"name": "V4999", "value": "x"})
+    );
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn what_a_small_file_expands_to_is_bounded() {
+    let capped = |verb: &str, input: &str| {
+        let mut command = std::process::Command::new("sh");
+        command.args(["-c", "ulimit -d 262144 && exec \"$0\" \"$1\" -f -"]);
+        barrier_tests::lab::run(command.arg(program("kubectl-barrier").get_program()).arg(verb), input)
+    };
+    let list = |item: &str, count| format!("[{}]", vec![item; count].join(","));
+    let repeat = |value: &str, count| format!("kind: A\na: &a {value}\nb: {}\n---\n", list("*a", count));
+    let jobset = |annotations: &str, jobs: &str| {
+        format!(
+            "apiVersion: jobset.x-k8s.io/v1alpha2\nkind: JobSet\nmetadata: {{name: a, annotations: {{{annotations}}}}}\nspec: {{replicatedJobs: {jobs}}}\n"
+        )
+    };
+    let job = |containers: &str| {
+        format!("{{name: a, template: {{spec: {{template: {{spec: {{containers: {containers}}}}}}}}}}}")
+    };
+    let (container, long) = ("{name: a, command: [x]}", "x".repeat(16_000));
+    let preflight = format!("jobset-barrier.dev/preflight: {long}");
+    let each_is_small = repeat(&list("0", 300), 300);
+    assert!(capped("inject", &each_is_small.repeat(2)).is_ok());
+    for (input, message) in [
+        (each_is_small.repeat(50), "aliases add more than"),
+        (repeat(&long, 1000).repeat(4), "aliases add more than"),
+        (repeat(&list("{a: b}", 5000), 5000), "aliases add more than"),
+        (jobset("", &list(&job(&list(container, 20_000)), 1)), "would add more than 3 MiB"),
+        (jobset(&preflight, &list(&job(&list(container, 1)), 500)), "would add more than 3 MiB"),
+        (jobset(&preflight, &list("{name: a}", 8000)), "come to more than 16 MiB"),
+    ] {
+        for verb in ["inject", "place"] {
+            let error = capped(verb, &input).err().unwrap();
+            assert!(error.contains(message), "{verb}: {error:.300}");
+        }
+    }
+}

@@ -138,6 +138,11 @@ impl JobSet {
         self.annotations().contains_key(names::INJECTED)
     }
 
+    /// JobSet's own in-place restart holds its pods, so ours is never added.
+    pub fn has_own_barrier(&self) -> bool {
+        self.spec.failure_policy.restart_strategy == "InPlaceRestart"
+    }
+
     pub fn is_gated(&self) -> bool {
         self.spec.replicated_jobs.iter().any(|job| job.pod().gate().is_some())
     }

@@ -11,6 +11,7 @@ pub mod history;
 pub mod job;
 pub mod jobset;
 pub mod ledger;
+pub mod limit_range;
 pub mod names;
 pub mod node;
 pub mod node_pool;

@@ -1,5 +1,7 @@
 //! Resource quantities, such as `500m`, `1.5Gi` and `1e3`.
 
+use std::fmt;
+
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
@@ -36,6 +38,17 @@ impl Quantity {
             Value::String(text) => Self::parse(text),
             Value::Number(number) => Self::parse(&number.to_string()),
             _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Quantity {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const MEBI: i128 = 1000 << 20;
+        match self.0 {
+            amount if amount > 0 && amount % MEBI == 0 => write!(out, "{}Mi", amount / MEBI),
+            amount if amount % 1000 == 0 => write!(out, "{}", amount / 1000),
+            amount => write!(out, "{amount}m"),
         }
     }
 }
@@ -81,6 +94,7 @@ mod tests {
         ];
         for (text, thousandths) in cases {
             assert_eq!(Quantity::parse(text), Some(Quantity(thousandths)), "{text}");
+            assert_eq!(Quantity::parse(&Quantity(thousandths).to_string()), Some(Quantity(thousandths)));
         }
         for text in ["", "Gi", "1GB", "1.2.3", "-1"] {
             assert_eq!(Quantity::parse(text), None, "{text}");

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     api::{
-        barrier::{Barrier, BarrierStatus, GangStatus},
+        barrier::{Barrier, BarrierStatus, GangStatus, Missing},
         jobset::JobSet,
         time::from_api,
     },
@@ -111,6 +111,7 @@ impl Reporter {
             );
         }
         effects.extend(self.reminders.consider(seats.jobset(), &status, now).map(Effect::Event));
+        effects.extend(peer_waits(seats.jobset(), self.status.as_deref(), &status).map(Effect::Event));
 
         let is_open = status.gangs.iter().any(GangStatus::is_open);
         let mut due = is_open.then_some(started + REFRESH_INTERVAL);
@@ -193,6 +194,31 @@ impl Reporter {
 
 fn explanation(gang: &GangStatus) -> String {
     some_of(gang.missing.iter().map(|missing| format!("{} ({missing})", missing.whose())), 2)
+}
+
+/// One Event a round, whose name makes the API server refuse a second.
+fn peer_waits(
+    jobset: &Arc<JobSet>,
+    before: Option<&BarrierStatus>,
+    status: &BarrierStatus,
+) -> impl Iterator<Item = JobSetEvent> {
+    fn suspect(gang: &GangStatus) -> Option<&Missing> {
+        gang.missing.first().filter(|missing| gang.is_open() && missing.may_wait_for_peer())
+    }
+    status.gangs.iter().enumerate().filter_map(move |(number, gang)| {
+        let is_known = before.and_then(|before| suspect(before.gangs.get(number)?)).is_some();
+        let missing = suspect(gang).filter(|_| !is_known)?;
+        Some(JobSetEvent {
+            jobset: jobset.clone(),
+            severity: Severity::Warning,
+            reason: "MayWaitForPeer",
+            occasion: format!("{number}-{}", gang.round),
+            message: format!(
+                "pod {} stays in an init container while its peers are held: {}",
+                missing.pod, missing.message
+            ),
+        })
+    })
 }
 
 /// Events about a long wait: each after twice the pause before it, and only if the causes have changed.

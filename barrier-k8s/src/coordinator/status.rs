@@ -11,7 +11,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use super::{
     diagnosis::{
-        Absentee, MAX_ROWS, SliceFacts, Surroundings, diagnose,
+        Absentee, MAX_ROWS, PEER_WAIT, SliceFacts, Surroundings, diagnose,
         timeline::{self, Moment},
     },
     health,
@@ -218,7 +218,10 @@ impl GangFacts {
         if gang.phase == Phase::Waiting {
             let briefly =
                 gang.missing.iter().map(|missing| format!("{} ({})", missing.whose(), missing.what()));
-            let missing = (!gang.missing.is_empty()).then(|| format!("missing: {}", some_of(briefly, 3)));
+            let missing = gang.missing.first().map(|first| {
+                let advice = if first.may_wait_for_peer() { format!("; {PEER_WAIT}") } else { String::new() };
+                format!("missing: {}{advice}", some_of(briefly, 3))
+            });
             gang.message = self.awaited.clone().or(missing).unwrap_or_default();
         }
         gang

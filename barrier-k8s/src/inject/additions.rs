@@ -1,5 +1,7 @@
 //! What injection adds to one pod template, as a value that can be taken out and put back.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use barrier_core::pod_files::AGENT;
 use serde_json::{Value, json};
 
@@ -7,14 +9,22 @@ use super::{
     json::{append, extract, field, items, items_mut, remove, remove_entry, set},
     liveness,
 };
-use crate::api::names::{GATE_CONTAINER, PORT, PULL_SECRETS, SCHEDULING_GATE};
+use crate::api::names::{GATE_CONTAINER, PULL_SECRETS, SCHEDULING_GATE};
 
 pub const STATE_VOLUME: &str = "jobset-barrier";
 pub const CONFIG_VOLUME: &str = "jobset-barrier-config";
 /// Where the image keeps the agent.
 pub const AGENT_IN_IMAGE: &str = "/barrier-agent";
-/// Istio's proxy may start after the gate, so the agent must go around it.
-const MESH_EXCLUSIONS: &str = "traffic.sidecar.istio.io/excludeOutboundPorts";
+
+/// An annotation that holds a list, and our entry in it.
+type Listing = (&'static str, &'static str);
+
+pub const LISTED: [Listing; 2] = [
+    // Istio's proxy may start after the gate, so the agent must go around it.
+    ("traffic.sidecar.istio.io/excludeOutboundPorts", "7600"),
+    // Any other emptyDir keeps Cluster Autoscaler from removing the node.
+    ("cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes", STATE_VOLUME),
+];
 
 #[derive(Debug, Default)]
 pub struct Additions {
@@ -23,6 +33,8 @@ pub struct Additions {
     pub scheduling_gates: Vec<Value>,
     pub containers: Vec<ContainerAdditions>,
     pub pull_secrets: Vec<String>,
+    /// An earlier release added fewer, and its JobSets must stay as they are.
+    pub listed: Vec<Listing>,
 }
 
 #[derive(Debug)]
@@ -53,8 +65,12 @@ impl Additions {
             container["name"].as_str().is_some_and(|name| name.starts_with(GATE_CONTAINER))
                 && runs_the_agent(container)
         };
-        extract(pod, "imagePullSecrets", |secret| pull_secrets.iter().any(|name| secret["name"] == *name));
-        let taken = Self {
+        let ours: BTreeSet<_> = pull_secrets.iter().map(String::as_str).collect();
+        extract(pod, "imagePullSecrets", |secret| {
+            secret["name"].as_str().is_some_and(|it| ours.contains(it))
+        });
+        let mut taken = Self {
+            listed: Vec::new(),
             pull_secrets,
             init_containers: extract(pod, "initContainers", is_our_container),
             volumes: extract(pod, "volumes", names_our_volume),
@@ -62,7 +78,7 @@ impl Additions {
             containers: items_mut(pod, "containers").iter_mut().map(ContainerAdditions::take).collect(),
         };
         template.get_mut("metadata").and_then(|metadata| remove_entry(metadata, "annotations", PULL_SECRETS));
-        exclude_from_mesh(template, false);
+        taken.listed.extend(LISTED.into_iter().filter(|&listing| set_listed(template, listing, false)));
         taken
     }
 
@@ -70,7 +86,9 @@ impl Additions {
         if self.volumes.is_empty() {
             return;
         }
-        exclude_from_mesh(template, true);
+        for listing in self.listed {
+            set_listed(template, listing, true);
+        }
         if !self.pull_secrets.is_empty() {
             set(
                 field(field(template, "metadata"), "annotations"),
@@ -83,10 +101,10 @@ impl Additions {
         append(pod, "initContainers", self.init_containers);
         append(pod, "volumes", self.volumes);
         append(pod, "schedulingGates", self.scheduling_gates);
-        for additions in self.containers {
-            if let Some(container) =
-                items_mut(pod, "containers").iter_mut().find(|container| container["name"] == additions.name)
-            {
+        let mut by_name: BTreeMap<_, _> =
+            self.containers.into_iter().map(|it| (it.name.to_string(), it)).collect();
+        for container in items_mut(pod, "containers") {
+            if let Some(additions) = by_name.remove(&container["name"].to_string()) {
                 additions.add_to(container);
             }
         }
@@ -139,17 +157,23 @@ pub fn names_our_volume(volume_or_mount: &Value) -> bool {
     matches!(volume_or_mount["name"].as_str(), Some(STATE_VOLUME | CONFIG_VOLUME))
 }
 
-fn exclude_from_mesh(template: &mut Value, excluded: bool) {
-    let ours = PORT.to_string();
-    let listed = template["metadata"]["annotations"][MESH_EXCLUSIONS].as_str().unwrap_or_default();
-    let theirs = listed.split(',').filter(|port| !port.is_empty() && port.trim() != ours);
-    let ports = theirs.chain(excluded.then_some(ours.as_str())).collect::<Vec<_>>().join(",");
-    if !ports.is_empty() {
-        set(field(field(template, "metadata"), "annotations"), MESH_EXCLUSIONS, ports.into());
+/// Puts our entry last in an annotation's list, or takes it out. Returns whether it was there.
+fn set_listed(template: &mut Value, (key, ours): Listing, is_listed: bool) -> bool {
+    let listed = template["metadata"]["annotations"][key].as_str().unwrap_or_default().split(',');
+    let (found, theirs): (Vec<_>, Vec<_>) =
+        listed.filter(|entry| !entry.is_empty()).partition(|entry| entry.trim() == ours);
+    let was_listed = !found.is_empty();
+    let entries = theirs.into_iter().chain(is_listed.then_some(ours)).collect::<Vec<_>>().join(",");
+    if !was_listed && !is_listed {
+        return false;
+    }
+    if !entries.is_empty() {
+        set(field(field(template, "metadata"), "annotations"), key, entries.into());
     } else if let Some(metadata) = template.get_mut("metadata") {
-        remove_entry(metadata, "annotations", MESH_EXCLUSIONS);
+        remove_entry(metadata, "annotations", key);
         if metadata.as_object().is_some_and(|fields| fields.is_empty()) {
             remove(template, "metadata");
         }
     }
+    was_listed
 }

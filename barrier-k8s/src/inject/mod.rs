@@ -1,13 +1,16 @@
 //! Adds the agent to a JobSet's pod templates. The webhook and `kubectl barrier inject` both call this.
 
 mod additions;
+mod helpers;
 mod json;
 mod liveness;
 mod plan;
 mod resources;
+mod size;
 mod supervision;
 #[cfg(test)]
 mod tests;
+mod volumes;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -26,6 +29,7 @@ use serde_json::Value;
 use crate::{
     api::{
         jobset::JobSet,
+        limit_range::LimitRange,
         names::{self, DEDICATED, DEFAULTS, ENABLED, INJECTED, PREFIX},
     },
     workload::{
@@ -40,7 +44,7 @@ const MISPLACED: &str =
     "is not read here: settings go in the annotations of the JobSet or of the Job template";
 const POD_TEMPLATE: &str = "/template/spec/template";
 
-/// What the operator has chosen.
+/// What the operator has chosen, and what holds in the JobSet's namespace.
 #[derive(Clone, Debug, Default)]
 pub struct Installation {
     /// The agent's.
@@ -49,6 +53,7 @@ pub struct Installation {
     pub pull_secrets: Vec<String>,
     /// Those of each of [`service_accounts`], which Kubernetes gives only to a pod that names none itself.
     pub account_secrets: BTreeMap<String, Vec<String>>,
+    pub limit_ranges: Vec<LimitRange>,
     /// The node labels by which domains may be claimed.
     pub topology_keys: Vec<String>,
 }
@@ -79,7 +84,8 @@ pub fn on_create(
         .into_iter()
         .map(|problem| format!("the Namespace's {problem}"));
     refuse(check(&typed).into_iter().chain(on_namespace).collect())?;
-    if typed.spec.failure_policy.restart_strategy == "InPlaceRestart" {
+    size::check_settings(&typed)?;
+    if typed.has_own_barrier() {
         if let Some(setting) =
             typed.spec.replicated_jobs.iter().find_map(|job| Settings::of(&typed, job).needs_exec())
         {
@@ -96,11 +102,23 @@ pub fn on_create(
         annotate(jobset, DEFAULTS, serde_json::json!(defaults).to_string().into());
     }
     annotate(jobset, INJECTED, FORMAT_VERSION.into());
-    inject(jobset, installation)?;
+    let mut warnings = inject(jobset, installation)?;
     let injected = read(jobset)?;
     check_injected(&injected)?;
     refuse(Vec::from_iter(check_topology_keys(&injected, &installation.topology_keys).err()))?;
-    Ok(deadline_warning(&injected).into_iter().chain(supervision::warnings(&injected)).collect())
+    warnings.extend(deadline_warning(&injected).into_iter().chain(supervision::warnings(&injected)));
+    Ok(warnings)
+}
+
+/// For a JobSet that has the label, and that the webhook never saw with it.
+pub fn why_not_injected(jobset: &JobSet) -> Option<String> {
+    let is_missed =
+        settings::switch(jobset.labels()) == Some(true) && !jobset.is_injected() && !jobset.has_own_barrier();
+    is_missed.then(|| {
+        format!(
+            "it has the label {ENABLED} but no barrier, as a later webhook added the label or the JobSet is older than the installation: label its Namespace, or put the label in its manifest, and create it again"
+        )
+    })
 }
 
 /// Kubernetes starts these clocks before any pod is scheduled.
@@ -136,6 +154,7 @@ pub fn on_update(jobset: &mut Value, stored: &Value) -> Result<Warnings, Refusal
 
     copy_injection(stored, jobset);
     let after = read(jobset)?;
+    size::check_settings(&after)?;
     // The templates cannot be mended, so what they were let in with stays let in.
     refuse(check(&after).into_iter().filter(|problem| !problem.ends_with(MISPLACED)).collect())?;
     for (old, new) in before.spec.replicated_jobs.iter().zip(&after.spec.replicated_jobs) {
@@ -172,9 +191,10 @@ fn strip(jobset: &mut Value) {
     }
 }
 
-fn inject(jobset: &mut Value, installation: &Installation) -> Result<(), Refusal> {
+fn inject(jobset: &mut Value, installation: &Installation) -> Result<Warnings, Refusal> {
     let typed = read(jobset)?;
-    let mut problems = Vec::new();
+    size::check_settings(&typed)?;
+    let (mut problems, mut warnings, mut size) = (Vec::new(), Vec::new(), size::AddedBytes::default());
     for (job, raw) in typed.spec.replicated_jobs.iter().zip(replicated_jobs(jobset)) {
         let mut absent = Value::Null;
         let template = raw.pointer_mut(POD_TEMPLATE).unwrap_or(&mut absent);
@@ -183,14 +203,19 @@ fn inject(jobset: &mut Value, installation: &Installation) -> Result<(), Refusal
         {
             Err("framework needs all its pods to run at once: make completions equal to parallelism".into())
         } else {
-            plan::plan(&template["spec"], &settings, installation, &typed.config_map())
+            plan::plan(&template["spec"], &settings, installation, &typed.config_map(), &mut size)
         };
+        let about_job = |text: String| format!("ReplicatedJob {}: {text}", quoted(&job.name));
         match planned {
-            Ok(additions) => additions.add_to(template),
-            Err(problem) => problems.push(format!("ReplicatedJob {}: {problem}", quoted(&job.name))),
+            Ok((additions, more)) => {
+                additions.add_to(template);
+                warnings.extend(more.into_iter().map(about_job));
+            }
+            Err(problem) if size.is_too_many() => return Err(problem.into()),
+            Err(problem) => problems.push(about_job(problem)),
         }
     }
-    refuse(problems)
+    refuse(problems).map(|()| warnings)
 }
 
 fn copy_injection(stored: &Value, jobset: &mut Value) {
@@ -200,9 +225,10 @@ fn copy_injection(stored: &Value, jobset: &mut Value) {
             None => drop(remove_entry(field(jobset, "metadata"), "annotations", key)),
         }
     }
+    let mut by_name: BTreeMap<_, _> =
+        items(&stored["spec"], "replicatedJobs").iter().map(|old| (old["name"].to_string(), old)).collect();
     for job in replicated_jobs(jobset) {
-        let old = items(&stored["spec"], "replicatedJobs").iter().find(|old| old["name"] == job["name"]);
-        let Some(old) = old else { continue };
+        let Some(old) = by_name.remove(&job["name"].to_string()) else { continue };
         // One that is intact stays in its order, in which another webhook's additions may follow ours.
         if let (Some(old), Some(template)) = (old.pointer(POD_TEMPLATE), job.pointer_mut(POD_TEMPLATE))
             && old != template
@@ -271,7 +297,7 @@ fn check_injected(jobset: &JobSet) -> Result<(), Refusal> {
     {
         return Err(Refusal(vec!["a dedicated server is named after its JobSet, which needs a metadata.name of at most 55 characters, other than \"jobset\"".into()]));
     }
-    check_placement(jobset).map_err(|problem| Refusal(vec![problem]))
+    Ok(check_placement(jobset)?)
 }
 
 /// For a JobSet that has not opted in, and looks as if it meant to.
@@ -310,6 +336,12 @@ fn must_recreate(what: &str) -> Refusal {
     Refusal(vec![format!(
         "{what}, as its pod templates are immutable: delete the JobSet and create it again"
     )])
+}
+
+impl From<String> for Refusal {
+    fn from(problem: String) -> Self {
+        Self(vec![problem])
+    }
 }
 
 impl fmt::Display for Refusal {

@@ -16,7 +16,7 @@ use crate::api::{
     event::CoreEvent,
     job::Job,
     jobset::JobSet,
-    names::{ASKS_FOR, upstream},
+    names::{ASKS_FOR, ENABLED, upstream},
     node::{Node, NodeTrouble},
     pod::{Pod, controller_uid, uid},
 };
@@ -209,7 +209,9 @@ impl Indexed for JobSet {
 
     fn affects_coordinators(old: Option<&Self>, new: Option<&Self>) -> bool {
         let state = |jobset: &Self| {
-            (jobset.is_injected(), jobset.ending().is_some(), jobset.metadata.deletion_timestamp.is_some())
+            let (is_labelled, is_deleted) =
+                (jobset.labels().contains_key(ENABLED), jobset.metadata.deletion_timestamp.is_some());
+            (is_labelled, jobset.is_injected(), jobset.ending().is_some(), is_deleted)
         };
         old.map(state) != new.map(state)
     }

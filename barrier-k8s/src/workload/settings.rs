@@ -267,10 +267,11 @@ impl Settings {
 /// One line for each annotation of ours that is wrong.
 pub fn check_annotations(annotations: &Annotations) -> Vec<String> {
     let problem = |(key, value)| {
-        Settings::default()
-            .set(key, value)
-            .err()
-            .map(|error| format!("annotation {}: {error}", full_key(key)))
+        let mut settings = Settings::default();
+        let checked = settings.set(key, value).and_then(|()| {
+            settings.progress_pattern.as_deref().filter(|it| *it != NO_OUTPUT).map_or(Ok(()), check_pattern)
+        });
+        checked.err().map(|error| format!("annotation {}: {error}", full_key(key)))
     };
     ours(annotations).filter_map(problem).collect()
 }
@@ -335,8 +336,13 @@ fn parse_pattern(text: &str) -> Result<String, String> {
     if pattern.len() > MAX_PATTERN_BYTES || pattern.contains(['\0', '\r', '\n']) {
         return Err(format!("write one line of at most {MAX_PATTERN_BYTES} bytes, like ^step \\d+"));
     }
+    Ok(pattern.into())
+}
+
+/// Too slow to repeat whenever a ReplicatedJob's settings are read.
+fn check_pattern(pattern: &str) -> Result<(), String> {
     match regex::bytes::RegexBuilder::new(pattern).unicode(false).size_limit(PATTERN_BYTES).build() {
-        Ok(_) => Ok(pattern.into()),
+        Ok(_) => Ok(()),
         Err(error) => {
             let error = error.to_string();
             let why = printable(error.lines().last().unwrap_or_default().trim_start_matches("error: "), 200);

@@ -7,6 +7,7 @@ pub mod coordinators;
 mod planner;
 mod supervised;
 pub mod term;
+mod uninjected;
 
 use std::sync::Arc;
 
@@ -31,6 +32,7 @@ pub async fn lead(
         () = lease => {}
         never = coordinators.supervise(&term) => match never {},
         never = agent_config.publish(&term) => match never {},
+        never = uninjected::warn(&term) => match never {},
         Some(Err(ended)) = planning.join_next() => term::rethrow(ended),
     }
 }

@@ -3,6 +3,7 @@
 use barrier_tests::{
     jobset::{Job, JobSet, MODES, witness},
     lab::{name, send},
+    nodes::{Nodes, node},
     space::{Space, Start, learnt},
     until,
 };
@@ -177,4 +178,69 @@ fn a_restricted_guaranteed_pod_still_passes_and_runs() {
         .unwrap();
     let starts: Vec<_> = logs.lines().filter(|line| line.starts_with("nanos=")).map(Start::parse).collect();
     assert_eq!(learnt(&starts, "RANK"), [0, 1, 2]);
+}
+
+#[test]
+fn a_pod_that_fills_its_node_still_fits_under_a_limit_ranges_default() {
+    let space = Space::new();
+    let nodes = Nodes::new(&space);
+    let cpu = node(&nodes.real("a", 1)[0])["status"]["allocatable"]["cpu"].clone();
+    let limits = json!([{"type": "Container", "defaultRequest": {"cpu": "900m"}}]);
+    send("POST", &space.path("limitranges"), &json!({"metadata": {"name": "a"}, "spec": {"limits": limits}}))
+        .unwrap();
+    for mode in ["skip"].into_iter().chain(MODES) {
+        let job =
+            nodes.host(Job::new("w", 1, 1), 1).main(&format!("resources: {{requests: {{cpu: {cpu}}}}}"));
+        space.create(&JobSet::new([job]).named(mode).setting("mode", mode));
+        space.ends(mode, "Completed");
+    }
+}
+
+#[test]
+fn a_pod_with_a_read_only_volume_on_run_is_held_and_runs() {
+    let space = Space::new();
+    let mut job = Job::new("mounting", 1, 1).pod("automountServiceAccountToken: false");
+    let pod = job.pod_mut();
+    pod["volumes"].as_array_mut().unwrap().push(json!({"name": "run", "emptyDir": {}}));
+    let mount = json!({"name": "run", "mountPath": "/run", "readOnly": true});
+    pod["containers"][0]["volumeMounts"].as_array_mut().unwrap().push(mount);
+    space.create(&JobSet::new([job.clone()]).named("control").unlabelled());
+    space.ends("control", "Completed");
+
+    let jobset = JobSet::new([job, Job::new("last", 1, 1).late()]);
+    let create = |jobset: &JobSet| space.kubectl(&["create", "-f-"], &space.manifest(jobset));
+    let refusal = create(&jobset.clone().in_place()).unwrap_err();
+    assert!(
+        refusal.contains("mounts a read-only volume on \"/run\"") && refusal.contains("change that"),
+        "{refusal}"
+    );
+    assert!(create(&jobset).unwrap().contains("it is held, but has neither /run/jobset-barrier/env"));
+    space.waiting(1, 2);
+    space.open_to_start("train", 1, 2);
+    space.ends("train", "Completed");
+}
+
+#[test]
+fn an_init_container_that_waits_for_a_held_peer_is_named_with_a_fix_that_works() {
+    let space = Space::new();
+    let jobset = |name: &str, mode: &str| {
+        let mut launcher = Job::new("launcher", 1, 1).setting("mode", mode);
+        let mut waiting = witness("wait-for-workers", &[]);
+        let script = format!("until grep -q POD={name}-workers /shared/starts; do sleep 1; done");
+        (waiting["image"], waiting["command"]) = (json!("lab/busybox:1"), json!(["sh", "-c", script]));
+        launcher.pod_mut()["initContainers"] = json!([waiting]);
+        JobSet::new([launcher, Job::new("workers", 1, 2)]).named(name)
+    };
+    space.create(&jobset("train", "auto"));
+    space.create(&jobset("control", "auto").unlabelled());
+    space.create(&jobset("fixed", "skip"));
+    ["control", "fixed"].iter().for_each(|name| drop(space.ends(name, "Completed")));
+
+    let advice =
+        "may be waiting for a held peer's command or DNS name: if so, set mode skip on its ReplicatedJob";
+    let event = space.event("MayWaitForPeer");
+    let named = [name(&space.pod("train-launcher")), "wait-for-workers", advice].map(|it| event.contains(it));
+    assert_eq!(named, [true; 3], "{event}");
+    assert_eq!(space.status("the advice", |status| status.message.contains(advice)).arrived, 2);
+    space.explains("train", &["launcher-0", advice]);
 }

@@ -5,30 +5,19 @@ use std::fs;
 use barrier_tests::{
     checkout,
     jobset::{Job, JobSet, MODES},
-    lab::{run, send},
+    lab::run,
     programs::program,
     space::Space,
-    until, yaml,
+    until,
+    webhook::Webhook,
+    yaml,
 };
-use serde_json::{Value, json};
-
-fn opt_in(space: &Space, annotations: Value) {
-    let patch =
-        json!({"metadata": {"labels": {"jobset-barrier.dev/enabled": "true"}, "annotations": annotations}});
-    send("PATCH", &format!("/api/v1/namespaces/{}", space.namespace), &patch).unwrap();
-    // The API server matches namespaces against a cache of its own.
-    let probe = space.manifest(&JobSet::new([Job::new("w", 1, 1)]).unlabelled());
-    until(
-        "the opt-in",
-        || space.kubectl(&["create", "--dry-run=server", "-oyaml", "-f-"], &probe).unwrap(),
-        |out| out.contains("barrier-agent"),
-    );
-}
+use serde_json::json;
 
 #[test]
 fn a_namespace_opts_in_with_defaults_that_a_jobset_overrides() {
     let space = Space::new();
-    opt_in(&space, json!({"jobset-barrier.dev/mode": "init", "jobset-barrier.dev/timeout": "1s"}));
+    space.opt_in(json!({"jobset-barrier.dev/mode": "init", "jobset-barrier.dev/timeout": "1s"}));
     let jobset = JobSet::new([Job::new("early", 1, 1), Job::new("absent", 1, 1).late()]).unlabelled();
     assert!(space.create(&jobset).to_string().contains("jobset-barrier-pull-0"));
     assert!(
@@ -117,4 +106,25 @@ fn the_examples_run() {
             "{name}: {logs}"
         );
     }
+}
+
+#[test]
+fn a_label_that_a_later_webhook_adds_is_reported_with_the_fix() {
+    let space = Space::new();
+    let label =
+        json!([{"op": "add", "path": "/metadata/labels", "value": {"jobset-barrier.dev/enabled": "true"}}]);
+    let _later = Webhook::patching_jobsets(&space, &label);
+    let jobset = JobSet::new([Job::new("w", 1, 1)]).unlabelled();
+    let dry_run =
+        || space.kubectl(&["create", "--dry-run=server", "-oyaml", "-f-"], &space.manifest(&jobset));
+    until("the later webhook", || dry_run().unwrap_or_else(|error| error), |out| out.contains("enabled: "));
+    assert!(!space.create(&jobset).to_string().contains("barrier-agent"));
+    for message in [space.event("NotInjected"), space.barrier("status train").unwrap_err()] {
+        assert!(message.contains("but no barrier") && message.contains("label its Namespace"), "{message}");
+    }
+
+    space.opt_in(json!({}));
+    space.create(&JobSet::one_late().unlabelled().named("again"));
+    space.status_of("again", "a held pod", |status| status.arrived == 1);
+    assert_eq!(space.events("NotInjected").len(), 1);
 }

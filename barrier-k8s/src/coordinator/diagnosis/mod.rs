@@ -32,6 +32,8 @@ pub const MAX_ROWS: usize = 256;
 const MAX_LISTED: usize = 12;
 const NAMED_SLICES: usize = 3;
 const MAX_MESSAGE: usize = 300;
+/// Ends the message of the first missing seats, and of their gang, once nothing else is missing.
+pub const PEER_WAIT: &str = "it may be waiting for a held peer's command or DNS name: if so, set mode skip on its ReplicatedJob, or put that in a later stage with dependsOn";
 
 #[derive(Default)]
 pub struct SliceFacts {
@@ -114,7 +116,22 @@ pub fn diagnose(slices: &[SliceFacts], slices_a_row: usize, around: &Surrounding
         }
         rows.push(row);
     }
-    Diagnosis { missing: largest(groups.into_values().collect()), slices: rows }
+    let mut missing = largest(groups.into_values().collect());
+    if let Some(first) = missing.first_mut().filter(|it| it.cause == Cause::InitRunning.name())
+        && may_wait_for_peer(slices, around.now)
+    {
+        first.message = format!("{}; {PEER_WAIT}", first.message);
+    }
+    Diagnosis { missing, slices: rows }
+}
+
+/// Some pods are held, and all the others have long been in an init container of their own.
+fn may_wait_for_peer(slices: &[SliceFacts], now: Time) -> bool {
+    let only_init_is_left = |slice: &SliceFacts| {
+        let staying = slice.absentees.iter().filter(|absentee| pod::stays_in_init(&absentee.pod, now));
+        staying.count() >= slice.progress.expected.saturating_sub(slice.progress.arrived) as usize
+    };
+    slices.iter().any(|slice| slice.progress.held > 0) && slices.iter().all(only_init_is_left)
 }
 
 fn findings<'a>(slice: &'a SliceFacts, around: &Surroundings) -> BTreeMap<Cause, Finding<'a>> {
@@ -180,6 +197,10 @@ fn largest(mut groups: Vec<Missing>) -> Vec<Missing> {
 }
 
 impl Missing {
+    pub fn may_wait_for_peer(&self) -> bool {
+        self.message.ends_with(PEER_WAIT)
+    }
+
     /// Like `workers-0, workers-1 and 5 more`.
     pub fn whose(&self) -> String {
         let unnamed = usize::try_from(self.slice_count).unwrap_or(0).saturating_sub(self.slices.len());

@@ -16,6 +16,8 @@ pub const CONNECT_GRACE: Duration = Duration::from_secs(10);
 
 /// A container that has run this long is past its last crash.
 const RECOVERED_SECONDS: i64 = 30;
+/// An init container that has run this long is worth a word.
+const LONG_INIT_SECONDS: i64 = 30;
 
 pub fn cause(absentee: &Absentee, around: &Surroundings) -> (Cause, String) {
     let pod = &*absentee.pod;
@@ -71,6 +73,20 @@ pub fn agent_runs(pod: &Pod) -> bool {
     let mut agents = containers(pod).filter(|&(container, is_init)| is_agent(container, is_init));
     agents.any(|(agent, _)| {
         pod.container_status(&agent.name).is_some_and(|status| status.state.running.is_some())
+    })
+}
+
+/// Whether one of the user's init containers, or a sidecar that has yet to start, has long held the pod up.
+pub fn stays_in_init(pod: &Pod, now: Time) -> bool {
+    let mut own = pod.spec.init_containers.iter().filter(|it| !it.name.starts_with(GATE_CONTAINER));
+    own.any(|container| {
+        let status = pod
+            .container_status(&container.name)
+            .filter(|it| !container.is_sidecar() || it.started != Some(true));
+        let since = status.and_then(|status| status.state.running.as_ref()?.started_at.as_ref());
+        since.is_some_and(|since| {
+            (now.0.as_secs() as i64).saturating_sub(since.0.as_second()) >= LONG_INIT_SECONDS
+        })
     })
 }
 

@@ -53,6 +53,29 @@ fn a_pod_is_judged_by_the_first_container_that_it_has_not_got_past() {
 }
 
 #[test]
+fn a_peer_is_suspected_only_when_a_long_init_container_is_all_that_held_pods_wait_for() {
+    let in_init = |name: &str, since: u32| -> Arc<Pod> {
+        Arc::new(yaml(&format!(
+            "{{spec: {{nodeName: n1, initContainers: [{{name: {name}}}]}}, status: {{initContainerStatuses: \
+             [{{name: {name}, state: {{running: {{startedAt: '1970-01-01T00:00:{since}Z'}}}}}}]}}}}"
+        )))
+    };
+    let around = Surroundings { now: Time::from_secs(60), ..Surroundings::default() };
+    for (expected, arrived, pods, is_suspected) in [
+        (3, 2, vec![in_init("own", 30)], true),
+        (3, 1, vec![in_init("own", 10), in_init("own", 20)], true),
+        (3, 2, vec![in_init("own", 31)], false),
+        (3, 2, vec![in_init("jobset-barrier-preflight", 10)], false),
+        (3, 1, vec![in_init("own", 10), unschedulable("full")], false),
+        (3, 1, vec![in_init("own", 10)], false),
+        (1, 0, vec![in_init("own", 10)], false),
+    ] {
+        let missing = diagnose(&[slice("w-0", expected, arrived, pods)], 1, &around).missing;
+        assert_eq!(missing.iter().any(|it| it.message.contains("held peer")), is_suspected, "{missing:?}");
+    }
+}
+
+#[test]
 fn every_empty_seat_has_one_cause_and_slices_that_are_alike_share_a_line() {
     let pod = unschedulable("full\\e[2J");
     let slices: Vec<_> =

@@ -20,6 +20,10 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get]
+  # They bound what our containers may ask for.
+  - apiGroups: [""]
+    resources: [limitranges]
+    verbs: [list]
   {{- if .Values.image.pullSecrets }}
   # A pod that is given our pull secrets must be given those of its account too.
   - apiGroups: [""]

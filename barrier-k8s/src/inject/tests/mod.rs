@@ -1,3 +1,5 @@
+mod harmless;
+
 use proptest::prelude::*;
 use serde_json::json;
 
@@ -131,26 +133,6 @@ fn a_liveness_delay_counts_from_the_release() {
         "containers: [{name: main, command: [x], livenessProbe: {initialDelaySeconds: 120}}]",
     );
     assert_eq!(pod["containers"][0]["startupProbe"]["exec"]["command"][3], "--after=120");
-}
-
-#[test]
-fn our_containers_name_only_the_resources_that_the_pod_names() {
-    for (theirs, init, sidecar) in [
-        ("limits: {nvidia.com/gpu: 8}", "{}", "{}"),
-        ("requests: {cpu: 0}", "{}", "{}"),
-        ("requests: {cpu: 4}", "requests: {cpu: 4}", "requests: {cpu: 10m}"),
-        (
-            "limits: {memory: 1Gi, google.com/tpu: 4}",
-            "limits: {memory: 1Gi}",
-            "{requests: {memory: 64Mi}, limits: {memory: 64Mi}}",
-        ),
-    ] {
-        let pod =
-            injected("sidecar", &format!("containers: [{{name: main, image: x, resources: {{{theirs}}}}}]"));
-        let ours: Vec<_> =
-            items(&pod, "initContainers").iter().map(|container| container["resources"].clone()).collect();
-        assert_eq!(ours, [init, init, sidecar].map(yaml::<Value>), "{theirs}");
-    }
 }
 
 #[test]
