@@ -1,24 +1,25 @@
 //! The mutating webhook on JobSets.
 
-use std::sync::Arc;
+use std::{fmt::Debug, sync::Arc};
 
 use axum::{Json, Router, body::Body, extract::State, http::StatusCode, routing::post};
 use barrier_k8s::{
-    api::limit_range::LimitRange,
-    inject::{self, Installation, Warnings},
+    api::names::CONFIG_MAP,
+    inject::{self, Installation, Refusal, Warnings},
 };
 use futures::StreamExt;
 use k8s_openapi::{
-    ByteString,
+    ByteString, NamespaceResourceScope,
     api::core::v1::{Namespace, ServiceAccount},
 };
-use kube::{Api, Client, api::ListParams};
-use serde::Deserialize;
+use kube::{Api, Client, Resource, api::ListParams};
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::{
     kube::api::{ApiError, call},
+    leader::agent_config,
     metrics::METRICS,
 };
 
@@ -101,9 +102,10 @@ impl Webhook {
             None => {
                 // Read afresh: a script may label a Namespace and create its JobSet in the same instant.
                 let namespaces = Api::<Namespace>::all(self.client.clone());
-                let (namespace, ranges) = tokio::join!(
+                let (namespace, ranges, quotas) = tokio::join!(
                     call(namespaces.get_metadata(&request.namespace)),
-                    self.limit_ranges(&request.namespace)
+                    self.list(&request.namespace),
+                    self.list(&request.namespace)
                 );
                 let namespace =
                     namespace.map_err(|error| (503, format!("cannot read the Namespace: {error}")))?;
@@ -112,13 +114,34 @@ impl Webhook {
                     installation.map_err(|error| (503, format!("cannot read a ServiceAccount: {error}")))?;
                 installation.limit_ranges =
                     ranges.map_err(|error| (503, format!("cannot list the LimitRanges: {error}")))?;
-                inject::on_create(jobset, &namespace.metadata, &installation)
+                // They bear only on a warning.
+                installation.quotas = quotas.unwrap_or_default();
+                match inject::on_create(jobset, &namespace.metadata, &installation) {
+                    Ok(warnings) => {
+                        self.check_config_map(&request.namespace, jobset).await.map(|()| warnings)
+                    }
+                    refused => refused,
+                }
             }
         };
         outcome.inspect_err(|_| METRICS.refused("webhook")).map_err(|refusal| (400, refusal.0.join("; ")))
     }
 
-    async fn limit_ranges(&self, namespace: &str) -> Result<Vec<LimitRange>, ApiError> {
+    async fn check_config_map(&self, namespace: &str, jobset: &Value) -> Result<(), Refusal> {
+        if inject::needs_config_map(jobset)
+            && let Some(why) = agent_config::refusal(&self.client, namespace).await
+        {
+            return Err(Refusal(vec![format!(
+                "its pods need the ConfigMap {CONFIG_MAP}, which cannot be made ({why}): allow it in this namespace"
+            )]));
+        }
+        Ok(())
+    }
+
+    async fn list<K>(&self, namespace: &str) -> Result<Vec<K>, ApiError>
+    where
+        K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned,
+    {
         match call(Api::namespaced(self.client.clone(), namespace).list(&ListParams::default())).await {
             // An older chart does not grant this right.
             Err(error) if error.has_code(&[403]) => Ok(Vec::new()),

@@ -35,10 +35,11 @@ impl ResourceQuota {
 }
 
 impl PodSpec {
-    /// Its requests, and its main containers' limits as `limits.cpu` and so on.
+    /// Its requests, and its main containers' and sidecars' limits as `limits.cpu` and so on.
     pub fn charge(&self) -> Resources {
         let mut charge = self.requests();
-        for container in &self.containers {
+        let sidecars = self.init_containers.iter().filter(|it| it.is_sidecar());
+        for container in self.containers.iter().chain(sidecars) {
             let limits = container.resources.limits.iter();
             charge.add(&limits.map(|(name, amount)| (format!("limits.{name}"), amount.0)).collect(), 1);
         }

@@ -5,6 +5,7 @@ mod helpers;
 mod json;
 mod liveness;
 mod plan;
+mod quota;
 mod resources;
 mod size;
 mod supervision;
@@ -31,6 +32,7 @@ use crate::{
         jobset::JobSet,
         limit_range::LimitRange,
         names::{self, DEDICATED, DEFAULTS, ENABLED, INJECTED, PREFIX},
+        quota::ResourceQuota,
     },
     workload::{
         layout::Layout,
@@ -54,6 +56,7 @@ pub struct Installation {
     /// Those of each of [`service_accounts`], which Kubernetes gives only to a pod that names none itself.
     pub account_secrets: BTreeMap<String, Vec<String>>,
     pub limit_ranges: Vec<LimitRange>,
+    pub quotas: Vec<ResourceQuota>,
     /// The node labels by which domains may be claimed.
     pub topology_keys: Vec<String>,
 }
@@ -107,7 +110,15 @@ pub fn on_create(
     check_injected(&injected)?;
     refuse(Vec::from_iter(check_topology_keys(&injected, &installation.topology_keys).err()))?;
     warnings.extend(deadline_warning(&injected).into_iter().chain(supervision::warnings(&injected)));
+    warnings.extend(quota::warning(&injected, &installation.quotas));
     Ok(warnings)
+}
+
+/// Whether an injected JobSet's pods mount the ConfigMap of the cluster's server.
+pub fn needs_config_map(jobset: &Value) -> bool {
+    read(jobset).is_ok_and(|it| {
+        it.is_injected() && !it.is_dedicated() && Layout::of(&it).is_ok_and(|layout| !layout.gangs.is_empty())
+    })
 }
 
 /// For a JobSet that has the label, and that the webhook never saw with it.

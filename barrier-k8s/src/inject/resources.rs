@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 
+use barrier_core::text::printable;
 use serde_json::{Value, json};
 
 use super::json::{field, items, set};
@@ -68,6 +69,9 @@ pub fn for_sidecar(pod: &Value, ranges: &[LimitRange]) -> Result<Sidecar, String
             items(pod, "containers").iter().map(|it| effective(it, name, &bounds)[kind]).min().flatten()
         });
         let needed = sidecar_limit(name).unwrap_or(if bounds.allow_zero() { 0 } else { UNIT });
+        if sidecar_limit(name).is_none() && name != "ephemeral-storage" && !bounds.allow_zero() {
+            return Err(format!("a LimitRange would make it take {} of its own", printable(name, 100)));
+        }
         let amount = needed.max(bounds.min).min(bounds.max.unwrap_or(i128::MAX));
         let limit = limit.map(|least| if least == 0 { 0 } else { amount });
         let must_equal =

@@ -47,7 +47,8 @@ pub async fn connect() -> anyhow::Result<Client> {
     config.default_retry = false;
     config.connect_timeout = Some(Duration::from_secs(5));
     let count_writes = MapRequestLayer::new(|request: hyper::Request<_>| {
-        if request.method() != hyper::Method::GET {
+        let is_trial = request.uri().query().is_some_and(|query| query.contains("dryRun="));
+        if request.method() != hyper::Method::GET && !is_trial {
             METRICS.api_write(request.uri().path());
         }
         request

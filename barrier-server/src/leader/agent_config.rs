@@ -8,11 +8,12 @@ use std::{
 };
 
 use barrier_core::pod_files::{CA, SERVER, SERVER_NAME};
+use barrier_k8s::{api::names::CONFIG_MAP, retry::FailureKind};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
     Api, Client, ResourceExt,
-    api::{ObjectMeta, Patch, PatchParams},
+    api::{ListParams, ObjectMeta, Patch, PatchParams},
 };
 use serde_json::json;
 use tokio::sync::watch;
@@ -40,7 +41,7 @@ impl AgentConfig {
                 [(SERVER, self.address.to_string()), (SERVER_NAME, self.server_name.clone()), (CA, ca)]
                     .into();
             let writes = futures::stream::iter(stale_namespaces(term, &data))
-                .map(|namespace| self.write(&term.client, namespace, &data));
+                .map(|namespace| write(&term.client, namespace, &self.metadata, &data, false));
             let results: Vec<_> = writes.buffer_unordered(8).collect().await;
             if let Some(error) = results.into_iter().find_map(Result::err) {
                 retry.after(error).await;
@@ -54,21 +55,30 @@ impl AgentConfig {
             }
         }
     }
+}
 
-    async fn write(&self, client: &Client, namespace: String, data: &Data) -> Result<(), ApiError> {
-        let mut config =
-            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": self.metadata, "data": data});
-        config["metadata"]["labels"] = json!({"app.kubernetes.io/managed-by": MANAGER});
-        let (maps, name) =
-            (Api::<ConfigMap>::namespaced(client.clone(), &namespace), self.metadata.name.as_deref());
-        call(maps.patch(
-            name.unwrap_or_default(),
-            &PatchParams::apply(MANAGER).force(),
-            &Patch::Apply(config),
-        ))
-        .await
-        .map(drop)
-    }
+/// Why a namespace's quota or policy would keep out the cluster's ConfigMap, if it has none yet.
+pub async fn refusal(client: &Client, namespace: &str) -> Option<String> {
+    let maps = Api::<ConfigMap>::namespaced(client.clone(), namespace);
+    let ours = ListParams::default().fields(&format!("metadata.name={CONFIG_MAP}"));
+    call(maps.list_metadata(&ours)).await.ok().filter(|found| found.items.is_empty())?;
+    let metadata = ObjectMeta { name: Some(CONFIG_MAP.into()), ..ObjectMeta::default() };
+    let trial = write(client, namespace.into(), &metadata, &Data::new(), true).await;
+    Some(trial.err()?.to_failure()).filter(|it| it.kind == FailureKind::Refused).map(|it| it.message)
+}
+
+async fn write(
+    client: &Client,
+    namespace: String,
+    metadata: &ObjectMeta,
+    data: &Data,
+    dry_run: bool,
+) -> Result<(), ApiError> {
+    let mut config = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data});
+    config["metadata"]["labels"] = json!({"app.kubernetes.io/managed-by": MANAGER});
+    let (maps, name) = (Api::<ConfigMap>::namespaced(client.clone(), &namespace), metadata.name.as_deref());
+    let params = PatchParams { dry_run, ..PatchParams::apply(MANAGER).force() };
+    call(maps.patch(name.unwrap_or_default(), &params, &Patch::Apply(config))).await.map(drop)
 }
 
 fn stale_namespaces(term: &Term, wanted: &Data) -> BTreeSet<String> {

@@ -5,7 +5,7 @@ use std::fs;
 use barrier_tests::{
     checkout,
     jobset::{Job, JobSet, MODES},
-    lab::run,
+    lab::{run, send},
     programs::program,
     space::Space,
     until,
@@ -127,4 +127,29 @@ fn a_label_that_a_later_webhook_adds_is_reported_with_the_fix() {
     space.create(&JobSet::one_late().unlabelled().named("again"));
     space.status_of("again", "a held pod", |status| status.arrived == 1);
     assert_eq!(space.events("NotInjected").len(), 1);
+}
+
+#[test]
+fn a_quota_that_would_keep_a_gang_waiting_is_named_at_once() {
+    let space = Space::new();
+    let quota = json!({"metadata": {"name": "team"}, "spec": {"hard": {"configmaps": 0, "pods": 1}}});
+    send("POST", &space.path("resourcequotas"), &quota).unwrap();
+    let jobset = JobSet::new([Job::new("w", 1, 2)]);
+    let create = |jobset: &JobSet, dry_run| {
+        space.kubectl(&["create", dry_run, "-f-"], &space.manifest(jobset)).unwrap_or_else(|error| error)
+    };
+    let refusal = until(
+        "the quota",
+        || create(&jobset, "--dry-run=server"),
+        |out| out.contains("exceeded quota: team"),
+    );
+    assert!(refusal.contains("its pods need the ConfigMap jobset-barrier"), "{refusal}");
+    space.create(&jobset.clone().named("control").unlabelled());
+    space.ends("control", "Completed");
+
+    space.patch("resourcequotas/team", json!({"spec": {"hard": {"configmaps": 2}}}));
+    let warning = until("the raise", || create(&jobset, "--dry-run=none"), |out| out.contains("created"));
+    assert!(warning.contains("needs 2 pod slots at once") && warning.contains("raise that"), "{warning}");
+    space.patch("resourcequotas/team", json!({"spec": {"hard": {"pods": 2}}}));
+    space.ends("train", "Completed");
 }

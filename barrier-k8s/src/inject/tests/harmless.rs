@@ -77,10 +77,31 @@ fn a_sidecar_that_costs_anything_is_added_only_on_request() {
         );
     }
     assert!(admit("sidecar", "", "", minimum).unwrap().1.contains("add 500m of cpu to each pod: mode init"));
-    for (container, pod, limits) in
-        [("resources: {limits: {cpu: 2}}", "", pod_max), ("", "resources: {limits: {cpu: 2}}", minimum)]
-    {
+    for (container, pod, limits) in [
+        ("resources: {limits: {cpu: 2}}", "", pod_max),
+        ("", "resources: {limits: {cpu: 2}}", minimum),
+        ("resources: {limits: {a.io/gpu: 8}}", "", "{type: Container, min: {a.io/gpu: 1}}"),
+    ] {
         assert!(admit("sidecar", container, pod, limits).unwrap_err().ends_with("use mode init"));
+    }
+}
+
+#[test]
+fn a_gang_that_exceeds_a_quota_even_alone_is_warned_of() {
+    for (mode, quota, expected) in [
+        ("init", "hard: {pods: 2, requests.cpu: 4, limits.cpu: 4, configmaps: 0}", None),
+        ("skip", "hard: {pods: 1}", None),
+        ("init", "hard: {pods: 1}, scopes: [BestEffort]", None),
+        ("init", "hard: {pods: 1}", Some("needs 2 pod slots at once")),
+        ("init", "hard: {requests.cpu: 3}", Some("ResourceQuota \"team\" allows 3 cpu: raise that")),
+        ("sidecar", "hard: {limits.cpu: 4}", Some("needs 4200m limits.cpu at once")),
+    ] {
+        let mut jobset = jobset(mode, "containers: [{name: a, image: a, resources: {limits: {cpu: 2}}}]");
+        jobset["spec"]["replicatedJobs"][0]["replicas"] = 2.into();
+        let quotas = vec![yaml(&format!("{{metadata: {{name: team}}, spec: {{{quota}}}}}"))];
+        let installation = Installation { quotas, ..installation("a") };
+        let said = on_create(&mut jobset, &ObjectMeta::default(), &installation).unwrap().concat();
+        assert!(expected.map_or(said.is_empty(), |it| said.contains(it)), "{mode}, {quota}: {said}");
     }
 }
 
