@@ -20,7 +20,7 @@ check: ## The linters and the tests that need no cluster. Installs what they nee
 test: ## That, the image, the installs from Git, and the cluster scenarios. Needs root on Linux
 	@tests/run all
 
-test-ecosystem: ## PyTorch, JAX, Karpenter, Kueue, random mixes of JobSets and an upgrade, on the cluster. PARTS picks some. Needs root on Linux
+test-ecosystem: ## PyTorch, JAX, Karpenter, Kueue, Trainer, random mixes of JobSets, an upgrade and other versions, on the cluster. PARTS picks some. Needs root on Linux
 	@tests/run ecosystem $(PARTS)
 
 lint: ## Only the formatters and linters

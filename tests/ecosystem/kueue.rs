@@ -10,7 +10,7 @@ use barrier_tests::{
     until,
 };
 
-fn create_queue(space: &Space, flavor: &str) {
+pub fn create_queue(space: &Space, flavor: &str) {
     // A queue that covers accelerators only, so any CPU request of ours would keep the JobSet out.
     let name = &space.namespace;
     let queues = format!(

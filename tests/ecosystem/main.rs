@@ -5,4 +5,5 @@ mod karpenter;
 mod kueue;
 // These need the cluster to themselves, so their names must sort last.
 mod mixes;
+mod trainer;
 mod upgrade;

@@ -29,8 +29,10 @@ impl Released {
         released
     }
 
-    /// As docs/operating.md says to.
+    /// As docs/operating.md says to. The leader goes last, so that no released server takes over on the way.
     pub fn upgrade(&self) {
+        let cost = "controller.kubernetes.io/pod-deletion-cost=1";
+        lab::kubectl(PRODUCT, &["annotate", "pod", lab::name(&lab::leader()), cost], "").unwrap();
         lab(&["chart", "--reuse-values"]);
         lab::await_rollout();
         assert_ne!(lab::image(), IMAGE);
