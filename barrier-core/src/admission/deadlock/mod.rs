@@ -71,7 +71,10 @@ fn must_yield(pass: &Pass, rival: usize, waiter: usize) -> bool {
         ours.held_nodes().next().is_some() || (is_for_quota && ours.count(|part| part.created) > 0);
     let may_yield = match theirs.activity {
         Activity::NotStarted => true,
-        Activity::PartlyStarted => has_stalled && waiter_holds_some,
+        // A waiter that has just moved may yet get the room of pods that are leaving.
+        Activity::PartlyStarted => {
+            has_stalled && waiter_holds_some && ours.stalled >= pass.cluster.yield_after
+        }
         Activity::Started | Activity::Unknown => false,
     };
     if !may_yield || theirs.policy == Policy::Off || verdict.yields_now {

@@ -1,5 +1,7 @@
 //! The queue, with no faults.
 
+use std::time::Duration;
+
 use barrier_core::admission::Policy;
 
 use super::scenario::QUEUED_POLICIES;
@@ -101,6 +103,23 @@ fn higher_priority_goes_first() {
         world.until(100, "the urgent one runs", |world| !world.running(2).is_empty());
         assert!(world.events(1, "Released").is_empty(), "{world}");
     }
+}
+
+#[test]
+fn a_driver_runs_on_while_the_pods_of_one_that_yielded_are_leaving() {
+    let workers = PartSpec { pool: Some("nowhere"), after: Some(After::Ready), ..pods(1) };
+    let all = [
+        JobSetSpec { runs_for: 1000, ..jobset([pods(1), workers]) },
+        JobSetSpec { arrives: 3, ..jobset([pods(9)]) },
+        JobSetSpec { arrives: 6, ..jobset([pods(2)]) },
+    ];
+    let mut world = World::new(nodes(3, "a", 1), all, 0);
+    world.cluster.grace = Duration::from_secs(YIELD_AFTER / 2);
+    world.until(2 * YIELD_AFTER, "the large one yields", |world| world.yields()[1] == 1);
+    // As if one of its pods had been quick to go.
+    world.cluster.add_node(nodes(1, "a", 1)[0]);
+    world.until(YIELD_AFTER, "the small one is complete", |world| world.is_complete(2));
+    assert_eq!(world.yields()[0], 0, "{world}");
 }
 
 #[test]
