@@ -62,6 +62,8 @@ pub fn for_sidecar(pod: &Value, ranges: &[LimitRange]) -> Result<Sidecar, String
             if bounds.default_request.is_some() || bounds.has_ratio {
                 return Err(format!("a LimitRange would give it {name} in a pod with resources of its own"));
             }
+            // A cluster that ignores a pod's own resources takes the QoS class from its containers.
+            sidecar.is_free &= !is_guaranteed;
             continue;
         }
         // Only what every container has can be demanded of ours.
