@@ -7,7 +7,7 @@ use super::{
     deadlock::SETTLED_AFTER,
     estimate::Question,
     pass::Pass,
-    request::{Activity, Request},
+    request::{Activity, Creation, Request},
     reservation::{SCHEDULER_RETRY, is_refused_despite_room},
 };
 use crate::{
@@ -63,8 +63,12 @@ pub fn leave_refusing_domains(pass: &mut Pass) {
 }
 
 pub fn leave_bad_nodes(pass: &mut Pass, index: usize, Avoidance { nodes, moves }: Avoidance) {
+    // A Job that is deleted while it makes a pod leaves the Job controller expecting that pod, and the next Job of
+    // that name then gets none for five minutes.
+    let request = &pass.requests[index];
+    let is_making_pods = request.uncreated > 0 && request.creation == Creation::UnderWay;
     let verdict = &mut pass.verdicts[index];
-    if !moves.is_empty() && verdict.moves.is_empty() && !verdict.yields_now {
+    if !is_making_pods && !moves.is_empty() && verdict.moves.is_empty() && !verdict.yields_now {
         let claims = verdict.entry.claims.iter().filter(|claim| moves.contains(&claim.owner));
         let places =
             some_of(claims.map(|claim| format!("{} in {}={}", claim.owner, claim.key, claim.value)), 3);

@@ -26,9 +26,9 @@ const NODES_A_POD: usize = 3;
 const FEWEST_NODES: usize = 5;
 /// A full list makes room only by dropping a node that has been on it this long.
 const KEPT_FOR: Duration = Duration::from_secs(300);
-/// The planner has this long to move a placed slice. If it deleted the Job while that made a replacement, the Job
-/// controller would go on expecting the pod, and make none for the next Job of that name for five minutes.
-const MOVE_FIRST: Duration = Duration::from_secs(6);
+/// A placed slice's pods have this long to fail too and be replaced at once, as its Job must not be making a pod
+/// when the planner moves it.
+const REPLACE_TOGETHER: Duration = Duration::from_secs(6);
 
 #[derive(Default)]
 pub struct Checks {
@@ -83,7 +83,7 @@ impl Checks {
                     node.map(|node| from_api(&node.at))
                 };
                 let is_placed = step.seats.settings_named(&part).is_some_and(|it| it.topology().is_some());
-                let delay = if is_placed { MOVE_FIRST } else { Duration::ZERO };
+                let delay = if is_placed { REPLACE_TOGETHER } else { Duration::ZERO };
                 for (_, pod) in results.failed {
                     match listed_since(&pod) {
                         Some(since) if step.now < since + delay || step.is_holding => self.is_waiting = true,
