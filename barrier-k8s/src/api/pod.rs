@@ -352,6 +352,19 @@ impl PodSpec {
         self.scheduling_gates.iter().position(|gate| gate.name == SCHEDULING_GATE)
     }
 
+    /// The nodes that lifting its gate has excluded by name.
+    pub fn added_exclusions(&self, template: &Self) -> Vec<&String> {
+        let is_past_gate = template.gate().is_some() && self.gate().is_none();
+        let is_added = |node: &&String| is_past_gate && template.excluded_nodes().all(|own| own != *node);
+        self.excluded_nodes().filter(is_added).collect()
+    }
+
+    fn excluded_nodes(&self) -> impl Iterator<Item = &String> {
+        let terms = self.affinity.node_affinity.required.iter().flat_map(|it| &it.node_selector_terms);
+        let fields = terms.flat_map(|term| term.match_fields.iter().flatten());
+        fields.filter(|field| field.operator == "NotIn").flat_map(|field| field.values.iter().flatten())
+    }
+
     pub fn may_preempt(&self) -> bool {
         self.preemption_policy.as_deref() != Some("Never")
     }

@@ -32,7 +32,7 @@ pub fn of(barrier: Option<&Barrier>) -> Vec<BadNode> {
 
 /// Takes out of a pod's shape what lifting its gate has added, as each pass decides on that afresh.
 pub fn forget_exclusions(shape: &mut Shape, pod: &PodSpec, template: &ReplicatedJob) {
-    let added = added_exclusions(pod, template);
+    let added = pod.added_exclusions(template.pod());
     if added.is_empty() {
         return;
     }
@@ -49,7 +49,7 @@ pub fn replacements(Outcome { candidate, verdict, .. }: &Outcome) -> Vec<Request
     let templates = &candidate.workload.jobset().spec.replicated_jobs;
     let is_stranded = |pod: &&Arc<Pod>| {
         let template = templates.iter().find(|it| pod.position().is_some_and(|(name, _)| name == it.name));
-        let added = template.map(|template| added_exclusions(&pod.spec, template)).unwrap_or_default();
+        let added = template.map(|template| pod.spec.added_exclusions(template.pod())).unwrap_or_default();
         added.iter().any(|node| !verdict.avoided_nodes.contains(node))
     };
     if candidate.is_paused || candidate.workload.jobset().spec.suspend || verdict.yields_now {
@@ -57,15 +57,4 @@ pub fn replacements(Outcome { candidate, verdict, .. }: &Outcome) -> Vec<Request
     }
     let refused = candidate.workload.live_pods().filter(|pod| pod.is_refused());
     refused.filter(is_stranded).cloned().map(Request::ReplacePod).collect()
-}
-
-/// The nodes that the pod excludes by name, and its template does not.
-fn added_exclusions<'a>(pod: &'a PodSpec, template: &ReplicatedJob) -> Vec<&'a String> {
-    fn excluded(pod: &PodSpec) -> impl Iterator<Item = &String> {
-        let terms = pod.affinity.node_affinity.required.iter().flat_map(|it| &it.node_selector_terms);
-        let fields = terms.flat_map(|term| term.match_fields.iter().flatten());
-        fields.filter(|field| field.operator == "NotIn").flat_map(|field| field.values.iter().flatten())
-    }
-    let is_past_gate = template.pod().gate().is_some() && pod.gate().is_none();
-    excluded(pod).filter(|node| is_past_gate && excluded(template.pod()).all(|own| own != *node)).collect()
 }

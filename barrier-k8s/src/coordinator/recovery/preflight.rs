@@ -10,6 +10,7 @@ use barrier_core::{
 use super::{Step, history::History};
 use crate::{
     api::{
+        child::Child,
         history::{AvoidedNode, PREFLIGHT_FAILED},
         pod::Pod,
         time::{from_api, to_api},
@@ -68,7 +69,8 @@ impl Checks {
         self.is_waiting = false;
         for (gang, part, was_blamed) in Vec::from_iter(checked) {
             let results = Results::of(gang, &part, step);
-            let has_passed_since = |node: &AvoidedNode| results.passed.iter().any(|pod| is_new_on(pod, node));
+            let has_passed_since =
+                |node: &AvoidedNode| results.passed.iter().any(|pod| is_retry_of(pod, node, step));
             self.nodes.retain(|node| node.replicated_job != part || !has_passed_since(node));
             let none_passed = results.passed.is_empty();
             if !(none_passed && was_blamed) {
@@ -78,8 +80,9 @@ impl Checks {
                 // Not before the planner can see the node, or the new pod could land on it again.
                 let listed_since = |pod: &Pod| {
                     let mut shown = step.shown.into_iter().flat_map(|status| &status.avoided_nodes);
-                    let node = shown
-                        .find(|it| it.reason == PREFLIGHT_FAILED && is_on(pod, it) && !is_new_on(pod, it));
+                    let node = shown.find(|it| {
+                        it.reason == PREFLIGHT_FAILED && is_on(pod, it) && !is_retry_of(pod, it, step)
+                    });
                     node.map(|node| from_api(&node.at))
                 };
                 let is_placed = step.seats.settings_named(&part).is_some_and(|it| it.topology().is_some());
@@ -100,7 +103,7 @@ impl Checks {
 
     fn note_failure(&mut self, pod: &Pod, part: &str, step: &mut Step) {
         let failures = match self.nodes.iter().position(|node| is_on(pod, node)) {
-            Some(known) if !is_new_on(pod, &self.nodes[known]) => return,
+            Some(known) if !is_retry_of(pod, &self.nodes[known], step) => return,
             Some(known) => self.nodes.remove(known).failures,
             None if self.nodes.len() < MAX_NODES => 0,
             None if step.now < from_api(&self.nodes[0].at) + KEPT_FOR => return,
@@ -115,7 +118,7 @@ impl Checks {
             reason: PREFLIGHT_FAILED.into(),
             replicated_job: part.into(),
             failures: failures.saturating_add(1),
-            at: to_api(step.now.max(created + Duration::from_secs(1))),
+            at: to_api(step.now.max(created)),
             message: format!("the preflight check failed, as {}", report_of(pod)),
         };
         step.note_avoided(&node);
@@ -180,7 +183,13 @@ fn is_on(pod: &Pod, node: &AvoidedNode) -> bool {
     pod.spec.node_name.as_ref() == Some(&node.name)
 }
 
-/// It was created after the node's last failure was noted, so its own result is not yet counted.
-fn is_new_on(pod: &Pod, node: &AvoidedNode) -> bool {
-    is_on(pod, node) && pod.metadata.creation_timestamp.as_ref() >= Some(&node.at)
+/// The planner let it go there knowing of the node's last failure, for want of another node. It then excludes none,
+/// so a pod that excludes some was let go before this one was listed.
+fn is_retry_of(pod: &Pod, node: &AvoidedNode, step: &Step) -> bool {
+    let mut templates = step.seats.jobset().spec.replicated_jobs.iter();
+    is_on(pod, node)
+        && pod.metadata.creation_timestamp.as_ref() > Some(&node.at)
+        && templates
+            .find(|it| pod.position().is_some_and(|(name, _)| name == it.name))
+            .is_some_and(|template| pod.spec.added_exclusions(template.pod()).is_empty())
 }

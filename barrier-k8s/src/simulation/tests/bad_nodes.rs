@@ -6,7 +6,7 @@ use super::scenario::FOR_EVER;
 use crate::simulation::{
     autoscaler::NodeGroup,
     leader::YIELD_AFTER,
-    spec::{JobSetSpec, NodeSpec, PartSpec, Rule, jobset, placed, pods, pools},
+    spec::{JobSetSpec, NodeSpec, PartSpec, Rule, jobset, nodes, placed, pods, pools},
     world::World,
 };
 
@@ -104,6 +104,17 @@ fn pods_that_fail_their_check_end_up_on_good_nodes_with_no_restart() {
             );
             assert_eq!(world.promises.starts, seats);
         }
+    }
+}
+
+#[test]
+fn a_replacement_that_was_let_through_before_its_node_failed_does_not_blame_the_check() {
+    for seed in 0..60 {
+        let jobset = JobSetSpec { parts: vec![pods(1); 3], ..checked(pods(1)) };
+        let mut world = with_faulty(nodes(4, "a", 3), &[0, 1, 2], [jobset], seed);
+        world.cluster.dice.is_stormy = true;
+        world.until(120, "it runs or fails", |world| world.promises.starts == 3 || world.restarts(0) > 0);
+        assert_eq!(world.restarts(0), 0, "seed {seed}: {world}");
     }
 }
 
