@@ -43,7 +43,7 @@ pub fn for_init_container(pod: &Value, ranges: &[LimitRange]) -> Value {
                 if name == "cpu"
                     && (request, limit % UNIT) == (limit, 0)
                     && limit > bounds.min
-                    && !has_own_resources(pod) =>
+                    && (declared(model, name)[1].is_some() || !has_own_resources(pod)) =>
             {
                 put(&mut resources, name, [Some(limit - 1); 2]);
             }
@@ -108,7 +108,7 @@ fn sidecar_limit(name: &str) -> Option<i128> {
 }
 
 /// The API server completes a pod's own resources from what its containers declare, before a LimitRange applies,
-/// so ours may declare nothing new. No CPU of such a pod is pinned.
+/// so ours may declare nothing new.
 fn has_own_resources(pod: &Value) -> bool {
     COMPUTE.into_iter().any(|(name, _)| declared(pod, name) != [None; 2])
 }

@@ -73,6 +73,9 @@ fn compare(space: &Space, seed: u64, limits: &Value) -> bool {
     if is_dropped && mode == "sidecar" {
         return true;
     }
+    // Beside a pod's own resources ours declares only what the main containers do, so a default CPU stays whole.
+    let keeps_default_cpu = spec["resources"].is_object()
+        && spec["containers"].as_array().unwrap().iter().any(|it| it["resources"]["limits"]["cpu"].is_null());
     let mut job = Job::new("w", 1, 1);
     *job.pod_mut() = spec;
     let jobset = JobSet::new([job]).setting("mode", mode);
@@ -97,7 +100,7 @@ fn compare(space: &Space, seed: u64, limits: &Value) -> bool {
     }
     let is_ours = |container: &&Value| container["name"].as_str().unwrap().starts_with("jobset-barrier");
     let ours: Vec<_> = containers(&held, "initContainers").iter().filter(is_ours).collect();
-    let may_be_pinned = held["status"]["qosClass"] == "Guaranteed" && held["spec"]["resources"].is_null();
+    let may_be_pinned = held["status"]["qosClass"] == "Guaranteed" && !keeps_default_cpu;
     let is_pinned = |container: &&Value| {
         let cpu = amount(&container["resources"]["limits"]["cpu"]);
         may_be_pinned && cpu % 1000 == 0 && cpu > minimum("cpu")
