@@ -341,6 +341,15 @@ fn parse_pattern(text: &str) -> Result<String, String> {
 
 /// Too slow to repeat whenever a ReplicatedJob's settings are read.
 fn check_pattern(pattern: &str) -> Result<(), String> {
+    // Other crates give this program the Unicode tables, which the agent leaves out for their size.
+    let mut flags =
+        pattern.split("(?").skip(1).flat_map(|rest| rest.chars().take_while(char::is_ascii_alphabetic));
+    if flags.any(|flag| flag == 'u') {
+        return Err(format!(
+            "{} turns on Unicode classes, which the agent lacks: remove the flag u",
+            quoted(pattern)
+        ));
+    }
     match regex::bytes::RegexBuilder::new(pattern).unicode(false).size_limit(PATTERN_BYTES).build() {
         Ok(_) => Ok(()),
         Err(error) => {
@@ -450,6 +459,7 @@ mod tests {
             (check_annotations(&one("restart", "InPlace")), "did you mean \"in-place\"?"),
             (check_annotations(&one("restart-limit", "5")), "write it like 5/1h"),
             (check_annotations(&one("progress-pattern", "loss(")), "unclosed group"),
+            (check_annotations(&one("progress-pattern", r"step (?iu:\w+)")), "remove the flag u"),
             (check_annotations(&one("progress-pattern", "(a{999}){999}")), "exceeds size limit"),
             (check_annotations(&one("admission", "false")), "did you mean \"off\"?"),
             (check_annotations(&one("enabled", "true")), "move it to metadata.labels"),
