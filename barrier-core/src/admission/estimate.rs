@@ -9,6 +9,7 @@ use crate::{
     placement::{self, Claim, NoPlan},
 };
 
+#[derive(Clone)]
 pub struct Estimate {
     pub fit: Fit,
     pub claims: Result<Vec<Claim>, NoPlan>,

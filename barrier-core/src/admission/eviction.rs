@@ -6,7 +6,6 @@ use std::cmp::Reverse;
 use super::{
     deadlock::make_yield,
     estimate::{Estimate, Fit},
-    node_set::NodeSet,
     pass::{Pass, State},
     request::{Activity, AfterYield, Provisioning},
 };
@@ -126,20 +125,18 @@ fn fewest(pass: &Pass, mut candidates: Vec<usize>, without: impl Fn(&[usize]) ->
 /// Of the JobSets below `limit` that are in its way: those that are leaving already, and those that can be made to.
 fn lower_jobsets(pass: &Pass, index: usize, limit: i32) -> (Vec<usize>, Vec<usize>) {
     let (request, all) = (&pass.requests[index], pass.cluster.current.nodes);
-    let mut lower = pass.order.clone();
+    let first_lower = pass.order.partition_point(|&other| pass.requests[other].priority >= limit);
+    let mut lower = pass.order[first_lower..].to_vec();
     lower.retain(|&other| {
         let theirs = &pass.requests[other];
         // Between two that have no domains, the scheduler preempts by itself.
         let is_ours_to_evict = !theirs.entry.claims.is_empty() || !request.needs.is_empty();
-        theirs.priority < limit
-            && theirs.may_be_evicted
-            && theirs.activity != Activity::Unknown
-            && is_ours_to_evict
+        theirs.may_be_evicted && theirs.activity != Activity::Unknown && is_ours_to_evict
     });
     if lower.is_empty() {
         return Default::default();
     }
-    let mut nodes = NodeSet::of(pass.question(index).pods(|_| true), all);
+    let mut nodes = pass.nodes_for(pass.question(index).pods(|_| true));
     nodes.widen_to_domains(&request.needs, all);
     lower.retain(|&other| nodes_held(pass, other).any(|node| nodes.contains(node)));
     let is_leaving = |&other: &usize| {

@@ -15,6 +15,7 @@ mod avoidance;
 mod deadlock;
 mod estimate;
 mod eviction;
+mod memo;
 mod moves;
 mod node_set;
 mod pass;

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use crate::{
-    capacity::{Nodes, Pods, Shape},
+    capacity::{Nodes, Shape},
     placement::Need,
 };
 
 /// The nodes that some pods could use if those were empty.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeSet {
     /// A bit for each node.
     nodes: Vec<u64>,
@@ -17,19 +17,20 @@ pub struct NodeSet {
 }
 
 impl NodeSet {
-    pub fn of(pods: impl IntoIterator<Item = Pods>, nodes: &Nodes) -> Self {
+    pub fn of(shape: &Arc<Shape>, nodes: &Nodes) -> Self {
         let mut set = Self { nodes: vec![0; nodes.len().div_ceil(64)], without_nodes: Vec::new() };
-        for Pods { shape, .. } in pods {
-            let mut has_nodes = false;
-            for (index, node) in nodes.iter().enumerate() {
-                if shape.could_run_on(node) {
-                    set.insert(index);
-                    has_nodes = true;
-                }
-            }
-            set.without_nodes.extend((!has_nodes).then_some(shape));
-        }
+        let suits = nodes.suited_by(shape);
+        let could_run =
+            |&node: &usize| suits(node) && shape.copies(|resource| nodes[node].supply(resource)) > 0;
+        (0..nodes.len()).filter(could_run).for_each(|node| set.insert(node));
+        set.without_nodes.extend(set.nodes.iter().all(|&bits| bits == 0).then(|| shape.clone()));
         set
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.nodes.resize(other.nodes.len(), 0);
+        self.nodes.iter_mut().zip(&other.nodes).for_each(|(ours, theirs)| *ours |= theirs);
+        self.without_nodes.extend_from_slice(&other.without_nodes);
     }
 
     /// Adds the rest of each domain that it has a node of. Any pod there keeps a slice from claiming it.

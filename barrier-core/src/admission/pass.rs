@@ -8,13 +8,14 @@ use std::{
 
 use super::{
     estimate::{Estimate, Question},
+    memo::{Lacks, NodeSets},
     node_set::NodeSet,
     quota::{Quota, charge},
     request::{Policy, Request, Verdict},
 };
 use crate::{
     Time,
-    capacity::{Capacity, CapacityFor, Resources, Tenant, Usage},
+    capacity::{Capacity, CapacityFor, Pods, Resources, Tenant, Usage},
     placement::Claim,
 };
 
@@ -40,6 +41,9 @@ pub struct Pass<'a> {
     pub order: Vec<usize>,
     pub findings: Vec<Findings>,
     pub verdicts: Vec<Verdict>,
+    node_sets: NodeSets,
+    lacks_now: Lacks<'a>,
+    lacks_when_drained: Lacks<'a>,
 }
 
 #[derive(Clone, Default)]
@@ -92,8 +96,16 @@ impl<'a> Pass<'a> {
             memory: request.memory.clone(),
             ..Verdict::default()
         };
-        let mut pass =
-            Self { requests, cluster, order, findings, verdicts: requests.iter().map(unchanged).collect() };
+        let mut pass = Self {
+            requests,
+            cluster,
+            order,
+            findings,
+            verdicts: requests.iter().map(unchanged).collect(),
+            node_sets: NodeSets::default(),
+            lacks_now: Lacks::default(),
+            lacks_when_drained: Lacks::default(),
+        };
         pass.count_claims();
         for index in pass.order.clone() {
             pass.count_unanswered_pods(index);
@@ -113,6 +125,15 @@ impl<'a> Pass<'a> {
         Question { index, request, is_from_scratch: false, counts_awaited, now: self.cluster.now }
     }
 
+    /// The nodes that the pods could use if those were empty.
+    pub fn nodes_for(&self, pods: impl IntoIterator<Item = Pods>) -> NodeSet {
+        self.node_sets.of(pods, self.cluster.current.nodes)
+    }
+
+    pub fn estimate_now(&self, index: usize) -> Estimate {
+        self.lacks_now.estimate(self.question(index), &self.cluster.current, &Usage::default())
+    }
+
     /// As if all running work had ended, and the JobSet had no pods yet.
     pub fn estimate_when_drained(&self, index: usize) -> Estimate {
         self.estimate_from_scratch(self.question(index))
@@ -128,9 +149,13 @@ impl<'a> Pass<'a> {
                 .is_ruled_out()
     }
 
-    fn estimate_from_scratch(&self, question: Question) -> Estimate {
+    fn estimate_from_scratch(&self, question: Question<'a>) -> Estimate {
         let own = question.request.bound_usage(|_| self.findings[question.index].is_permanent);
-        Question { is_from_scratch: true, ..question }.estimate(&self.cluster.when_drained, &own)
+        self.lacks_when_drained.estimate(
+            Question { is_from_scratch: true, ..question },
+            &self.cluster.when_drained,
+            &own,
+        )
     }
 
     /// What its pods that do not exist yet will take.

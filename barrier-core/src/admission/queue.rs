@@ -19,7 +19,23 @@ use crate::{
 #[derive(Default)]
 struct Ahead {
     with_reservations: Vec<usize>,
-    without_room: Vec<usize>,
+    /// How many have no room, by the nodes that they could use.
+    without_room: Vec<(NodeSet, u32)>,
+}
+
+impl Ahead {
+    fn add_without_room(&mut self, nodes: &NodeSet) {
+        match self.without_room.iter_mut().find(|(known, _)| known == nodes) {
+            Some((_, count)) => *count += 1,
+            None => self.without_room.push((nodes.clone(), 1)),
+        }
+    }
+
+    /// That of the next JobSet with no room, among those that could use the same nodes.
+    fn next_place(&self, nodes: &NodeSet) -> u32 {
+        let rivals = self.without_room.iter().filter(|(theirs, _)| theirs.overlaps(nodes));
+        1 + rivals.map(|(_, count)| count).sum::<u32>()
+    }
 }
 
 /// Why a JobSet waits for one ahead of it.
@@ -44,7 +60,9 @@ pub fn admit(pass: &mut Pass) {
         }
         scale_up::consider(pass, index, &mut turns);
         ahead.with_reservations.extend(pass.findings[index].state.has_reservation().then_some(index));
-        ahead.without_room.extend(pass.verdicts[index].place.map(|_| index));
+        if pass.verdicts[index].place.is_some() {
+            ahead.add_without_room(&pass.findings[index].nodes);
+        }
     }
 }
 
@@ -107,10 +125,10 @@ fn consider(pass: &mut Pass, index: usize, ahead: &Ahead) -> State {
         return State::Idle;
     }
 
-    pass.findings[index].nodes = NodeSet::of(pods, pass.cluster.current.nodes);
+    pass.findings[index].nodes = pass.nodes_for(pods);
     let overlaps = |other: &&usize| pass.findings[**other].nodes.overlaps(&pass.findings[index].nodes);
     let has_room = estimate.fit.has_room();
-    let place = (!has_room).then(|| ahead.without_room.iter().filter(overlaps).count() as u32 + 1);
+    let place = (!has_room).then(|| ahead.next_place(&pass.findings[index].nodes));
     let is_first_to_wait = has_room
         || !ahead
             .with_reservations
@@ -167,7 +185,7 @@ fn consider(pass: &mut Pass, index: usize, ahead: &Ahead) -> State {
 /// A later stage has no pods yet, and so no placeholders. If the cluster must grow for it, the earlier ones go first.
 fn estimate(pass: &Pass, index: usize) -> Estimate {
     let (request, question) = (&pass.requests[index], pass.question(index));
-    let whole = question.estimate(&pass.cluster.current, &Usage::default());
+    let whole = pass.estimate_now(index);
     let awaited: Vec<_> = request.parts.iter().filter(|part| part.is_awaited && part.placed).collect();
     let may_grow = request.may_scale_up || request.provisioning != Provisioning::Unused;
     if whole.claims.is_ok()

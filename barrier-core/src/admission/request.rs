@@ -105,7 +105,7 @@ pub enum Activity {
 }
 
 /// A ReplicatedJob.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Part {
     pub shape: Arc<Shape>,
     pub priority: i32,

@@ -97,8 +97,7 @@ pub fn consider(pass: &mut Pass, index: usize, turns: &mut Turns) {
         return pass.verdicts[index]
             .add_reason("no new domain is asked for, as the scheduler refused it in another".into());
     }
-    let nodes =
-        NodeSet::of(request.needs.iter().flat_map(|need| need.pods.clone()), pass.cluster.current.nodes);
+    let nodes = pass.nodes_for(request.needs.iter().flat_map(|need| need.pods.clone()));
     let ahead = turns.0.iter().find(|(_, theirs)| theirs.overlaps(&nodes));
     if let Some(&(ahead, _)) = ahead.filter(|_| earlier.is_none() && request.placeholders.is_empty()) {
         let (name, verdict) = (pass.requests[ahead].full_name(), &mut pass.verdicts[index]);

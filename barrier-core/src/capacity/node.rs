@@ -29,21 +29,21 @@ pub struct Taint {
 }
 
 /// `None` matches anything.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Toleration {
     pub key: Option<String>,
     pub value: Option<String>,
     pub effect: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Requirement {
     /// A label's key, or `None` for the node's name.
     pub key: Option<String>,
     pub operator: Operator,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Operator {
     In(Vec<String>),
     NotIn(Vec<String>),
@@ -57,7 +57,7 @@ pub enum Operator {
 pub type Affinity = Vec<Vec<Requirement>>;
 
 /// What one pod asks of a node.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Shape {
     /// With one of `pods`, its slot.
     pub requests: Resources,
@@ -69,7 +69,7 @@ pub struct Shape {
     pub has_unknown_rules: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Pods {
     pub shape: Arc<Shape>,
     pub count: u32,

@@ -1,7 +1,7 @@
 //! The room on each node, and who uses, reserves or owns it.
 
 use std::{
-    cell::RefCell,
+    cell::{OnceCell, RefCell},
     collections::{BTreeMap, BTreeSet, HashMap},
     rc::Rc,
     sync::Arc,
@@ -17,7 +17,11 @@ use super::{
 pub struct Nodes {
     list: Vec<Arc<Node>>,
     domains: RefCell<HashMap<String, Rc<Domains>>>,
+    suited: RefCell<HashMap<Arc<Shape>, Answers>>,
 }
+
+/// One for each node, once it has been asked for.
+type Answers = Rc<[OnceCell<bool>]>;
 
 /// Nodes by a label's value.
 pub type Domains = BTreeMap<String, Vec<usize>>;
@@ -30,6 +34,7 @@ pub struct Usage(pub BTreeMap<usize, Resources>);
 pub struct Capacity<'a> {
     pub nodes: &'a Nodes,
     usage: Vec<NodeUsage>,
+    version: u64,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -75,7 +80,14 @@ impl Tenant {
 
 impl Nodes {
     pub fn new(list: Vec<Arc<Node>>) -> Self {
-        Self { list, domains: RefCell::default() }
+        Self { list, ..Self::default() }
+    }
+
+    /// [`Shape::suits`] by a node's index. It looks at each node only once, as labels are slow to reach in memory.
+    pub fn suited_by<'a>(&'a self, shape: &'a Arc<Shape>) -> impl Fn(usize) -> bool + 'a {
+        let unknown = || self.iter().map(|_| OnceCell::new()).collect();
+        let answers = self.suited.borrow_mut().entry(shape.clone()).or_insert_with(unknown).clone();
+        move |node| *answers[node].get_or_init(|| shape.suits(&self[node]))
     }
 
     pub fn domains(&self, key: &str) -> Rc<Domains> {
@@ -125,18 +137,28 @@ impl Usage {
 impl<'a> Capacity<'a> {
     /// With nothing running.
     pub fn new(nodes: &'a Nodes) -> Self {
-        Self { nodes, usage: vec![NodeUsage::default(); nodes.len()] }
+        Self { nodes, usage: vec![NodeUsage::default(); nodes.len()], version: 0 }
+    }
+
+    /// It rises with every change.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    fn change(&mut self, node: usize) -> &mut NodeUsage {
+        self.version += 1;
+        &mut self.usage[node]
     }
 
     /// Counts a bound pod. Only a Job's pod has a tenant, and makes its domain taken.
     pub fn bind(&mut self, node: usize, requests: &Resources, tenant: Option<&Tenant>) {
-        self.usage[node].used.add(requests, 1);
-        self.usage[node].host(tenant);
+        self.change(node).used.add(requests, 1);
+        self.change(node).host(tenant);
     }
 
     /// Notes that a pod which [`Self::bind`] has counted can be preempted.
     pub fn allow_preemption(&mut self, node: usize, requests: &Resources, priority: i32) {
-        let levels = &mut self.usage[node].preemptible;
+        let levels = &mut self.change(node).preemptible;
         match levels.iter_mut().find(|(level, _)| *level == priority) {
             Some((_, amounts)) => amounts.add(requests, 1),
             None => levels.push((priority, requests.clone())),
@@ -149,52 +171,55 @@ impl<'a> Capacity<'a> {
 
     /// Counts at least `amounts` as used.
     pub fn use_at_least(&mut self, node: usize, amounts: &Resources) {
-        self.usage[node].used.raise_to(amounts);
+        self.change(node).used.raise_to(amounts);
     }
 
     /// Takes out a JobSet of this priority: its pods, which use `usage`, and its claims.
     pub fn evict(&mut self, jobset: usize, usage: &Usage, priority: i32) {
         for (&node, amounts) in &usage.0 {
-            let NodeUsage { used, preemptible, .. } = &mut self.usage[node];
+            let NodeUsage { used, preemptible, .. } = self.change(node);
             used.add(amounts, -1);
             preemptible
                 .iter_mut()
                 .filter(|(level, _)| *level == priority)
                 .for_each(|(_, at)| at.add(amounts, -1));
         }
-        self.usage.iter_mut().for_each(|usage| usage.tenants.retain(|tenant| tenant.jobset != Some(jobset)));
+        (0..self.nodes.len())
+            .for_each(|node| self.change(node).tenants.retain(|it| it.jobset != Some(jobset)));
         self.disown(0..self.nodes.len(), jobset);
     }
 
     pub fn cancel_reservation(&mut self, usage: &Usage) {
-        usage.0.iter().for_each(|(&node, amounts)| self.usage[node].reserved.add(amounts, -1));
+        usage.0.iter().for_each(|(&node, amounts)| self.change(node).reserved.add(amounts, -1));
     }
 
     /// Whether the scheduler, which knows no reservations, has room for such a pod somewhere.
-    pub fn has_room_for(&self, shape: &Shape) -> bool {
-        self.nodes.iter().zip(&self.usage).any(|(node, usage)| {
-            let free = |resource: &str| node.supply(resource).saturating_sub(usage.used.get(resource));
-            usage.owner.is_none() && shape.suits(node) && shape.copies(free) > 0
+    pub fn has_room_for(&self, shape: &Arc<Shape>) -> bool {
+        let suits = self.nodes.suited_by(shape);
+        self.usage.iter().enumerate().any(|(node, usage)| {
+            let free =
+                |resource: &str| self.nodes[node].supply(resource).saturating_sub(usage.used.get(resource));
+            usage.owner.is_none() && suits(node) && shape.copies(free) > 0
         })
     }
 
     pub fn reserve(&mut self, usage: &Usage, tenant: &Tenant) {
         for (&node, amounts) in usage.0.iter().filter(|(_, amounts)| amounts.iter().next().is_some()) {
-            self.usage[node].reserved.add(amounts, 1);
-            self.usage[node].host(Some(tenant));
+            self.change(node).reserved.add(amounts, 1);
+            self.change(node).host(Some(tenant));
         }
     }
 
     /// A node that has an owner keeps it.
     pub fn claim(&mut self, nodes: impl IntoIterator<Item = usize>, owner: &Tenant) {
         for node in nodes {
-            self.usage[node].owner.get_or_insert_with(|| owner.clone());
+            self.change(node).owner.get_or_insert_with(|| owner.clone());
         }
     }
 
     pub fn disown(&mut self, nodes: impl IntoIterator<Item = usize>, jobset: usize) {
         for node in nodes {
-            self.usage[node].owner.take_if(|owner| owner.jobset == Some(jobset));
+            self.change(node).owner.take_if(|owner| owner.jobset == Some(jobset));
         }
     }
 

@@ -1,6 +1,6 @@
 //! Trial placement of pods on nodes.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, sync::Arc};
 
 use super::{
     node::{Pods, Shape},
@@ -36,7 +36,8 @@ impl CapacityFor<'_> {
             return self.first_fit(&pods, nodes);
         }
         let places = |pods: &Pods| -> u64 {
-            nodes.iter().map(|&node| u64::from(self.copies(&pods.shape, node, &Usage::default()))).sum()
+            let copies = self.copies(&pods.shape);
+            nodes.iter().map(|&node| u64::from(copies(node, &Usage::default()))).sum()
         };
         pods.sort_by_cached_key(|pods| (places(pods), Reverse(pods.shape.requests.clone())));
         let mut first = self.first_fit(&pods, nodes);
@@ -58,8 +59,8 @@ impl CapacityFor<'_> {
     fn has_enough_in_sum(&self, pods: &[Pods], nodes: &[usize]) -> bool {
         let mut total = Resources::default();
         pods.iter().for_each(|pods| total.add(&pods.shape.requests, pods.count.into()));
-        let is_of_use =
-            |node: &usize| pods.iter().any(|pods| self.copies(&pods.shape, *node, &Usage::default()) > 0);
+        let each: Vec<_> = pods.iter().map(|pods| self.copies(&pods.shape)).collect();
+        let is_of_use = |node: &usize| each.iter().any(|copies| copies(*node, &Usage::default()) > 0);
         let nodes: Vec<_> = nodes.iter().copied().filter(is_of_use).collect();
         total.iter().all(|(resource, amount)| {
             nodes.iter().map(|&node| self.room(node, resource).max(0)).fold(0, i128::saturating_add) >= amount
@@ -69,9 +70,9 @@ impl CapacityFor<'_> {
     fn first_fit(&self, pods: &[Pods], nodes: &[usize]) -> Packing {
         let mut packing = Packing::default();
         for Pods { shape, count } in pods {
-            let mut left = *count;
+            let (mut left, copies) = (*count, self.copies(shape));
             for &node in nodes {
-                let taken = self.copies(shape, node, &packing.usage).min(left);
+                let taken = copies(node, &packing.usage).min(left);
                 if taken > 0 {
                     packing.usage.add_on(node, &shape.requests, taken.into());
                     left -= taken;
@@ -87,18 +88,23 @@ impl CapacityFor<'_> {
         packing
     }
 
-    fn copies(&self, shape: &Shape, node: usize, used: &Usage) -> u32 {
-        if !shape.suits(&self.capacity.nodes[node]) {
-            return 0;
+    /// How many such pods a node has room for, beside some usage.
+    fn copies<'a>(&'a self, shape: &'a Arc<Shape>) -> impl Fn(usize, &Usage) -> u32 + 'a {
+        let suits = self.capacity.nodes.suited_by(shape);
+        move |node, used| match suits(node) {
+            true => {
+                shape.copies(|resource| self.room(node, resource).saturating_sub(used.get(node, resource)))
+            }
+            false => 0,
         }
-        shape.copies(|resource| self.room(node, resource).saturating_sub(used.get(node, resource)))
     }
 
     /// What `packing`'s first pods without room lack on `nodes`, like `needs 16 cpu more`.
     pub fn explain(&self, packing: &Packing, nodes: &[usize]) -> Option<String> {
         let Pods { shape, count } = packing.lacking.first()?;
         let all = self.capacity.nodes;
-        let suitable: Vec<_> = nodes.iter().copied().filter(|&node| shape.suits(&all[node])).collect();
+        let suits = all.suited_by(shape);
+        let suitable: Vec<_> = nodes.iter().copied().filter(|&node| suits(node)).collect();
         if suitable.is_empty() {
             let selected: Vec<_> =
                 nodes.iter().map(|&node| &all[node]).filter(|node| shape.selects(node)).collect();

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// Owners that each want a domain for the same pods: a ReplicatedJob's slices, or a whole JobSet.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Need {
     /// The node label whose values are the domains.
     pub key: String,
@@ -33,7 +33,7 @@ pub struct Need {
     pub owners: Vec<Owner>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Owner {
     pub name: String,
     /// Its pods have been sent to its domain, so that cannot change.

@@ -27,11 +27,8 @@ pub fn resolve(pass: &mut Pass) {
     ask_again_for_lapsed(pass);
     let mut involved = BTreeSet::new();
     for index in pass.order.clone() {
-        let Some(waiter) =
-            Waiter::of(pass, index).filter(|_| is_blocked(pass, index) && !involved.contains(&index))
-        else {
-            continue;
-        };
+        let is_next = is_blocked(pass, index) && !involved.contains(&index);
+        let Some(waiter) = is_next.then(|| Waiter::of(pass, index)).flatten() else { continue };
         let mut rivals = pass.order.clone();
         rivals.retain(|&rival| {
             !involved.contains(&rival) && waiter.is_in_the_way(pass, rival) && must_yield(pass, rival, index)

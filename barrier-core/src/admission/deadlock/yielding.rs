@@ -5,7 +5,6 @@ use std::{collections::BTreeSet, time::Duration};
 use super::{restarts::has_slipped_in, waiter::Waiter};
 use crate::{
     admission::{
-        node_set::NodeSet,
         pass::{Pass, State},
         request::{Activity, AfterYield, Entry, Futile, Verdict},
         reservation::SCHEDULER_RETRY,
@@ -110,7 +109,7 @@ pub fn end_waits(pass: &mut Pass) {
 
 /// A JobSet that cannot start lets all go that were there when it yielded, or their line would only grow.
 fn next_kept_waiting(pass: &Pass, index: usize) -> Option<usize> {
-    let nodes = NodeSet::of(pass.question(index).pods(|_| true), pass.cluster.current.nodes);
+    let nodes = pass.nodes_for(pass.question(index).pods(|_| true));
     pass.order.iter().copied().find(|&other| {
         let (request, findings) = (&pass.requests[other], &pass.findings[other]);
         pass.requests[index].entry.yielded.is_some_and(|yielded| request.created <= yielded)
