@@ -118,7 +118,7 @@ mod tests {
 
     #[test]
     fn a_line_matches_wherever_the_reads_divide_it() {
-        let regex = Regex::new(r"^step \d+$").unwrap();
+        let regex = r"^step \d+$".parse::<Pattern>().unwrap().0.unwrap();
         for (output, expected) in
             [("x\nstep 12\r\ny\n", true), ("\rstep 1\r", true), ("no step 1\nstep 2 \n", false)]
         {

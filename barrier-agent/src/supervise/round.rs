@@ -129,7 +129,7 @@ impl<'a, 'b> Round<'a, 'b> {
         if self.is_leaving || self.agent.args.once {
             // As when a container's first process ends.
             self.kill_at = Some(Instant::now());
-            self.tree.signal_all(Signal::KILL);
+            self.tree.signal_all(&[Signal::KILL]);
             return has_processes;
         }
         self.own_exit = Some((code, Instant::now()));
@@ -181,7 +181,7 @@ impl<'a, 'b> Round<'a, 'b> {
     fn terminate_if_due(&mut self) {
         if self.term_at.take_if(|due| *due <= Instant::now()).is_some() {
             // One that is stopped would not act on SIGTERM.
-            [Signal::TERM, Signal::CONT].into_iter().for_each(|signal| _ = self.tree.signal_all(signal));
+            self.tree.signal_all(&[Signal::TERM, Signal::CONT]);
         }
     }
 
@@ -190,7 +190,7 @@ impl<'a, 'b> Round<'a, 'b> {
         let Some(due) = self.kill_at.filter(|&due| due <= Instant::now() && !is_spared) else {
             return Ok(());
         };
-        let is_hopeless = !self.tree.signal_all(Signal::KILL) || due.elapsed() >= UNKILLABLE_AFTER;
+        let is_hopeless = !self.tree.signal_all(&[Signal::KILL]) || due.elapsed() >= UNKILLABLE_AFTER;
         if !is_hopeless || self.is_unkillable {
             return Ok(());
         }

@@ -56,14 +56,17 @@ impl Tree {
         }
     }
 
-    /// Returns false if some process may not be signalled.
-    pub fn signal_all(&self, signal: Signal) -> bool {
-        let found = descendants();
-        // With no /proc, the process group is all that can be found.
-        if found.is_empty() {
-            let _ = kill_process_group(self.main, signal);
+    /// Returns false if some process may not be signalled. Finding them reads all of /proc, so it takes several signals.
+    pub fn signal_all(&self, signals: &[Signal]) -> bool {
+        let (found, mut are_all_allowed) = (descendants(), true);
+        for &signal in signals {
+            // With no /proc, the process group is all that can be found.
+            if found.is_empty() {
+                let _ = kill_process_group(self.main, signal);
+            }
+            found.iter().for_each(|&pid| are_all_allowed &= kill_process(pid, signal) != Err(Errno::PERM));
         }
-        found.into_iter().filter(|&pid| kill_process(pid, signal) == Err(Errno::PERM)).count() == 0
+        are_all_allowed
     }
 }
 
