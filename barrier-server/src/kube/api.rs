@@ -5,14 +5,20 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use barrier_k8s::retry::Failure;
 use kube::{Client, Config, api::PatchParams, client::ClientBuilder};
-use tokio::time::{sleep, timeout};
-use tower::util::MapRequestLayer;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, timeout};
+use tower::util::{MapRequestLayer, MapResponseLayer};
 
 use crate::metrics::METRICS;
 
 pub const MANAGER: &str = "jobset-barrier";
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 const LONGEST_RETRY: Duration = Duration::from_secs(4);
+/// A longer `Retry-After` is cut to this, as members wait for some of the calls.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(10);
+
+/// The API server sheds load by client, so what it asks of one call holds for every retry.
+static BUSY_UNTIL: Mutex<Option<Instant>> = Mutex::new(None);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
@@ -53,7 +59,23 @@ pub async fn connect() -> anyhow::Result<Client> {
         }
         request
     });
-    Ok(ClientBuilder::try_from(config)?.with_layer(&count_writes).build())
+    let builder = ClientBuilder::try_from(config)?.with_layer(&count_writes);
+    Ok(builder.with_layer(&MapResponseLayer::new(note_retry_after)).build())
+}
+
+/// It is read here, as kube's errors do not keep the headers.
+fn note_retry_after<B>(response: hyper::Response<B>) -> hyper::Response<B> {
+    let header = response.headers().get(hyper::header::RETRY_AFTER);
+    if let Some(seconds) = header.and_then(|header| header.to_str().ok()?.parse().ok()) {
+        let mut until = BUSY_UNTIL.lock();
+        *until = (*until).max(Some(Instant::now() + Duration::from_secs(seconds).min(LONGEST_RETRY_AFTER)));
+    }
+    response
+}
+
+/// What is left of the pause that the API server has asked for before a retry.
+pub fn requested_pause() -> Duration {
+    BUSY_UNTIL.lock().map_or(Duration::ZERO, |until| until.saturating_duration_since(Instant::now()))
 }
 
 pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
@@ -105,7 +127,7 @@ impl Retry {
             self.what,
             barrier_core::text::printable(&error.to_string(), 500)
         );
-        sleep(self.delays.next().unwrap_or(LONGEST_RETRY))
+        sleep(self.delays.next().unwrap_or(LONGEST_RETRY) + requested_pause())
     }
 
     pub async fn until_done<T, E: std::fmt::Display, F: Future<Output = Result<T, E>>>(
@@ -118,6 +140,24 @@ impl Retry {
                 Err(error) => self.after(error),
             };
             pause.await;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_retry_waits_as_long_as_the_api_server_asks_up_to_a_limit() {
+        for (header, least) in [("soon", 0), ("7", 7), ("1", 0), ("18446744073709551615", 10)] {
+            let asked = Instant::now();
+            note_retry_after(
+                hyper::Response::builder().status(429).header("Retry-After", header).body(()).unwrap(),
+            );
+            let due = Retry::new("list").after("too many requests").deadline();
+            assert!(due >= asked + Duration::from_secs(least), "{header}");
+            assert!(due < Instant::now() + Duration::from_secs(11), "{header}");
         }
     }
 }

@@ -33,7 +33,7 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use crate::{
-    kube::api::{ApiError, call, call_unless, patch_params},
+    kube::api::{ApiError, call, call_unless, patch_params, requested_pause},
     metrics::METRICS,
 };
 
@@ -52,6 +52,10 @@ pub async fn make(client: Client, request: Request) -> Reply {
     if let Some(failure) = result.as_ref().err().filter(|failure| !is_routine(failure.kind)) {
         METRICS.api_errors.inc();
         tracing::warn!(namespace = request.object().namespace, "{}", request.explain(failure));
+    }
+    // It stays in flight meanwhile, which holds back the calls behind it too.
+    if result.as_ref().is_err_and(|failure| failure.kind == FailureKind::Unavailable) {
+        tokio::time::sleep(requested_pause()).await;
     }
     Reply { request, result }
 }
