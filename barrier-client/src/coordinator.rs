@@ -21,8 +21,8 @@ use crate::{Error, ErrorKind};
 const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
 /// After a failover, thousands shake hands at once.
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
-/// Together, a little longer than it takes to elect a new leader.
-const KEEPALIVE: Duration = Duration::from_secs(6);
+/// Together, a little longer than it takes to elect a new leader. The server pings only after 8 s of silence.
+const KEEPALIVE: Duration = Duration::from_secs(7);
 const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How to reach a coordinator.

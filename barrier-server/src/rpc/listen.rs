@@ -27,15 +27,17 @@ use tokio::{
     time::{sleep, timeout},
 };
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use tokio_util::io::InspectReader;
 use tower::ServiceExt;
 
-use super::preauth::{CallPermit, Connection, MAX_CALLS, PreauthLimiter};
+use super::{
+    keepalive::{KEEPALIVE, Silence},
+    preauth::{CallPermit, Connection, MAX_CALLS, PreauthLimiter},
+};
 use crate::metrics::METRICS;
 
 const BACKLOG: u32 = 16_384;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
-/// A member that stops answering is uncounted after at most twice this.
-const KEEPALIVE: Duration = Duration::from_secs(8);
 const MAX_STREAMS: u32 = 128;
 const MAX_HEADER_BYTES: u32 = 16 * 1024;
 /// What a peer can send before we read it.
@@ -70,29 +72,12 @@ fn bind_to(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, routes: Router) -> Infallible {
-    let mut http = Builder::new(TokioExecutor::new());
-    // The API server does not retry a webhook's call, so it must keep no connection that we may close:
-    // for being idle, to make room, or on exit.
-    http.http1()
-        .keep_alive(false)
-        .timer(TokioTimer::new())
-        .header_read_timeout(HANDSHAKE_TIMEOUT)
-        .max_buf_size(WINDOW_BYTES as usize);
-    http.http2()
-        .timer(TokioTimer::new())
-        .keep_alive_interval(KEEPALIVE)
-        .keep_alive_timeout(KEEPALIVE)
-        .auto_date_header(false)
-        .max_concurrent_streams(MAX_STREAMS)
-        .initial_connection_window_size(WINDOW_BYTES)
-        .max_header_list_size(MAX_HEADER_BYTES);
-    let (http, limiter) = (Arc::new(http), PreauthLimiter::new());
+    let limiter = PreauthLimiter::new();
     loop {
         match listener.accept().await {
             Ok((stream, remote)) => {
                 let serve = |connection| {
-                    let connection =
-                        converse(stream, remote, connection, tls.clone(), http.clone(), routes.clone());
+                    let connection = converse(stream, remote, connection, tls.clone(), routes.clone());
                     // Not an async block, which would keep room for the connection twice.
                     connection
                         .unwrap_or_else(move |error| tracing::debug!(%remote, "connection ended: {error}"))
@@ -114,7 +99,6 @@ async fn converse(
     remote: SocketAddr,
     connection: Arc<Connection>,
     tls: Option<TlsAcceptor>,
-    http: Arc<Builder<TokioExecutor>>,
     routes: Router,
 ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
     stream.set_nodelay(true)?;
@@ -128,20 +112,47 @@ async fn converse(
         // Boxed, so that a stream does not keep room for its start all its life.
         Box::pin(answer(request, connection.clone(), routes.clone()))
     });
+    let silence = Silence::new();
+    let http = protocols(silence.clone());
+    let hear = move |bytes: &[u8]| {
+        if !bytes.is_empty() {
+            silence.end();
+        }
+    };
     let served = async {
         match tls {
             // Boxed, so that the task does not keep room for a handshake all its life.
             Some(tls) => {
                 let stream = Box::pin(shake_hands(tls, stream, limiter)).await?;
-                http.serve_connection(TokioIo::new(stream), service).await
+                http.serve_connection(TokioIo::new(InspectReader::new(stream, hear)), service).await
             }
-            None => http.serve_connection(TokioIo::new(stream), service).await,
+            None => http.serve_connection(TokioIo::new(InspectReader::new(stream, hear)), service).await,
         }
     };
     tokio::select! {
         result = served => result,
         Err(_) = async { Box::pin(timeout(HANDSHAKE_TIMEOUT, spoke.notified())).await } => Err("no request in time".into()),
     }
+}
+
+fn protocols(silence: Silence) -> Builder<TokioExecutor> {
+    let mut http = Builder::new(TokioExecutor::new());
+    // The API server does not retry a webhook's call, so it must keep no connection that we may close:
+    // for being idle, to make room, or on exit.
+    http.http1()
+        .keep_alive(false)
+        .timer(TokioTimer::new())
+        .header_read_timeout(HANDSHAKE_TIMEOUT)
+        .max_buf_size(WINDOW_BYTES as usize);
+    http.http2()
+        .timer(silence)
+        .keep_alive_interval(KEEPALIVE)
+        .keep_alive_timeout(KEEPALIVE)
+        .auto_date_header(false)
+        .max_concurrent_streams(MAX_STREAMS)
+        .initial_connection_window_size(WINDOW_BYTES)
+        .max_header_list_size(MAX_HEADER_BYTES);
+    http
 }
 
 /// The stream is boxed, as its task would keep room for several.

@@ -2,6 +2,7 @@
 
 pub mod grpc;
 pub mod join_streams;
+mod keepalive;
 pub mod listen;
 pub mod preauth;
 pub mod rank_groups;
