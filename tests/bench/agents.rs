@@ -4,7 +4,6 @@ use std::{
     collections::BTreeMap,
     future::poll_fn,
     mem::{replace, take},
-    pin::pin,
     sync::{Arc, LazyLock},
     time::Instant,
 };
@@ -84,10 +83,8 @@ pub struct Tally {
 
 impl Crowd {
     pub fn add<'a>(&mut self, members: impl IntoIterator<Item = &'a Arc<Member>>) {
-        let connections = block_on(async { Handle::current() });
         for member in members {
-            let waiting = wait(member.clone(), self.tally.clone(), connections.clone());
-            self.tasks.spawn_on(waiting, HANDSHAKES.handle());
+            spawn(&mut self.tasks, wait(member.clone(), self.tally.clone()));
         }
     }
 
@@ -112,18 +109,24 @@ impl Crowd {
     }
 }
 
+/// Runs an agent among the handshakes, and the connections that it opens apart from those.
+pub fn spawn<T: Send + 'static>(tasks: &mut JoinSet<T>, agent: impl Future<Output = T> + Send + 'static) {
+    let (connections, mut agent) = (block_on(async { Handle::current() }), Box::pin(agent));
+    let agent = poll_fn(move |context| {
+        let _spawning_there = connections.enter();
+        agent.as_mut().poll(context)
+    });
+    tasks.spawn_on(agent, HANDSHAKES.handle());
+}
+
 /// Returns when it was released.
-async fn wait(member: Arc<Member>, tally: Arc<Mutex<Tally>>, connections: Handle) -> Instant {
+async fn wait(member: Arc<Member>, tally: Arc<Mutex<Tally>>) -> Instant {
     let mut is_seated = false;
-    let mut join = pin!(member.join(|event| match event {
+    let joined = member.join(|event| match event {
         Event::Progress(_) if !replace(&mut is_seated, true) => tally.lock().seatings.push(Instant::now()),
         Event::Retrying(_) if take(&mut is_seated) => tally.lock().losses.push(Instant::now()),
         Event::Retrying(error) => *tally.lock().failures.entry(error.to_string()).or_default() += 1,
         _ => {}
-    }));
-    let joined = poll_fn(|context| {
-        let _spawning_there = connections.enter();
-        join.as_mut().poll(context)
     });
     joined.await.unwrap();
     Instant::now()

@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use barrier_client::{Barrier, Setup};
+use barrier_client::{Barrier, Coordinator, Setup};
 use barrier_proto::v1::{
     Arrive, Attach, JoinRequest, JoinResponse, MeetRequest, MeetResponse, Meeting, join_response,
     meet_request::Event, meet_response::Outcome,
@@ -141,6 +141,12 @@ impl Ours {
             server,
             files,
         }
+    }
+
+    pub fn coordinator(&self) -> Coordinator {
+        let ca = fs::read_to_string(self.files.path().join("crt")).unwrap();
+        let coordinator = Coordinator::new(&self.server.address).unwrap();
+        coordinator.with_tls(&ca, Some("localhost")).unwrap().with_token(TOKEN).unwrap()
     }
 
     pub fn variables(&self, gang: &str) -> Vec<(String, String)> {

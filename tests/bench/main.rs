@@ -2,17 +2,23 @@
 //!
 //!   bench PART...     needs BENCH_PROGRAMS, the directory of the shipped programs, and BENCH_JSON
 
+mod admit;
 mod agents;
+mod chart;
 mod failover;
 mod fanout;
 mod fleet;
 mod place;
 mod plan;
+mod queue;
 mod records;
 mod report;
 mod restart;
 mod scale;
+mod servers;
+mod standalone_restart;
 mod start;
+mod supervisors;
 mod wire;
 
 use std::env;
@@ -35,6 +41,11 @@ fn main() {
             "release" => fanout::release,
             "ranks" => fanout::ranks,
             "plan" => plan::run,
+            "queue" => queue::run,
+            "torchrun" => standalone_restart::against_torchrun,
+            "restart-growth" => standalone_restart::growth,
+            "admit" => admit::run,
+            "supervised" => scale::supervised,
             "start" => start::run,
             "restart" => restart::run,
             "output" => restart::output,
@@ -43,6 +54,7 @@ fn main() {
             "many" => scale::many,
             "scale" => scale::run,
             "table" => return Report::open().print(),
+            "chart" => return print!("{}", chart::draw(&Report::open())),
             other => panic!("no part is named {other}"),
         };
         eprintln!("-- {part}");

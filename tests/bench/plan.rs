@@ -8,12 +8,13 @@ use std::{
 use barrier_core::Time;
 use barrier_k8s::{
     api::{
+        job::Job,
         node::Node,
         pod::{Pod, uid},
     },
     inject::{Installation, on_create},
     planner::{Candidate, Pass, Rules},
-    workload::Workload,
+    workload::{Workload, objects::Indexed},
 };
 use barrier_tests::jobset::JobSet;
 use serde::de::DeserializeOwned;
@@ -24,50 +25,21 @@ use crate::{fleet, report::Report, rounds};
 const SLICES: usize = 1000;
 const NODES_A_DOMAIN: usize = 15;
 
-fn typed<T: DeserializeOwned>(object: Value) -> Arc<T> {
-    trimmed(object, |_| {})
-}
-
-/// As the server's watches keep it.
-fn trimmed<T: DeserializeOwned>(object: Value, trim: fn(&mut T)) -> Arc<T> {
-    let mut object = serde_json::from_value(object).unwrap();
-    trim(&mut object);
-    Arc::new(object)
-}
-
 pub fn run(report: &mut Report) {
-    let mut jobset = JobSet::new([fleet::job("w", SLICES as u32, NODES_A_DOMAIN as u32, 1)])
-        .setting("exclusive-topology", "rack")
-        .0;
-    let topology_keys = vec!["rack".to_owned()];
-    on_create(
-        &mut jobset,
-        &Default::default(),
-        &Installation { topology_keys: topology_keys.clone(), ..Default::default() },
-    )
-    .unwrap();
-    jobset["metadata"]["uid"] = json!("set");
-    let template = &jobset["spec"]["replicatedJobs"][0]["template"]["spec"];
-    let labels = |slice: usize| json!({"jobset.sigs.k8s.io/replicatedjob-name": "w", "jobset.sigs.k8s.io/job-index": slice.to_string(), "jobset.sigs.k8s.io/jobset-uid": "set"});
-    let job = |slice| {
-        typed(json!({"metadata": {"uid": format!("job-{slice}"), "labels": labels(slice)}, "spec": template}))
-    };
-    let pod = |number: usize| {
-        let (slice, name) = (number / NODES_A_DOMAIN, format!("pod-{number}"));
-        let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": "job", "uid": format!("job-{slice}"), "controller": true});
-        let metadata =
-            json!({"name": name, "uid": name, "labels": labels(slice), "ownerReferences": [owner]});
-        trimmed(json!({"metadata": metadata, "spec": template["template"]["spec"]}), Pod::trim)
-    };
+    let jobset = JobSet::new([fleet::job("w", SLICES as u32, NODES_A_DOMAIN as u32, 1)]);
+    let jobset = injected(jobset.setting("exclusive-topology", "rack"), "set");
+    let pod = |number| trimmed::<Pod>(pod_of(&jobset, number / NODES_A_DOMAIN, number % NODES_A_DOMAIN));
     let pods: Vec<_> = (0..SLICES * NODES_A_DOMAIN).map(pod).collect();
-    let mut workload = Workload::new(typed(jobset.clone()));
-    (0..SLICES).for_each(|slice| drop(workload.set_job(format!("job-{slice}").into(), Some(job(slice)))));
+    let mut workload = Workload::new(trimmed(jobset.clone()));
+    for job in (0..SLICES).map(|slice| trimmed::<Job>(job_of(&jobset, slice))) {
+        workload.set_job(uid(&job.metadata).into(), Some(job));
+    }
     pods.iter().for_each(|pod| drop(workload.set_pod(uid(&pod.metadata).into(), Some(pod.clone()))));
     let workload = Arc::new(workload);
     let nodes: Vec<_> =
-        (0..pods.len()).map(|number| trimmed(fleet::node(number, NODES_A_DOMAIN), Node::trim)).collect();
+        (0..pods.len()).map(|number| trimmed::<Node>(fleet::node(number, NODES_A_DOMAIN))).collect();
 
-    let rules = Rules::new(topology_keys, Duration::from_secs(300));
+    let rules = Rules::new(vec!["rack".into()], Duration::from_secs(300));
     let pass = |_| {
         let started = Instant::now();
         let candidate = Candidate { workload: workload.clone(), ..Candidate::default() };
@@ -80,4 +52,42 @@ pub fn run(report: &mut Report) {
         took
     };
     report.median("plan_15k_ms", (0..rounds()).map(pass));
+}
+
+/// As the server's watches keep it.
+pub fn trimmed<K: DeserializeOwned + Indexed>(object: Value) -> Arc<K> {
+    let mut object: K = serde_json::from_value(object).unwrap();
+    object.trim();
+    Arc::new(object)
+}
+
+/// Its name is its UID too, as with its Jobs and pods.
+pub fn injected(jobset: JobSet, name: &str) -> Value {
+    let mut jobset = jobset.with(&format!("metadata: {{name: {name}, uid: {name}, namespace: team}}")).0;
+    let installation = Installation { topology_keys: vec!["rack".into()], ..Default::default() };
+    on_create(&mut jobset, &Default::default(), &installation).unwrap();
+    jobset
+}
+
+pub fn job_of(jobset: &Value, slice: usize) -> Value {
+    child(jobset, slice, ("JobSet", &jobset["metadata"]), slice, "")
+}
+
+pub fn pod_of(jobset: &Value, slice: usize, index: usize) -> Value {
+    child(jobset, slice, ("Job", &job_of(jobset, slice)["metadata"]), index, "/template/spec")
+}
+
+/// `spec` points into that of the Job's template.
+fn child(jobset: &Value, slice: usize, (kind, owner): (&str, &Value), number: usize, spec: &str) -> Value {
+    let name = format!("{}-{number}", owner["name"].as_str().unwrap());
+    let labels = json!({
+        "jobset.sigs.k8s.io/replicatedjob-name": "w",
+        "jobset.sigs.k8s.io/job-index": slice.to_string(),
+        "jobset.sigs.k8s.io/jobset-uid": jobset["metadata"]["uid"],
+    });
+    let owner = json!({"apiVersion": "v1", "kind": kind, "name": owner["name"], "uid": owner["uid"], "controller": true});
+    json!({
+        "metadata": {"name": name, "uid": name, "namespace": "team", "labels": labels, "ownerReferences": [owner]},
+        "spec": jobset["spec"]["replicatedJobs"][0]["template"]["spec"].pointer(spec),
+    })
 }

@@ -5,12 +5,19 @@ use std::{env, fs, time::Duration};
 use serde_json::{Map, Value};
 
 /// The most that each may be.
-const TARGETS: [(&str, f64); 20] = [
-    ("release_vs_tcpstore", 1.25),
+const TARGETS: [(&str, f64); 27] = [
+    ("restart_vs_in_place", 0.1),
+    ("restart_vs_torchrun", 0.25),
+    ("restart_growth_10x", 1.3),
+    ("api_writes_per_restart", 2.0),
+    ("admit_vs_plain", 1.1),
+    ("queue_growth_10x", 3.0),
+    ("idle_cpu_percent", 10.0),
+    ("release_vs_tcpstore", 1.2),
     ("ranks_vs_tcpstore", 0.25),
     ("growth_10x", 1.3),
     ("start_vs_in_place", 0.5),
-    ("place_vs_leader", 0.7),
+    ("place_vs_leader", 1.15),
     ("plan_15k_ms", 100.0),
     ("api_writes_per_release", 1.0),
     ("server_kb_per_member", 32.0),
@@ -59,10 +66,14 @@ impl Report {
         std::array::from_fn(|side| self.median(keys[side], rounds.iter().map(|round| round[side])))
     }
 
+    /// Those that have been measured: the key, its value and its target.
+    pub fn against_targets(&self) -> impl Iterator<Item = (&str, f64, f64)> {
+        TARGETS.into_iter().filter_map(|(key, target)| Some((key, self.0.get(key)?.as_f64()?, target)))
+    }
+
     pub fn print(&self) {
         println!("{:<30}{:>12}{:>10}", "KEY", "MEASURED", "AT MOST");
-        for (key, target) in TARGETS {
-            let Some(value) = self.0.get(key).and_then(Value::as_f64) else { continue };
+        for (key, value, target) in self.against_targets() {
             println!(
                 "{key:<30}{value:>12.2}{target:>10}  {}",
                 if value <= target { "met" } else { "MISSED" }

@@ -21,6 +21,8 @@ use crate::{
 };
 
 const PODS: usize = 4;
+const POOL: &str = "usual";
+const IN_A_ROW: usize = 3;
 const OUTPUT_BYTES: u64 = 1_000_000_000;
 const LINE: &str =
     "2026-01-01 00:00:00 INFO a line of a log that is about as long as most, and is no sign of progress";
@@ -28,16 +30,23 @@ const LINE: &str =
 pub fn run(report: &mut Report) {
     lab::prepare();
     lab::lab(&["in-place-image"]);
+    let nodes = ["usual-1", "usual-2"];
+    nodes.iter().for_each(|node| _ = lab::lab(&["node", node, &format!("pool={POOL}"), "default-back-off"]));
+    let mean = |times: &[Duration]| times[..IN_A_ROW].iter().sum::<Duration>() / IN_A_ROW as u32;
     let round = |_| {
-        let ours = crashes("in-place", 5);
-        [ours[0], ours[4], crashes("recreate", 1)[0], crashes("peer", 1)[0]]
+        let (ours, peer) = (crashes("in-place", 5), crashes("peer", IN_A_ROW));
+        [mean(&ours), mean(&peer), ours[0], ours[4], peer[0], crashes("recreate", 1)[0]]
     };
-    let keys = ["restart_first_ms", "restart_fifth_ms", "restart_recreate_ms", "restart_in_place_peer_ms"];
-    report.medians(keys, &Vec::from_iter((0..rounds()).map(round)));
+    let keys = ["mean", "peer_mean", "first", "fifth", "peer_first", "recreate"]
+        .map(|it| format!("restart_{it}_ms"));
+    let times: Vec<_> = (0..rounds()).map(round).collect();
+    let [ours, peer, ..] = report.medians(keys.each_ref().map(String::as_str), &times);
+    report.set("restart_vs_in_place", ours / peer);
+    nodes.iter().for_each(|node| _ = lab::lab(&["remove", node]));
 }
 
 fn crashes(side: &str, count: usize) -> Vec<Duration> {
-    let (space, job) = (Space::new(), Job::new("w", 1, PODS as u32).staying());
+    let (space, job) = (Space::new(), Job::new("w", 1, PODS as u32).on(POOL).staying());
     if side == "peer" {
         start::create_in_place(&space, [job]);
     } else {

@@ -2,7 +2,6 @@
 
 use std::{
     fs,
-    process::Command,
     thread::{self, sleep},
     time::{Duration, Instant},
 };
@@ -12,7 +11,6 @@ use barrier_tests::{
     lab::{self, PRODUCT, name},
     programs::resident_bytes,
     space::Space,
-    until,
 };
 use serde_json::Value;
 
@@ -20,12 +18,13 @@ use crate::{
     agents::{self, Crowd, Seat},
     fleet::{self, NODES},
     report::Report,
+    servers::{awaited_writes, cpu_percent, process},
+    supervisors::Supervisors,
 };
 
 const PODS: usize = 5000;
 const ARRIVAL_INTERVAL: Duration = Duration::from_millis(5);
 const STATUS_ROUNDS: usize = 5;
-const IDLE: Duration = Duration::from_secs(24);
 const SMALL_JOBSETS: usize = 500;
 /// In the message of a failed try: a refusal, or a keepalive or a handshake that was not answered.
 const SIGNS_OF_OVERLOAD: [&str; 6] =
@@ -39,8 +38,7 @@ pub fn run(report: &mut Report) {
     let leader = lab::leader();
     let follower = lab::servers().into_iter().find(|server| name(server) != name(&leader)).unwrap();
     let before = resident_bytes(process(&follower));
-    let jobset = JobSet::new([with_containers("a", 40, 3), with_containers("b", 10, 4)]);
-    let (took, pods) = fleet::bind(&space, &[jobset], PODS);
+    let (took, pods) = fleet::bind(&space, &[large()], PODS);
     report.set("bind_5k_s", took.as_secs_f64());
     let seats = agents::seats(&space, &pods);
     fleet::settle();
@@ -54,6 +52,27 @@ pub fn run(report: &mut Report) {
     let crowd = measure_storms(report, most);
     space.waiting(PODS as i32 - 1, PODS as i32);
     measure_release(report, crowd, last);
+    fleet::clear(&space);
+}
+
+/// The same JobSet under `restart: in-place`, after one of 2 pods.
+pub fn supervised(report: &mut Report) {
+    let space = Space::new();
+    fleet::add_nodes(NODES);
+    let mut most_writes = 0.0_f64;
+    for (jobset, pods) in [(JobSet::new([with_containers("a", 1, 2, 1)]), 2), (large(), PODS)] {
+        let pods = fleet::bind(&space, &[jobset.in_place()], pods).1;
+        let mut supervisors = Supervisors::start(agents::seats(&space, &pods).concat());
+        fleet::settle();
+        if pods.len() == PODS {
+            report.set("supervised_cpu_percent", cpu_percent(process(&lab::leader())));
+        }
+        let key = format!("restart_{}_pods_ms", pods.len());
+        most_writes = most_writes.max(awaited_writes(|| _ = report.median(&key, [supervisors.crash()])));
+        drop(supervisors);
+        fleet::clear(&space);
+    }
+    report.set("api_writes_per_restart", most_writes);
 }
 
 pub fn many(report: &mut Report) {
@@ -72,22 +91,12 @@ pub fn many(report: &mut Report) {
 }
 
 fn measure_release(report: &mut Report, mut crowd: Crowd, last: &Seat) {
-    let leader = lab::leader();
-    let writes = || {
-        let mut samples = until("its metrics", || lab::metrics(&leader), |samples| !samples.is_empty());
-        samples.retain(|sample, _| sample.starts_with("api_writes_total"));
-        samples
-    };
-    let (written, arrived) = (writes(), Instant::now());
-    crowd.add(last);
-    report.set("release_5k_pods_ms", (crowd.released() - arrived).as_secs_f64() * 1000.0);
-    let since: Vec<_> =
-        writes().into_iter().map(|(sample, count)| (count - written[&sample], sample)).collect();
-    eprintln!("writes meanwhile: {since:?}");
-    // Other tasks write these, before the release or after it, and no member waits for them.
-    let beside = ["leases", "barriers", "events", "barrierledgers"].map(|resource| format!("{resource:?}"));
-    let awaited = since.iter().filter(|(_, sample)| !beside.iter().any(|resource| sample.contains(resource)));
-    report.set("api_writes_per_release", awaited.map(|(count, _)| count).sum());
+    let writes = awaited_writes(|| {
+        let arrived = Instant::now();
+        crowd.add(last);
+        report.set("release_5k_pods_ms", (crowd.released() - arrived).as_secs_f64() * 1000.0);
+    });
+    report.set("api_writes_per_release", writes);
 }
 
 /// Against a fresh replica that watches no nodes, as memory that was freed would be used again.
@@ -102,8 +111,12 @@ fn measure_nodes(report: &mut Report) {
     report.set("server_kb_per_node", (fresh("BARRIER_NAMESPACE-") - without) / 1000.0 / NODES as f64);
 }
 
-fn with_containers(name: &str, slices: u32, containers: usize) -> Job {
-    let mut job = fleet::job(name, slices, 100, 8);
+fn large() -> JobSet {
+    JobSet::new([with_containers("a", 40, 100, 3), with_containers("b", 10, 100, 4)])
+}
+
+fn with_containers(name: &str, slices: u32, pods: u32, containers: usize) -> Job {
+    let mut job = fleet::job(name, slices, pods, 8);
     let more = (1..containers).map(|number| witness(&format!("more-{number}"), &[]));
     job.pod_mut()["containers"].as_array_mut().unwrap().extend(more);
     job
@@ -164,9 +177,7 @@ fn measure_storms(report: &mut Report, seats: &[Seat]) -> Crowd {
     report.set("storm_connect_s", (*connecting.seatings.last().unwrap() - started).as_secs_f64());
 
     let leader = lab::leader();
-    let before = cpu_seconds(process(&leader));
-    sleep(IDLE);
-    report.set("idle_cpu_percent", 100.0 * (cpu_seconds(process(&leader)) - before) / IDLE.as_secs_f64());
+    report.set("idle_cpu_percent", cpu_percent(process(&leader)));
     report.set("server_16k_mb", resident_bytes(process(&leader)) as f64 / 1e6);
     fleet::patiently(|| {
         let tally = crowd.tally.lock();
@@ -191,16 +202,4 @@ fn measure_storms(report: &mut Report, seats: &[Seat]) -> Crowd {
     report.set("storm_retries", again.failures.values().sum::<usize>() as f64);
     lab::await_servers(2);
     crowd
-}
-
-/// The host's number for a server's process.
-fn process(server: &Value) -> u32 {
-    let id = server["status"]["containerStatuses"][0]["containerID"].as_str().unwrap();
-    lab::lab(&["pid", server["spec"]["nodeName"].as_str().unwrap(), id]).trim().parse().unwrap()
-}
-
-fn cpu_seconds(process: u32) -> f64 {
-    let stat = fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
-    let ticks: f64 = stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum();
-    ticks / lab::run(Command::new("getconf").arg("CLK_TCK"), "").unwrap().trim().parse::<f64>().unwrap()
 }

@@ -89,6 +89,6 @@ pub fn create_in_place<const JOBS: usize>(space: &Space, jobs: [Job; JOBS]) {
     space.create(
         &JobSet::new(jobs.map(wrap))
             .unlabelled()
-            .spec("failurePolicy: {maxRestarts: 1, restartStrategy: InPlaceRestart}"),
+            .spec("failurePolicy: {maxRestarts: 3, restartStrategy: InPlaceRestart}"),
     );
 }
