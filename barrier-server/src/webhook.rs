@@ -12,7 +12,10 @@ use k8s_openapi::{
     ByteString, NamespaceResourceScope,
     api::core::v1::{Namespace, ServiceAccount},
 };
-use kube::{Api, Client, Resource, api::ListParams};
+use kube::{
+    Api, Client, Resource,
+    api::{ListParams, ObjectMeta},
+};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -100,23 +103,8 @@ impl Webhook {
         let outcome = match &request.old_object {
             Some(stored) => inject::on_update(jobset, stored),
             None => {
-                // Read afresh: a script may label a Namespace and create its JobSet in the same instant.
-                let namespaces = Api::<Namespace>::all(self.client.clone());
-                let (namespace, ranges, quotas) = tokio::join!(
-                    call(namespaces.get_metadata(&request.namespace)),
-                    self.list(&request.namespace),
-                    self.list(&request.namespace)
-                );
-                let namespace =
-                    namespace.map_err(|error| (503, format!("cannot read the Namespace: {error}")))?;
-                let installation = self.with_accounts(&request.namespace, jobset).await;
-                let mut installation =
-                    installation.map_err(|error| (503, format!("cannot read a ServiceAccount: {error}")))?;
-                installation.limit_ranges =
-                    ranges.map_err(|error| (503, format!("cannot list the LimitRanges: {error}")))?;
-                // They bear only on a warning.
-                installation.quotas = quotas.unwrap_or_default();
-                match inject::on_create(jobset, &namespace.metadata, &installation) {
+                let (namespace, installation) = self.read_namespace(&request.namespace, jobset).await?;
+                match inject::on_create(jobset, &namespace, &installation) {
                     Ok(warnings) => {
                         self.check_config_map(&request.namespace, jobset).await.map(|()| warnings)
                     }
@@ -125,6 +113,26 @@ impl Webhook {
             }
         };
         outcome.inspect_err(|_| METRICS.refused("webhook")).map_err(|refusal| (400, refusal.0.join("; ")))
+    }
+
+    /// Afresh, as a script may label a Namespace and create its JobSet in the same instant.
+    async fn read_namespace(
+        &self,
+        name: &str,
+        jobset: &Value,
+    ) -> Result<(ObjectMeta, Installation), (u16, String)> {
+        let namespaces = Api::<Namespace>::all(self.client.clone());
+        let (namespace, ranges, quotas) =
+            tokio::join!(call(namespaces.get_metadata(name)), self.list(name), self.list(name));
+        let namespace = namespace.map_err(|error| (503, format!("cannot read the Namespace: {error}")))?;
+        let installation = self.with_accounts(name, jobset).await;
+        let mut installation =
+            installation.map_err(|error| (503, format!("cannot read a ServiceAccount: {error}")))?;
+        installation.limit_ranges =
+            ranges.map_err(|error| (503, format!("cannot list the LimitRanges: {error}")))?;
+        // They bear only on a warning.
+        installation.quotas = quotas.unwrap_or_default();
+        Ok((namespace.metadata, installation))
     }
 
     async fn check_config_map(&self, namespace: &str, jobset: &Value) -> Result<(), Refusal> {
