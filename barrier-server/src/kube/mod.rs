@@ -8,4 +8,5 @@ pub mod identity;
 pub mod lease;
 pub mod service;
 pub mod trust;
+mod uncached;
 pub mod watch;

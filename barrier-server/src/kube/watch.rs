@@ -1,6 +1,6 @@
 //! Feeds the cache.
 
-use std::{collections::HashMap, convert::Infallible, fmt::Debug, sync::Arc, time::Duration};
+use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use barrier_core::text::printable;
 use barrier_k8s::{
@@ -30,17 +30,15 @@ use kube::{
     core::{DeserializeGuard, error_boundary::InvalidObject},
     runtime::watcher::{Config, Error, Event, watcher},
 };
-use serde::de::DeserializeOwned;
 use tokio::{sync::oneshot, task::JoinSet};
 
 use super::{
     api::Retry,
     cache::{Cache, Change},
+    uncached::{self, Changes, WATCH_SECONDS, Watched},
 };
 use crate::cli::ClusterArgs;
 
-/// A watch whose connection died in silence is noticed after about this long.
-const WATCH_SECONDS: u32 = 60;
 const RELIST_PAUSE: Duration = Duration::from_millis(200);
 /// How often an optional kind that cannot be listed is tried again.
 const ABSENT_PAUSE: Duration = Duration::from_secs(60);
@@ -61,8 +59,9 @@ pub async fn start(client: &Client, args: &ClusterArgs, cache: &Arc<Cache>, task
     watches.add_guarded::<Barrier>(scoped(client, args), owners);
     watches.add_guarded::<Job>(scoped(client, args), jobs);
     for (reason, kind) in event::WATCHED {
-        let selected = all().fields(&format!("reason={reason},involvedObject.kind={kind}"));
-        watches.add_guarded::<CoreEvent>(scoped(client, args), selected);
+        let config = all().fields(&format!("reason={reason},involvedObject.kind={kind}"));
+        let (api, read) = (scoped(client, args), |guarded| decoded::<CoreEvent>(guarded).map(trimmed));
+        watches.spawn(Source { api, config, open: uncached::watch, read, is_optional: false }, Cache::apply);
     }
     // The guard copies each object twice. These kinds are the many, and the API server validates all that we read of them.
     watches.add(scoped::<Pod>(client, args), pods, |pod| Some(trimmed(pod)), Cache::apply);
@@ -113,7 +112,7 @@ impl Watches<'_> {
     /// For a kind that the cluster may not serve, or an older chart may not let us read.
     fn add_optional<K: Watched + Indexed>(&mut self, client: &Client, config: Config) {
         let (api, read) = (Api::all(client.clone()), |guarded| decoded::<K>(guarded).map(trimmed));
-        self.spawn(Source { api, config, read, is_optional: true }, Cache::apply);
+        self.spawn(Source { api, config, open: cached, read, is_optional: true }, Cache::apply);
     }
 
     fn add<W: Watched, K: Watched>(
@@ -123,7 +122,7 @@ impl Watches<'_> {
         read: fn(W) -> Option<K>,
         apply: Apply<K>,
     ) {
-        self.spawn(Source { api, config, read, is_optional: false }, apply);
+        self.spawn(Source { api, config, open: cached, read, is_optional: false }, apply);
     }
 
     fn spawn<W: Watched, K: Watched>(&mut self, source: Source<W, K>, apply: Apply<K>) {
@@ -136,17 +135,19 @@ impl Watches<'_> {
 struct Source<W, K> {
     api: Api<W>,
     config: Config,
+    open: fn(Api<W>, Config) -> Changes<W>,
     read: fn(W) -> Option<K>,
     is_optional: bool,
 }
 
 type Apply<K> = fn(&Cache, Vec<Change<K>>);
 
-trait Watched: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static {}
-impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static> Watched for K {}
+fn cached<W: Watched>(api: Api<W>, config: Config) -> Changes<W> {
+    watcher(api, config).boxed()
+}
 
 async fn follow<W: Watched, K: Watched>(
-    Source { api, config, read, is_optional }: Source<W, K>,
+    Source { api, config, open, read, is_optional }: Source<W, K>,
     (cache, apply): (Arc<Cache>, Apply<K>),
     mut listed: Option<oneshot::Sender<()>>,
 ) -> Infallible {
@@ -159,10 +160,10 @@ async fn follow<W: Watched, K: Watched>(
     let mut known: HashMap<String, Arc<K>> = HashMap::new();
     let mut relisted = HashMap::new();
     let mut retry = Retry::new(format!("watch {}", K::plural(&())));
-    let mut events = watcher(api.clone(), config.clone()).boxed();
+    let mut events = open(api.clone(), config.clone());
     loop {
         let Some(event) = events.next().await else {
-            events = watcher(api.clone(), config.clone()).boxed();
+            events = open(api.clone(), config.clone());
             continue;
         };
         match event {
