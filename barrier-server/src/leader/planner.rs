@@ -1,6 +1,6 @@
 //! Runs the [`Planner`].
 
-use std::{convert::Infallible, sync::Arc};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use barrier_core::Time;
 use barrier_k8s::{
@@ -16,9 +16,6 @@ use super::{
 };
 use crate::clock;
 
-/// The pause after a pass, as a multiple of its length, which leaves the CPU to the agents.
-const PAUSE_FACTOR: u32 = 3;
-
 pub async fn run(mut planner: Planner, term: Term, coordinators: Arc<Coordinators>) -> Infallible {
     let mut changes = term.cache.planner_input_changed.subscribe();
     let mut replies = JoinSet::new();
@@ -32,7 +29,7 @@ pub async fn run(mut planner: Planner, term: Term, coordinators: Arc<Coordinator
             let started = clock::now();
             changes.mark_unchanged();
             planner = pass(planner, &term).await;
-            (paused_until, has_changed) = (clock::now() + clock::now().since(started) * PAUSE_FACTOR, false);
+            (paused_until, has_changed) = (clock::now() + pause_after(clock::now().since(started)), false);
         }
         while let Some(effect) = planner.poll() {
             match effect {
@@ -58,6 +55,12 @@ pub async fn run(mut planner: Planner, term: Term, coordinators: Arc<Coordinator
             () = clock::until(Some(planner.deadline().max(paused_until))) => {}
         }
     }
+}
+
+/// The planner takes a tenth of a core, so that JobSets which arrive together share a pass and a write to the
+/// ledger. Where that would delay a replaced pod by more than half a second, it takes up to a quarter.
+fn pause_after(pass: Duration) -> Duration {
+    (pass * 9).min(Duration::from_millis(500)).max(pass * 3)
 }
 
 async fn pass(mut planner: Planner, term: &Term) -> Planner {
