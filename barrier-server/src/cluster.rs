@@ -92,13 +92,14 @@ async fn serve(
         bundle,
     };
 
+    let cache = Arc::new(Cache::new(args.dedicated));
     let mut trust = None;
     if let Some(installation) = args.installation() {
         let listener = listen::bind(args.webhook_listen.as_deref(), 9443).await?;
         tasks.spawn(listen::serve(
             listener,
             Some(tls.clone()),
-            webhook::routes(client.clone(), installation),
+            webhook::routes(client.clone(), cache.clone(), installation),
         ));
         awaited.send_replace(Some("its webhook configuration"));
         let bundle = authority.bundle.borrow().clone();
@@ -107,7 +108,6 @@ async fn serve(
     tasks.spawn(authority.keep_fresh(trust));
 
     awaited.send_replace(Some("the first list of JobSets, Jobs, pods and nodes"));
-    let cache = Arc::new(Cache::new(args.dedicated));
     watch::start(&client, args, &cache, tasks).await;
 
     let listener = listen::bind(cli.listen.as_deref(), PORT).await?;

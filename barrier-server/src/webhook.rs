@@ -21,7 +21,10 @@ use serde_json::{Value, json};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::{
-    kube::api::{ApiError, call},
+    kube::{
+        api::{ApiError, call},
+        cache::Cache,
+    },
     leader::agent_config,
     metrics::METRICS,
 };
@@ -35,6 +38,7 @@ const MAX_ACCOUNTS: usize = 16;
 
 struct Webhook {
     client: Client,
+    cache: Arc<Cache>,
     budget: Semaphore,
     installation: Installation,
 }
@@ -53,8 +57,8 @@ struct Request {
     old_object: Option<Value>,
 }
 
-pub fn routes(client: Client, installation: Installation) -> Router {
-    let webhook = Arc::new(Webhook { client, budget: Semaphore::new(BUDGET_BYTES), installation });
+pub fn routes(client: Client, cache: Arc<Cache>, installation: Installation) -> Router {
+    let webhook = Arc::new(Webhook { client, cache, budget: Semaphore::new(BUDGET_BYTES), installation });
     Router::new().route("/mutate", post(review)).with_state(webhook)
 }
 
@@ -136,7 +140,9 @@ impl Webhook {
     }
 
     async fn check_config_map(&self, namespace: &str, jobset: &Value) -> Result<(), Refusal> {
-        if inject::needs_config_map(jobset)
+        let exists = self.cache.agent_configs.lock().contains_key(namespace);
+        if !exists
+            && inject::needs_config_map(jobset)
             && let Some(why) = agent_config::refusal(&self.client, namespace).await
         {
             return Err(Refusal(vec![format!(

@@ -210,19 +210,21 @@ async fn write_status(
 /// Returns its UID. Only metadata is read, as the rest of one that exists may not decode.
 async fn create_barrier(barriers: &Api<Barrier>, jobset: &JobSet) -> Result<Option<String>, ApiError> {
     let name = jobset.name_any();
-    match call(barriers.get_metadata_opt(&name)).await? {
-        Some(ours) if controller_uid(&ours.metadata) == jobset.metadata.uid.as_deref() => {
-            return Ok(ours.uid());
-        }
-        // That of an earlier JobSet of this name, which the garbage collector has not reached.
-        Some(stale) => {
-            drop(call(barriers.delete(&name, &DeleteParams::default().preconditions(only(&stale)))).await?)
-        }
-        None => {}
-    }
     let barrier =
-        Barrier { metadata: jobset.owned_metadata(name), spec: BarrierSpec::default(), status: None };
-    Ok(call(barriers.create(&PostParams::default(), &barrier)).await?.uid())
+        Barrier { metadata: jobset.owned_metadata(name.clone()), spec: BarrierSpec::default(), status: None };
+    let create = async || Ok(call(barriers.create(&PostParams::default(), &barrier)).await?.uid());
+    // A quota refuses before the name is found to be taken, so any failure may mean that one exists.
+    let failure = match create().await {
+        Ok(uid) => return Ok(uid),
+        Err(failure) => failure,
+    };
+    let found = call(barriers.get_metadata_opt(&name)).await?.ok_or(failure)?;
+    if controller_uid(&found.metadata) == jobset.metadata.uid.as_deref() {
+        return Ok(found.uid());
+    }
+    // That of an earlier JobSet of this name, which the garbage collector has not reached.
+    call(barriers.delete(&name, &DeleteParams::default().preconditions(only(&found)))).await?;
+    create().await
 }
 
 async fn read_owner(client: &Client, jobset: &JobSet) -> Result<Response, ApiError> {
