@@ -44,9 +44,9 @@ pub struct SliceProgress {
     pub held: u32,
 }
 
-/// Progress goes to every waiting member, at 2,000 messages a second, so large gangs hear it less often.
+/// Progress goes to every waiting member, at 500 messages a second, so large gangs hear it less often.
 pub fn time_to_notify(members: usize) -> Duration {
-    Duration::from_millis(members as u64 / 2)
+    Duration::from_millis(members as u64 * 2)
 }
 
 impl Gang {
