@@ -20,8 +20,7 @@ impl NodeSet {
     pub fn of(shape: &Arc<Shape>, nodes: &Nodes) -> Self {
         let mut set = Self { nodes: vec![0; nodes.len().div_ceil(64)], without_nodes: Vec::new() };
         let suits = nodes.suited_by(shape);
-        let could_run =
-            |&node: &usize| suits(node) && shape.copies(|resource| nodes[node].supply(resource)) > 0;
+        let could_run = |&node: &usize| suits(node) && shape.is_within(&nodes[node]);
         (0..nodes.len()).filter(could_run).for_each(|node| set.insert(node));
         set.without_nodes.extend(set.nodes.iter().all(|&bits| bits == 0).then(|| shape.clone()));
         set

@@ -85,7 +85,12 @@ impl Node {
 impl Shape {
     /// Whether one such pod could run on the node if that were empty.
     pub fn could_run_on(&self, node: &Node) -> bool {
-        self.suits(node) && self.copies(|resource| node.supply(resource)) > 0
+        self.suits(node) && self.is_within(node)
+    }
+
+    /// Whether the node is large enough for one such pod.
+    pub fn is_within(&self, node: &Node) -> bool {
+        self.copies(|resource| node.supply(resource)) > 0
     }
 
     /// Everything but room.

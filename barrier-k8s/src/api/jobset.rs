@@ -147,6 +147,16 @@ impl JobSet {
         self.spec.replicated_jobs.iter().any(|job| job.pod().gate().is_some())
     }
 
+    /// The nodes that lifting the pod's gate has excluded by name. `None` if the pod is of none of its templates.
+    pub fn added_exclusions<'a>(&self, pod: &'a Pod) -> Option<Vec<&'a String>> {
+        let template = self
+            .spec
+            .replicated_jobs
+            .iter()
+            .find(|it| pod.position().is_some_and(|(name, _)| name == it.name))?;
+        Some(pod.spec.added_exclusions(template.pod()))
+    }
+
     pub fn is_dedicated(&self) -> bool {
         self.annotations().get(names::DEDICATED).is_some_and(|value| value == "true")
     }

@@ -11,7 +11,6 @@ use super::pass::Outcome;
 use crate::{
     api::{
         barrier::Barrier,
-        child::Child,
         history::{AvoidedNode, PREFLIGHT_FAILED},
         jobset::ReplicatedJob,
         pod::{Pod, PodSpec},
@@ -46,10 +45,8 @@ pub fn forget_exclusions(shape: &mut Shape, pod: &PodSpec, template: &Replicated
 
 /// An affinity cannot be taken back, so a pod that finds no node with one that is no longer wanted is replaced.
 pub fn replacements(Outcome { candidate, verdict, .. }: &Outcome) -> Vec<Request> {
-    let templates = &candidate.workload.jobset().spec.replicated_jobs;
     let is_stranded = |pod: &&Arc<Pod>| {
-        let template = templates.iter().find(|it| pod.position().is_some_and(|(name, _)| name == it.name));
-        let added = template.map(|template| pod.spec.added_exclusions(template.pod())).unwrap_or_default();
+        let added = candidate.workload.jobset().added_exclusions(pod).unwrap_or_default();
         added.iter().any(|node| !verdict.avoided_nodes.contains(node))
     };
     if candidate.is_paused || candidate.workload.jobset().spec.suspend || verdict.yields_now {

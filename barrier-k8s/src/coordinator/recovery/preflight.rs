@@ -10,7 +10,6 @@ use barrier_core::{
 use super::{Step, history::History};
 use crate::{
     api::{
-        child::Child,
         history::{AvoidedNode, PREFLIGHT_FAILED},
         pod::Pod,
         time::{from_api, to_api},
@@ -186,10 +185,7 @@ fn is_on(pod: &Pod, node: &AvoidedNode) -> bool {
 /// The planner let it go there knowing of the node's last failure, for want of another node. It then excludes none,
 /// so a pod that excludes some was let go before this one was listed.
 fn is_retry_of(pod: &Pod, node: &AvoidedNode, step: &Step) -> bool {
-    let mut templates = step.seats.jobset().spec.replicated_jobs.iter();
     is_on(pod, node)
         && pod.metadata.creation_timestamp.as_ref() > Some(&node.at)
-        && templates
-            .find(|it| pod.position().is_some_and(|(name, _)| name == it.name))
-            .is_some_and(|template| pod.spec.added_exclusions(template.pod()).is_empty())
+        && step.seats.jobset().added_exclusions(pod).is_some_and(|added| added.is_empty())
 }
