@@ -21,6 +21,8 @@ use crate::{
 /// This must stay below the injected probe's `timeoutSeconds`.
 const PROBE_HOLD: Duration = Duration::from_secs(600);
 const PROBE_DUE: Duration = Duration::from_secs(5);
+/// How often the kubelet lists its containers.
+const KUBELET_RELIST: Duration = Duration::from_secs(1);
 const PROBE_POLL: Duration = Duration::from_millis(25);
 
 pub fn install() -> Result<(), Failure> {
@@ -43,13 +45,14 @@ pub fn probe(container: &str, after: Duration) -> Result<(), Failure> {
     Ok(())
 }
 
-/// The kubelet opens a probe a second or so after the container starts. If the last sidecar arrived
-/// before that, its pod would start that much later than the rest.
+/// Waits until the kubelet would act on a release at once, or the last pod to arrive would start later than the
+/// rest. It opens the probe a second or so after the container starts, and then syncs the pod only after a relist.
 pub async fn await_probe(container: &str) {
     let (sign, started) = (probe_sign(container), Instant::now());
     while !sign.exists() && started.elapsed() < PROBE_DUE {
         tokio::time::sleep(PROBE_POLL).await;
     }
+    tokio::time::sleep(KUBELET_RELIST).await;
 }
 
 fn probe_sign(container: &str) -> PathBuf {

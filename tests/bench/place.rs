@@ -16,7 +16,7 @@ pub fn run(report: &mut Report) {
     fleet::add_nodes(NODES);
     let plain = JobSet::new([fleet::job("w", (NODES / NODES_A_DOMAIN) as u32, NODES_A_DOMAIN as u32, 1)]);
     let ours = plain.clone().setting("exclusive-topology", "rack");
-    // What any placement costs at the least: the same pods, on any nodes.
+    // Once, what any placement costs at the least: the same pods, on any nodes.
     let floor = plain.unlabelled();
     let theirs =
         floor.clone().with("metadata: {annotations: {alpha.jobset.sigs.k8s.io/exclusive-topology: rack}}");
@@ -29,10 +29,9 @@ pub fn run(report: &mut Report) {
         eprintln!("{took:.1?}");
         took
     };
-    let sides = [(&ours, true), (&theirs, true), (&floor, false)];
-    let times: Vec<_> = (0..rounds()).map(|_| sides.map(place)).collect();
-    let keys = ["place_ms", "place_leader_ms", "place_floor_ms"];
-    let [ours, theirs, _] = report.medians(keys, &times);
+    report.median("place_floor_ms", [place((&floor, false))]);
+    let times: Vec<_> = (0..rounds()).map(|_| [(&ours, true), (&theirs, true)].map(place)).collect();
+    let [ours, theirs] = report.medians(["place_ms", "place_leader_ms"], &times);
     report.set("place_vs_leader", ours / theirs);
 }
 

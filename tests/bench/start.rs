@@ -20,13 +20,25 @@ pub fn run(report: &mut Report) {
     lab::prepare();
     lab::lab(&["in-place-image"]);
     let sides = ["exec", PEER, "sidecar", "init"];
-    let times: Vec<_> = (0..rounds()).map(|_| sides.map(start)).collect();
-    let keys = sides.map(|side| format!("start_{side}_ms"));
-    let [ours, peer, ..] = report.medians(keys.each_ref().map(String::as_str), &times);
+    let starts: Vec<_> = (0..rounds()).map(|_| sides.map(start)).collect();
+    let mut medians = |suffix: &str, figure: fn(Start) -> Duration| {
+        let keys = sides.map(|side| format!("start_{side}{suffix}"));
+        let times: Vec<_> = starts.iter().map(|round| round.map(figure)).collect();
+        report.medians(keys.each_ref().map(String::as_str), &times)
+    };
+    medians("_spread_ms", |start| start.spread);
+    let [ours, peer, ..] = medians("_ms", |start| start.delay);
     report.set("start_vs_in_place", ours / peer);
 }
 
-fn start(side: &str) -> Duration {
+#[derive(Clone, Copy)]
+struct Start {
+    delay: Duration,
+    /// From the first main command to the last.
+    spread: Duration,
+}
+
+fn start(side: &str) -> Start {
     let space = Space::new();
     let jobs = [Job::new("early", 1, EARLY as u32), Job::new("late", 1, 1).late()].map(Job::staying);
     if side == PEER {
@@ -44,7 +56,8 @@ fn start(side: &str) -> Duration {
         space.waiting(EARLY as i32, EARLY as i32 + 1);
     }
     until("its address", || space.pod("train-late"), |pod| pod["status"]["podIP"].is_string());
-    let last = space.open_to_start("train", 0, EARLY + 1).pop().unwrap().time();
+    let starts = space.open_to_start("train", 0, EARLY + 1);
+    let (first, last) = (starts[0].time(), starts[EARLY].time());
 
     let (late, container) =
         (space.pod("train-late"), if matches!(side, "exec" | PEER) { "main" } else { "jobset-barrier" });
@@ -59,7 +72,7 @@ fn start(side: &str) -> Duration {
     space.end("all", 0);
     crate::fleet::clear(&space);
     // The log's clock is read a little late.
-    last.saturating_sub(logged - waited).max(waited)
+    Start { delay: last.saturating_sub(logged - waited).max(waited), spread: last - first }
 }
 
 pub fn create_in_place<const JOBS: usize>(space: &Space, jobs: [Job; JOBS]) {
