@@ -276,7 +276,7 @@ mod tests {
         for file in [
             "deploy/helm/jobset-barrier/files/alerts.yaml",
             "deploy/helm/jobset-barrier/files/dashboard.json",
-            "docs/monitoring.md",
+            "docs/reference/metrics.md",
         ] {
             let text = std::fs::read_to_string(format!("{}/../{file}", env!("CARGO_MANIFEST_DIR"))).unwrap();
             let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');

@@ -29,7 +29,7 @@ impl Released {
         released
     }
 
-    /// As docs/operating.md says to. The leader goes last, so that no released server takes over on the way.
+    /// As docs/tasks/install.md says to. The leader goes last, so that no released server takes over on the way.
     pub fn upgrade(&self) {
         let cost = "controller.kubernetes.io/pod-deletion-cost=1";
         lab::kubectl(PRODUCT, &["annotate", "pod", lab::name(&lab::leader()), cost], "").unwrap();

@@ -2,10 +2,10 @@
 //!
 //! There is one order, and three rules. `queue` holds a JobSet only for a named reason. `reservation`
 //! says when a JobSet has earned the room that is kept for it. `deadlock` finds JobSets that block each
-//! other from what the scheduler refuses, and has them yield. docs/admission.md explains all three.
+//! other from what the scheduler refuses, and has them yield. docs/concepts/admission.md explains all three.
 //!
 //! A JobSet that lacks domains may take them by `eviction` or ask for them by `scale_up`, and `moves` takes
-//! a slice out of a domain in which the scheduler refuses it. docs/placement.md explains those.
+//! a slice out of a domain in which the scheduler refuses it. docs/reference/placement.md explains those.
 //! `avoidance` keeps a JobSet off the nodes that have failed it.
 //!
 //! [`decide`] looks at the whole cluster afresh each time. Its caller stores each [`Entry`] before acting
