@@ -213,10 +213,10 @@ async fn create_barrier(barriers: &Api<Barrier>, jobset: &JobSet) -> Result<Opti
     let barrier =
         Barrier { metadata: jobset.owned_metadata(name.clone()), spec: BarrierSpec::default(), status: None };
     let create = async || Ok(call(barriers.create(&PostParams::default(), &barrier)).await?.uid());
-    // A quota refuses before the name is found to be taken, so any failure may mean that one exists.
-    let failure = match create().await {
-        Ok(uid) => return Ok(uid),
-        Err(failure) => failure,
+    // A quota refuses with 403 before the name is found to be taken, so that too may mean that one exists.
+    let failure: ApiError = match create().await {
+        Err(failure) if ApiError::has_code(&failure, &[403, 409]) => failure,
+        other => return other,
     };
     let found = call(barriers.get_metadata_opt(&name)).await?.ok_or(failure)?;
     if controller_uid(&found.metadata) == jobset.metadata.uid.as_deref() {
