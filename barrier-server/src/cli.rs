@@ -15,6 +15,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 #[command(
     name = "barrier-server",
     version,
+    // So that the chart's extraArgs can override a flag that the chart sets.
+    args_override_self = true,
     after_help = "BARRIER_LOG filters the log, as in BARRIER_LOG=debug."
 )]
 pub struct Cli {
@@ -110,10 +112,10 @@ pub struct ClusterArgs {
     /// How long a JobSet may make no progress while it holds what another needs
     #[arg(long, env = "BARRIER_YIELD_AFTER", value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
     yield_after: Duration,
-    /// Where to serve the webhook [default: port 9443]
+    /// Where to serve the webhook, as HOST:PORT or :PORT [default: :9443]
     #[arg(long, env = "BARRIER_WEBHOOK_LISTEN", value_name = "ADDR")]
     pub webhook_listen: Option<String>,
-    /// Where to serve /healthz, /readyz and /metrics [default: port 8080]
+    /// Where to serve /healthz, /readyz and /metrics [default: :8080]
     #[arg(long, env = "BARRIER_HTTP_LISTEN", value_name = "ADDR")]
     pub http_listen: Option<String>,
 }

@@ -192,8 +192,8 @@ spec:
           imagePullPolicy: IfNotPresent
           command: [/barrier-server]
           args:
-            - --retire=jobset-barrier-retiring
             - --log-format=text
+            - --retire=jobset-barrier-retiring
           env:
             - name: BARRIER_POD_NAME
               valueFrom:
@@ -219,7 +219,7 @@ spec:
           resources:
             requests:
               cpu: 100m
-              memory: 128Mi
+              memory: 256Mi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -50,9 +50,11 @@ pub struct Ends {
     pub local: IpAddr,
 }
 
-/// Binds `address`, or else `port` on every address, with IPv6 where the host has it.
+/// Binds `address`, which defaults to `:port`. With no host it binds every address, with IPv6 where there is any.
 pub async fn bind(address: Option<&str>, port: u16) -> anyhow::Result<TcpListener> {
-    let Some(address) = address else {
+    let only_port = address.and_then(|address| address.strip_prefix(':')?.parse().ok());
+    let Some(address) = address.filter(|_| only_port.is_none()) else {
+        let port = only_port.unwrap_or(port);
         let listener = bind_to((Ipv6Addr::UNSPECIFIED, port).into())
             .or_else(|_| bind_to((Ipv4Addr::UNSPECIFIED, port).into()));
         return listener.with_context(|| format!("cannot listen on port {port}"));

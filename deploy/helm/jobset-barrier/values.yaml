@@ -3,6 +3,8 @@ image:
   repository: jobset-barrier
   # Defaults to the chart's appVersion.
   tag: ""
+  # Like sha256:..., in place of the tag.
+  digest: ""
   pullPolicy: IfNotPresent
   # Names of Secrets, which must also be in each JobSet's namespace, for the agent.
   pullSecrets: []
@@ -66,6 +68,8 @@ networkPolicy:
 
 # text or json
 logFormat: text
+# error, warn, info, debug or trace
+logLevel: info
 
 monitoring:
   # These two need the Prometheus Operator.
@@ -76,11 +80,32 @@ monitoring:
   # Added to all three, for your Prometheus to select them by.
   labels: {}
 
+# Enough for 1,000 nodes. There are no limits: a server that is killed or throttled holds up every JobSet.
 resources:
   requests:
     cpu: 100m
-    memory: 128Mi
+    memory: 256Mi
 
 nodeSelector: {}
 tolerations: []
+affinity: {}
+# By default, replicas are spread over nodes where that is possible. A constraint with no labelSelector gets the server's.
+topologySpreadConstraints: []
+# By default, a class of the chart's own, which no job can preempt and which preempts none.
 priorityClassName: ""
+
+# For an API server that cannot reach pods' addresses. Each replica then needs a node with these ports and 7600 free.
+hostNetwork: false
+ports:
+  webhook: 9443
+  # Probes and metrics.
+  http: 8080
+
+# On every object but the CRDs.
+commonLabels: {}
+podLabels: {}
+podAnnotations: {}
+
+# For the server. A flag here overrides the chart's.
+extraArgs: []
+extraEnv: []

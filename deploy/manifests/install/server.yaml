@@ -217,6 +217,18 @@ value: -2147483648
 preemptionPolicy: Never
 description: For the pods with which jobset-barrier asks an autoscaler for nodes.
 ---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: jobset-barrier
+  labels:
+    app.kubernetes.io/name: jobset-barrier
+    app.kubernetes.io/instance: jobset-barrier
+    app.kubernetes.io/version: "0.1.0"
+value: 1000000000
+preemptionPolicy: Never
+description: For the server of jobset-barrier only.
+---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
@@ -287,6 +299,7 @@ spec:
           imagePullPolicy: IfNotPresent
           command: [/barrier-server]
           args:
+            - --log-format=text
             - --agent-image=jobset-barrier:0.1.0
             - --agent-pull-policy=IfNotPresent
             - --topology-keys=cloud.google.com/gke-nodepool,cloud.google.com/gce-topology-block,cloud.google.com/gce-topology-subblock,eks.amazonaws.com/nodegroup,karpenter.sh/nodepool,topology.k8s.aws/network-node-layer-3,topology.k8s.aws/network-node-layer-4,topology.k8s.aws/ultraserver-id,kubernetes.azure.com/agentpool,oci.oraclecloud.com/rdma.local_block_id,nvidia.com/gpu.clique,network.topology.nvidia.com/accelerator,network.topology.nvidia.com/leaf,accelerator.topograph.run/domain,fabric.topograph.run/tier-0,topology.kubernetes.io/rack,node-group,rack,pool
@@ -296,7 +309,6 @@ spec:
             - --scale-up=true
             - --max-placeholders=10000
             - --yield-after=5m
-            - --log-format=text
           env:
             - name: BARRIER_POD_NAME
               valueFrom:
@@ -322,7 +334,7 @@ spec:
           resources:
             requests:
               cpu: 100m
-              memory: 128Mi
+              memory: 256Mi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -335,6 +347,7 @@ spec:
           labelSelector:
             matchLabels:
               app.kubernetes.io/name: jobset-barrier
+      priorityClassName: "jobset-barrier"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -374,8 +387,14 @@ webhooks:
     failurePolicy: Fail
     namespaceSelector:
       matchExpressions:
-        - {key: jobset-barrier.dev/enabled, operator: Exists}
-        - {key: jobset-barrier.dev/enabled, operator: NotIn, values: ["false", "False", "FALSE"]}
+      - key: jobset-barrier.dev/enabled
+        operator: Exists
+      - key: jobset-barrier.dev/enabled
+        operator: NotIn
+        values:
+        - "false"
+        - "False"
+        - "FALSE"
     matchConditions:
       - name: left-to-its-namespace
         expression: >-

@@ -7,6 +7,16 @@ app.kubernetes.io/name: jobset-barrier
 app.kubernetes.io/instance: {{ .Release.Name }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- include "barrier.addedLabels" (list 0 .Values.commonLabels) }}
+{{- end }}
+
+{{/* The operator's labels, which never replace ours. It takes an indent and then maps, of which the first wins. */}}
+{{- define "barrier.addedLabels" -}}
+{{- $labels := dict }}
+{{- range rest . }}{{ $labels = merge $labels (. | default dict) }}{{ end }}
+{{- with omit $labels "app.kubernetes.io/name" "app.kubernetes.io/instance" "app.kubernetes.io/version" "app.kubernetes.io/managed-by" }}
+{{- toYaml . | nindent (first $) }}
+{{- end }}
 {{- end }}
 
 {{/* A cluster has one installation, so names are fixed. */}}
@@ -22,7 +32,8 @@ namespace: {{ .Release.Namespace }}
 {{- end }}
 
 {{- define "barrier.image" -}}
-{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{ .Values.image.repository }}
+{{- with .Values.image.digest }}@{{ . }}{{ else }}:{{ .Values.image.tag | default .Chart.AppVersion }}{{ end }}
 {{- end }}
 
 {{/* Empty if the server keeps a CA of its own. The brackets are for --reuse-values, which gives no new defaults. */}}

@@ -1,5 +1,24 @@
-{{/* The server's pod. `.name` tells the installed one from the one that retires. */}}
+{{/* The template of the server's pods. `.name` tells the installed server from the one that retires. */}}
+{{- define "barrier.podTemplate" -}}
+metadata:
+  labels:
+    app.kubernetes.io/name: {{ .name }}
+    {{- if eq .name "jobset-barrier" }}
+    app.kubernetes.io/instance: {{ .Release.Name }}
+    app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+    app.kubernetes.io/managed-by: {{ .Release.Service }}
+    {{- end }}
+    {{- include "barrier.addedLabels" (list 4 .Values.podLabels .Values.commonLabels) }}
+  annotations:
+    {{- merge (dict) (.Values.podAnnotations | default dict) (dict "sidecar.istio.io/inject" "false") | toYaml | nindent 4 }}
+spec:
+  {{- include "barrier.pod" . | nindent 2 }}
+{{- end }}
+
 {{- define "barrier.pod" -}}
+{{- $isInstalled := eq .name "jobset-barrier" }}
+{{- $webhookPort := (.Values.ports).webhook | default 9443 | int }}
+{{- $httpPort := (.Values.ports).http | default 8080 | int -}}
 serviceAccountName: {{ .name }}
 enableServiceLinks: false
 terminationGracePeriodSeconds: 10
@@ -12,7 +31,11 @@ containers:
     imagePullPolicy: {{ .Values.image.pullPolicy }}
     command: [/barrier-server]
     args:
-      {{- if eq .name "jobset-barrier" }}
+      - --log-format={{ .Values.logFormat }}
+      {{- if ne $httpPort 8080 }}
+      - --http-listen=:{{ $httpPort }}
+      {{- end }}
+      {{- if $isInstalled }}
       - --agent-image={{ include "barrier.image" . }}
       - --agent-pull-policy={{ .Values.image.pullPolicy }}
       - --topology-keys={{ join "," .Values.placement.topologyKeys }}
@@ -28,10 +51,15 @@ containers:
       {{- with include "barrier.tlsSecret" . }}
       - --tls-secret={{ . }}
       {{- end }}
+      {{- if ne $webhookPort 9443 }}
+      - --webhook-listen=:{{ $webhookPort }}
+      {{- end }}
+      {{- range .Values.extraArgs }}
+      - {{ quote . }}
+      {{- end }}
       {{- else }}
       - --retire={{ .name }}
       {{- end }}
-      - --log-format={{ .Values.logFormat }}
     env:
       - name: BARRIER_POD_NAME
         valueFrom:
@@ -39,10 +67,19 @@ containers:
       - name: BARRIER_POD_IP
         valueFrom:
           fieldRef: {fieldPath: status.podIP}
+      {{- with .Values.logLevel }}
+      {{- if ne . "info" }}
+      - name: BARRIER_LOG
+        value: {{ eq . "error" | ternary "error" (print "warn,barrier_server=" .) }}
+      {{- end }}
+      {{- end }}
+      {{- with .Values.extraEnv }}
+      {{- toYaml . | nindent 6 }}
+      {{- end }}
     ports:
       - {name: grpc, containerPort: 7600}
-      - {name: webhook, containerPort: 9443}
-      - {name: http, containerPort: 8080}
+      - {name: webhook, containerPort: {{ $webhookPort }}}
+      - {name: http, containerPort: {{ $httpPort }}}
     startupProbe:
       httpGet: {path: /readyz, port: http}
       periodSeconds: 1
@@ -61,13 +98,28 @@ containers:
       readOnlyRootFilesystem: true
       capabilities:
         drop: [ALL]
+{{- if and $isInstalled .Values.hostNetwork }}
+hostNetwork: true
+dnsPolicy: ClusterFirstWithHostNet
+{{- end }}
+{{- with .Values.affinity }}
+affinity:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
 topologySpreadConstraints:
+  {{- with .Values.topologySpreadConstraints }}
+  {{- $selector := dict "labelSelector" (dict "matchLabels" (dict "app.kubernetes.io/name" $.name)) }}
+  {{- range . }}
+  - {{ hasKey . "labelSelector" | ternary . (merge (dict) . $selector) | toJson }}
+  {{- end }}
+  {{- else }}
   - maxSkew: 1
     topologyKey: kubernetes.io/hostname
     whenUnsatisfiable: ScheduleAnyway
     labelSelector:
       matchLabels:
         {{- include "barrier.selector" . | nindent 8 }}
+  {{- end }}
 {{- with .Values.nodeSelector }}
 nodeSelector:
   {{- toYaml . | nindent 2 }}
@@ -76,7 +128,8 @@ nodeSelector:
 tolerations:
   {{- toYaml . | nindent 2 }}
 {{- end }}
-{{- with .Values.priorityClassName }}
+{{- /* The chart's own class is gone by the time that a server retires. */}}
+{{- with .Values.priorityClassName | default (ternary "jobset-barrier" "" $isInstalled) }}
 priorityClassName: {{ . | quote }}
 {{- end }}
 {{- with .Values.image.pullSecrets }}

@@ -7,6 +7,7 @@ the nodes back, serves those JobSets until the last has ended, and then deletes 
 name: jobset-barrier-retiring
 labels:
   app.kubernetes.io/name: jobset-barrier-retiring
+  {{- include "barrier.addedLabels" (list 2 .Values.commonLabels) }}
 annotations:
   helm.sh/hook: post-delete
   helm.sh/hook-delete-policy: before-hook-creation
@@ -83,10 +84,4 @@ spec:
     matchLabels:
       app.kubernetes.io/name: {{ $name }}
   template:
-    metadata:
-      labels:
-        app.kubernetes.io/name: {{ $name }}
-      annotations:
-        sidecar.istio.io/inject: "false"
-    spec:
-      {{- include "barrier.pod" (merge (dict "name" $name) (pick . "Values" "Chart")) | nindent 6 }}
+    {{- include "barrier.podTemplate" (merge (dict "name" $name) (pick . "Values" "Chart" "Release")) | nindent 4 }}

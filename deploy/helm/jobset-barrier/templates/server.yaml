@@ -1,3 +1,14 @@
+{{- if not .Values.priorityClassName }}
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  {{- include "barrier.clusterMetadata" . | nindent 2 }}
+# The highest that is not the system's, so that no job preempts the server. It preempts none either, as that could cost a whole gang.
+value: 1000000000
+preemptionPolicy: Never
+description: For the server of jobset-barrier only.
+---
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -5,18 +16,17 @@ metadata:
 spec:
   replicas: {{ .Values.replicas }}
   strategy:
+    {{- if .Values.hostNetwork }}
+    # The old pod holds the node's ports, and there may be no spare node.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+    {{- else }}
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    {{- end }}
   selector:
     matchLabels:
       {{- include "barrier.selector" . | nindent 6 }}
   template:
-    metadata:
-      labels:
-        {{- include "barrier.labels" . | nindent 8 }}
-      annotations:
-        sidecar.istio.io/inject: "false"
-    spec:
-      {{- include "barrier.pod" (merge (dict "name" "jobset-barrier") (pick . "Values" "Chart")) | nindent 6 }}
+    {{- include "barrier.podTemplate" (merge (dict "name" "jobset-barrier") (pick . "Values" "Chart" "Release")) | nindent 4 }}
 ---
 apiVersion: v1
 kind: Service

@@ -40,6 +40,24 @@ rules:
 ])
 {{- end }}
 
+{{/*
+A selector is one field to server-side apply, and AKS adds expressions to it. An upgrade that dropped them
+would fail with a conflict, so the stored selector is kept for as long as it has all of ours.
+*/}}
+{{- define "barrier.namespaceSelector" -}}
+{{- $ours := list
+  (dict "key" "jobset-barrier.dev/enabled" "operator" "Exists")
+  (dict "key" "jobset-barrier.dev/enabled" "operator" "NotIn" "values" (list "false" "False" "FALSE")) }}
+{{- $selector := dict "matchExpressions" $ours }}
+{{- range (lookup "admissionregistration.k8s.io/v1" "MutatingWebhookConfiguration" "" "jobset-barrier").webhooks }}
+{{- $stored := (.namespaceSelector).matchExpressions | default list }}
+{{- if and (eq .name "namespace.jobset-barrier.dev") (has (first $ours) $stored) (has (last $ours) $stored) }}
+{{- $selector = .namespaceSelector }}
+{{- end }}
+{{- end }}
+{{- toYaml $selector }}
+{{- end }}
+
 {{- $create := dict "namespace" .Release.Namespace "operation" "CREATE" }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -59,9 +77,7 @@ webhooks:
     {{- include "barrier.webhook" $create | nindent 4 }}
     failurePolicy: Fail
     namespaceSelector:
-      matchExpressions:
-        - {key: jobset-barrier.dev/enabled, operator: Exists}
-        - {key: jobset-barrier.dev/enabled, operator: NotIn, values: ["false", "False", "FALSE"]}
+      {{- include "barrier.namespaceSelector" . | nindent 6 }}
     matchConditions:
       - name: left-to-its-namespace
         expression: >-
