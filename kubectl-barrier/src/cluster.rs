@@ -46,10 +46,22 @@ impl Connection {
     }
 }
 
+/// The API server's answer to a request that failed.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    code: u16,
+    message: String,
+}
+
+pub fn has_code(error: &anyhow::Error, code: u16) -> bool {
+    error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.code == code)
+}
+
 /// A request with a deadline, whose error is the API server's own words.
 pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
     match tokio::time::timeout(TIMEOUT, request).await.context("the API server does not answer")? {
-        Err(kube::Error::Api(status)) => anyhow::bail!(status.message),
+        Err(kube::Error::Api(status)) => Err(Refusal { code: status.code, message: status.message }.into()),
         other => Ok(other?),
     }
 }

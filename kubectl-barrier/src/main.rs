@@ -4,12 +4,15 @@ mod bypass;
 mod cluster;
 mod complete;
 mod dedicated;
+mod doctor;
 mod inject;
+mod installed;
 mod manifest;
 mod order;
 mod place;
 mod restart;
 mod show;
+mod version;
 mod view;
 mod watch;
 mod yaml;
@@ -72,6 +75,10 @@ enum Command {
     },
     /// Show where a JobSet would go, whom it would preempt, or what it would ask for. Changes nothing
     Place(inject::Args),
+    /// Check the installation from end to end, and say how to fix what fails. Runs a JobSet of one pod in the namespace
+    Doctor(doctor::Args),
+    /// Show the plug-in's version and the server's
+    Version(version::Args),
 }
 
 struct Output {
@@ -98,6 +105,8 @@ async fn main() -> ExitCode {
         Command::Complete { words } => Ok(complete::run(&words).await.into()),
         Command::Inject { args, dedicated } => inject::run(&args, dedicated).map(Output::from),
         Command::Place(args) => place::run(&args, &connection).await,
+        Command::Doctor(args) => doctor::run(&args, &connection).await,
+        Command::Version(args) => version::run(&args, &connection).await,
     };
     match result.and_then(Output::print) {
         Ok(true) => return ExitCode::SUCCESS,

@@ -45,6 +45,8 @@ pub const PLACEHOLDER_OF: &str = "jobset-barrier.dev/placeholder-of";
 pub const NAMED_DOMAIN: &str = "jobset-barrier.dev/domain";
 /// The annotation with a fingerprint of a placeholder's spec.
 pub const REVISION: &str = "jobset-barrier.dev/revision";
+/// On the Lease: its holder's identity, a space, and that server's version.
+pub const SERVER_VERSION: &str = "jobset-barrier.dev/version";
 /// The coordinator's gRPC port.
 pub const PORT: u16 = 7600;
 

@@ -2,6 +2,7 @@
 
 use std::{net::SocketAddr, time::Duration};
 
+use barrier_k8s::api::names::SERVER_VERSION;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
@@ -147,6 +148,8 @@ impl Election {
         lease
             .annotations_mut()
             .extend(self.address.map(|address| (ADDRESS.into(), format!("{} {address}", self.identity))));
+        let version = format!("{} {}", self.identity, env!("CARGO_PKG_VERSION"));
+        lease.annotations_mut().insert(SERVER_VERSION.into(), version);
         let just_after =
             before.acquire_time.and_then(|time| time.0.checked_add(SignedDuration::from_micros(1)).ok());
         let acquired = Timestamp::now().max(just_after.unwrap_or_default());

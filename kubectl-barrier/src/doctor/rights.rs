@@ -1,0 +1,115 @@
+//! Whether the server's account may do all that the chart's roles allow.
+
+use barrier_core::text::some_of;
+use futures::{StreamExt, TryStreamExt};
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec},
+    rbac::v1::PolicyRule,
+};
+use kube::{Api, api::PostParams};
+use serde::Deserialize;
+
+use super::{Cluster, REAPPLY, Verdict, failed, flag, skip};
+use crate::{cluster::call, installed::NAME};
+
+/// The chart with its default values, so that this check cannot drift from it.
+const MANIFESTS: &str = include_str!("../../../deploy/manifests/install/server.yaml");
+
+#[derive(Deserialize)]
+struct Object {
+    kind: String,
+    metadata: kube::api::ObjectMeta,
+    #[serde(default)]
+    rules: Vec<PolicyRule>,
+}
+
+pub async fn check(cluster: &Cluster) -> anyhow::Result<Verdict> {
+    let Some(deployment) = cluster.deployment().await? else { return skip("it needs the Deployment") };
+    let namespace = &cluster.server_namespace;
+    let account =
+        deployment.spec.as_ref().and_then(|it| it.template.spec.as_ref()?.service_account_name.clone());
+    let user = format!("system:serviceaccount:{namespace}:{}", account.as_deref().unwrap_or("default"));
+    let groups =
+        ["system:serviceaccounts", &format!("system:serviceaccounts:{namespace}"), "system:authenticated"]
+            .map(str::to_owned);
+
+    let reviews = Api::<SubjectAccessReview>::all(cluster.client.clone());
+    let refused = async |right: &ResourceAttributes| {
+        let spec = SubjectAccessReviewSpec {
+            user: Some(user.clone()),
+            groups: Some(groups.to_vec()),
+            resource_attributes: Some(right.clone()),
+            ..SubjectAccessReviewSpec::default()
+        };
+        let review = SubjectAccessReview { spec, ..SubjectAccessReview::default() };
+        let status = call(reviews.create(&PostParams::default(), &review)).await?.status;
+        anyhow::Ok((!status.is_some_and(|status| status.allowed)).then(|| describe(right)))
+    };
+    let needed = needed(&deployment, namespace)?;
+    let answers: Vec<_> = futures::stream::iter(&needed).map(refused).buffered(8).try_collect().await?;
+    let lacking: Vec<_> = answers.into_iter().flatten().collect();
+    Ok(match lacking.is_empty() {
+        true => Verdict::Passed(format!("the server has all {}", needed.len())),
+        false => failed(format!("{user} may not {}", some_of(lacking, 6)), REAPPLY),
+    })
+}
+
+fn needed(deployment: &Deployment, namespace: &str) -> anyhow::Result<Vec<ResourceAttributes>> {
+    let mut rights = Vec::new();
+    for object in serde_saphyr::from_multiple::<Object>(MANIFESTS)? {
+        if object.kind.ends_with("Role") && object.metadata.name.as_deref() == Some(NAME) {
+            let scope = (object.kind == "Role").then_some(namespace);
+            rights.extend(object.rules.iter().flat_map(|rule| expand(rule, scope)));
+        }
+    }
+
+    // Where the chart's roles depend on its values.
+    if flag(deployment, "--scale-up") == Some("false") {
+        rights.retain(|it| *it != right("create", "", "pods", None, Some(namespace)));
+    }
+    if flag(deployment, "--agent-pull-secrets").is_some() {
+        rights.push(right("get", "", "serviceaccounts", None, None));
+    }
+    if let Some(secret) = flag(deployment, "--tls-secret") {
+        rights.push(right("get", "", "secrets", Some(secret), Some(namespace)));
+    }
+    Ok(rights)
+}
+
+/// Rules for plain URLs give none: the server can do without its only one.
+fn expand(rule: &PolicyRule, namespace: Option<&str>) -> Vec<ResourceAttributes> {
+    let name = rule.resource_names.iter().flatten().next().map(String::as_str);
+    let mut rights = Vec::new();
+    for group in rule.api_groups.iter().flatten() {
+        for resource in rule.resources.iter().flatten() {
+            rights.extend(rule.verbs.iter().map(|verb| right(verb, group, resource, name, namespace)));
+        }
+    }
+    rights
+}
+
+fn right(
+    verb: &str,
+    group: &str,
+    path: &str,
+    name: Option<&str>,
+    namespace: Option<&str>,
+) -> ResourceAttributes {
+    let mut parts = path.split('/').map(str::to_owned);
+    ResourceAttributes {
+        verb: Some(verb.into()),
+        group: Some(group.into()),
+        resource: parts.next(),
+        subresource: parts.next(),
+        name: name.map(Into::into),
+        namespace: namespace.map(Into::into),
+        ..ResourceAttributes::default()
+    }
+}
+
+/// Like `patch barriers/status`.
+fn describe(right: &ResourceAttributes) -> String {
+    let parts = [("", &right.verb), (" ", &right.resource), ("/", &right.subresource), (" ", &right.name)];
+    parts.into_iter().filter_map(|(before, part)| Some(format!("{before}{}", part.as_ref()?))).collect()
+}

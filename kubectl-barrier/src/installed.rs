@@ -1,0 +1,53 @@
+//! Finding the cluster's server.
+
+use barrier_k8s::api::names::SERVER_VERSION;
+use k8s_openapi::api::{admissionregistration::v1::MutatingWebhookConfiguration, coordination::v1::Lease};
+use kube::{Api, Client, ResourceExt};
+
+use crate::cluster::call;
+
+/// Of all the installation's objects, and by default of their namespace.
+pub const NAME: &str = "jobset-barrier";
+
+#[derive(clap::Args)]
+pub struct Location {
+    /// The server's namespace [default: the one that its webhook names, or else jobset-barrier]
+    #[arg(long, value_name = "NAME")]
+    server_namespace: Option<String>,
+}
+
+impl Location {
+    pub async fn namespace(&self, client: &Client) -> String {
+        if let Some(namespace) = &self.server_namespace {
+            return namespace.clone();
+        }
+        // Most users may not read it.
+        let webhooks = webhook_configuration(client).await.ok().flatten().and_then(|found| found.webhooks);
+        let service = webhooks.into_iter().flatten().find_map(|webhook| webhook.client_config.service);
+        service.map_or(NAME.into(), |service| service.namespace)
+    }
+}
+
+pub async fn webhook_configuration(client: &Client) -> anyhow::Result<Option<MutatingWebhookConfiguration>> {
+    call(Api::all(client.clone()).get_opt(NAME)).await
+}
+
+/// The Lease's holder, which may have died since it last renewed it.
+#[derive(PartialEq)]
+pub struct Leader {
+    pub pod: String,
+    /// A server from before `kubectl barrier version` does not say.
+    pub version: Option<String>,
+    /// Changes with each renewal.
+    pub revision: Option<String>,
+}
+
+pub async fn leader(client: &Client, namespace: &str) -> anyhow::Result<Option<Leader>> {
+    let lease = call(Api::<Lease>::namespaced(client.clone(), namespace).get_opt(NAME)).await?;
+    Ok(lease.and_then(|lease| {
+        let pod = lease.spec.as_ref()?.holder_identity.clone().filter(|pod| !pod.is_empty())?;
+        let stated = lease.annotations().get(SERVER_VERSION);
+        let version = stated.and_then(|text| text.strip_prefix(&pod)?.strip_prefix(' ')).map(str::to_owned);
+        Some(Leader { pod, version, revision: lease.resource_version() })
+    }))
+}
