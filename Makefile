@@ -2,7 +2,7 @@ VERSION := $(shell sed -n 's/^appVersion: //p' deploy/helm/jobset-barrier/Chart.
 IMAGE ?= jobset-barrier:$(VERSION)
 ARCHIVE ?= dist/jobset-barrier.tar
 
-.PHONY: help demo cluster-demo check test test-ecosystem lint image generate soak bench
+.PHONY: help demo cluster-demo check test test-ecosystem lint image dist generate soak bench
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\): ## /\1\t/p' Makefile | expand -t 16
@@ -20,7 +20,7 @@ check: ## The linters and the tests that need no cluster. Installs what they nee
 test: ## That, the image, the installs from Git, and the cluster scenarios. Needs root on Linux
 	@tests/run all
 
-test-ecosystem: ## PyTorch, JAX, Karpenter, Kueue, Trainer, random mixes of JobSets, an upgrade and other versions, on the cluster. PARTS picks some. Needs root on Linux
+test-ecosystem: ## PyTorch, JAX, Karpenter, Kueue, Trainer, Prometheus, random mixes of JobSets, a release, an upgrade and other versions, on the cluster. PARTS picks some. Needs root on Linux
 	@tests/run ecosystem $(PARTS)
 
 lint: ## Only the formatters and linters
@@ -31,8 +31,12 @@ image: ## Write the image to $(ARCHIVE), with no Docker daemon
 	deploy/image/compile dist/root
 	deploy/image/pack dist/root $(IMAGE) $(ARCHIVE)
 
-generate: ## Rewrite the CRDs, the plug-in's snapshots and the rendered manifests
-	GENERATE=1 cargo test --workspace --lib --bins -- the_charts_crds its_snapshots
+dist: ## Write a release into dist/, for amd64 and arm64. REGISTRY and URL say where it will be. Needs Debian 12
+	REGISTRY='$(REGISTRY)' URL='$(URL)' deploy/release/build
+
+generate: ## Rewrite the CRDs, the plug-in's snapshots, the reference of flags and the rendered manifests
+	cargo build --workspace --all-targets
+	GENERATE=1 cargo test --workspace --lib --bins --test standalone -- the_charts_crds its_snapshots the_page_of_flags
 	deploy/render deploy/manifests
 
 soak: ## A million seeds of the fault simulation and twice 2,000 with the label and without, or as many as SEEDS says
