@@ -287,6 +287,16 @@ mod tests {
     }
 
     #[test]
+    fn every_metric_is_in_the_manual() {
+        let manual = include_str!("../../docs/reference/metrics.md");
+        let served = Metrics::new().text();
+        let names: Vec<_> =
+            served.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()).collect();
+        assert!(names.len() > 10);
+        assert_eq!(names.into_iter().find(|name| !manual.contains(&format!("| `{name}"))), None);
+    }
+
+    #[test]
     fn a_write_is_counted_by_its_resource_and_never_by_a_name() {
         let metrics = Metrics::new();
         for path in [

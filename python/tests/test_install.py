@@ -2,10 +2,10 @@ import subprocess
 import sys
 
 import pytest
-from conftest import CHECKOUT
+from conftest import CHECKOUT, PROGRAMS
 
 SOURCES = {
-    "wheel": lambda: ["--no-index", *(CHECKOUT / "dist").glob("*-abi3-*.whl")],
+    "wheel": lambda: ["--no-index", *(PROGRAMS.parent / "wheels").glob("*-abi3-*.whl")],
     "git": lambda: [f"git+{CHECKOUT.as_uri()}#subdirectory=python"],
 }
 

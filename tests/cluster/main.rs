@@ -52,7 +52,10 @@ mod whole_cluster {
     }
 
     mod operating {
+        mod chart;
+        mod doctor;
         mod installs;
         mod outages;
+        mod tutorial;
     }
 }

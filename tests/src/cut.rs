@@ -20,11 +20,19 @@ impl Cut {
         Self::new(pod, "postrouting", "daddr")
     }
 
+    /// No pod gets to this port.
+    pub fn port(port: u16) -> Self {
+        Self::dropping(format!("cut_{port}"), "prerouting", &format!("tcp dport {port}"))
+    }
+
     fn new(pod: &Value, hook: &str, end: &str) -> Self {
         let address = pod["status"]["podIP"].as_str().unwrap();
-        let cut = Self(format!("cut_{}", address.replace('.', "_")));
-        let chain =
-            format!("chain silence {{ type filter hook {hook} priority raw; ip {end} {address} drop; }}");
+        Self::dropping(format!("cut_{}", address.replace('.', "_")), hook, &format!("ip {end} {address}"))
+    }
+
+    fn dropping(table: String, hook: &str, packets: &str) -> Self {
+        let cut = Self(table);
+        let chain = format!("chain silence {{ type filter hook {hook} priority raw; {packets} drop; }}");
         run(Command::new("nft").args(["-f", "-"]), &format!("table ip {} {{\n{chain}\n}}\n", cut.0)).unwrap();
         cut
     }

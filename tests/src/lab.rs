@@ -173,10 +173,28 @@ pub fn metrics(server: &Value) -> HashMap<String, f64> {
 
 /// Upgrades the release with more values, and waits until that has rolled out.
 pub fn upgrade(values: &str) {
-    let mut helm = Command::new("helm");
-    helm.args(["upgrade", PRODUCT, "--namespace", PRODUCT, "--reuse-values", "--set", values]);
-    run(helm.arg(checkout("deploy/helm/jobset-barrier")), "").unwrap();
+    try_upgrade(&["--set", values]).unwrap();
     await_rollout();
+}
+
+/// The command of docs/tasks/install.md.
+pub fn try_upgrade(flags: &[&str]) -> Result<String, String> {
+    let mut helm = Command::new("helm");
+    helm.args(["upgrade", PRODUCT, "--namespace", PRODUCT, "--reset-then-reuse-values"]).args(flags);
+    run(helm.arg(checkout("deploy/helm/jobset-barrier")), "")
+}
+
+/// Installs the checkout's chart with the lab's values when it is dropped, over whatever a scenario has edited.
+pub struct Restore;
+
+impl Drop for Restore {
+    fn drop(&mut self) {
+        let restored = run(Command::new(checkout("tests/lab")).args(["chart", "--force-conflicts"]), "");
+        if !std::thread::panicking() {
+            restored.unwrap();
+            await_rollout();
+        }
+    }
 }
 
 pub fn await_rollout() {

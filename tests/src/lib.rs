@@ -1,6 +1,7 @@
 //! Harnesses for tests that run the real programs, alone or on the cluster of `tests/lab`.
 
 pub mod autoscaler;
+pub mod certificates;
 pub mod cut;
 pub mod devices;
 pub mod history;

@@ -18,12 +18,14 @@ pub const CA_SECRET: &str = "/api/v1/namespaces/jobset-barrier/secrets/jobset-ba
 /// The checkout's version is installed again when this is dropped.
 pub struct Released {
     directory: String,
+    _restore: lab::Restore,
 }
 
 impl Released {
     /// Deletes the product and all that it stored, and installs the release. Needs a [`Space::alone`].
     pub fn install() -> Self {
-        let released = Self { directory: lab(&["released"]).lines().next().unwrap().to_owned() };
+        let released =
+            Self { directory: lab(&["released"]).lines().next().unwrap().to_owned(), _restore: lab::Restore };
         lab::await_rollout();
         assert_eq!(lab::image(), IMAGE);
         released
@@ -33,9 +35,11 @@ impl Released {
     pub fn upgrade(&self) {
         let cost = "controller.kubernetes.io/pod-deletion-cost=1";
         lab::kubectl(PRODUCT, &["annotate", "pod", lab::name(&lab::leader()), cost], "").unwrap();
-        lab(&["chart", "--reuse-values"]);
+        lab(&["chart", "--reset-then-reuse-values"]);
         lab::await_rollout();
         assert_ne!(lab::image(), IMAGE);
+        let memory = &lab::servers()[0]["spec"]["containers"][0]["resources"]["requests"]["memory"];
+        assert_eq!(memory, "256Mi", "a default that has changed since the release");
     }
 
     /// Brings the released servers back under the new CRDs, as when one of them leads during an upgrade.
@@ -49,13 +53,6 @@ impl Released {
     pub fn barrier(&self, space: &Space, arguments: &str) -> Result<String, String> {
         let mut command = Command::new(Path::new(&self.directory).join("kubectl-barrier"));
         run(command.args(["-n", &space.namespace]).args(arguments.split(' ')), "")
-    }
-}
-
-impl Drop for Released {
-    fn drop(&mut self) {
-        let restored = run(Command::new(checkout("tests/lab")).arg("chart"), "");
-        assert!(restored.is_ok() || std::thread::panicking(), "{restored:?}");
     }
 }
 

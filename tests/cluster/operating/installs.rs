@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use barrier_tests::{
+    certificates::supply_certificate,
     checkout, eventually,
     history::is_bound,
     jobset::{Job, JobSet},
@@ -12,24 +13,7 @@ use barrier_tests::{
     space::{Space, learnt},
     until,
 };
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::{Value, json};
-
-/// As cert-manager would, but from a new CA each time. Returns that.
-fn supply_certificate() -> String {
-    let mut params = CertificateParams::default();
-    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    params.distinguished_name.push(DnType::CommonName, "test CA");
-    let ca = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
-    let key = KeyPair::generate().unwrap();
-    let certificate =
-        CertificateParams::new([format!("{PRODUCT}.{PRODUCT}.svc")]).unwrap().signed_by(&key, &ca).unwrap();
-    let data = json!({"tls.crt": certificate.pem(), "tls.key": key.serialize_pem(), "ca.crt": ca.pem()});
-    let secret =
-        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "supplied"}, "stringData": data});
-    kubectl(PRODUCT, &["apply", "-f-"], &secret.to_string()).unwrap();
-    ca.pem()
-}
 
 /// Until it is dropped, nobody may read the API server's signing keys.
 struct HiddenKeys(Value);
@@ -44,7 +28,7 @@ impl HiddenKeys {
         let role = format!("/apis/rbac.authorization.k8s.io/v1/clusterroles/{PRODUCT}");
         let rules = get(&role)["rules"].as_array().unwrap().clone();
         let rules: Value = rules.into_iter().filter(|rule| rule["nonResourceURLs"].is_null()).collect();
-        send("PATCH", &format!("{role}?fieldManager=helm"), &json!({"rules": rules})).unwrap();
+        send("PATCH", &role, &json!({"rules": rules})).unwrap();
         hidden
     }
 }
@@ -58,9 +42,10 @@ impl Drop for HiddenKeys {
 #[test]
 fn a_supplied_certificate_is_renewed_with_no_restart_and_tokens_are_reviewed_where_keys_are_hidden() {
     let space = Space::alone();
-    supply_certificate();
+    let _restore = lab::Restore;
+    supply_certificate(90);
     lab::upgrade("tls.secretName=supplied,image.pullSecrets={agents},networkPolicy.enabled=true");
-    let hidden = HiddenKeys::hide();
+    let _hidden = HiddenKeys::hide();
     space.patch("serviceaccounts/default", json!({"imagePullSecrets": [{"name": "accounts"}]}));
     space.create(&JobSet::one_late());
     space.waiting(1, 2);
@@ -70,7 +55,7 @@ fn a_supplied_certificate_is_renewed_with_no_restart_and_tokens_are_reviewed_whe
     );
     assert!(lab::metric(&lab::leader(), "api_writes_total{resource=\"tokenreviews\"}") >= Some(1.0));
 
-    let (servers, ca) = (lab::servers(), supply_certificate());
+    let (servers, ca) = (lab::servers(), supply_certificate(90));
     for server in &servers {
         let connect = [
             "s_client",
@@ -96,10 +81,6 @@ fn a_supplied_certificate_is_renewed_with_no_restart_and_tokens_are_reviewed_whe
             .collect::<Vec<_>>()
     };
     assert_eq!((lives(&lab::servers()), space.restarts()), (lives(&servers), 0));
-
-    drop(hidden);
-    lab(&["chart"]);
-    lab::await_rollout();
 }
 
 /// Runs a JobSet on a coordinator of its own, and deletes both.

@@ -1,0 +1,101 @@
+//! A real Prometheus, with the alerts and the dashboard as the chart renders them.
+
+use std::{fs, process::Command};
+
+use barrier_tests::{
+    checkout,
+    jobset::JobSet,
+    lab::{self, PRODUCT, run},
+    programs::Process,
+    space::Space,
+    until,
+};
+use serde_json::{Value, json};
+
+/// In the lab's own network namespace.
+const ADDRESS: &str = "127.0.0.1:9090";
+
+/// Each series' labels and value. NaN is no data.
+fn query(expression: &str) -> Vec<(Value, f64)> {
+    let mut promtool = Command::new("promtool");
+    promtool.args(["query", "instant", "--format=json", &format!("http://{ADDRESS}"), expression]);
+    let series: Vec<Value> =
+        run(&mut promtool, "").map_or(Vec::new(), |text| serde_json::from_str(&text).unwrap());
+    let sample = |series: &Value| {
+        (series["metric"].clone(), series["value"][1].as_str().unwrap().parse::<f64>().unwrap())
+    };
+    series.iter().map(sample).filter(|(_, value)| !value.is_nan()).collect()
+}
+
+#[track_caller]
+fn await_value(expression: &str, wanted: f64) {
+    until(expression, || query(expression), |series| matches!(series[..], [(_, value)] if value == wanted));
+}
+
+#[test]
+fn every_query_of_the_dashboard_has_data_and_an_outage_fires_its_alert() {
+    let space = Space::alone();
+    let mut helm = Command::new("helm");
+    helm.args([
+        "template",
+        PRODUCT,
+        "--namespace",
+        PRODUCT,
+        "--show-only",
+        "templates/monitoring.yaml",
+        "--set",
+    ]);
+    helm.arg("monitoring.serviceMonitor=true,monitoring.alerts=true,monitoring.dashboard=true");
+    let objects: Vec<Value> =
+        serde_saphyr::from_multiple(&run(helm.arg(checkout("deploy/helm/jobset-barrier")), "").unwrap())
+            .unwrap();
+    let object = |kind: &str| objects.iter().find(|object| object["kind"] == kind).unwrap();
+
+    // What the Prometheus Operator makes of the ServiceMonitor.
+    let monitor = &object("ServiceMonitor")["spec"];
+    let keep =
+        |label: &str, value: &Value| json!({"action": "keep", "source_labels": [label], "regex": value});
+    let config = json!({
+        "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+        "rule_files": ["rules.yaml"],
+        "scrape_configs": [{
+            "job_name": PRODUCT,
+            "kubernetes_sd_configs": [{"role": "endpoints", "kubeconfig_file": std::env::var("KUBECONFIG").unwrap()}],
+            "relabel_configs": [
+                keep("__meta_kubernetes_service_label_app_kubernetes_io_name", &monitor["selector"]["matchLabels"]["app.kubernetes.io/name"]),
+                keep("__meta_kubernetes_endpoint_port_name", &monitor["endpoints"][0]["port"]),
+            ],
+        }],
+    });
+    let directory = tempfile::tempdir().unwrap();
+    fs::write(directory.path().join("prometheus.yml"), config.to_string()).unwrap();
+    fs::write(directory.path().join("rules.yaml"), object("PrometheusRule")["spec"].to_string()).unwrap();
+    let _prometheus = Process::spawn(
+        Command::new("prometheus").args(["--web.listen-address", ADDRESS]).current_dir(&directory),
+    );
+    await_value("sum(up)", 2.0);
+    await_value("sum(jobset_barrier_leader)", 1.0);
+
+    space.create(&JobSet::one_late());
+    space.waiting(1, 2);
+    space.open_to_start("train", 0, 2);
+    space.create(&JobSet::one_late().named("held"));
+    await_value(r#"sum(jobset_barrier_missing_seats{cause="InitRunning"})"#, 1.0);
+    let dashboard: Value =
+        serde_json::from_str(object("ConfigMap")["data"]["jobset-barrier.json"].as_str().unwrap()).unwrap();
+    for target in
+        dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap())
+    {
+        let expression =
+            target["expr"].as_str().unwrap().replace("$__rate_interval", "5m").replace("$__range", "1h");
+        until(&expression, || query(&expression), |series| !series.is_empty());
+    }
+    assert_eq!(query(r#"ALERTS{alertstate="firing"}"#), []);
+
+    let outage = lab::Outage::begin();
+    let alert = |state: &str| format!(r#"ALERTS{{alertname="JobSetBarrierNoLeader", alertstate="{state}"}}"#);
+    await_value(&alert("pending"), 1.0);
+    await_value(&alert("firing"), 1.0);
+    drop(outage);
+    until("the alert to end", || query(&alert("firing")), Vec::is_empty);
+}
