@@ -48,7 +48,7 @@ fn an_old_cluster_with_nothing_installed_gets_a_fix_for_each_lack() {
         "FAIL Kubernetes v1.29.15-eks-1 is too old fix: upgrade to 1.30 or later",
         "FAIL JobSet jobset.x-k8s.io/v1alpha2 is not served fix: install JobSet 0.9 or later",
         "has no Deployment jobset-barrier fix: install the chart",
-        "skip agent",
+        "3 failed, 0 warned, 0 skipped",
     ] {
         assert!(words.contains(expected), "{expected:?} is not in:\n{report}");
     }

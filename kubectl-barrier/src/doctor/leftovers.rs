@@ -54,12 +54,7 @@ async fn find(cluster: &Cluster) -> anyhow::Result<Leftovers> {
     let pods =
         list(&Api::<Pod>::all(client.clone()), all().fields("spec.nodeName=,status.phase=Pending")).await?;
     // Last, so that it has the owner of whatever was marked or gated in the meantime.
-    let jobsets = list(&Api::<DeserializeGuard<JobSet>>::all(client.clone()), all()).await?;
-    let live: BTreeSet<_> = jobsets
-        .iter()
-        .filter(|jobset| !jobset.0.as_ref().is_ok_and(|it| it.ending().is_some() || !it.is_injected()))
-        .map(|jobset| full_name(jobset.namespace(), &jobset.name_any()))
-        .collect();
+    let live = live_jobsets(cluster).await?;
 
     let is_owned = |node: &Node| {
         let owner = node.annotations().get(CLAIMED_BY).and_then(|text| text.split(' ').next());
@@ -75,6 +70,16 @@ async fn find(cluster: &Cluster) -> anyhow::Result<Leftovers> {
         nodes: marked.map(|node| node.name_any()).collect(),
         pods: gated.map(|pod| full_name(pod.namespace(), &pod.name_any())).collect(),
     })
+}
+
+/// As NAMESPACE/NAME, those that opted in and have not ended. One that cannot be read counts.
+pub async fn live_jobsets(cluster: &Cluster) -> anyhow::Result<BTreeSet<String>> {
+    let jobsets =
+        list(&Api::<DeserializeGuard<JobSet>>::all(cluster.client.clone()), ListParams::default()).await?;
+    let live = jobsets
+        .iter()
+        .filter(|jobset| !jobset.0.as_ref().is_ok_and(|it| it.ending().is_some() || !it.is_injected()));
+    Ok(live.map(|jobset| full_name(jobset.namespace(), &jobset.name_any())).collect())
 }
 
 fn full_name(namespace: Option<String>, name: &str) -> String {

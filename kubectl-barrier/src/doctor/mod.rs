@@ -1,5 +1,7 @@
 //! `kubectl barrier doctor`. Each check gives one verdict, and none stops the others.
 
+mod certificate;
+mod chart;
 mod daemon_sets;
 mod leftovers;
 mod rights;
@@ -10,9 +12,12 @@ mod webhook;
 
 use std::time::Duration;
 
-use anyhow::Context;
-use barrier_core::{text::printable, time::parse_duration};
-use k8s_openapi::api::apps::v1::Deployment;
+use anyhow::{Context, ensure};
+use barrier_core::{
+    text::{printable, quoted},
+    time::parse_duration,
+};
+use k8s_openapi::api::{apps::v1::Deployment, core::v1::Node};
 use kube::{Api, Client};
 
 use crate::{
@@ -59,55 +64,76 @@ struct Cluster {
 #[derive(Default)]
 struct Report {
     failures: usize,
+    warnings: usize,
     skipped: usize,
 }
 
 pub async fn run(args: &Args, connection: &Connection) -> anyhow::Result<Output> {
     let client = connection.client().await?;
     let kubernetes = call(client.apiserver_version()).await.context("cannot reach the cluster")?;
+    if let Some(node) = &args.node {
+        // A tenant may not read nodes.
+        let found = call(Api::<Node>::all(client.clone()).get_metadata_opt(node)).await;
+        ensure!(!matches!(found, Ok(None)), "there is no node {}: see kubectl get nodes", quoted(node));
+    }
     let cluster = Cluster { server_namespace: args.location.namespace(&client).await, client };
 
     let mut report = Report::default();
     report.add("Kubernetes", Ok(versions::kubernetes(&kubernetes.git_version)))?;
     let has_jobset = report.add("JobSet", versions::jobset(&cluster).await)?;
-    let has_crds = report.add("CRDs", versions::crds(&cluster).await)?;
     let has_server = report.add("servers", server::replicas(&cluster).await)?;
-    let leader = if has_server { server::leader(&cluster).await } else { skip("it needs a server") };
+    if has_jobset {
+        report.add("leftovers", leftovers::check(&cluster).await)?;
+        // With nothing installed, every other check would fail for that one reason.
+        if !matches!(cluster.deployment().await, Ok(None)) {
+            check_installation(&cluster, args, has_server, &mut report).await?;
+        }
+    }
+    let Report { failures, warnings, skipped } = report;
+    Ok(Output {
+        text: format!("{failures} failed, {warnings} warned, {skipped} skipped\n"),
+        succeeded: failures == 0,
+    })
+}
+
+async fn check_installation(
+    cluster: &Cluster,
+    args: &Args,
+    has_server: bool,
+    report: &mut Report,
+) -> anyhow::Result<()> {
+    let has_crds = report.add("CRDs", versions::crds(cluster).await)?;
+    report.add("rights", rights::check(cluster).await)?;
+    let leader = if has_server { server::leader(cluster).await } else { skip("it needs a server") };
     let has_leader = report.add("leader", leader)? && has_server;
-    report.add("version", versions::server(&cluster).await)?;
-    report.add("rights", rights::check(&cluster).await)?;
-    report.add("certificate", webhook::certificate(&cluster).await)?;
+    report.add(
+        "version",
+        if has_leader { versions::server(cluster).await } else { skip("it needs a leader") },
+    )?;
+    report.add("certificate", certificate::check(cluster).await)?;
     let mut image = None;
-    let injection = if has_jobset {
-        webhook::injection(&cluster, args, &mut image).await
-    } else {
-        skip("it needs JobSet")
-    };
-    report.add("webhook", injection)?;
+    report.add("webhook", webhook::check(cluster, &mut image).await)?;
+    report.add("DaemonSets", daemon_sets::check(cluster).await)?;
+    // Last, as it takes over SIGINT and SIGTERM for good.
     let trial = match image.filter(|_| has_crds && has_leader) {
-        Some(image) => trial::run(&cluster, args, &image).await,
+        Some(image) => trial::run(cluster, args, &image).await,
         None => skip("it needs the CRDs, a leader and the webhook"),
     };
-    report.add("agent", trial)?;
-    report.add("DaemonSets", daemon_sets::check(&cluster).await)?;
-    report.add(
-        "leftovers",
-        if has_jobset { leftovers::check(&cluster).await } else { skip("it needs JobSet") },
-    )?;
-
-    let text = match (report.failures, report.skipped) {
-        (0, 0) => "No check failed.\n".into(),
-        (0, skipped) => format!("No check failed, but {skipped} could not be made.\n"),
-        (failures, _) => format!("{failures} of the checks failed. Fix the first one first.\n"),
-    };
-    Ok(Output { text, succeeded: report.failures == 0 })
+    report.add("agent", trial).map(drop)
 }
 
 impl Report {
     /// Prints the verdict at once, as later checks may take a while. Returns false if it is a failure.
     fn add(&mut self, check: &str, outcome: anyhow::Result<Verdict>) -> anyhow::Result<bool> {
         let verdict = outcome.unwrap_or_else(|error| match has_code(&error, 403) {
-            true => Verdict::Skipped(format!("{error:#}")),
+            true => {
+                let refusal = error.to_string();
+                Verdict::Skipped(
+                    refusal
+                        .split_once(" cannot ")
+                        .map_or(refusal.clone(), |(_, what)| format!("you may not {what}")),
+                )
+            }
             false => {
                 failed(format!("the check broke off: {error:#}"), "fix any failure above, and try again")
             }
@@ -124,6 +150,7 @@ impl Report {
 
         let has_failed = matches!(verdict, Verdict::Failed { .. });
         self.failures += usize::from(has_failed);
+        self.warnings += usize::from(matches!(verdict, Verdict::Warning { .. }));
         self.skipped += usize::from(matches!(verdict, Verdict::Skipped(_)));
         Ok(!has_failed)
     }

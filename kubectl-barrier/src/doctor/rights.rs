@@ -8,21 +8,9 @@ use k8s_openapi::api::{
     rbac::v1::PolicyRule,
 };
 use kube::{Api, api::PostParams};
-use serde::Deserialize;
 
-use super::{Cluster, REAPPLY, Verdict, failed, flag, skip};
+use super::{Cluster, REAPPLY, Verdict, chart, failed, flag, skip};
 use crate::{cluster::call, installed::NAME};
-
-/// The chart with its default values, so that this check cannot drift from it.
-const MANIFESTS: &str = include_str!("../../../deploy/manifests/install/server.yaml");
-
-#[derive(Deserialize)]
-struct Object {
-    kind: String,
-    metadata: kube::api::ObjectMeta,
-    #[serde(default)]
-    rules: Vec<PolicyRule>,
-}
 
 pub async fn check(cluster: &Cluster) -> anyhow::Result<Verdict> {
     let Some(deployment) = cluster.deployment().await? else { return skip("it needs the Deployment") };
@@ -57,7 +45,7 @@ pub async fn check(cluster: &Cluster) -> anyhow::Result<Verdict> {
 
 fn needed(deployment: &Deployment, namespace: &str) -> anyhow::Result<Vec<ResourceAttributes>> {
     let mut rights = Vec::new();
-    for object in serde_saphyr::from_multiple::<Object>(MANIFESTS)? {
+    for object in chart::objects()? {
         if object.kind.ends_with("Role") && object.metadata.name.as_deref() == Some(NAME) {
             let scope = (object.kind == "Role").then_some(namespace);
             rights.extend(object.rules.iter().flat_map(|rule| expand(rule, scope)));

@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
+use barrier_core::text::some_of;
 use barrier_k8s::api::pod::Pod;
+use k8s_openapi::api::apps::v1::Deployment;
 use kube::{Api, ResourceExt, api::ListParams};
 use tokio::time::{Instant, sleep};
 
-use super::{Cluster, Verdict, failed, warning};
+use super::{Cluster, Verdict, failed, leftovers, warning};
 use crate::{
-    cluster::list,
+    cluster::{call, list},
     installed::{self, NAME},
 };
 
@@ -19,8 +21,7 @@ const POLL: Duration = Duration::from_millis(250);
 pub async fn replicas(cluster: &Cluster) -> anyhow::Result<Verdict> {
     let namespace = &cluster.server_namespace;
     let Some(deployment) = cluster.deployment().await? else {
-        let problem = format!("the namespace {namespace} has no Deployment {NAME}");
-        return Ok(failed(problem, "install the chart, or pass --server-namespace"));
+        return not_installed(cluster).await;
     };
     let wanted = deployment.spec.and_then(|spec| spec.replicas).unwrap_or(1);
     if wanted == 0 {
@@ -40,12 +41,30 @@ pub async fn replicas(cluster: &Cluster) -> anyhow::Result<Verdict> {
     let pods = list(&pods, ListParams::default().labels(&selector)).await?;
     let refusal = status.conditions.into_iter().flatten().find(|it| it.type_ == "ReplicaFailure");
     let why = pods.iter().find_map(|pod| obstacle(pod)).or(refusal.and_then(|it| it.message));
-    let problem = format!("{count}: {}", why.as_deref().unwrap_or("a replica is still starting"));
+    let problem = format!(
+        "{count}{}: {}",
+        if ready >= wanted { ", but a newer one is not" } else { "" },
+        why.as_deref().unwrap_or("a replica is still starting")
+    );
     let pods = format!("--namespace {namespace} --selector {selector}");
     let fix = format!(
         "see kubectl describe pods {pods}, and kubectl logs {pods}, which says what a replica waits for"
     );
     Ok(if ready == 0 { failed(problem, fix) } else { warning(problem, fix) })
+}
+
+async fn not_installed(cluster: &Cluster) -> anyhow::Result<Verdict> {
+    let (client, namespace) = (&cluster.client, &cluster.server_namespace);
+    let deployments = Api::<Deployment>::namespaced(client.clone(), namespace);
+    if call(deployments.get_metadata_opt(&format!("{NAME}-retiring"))).await?.is_none() {
+        let problem = format!("it is not installed: the namespace {namespace} has no Deployment {NAME}");
+        return Ok(failed(problem, "install the chart, or pass --server-namespace"));
+    }
+    let left = some_of(leftovers::live_jobsets(cluster).await?, 10);
+    Ok(failed(
+        format!("it is being uninstalled, and {NAME}-retiring stays for these JobSets: {left}"),
+        "let them end or delete them, or install the chart again",
+    ))
 }
 
 fn obstacle(pod: &Pod) -> Option<String> {

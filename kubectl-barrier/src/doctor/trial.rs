@@ -9,16 +9,19 @@ use barrier_k8s::api::{
     jobset::JobSet,
     names::{ENABLED, PORT, PREFIX},
 };
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{LimitRange, Pod};
 use kube::{
     Api, Resource, ResourceExt,
-    api::{ApiResource, DeleteParams, DynamicObject, LogParams, PostParams},
+    api::{ApiResource, DeleteParams, DynamicObject, ListParams, LogParams, PostParams},
 };
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    time::{Instant, sleep},
+};
 
 use super::{Args, Cluster, Verdict, failed};
-use crate::cluster::call;
+use crate::cluster::{call, list};
 
 const POLL: Duration = Duration::from_millis(300);
 /// They override the Namespace's, with which the trial could claim a node pool or wait in the queue.
@@ -39,10 +42,9 @@ pub fn jobsets(cluster: &Cluster) -> Api<DynamicObject> {
     Api::default_namespaced_with(cluster.client.clone(), &ApiResource::erase::<JobSet>(&()))
 }
 
-/// It passes the restricted Pod Security level, and ends and deletes itself if the plug-in is interrupted.
-pub fn manifest(args: &Args, image: &str) -> anyhow::Result<DynamicObject> {
-    let resources = json!({"cpu": "100m", "memory": "64Mi"});
-    let mut pod = json!({
+/// It passes the restricted Pod Security level.
+pub fn manifest(image: &str) -> anyhow::Result<DynamicObject> {
+    let pod = json!({
         "restartPolicy": "Never",
         "terminationGracePeriodSeconds": 1,
         "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
@@ -50,17 +52,10 @@ pub fn manifest(args: &Args, image: &str) -> anyhow::Result<DynamicObject> {
             "name": "main",
             "image": image,
             "command": ["/barrier-agent", "noop"],
-            "resources": {"requests": resources, "limits": resources},
             "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
         }],
     });
-    if let Some(node) = &args.node {
-        let term = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]});
-        pod["affinity"] = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}});
-        pod["tolerations"] = json!([{"operator": "Exists"}]);
-    }
-    let deadline = args.timeout.as_secs().saturating_add(30).min(i32::MAX as u64);
-    let job = json!({"backoffLimit": 0, "activeDeadlineSeconds": deadline, "template": {"spec": pod}});
+    let job = json!({"backoffLimit": 0, "template": {"spec": pod}});
     let settings: Value =
         SETTINGS.into_iter().map(|(key, value)| (format!("{PREFIX}{key}"), value)).collect();
     Ok(serde_json::from_value(json!({
@@ -72,13 +67,45 @@ pub fn manifest(args: &Args, image: &str) -> anyhow::Result<DynamicObject> {
 }
 
 pub async fn run(cluster: &Cluster, args: &Args, image: &str) -> anyhow::Result<Verdict> {
+    let mut jobset = manifest(image)?;
+    let job = &mut jobset.data["spec"]["replicatedJobs"][0]["template"]["spec"];
+    // With the time to live, this removes it if the plug-in is killed.
+    job["activeDeadlineSeconds"] = args.timeout.as_secs().saturating_add(30).min(i32::MAX as u64).into();
+    let (pod, amounts) = (&mut job["template"]["spec"], amounts(cluster).await);
+    pod["containers"][0]["resources"] = json!({"requests": amounts, "limits": amounts});
+    if let Some(node) = &args.node {
+        let term = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]});
+        pod["affinity"] = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}});
+        pod["tolerations"] = json!([{"operator": "Exists"}]);
+    }
+
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let jobsets = jobsets(cluster);
-    let name = call(jobsets.create(&PostParams::default(), &manifest(args, image)?)).await?.name_any();
-    let verdict = follow(cluster, &name, args.timeout).await;
+    let name = call(jobsets.create(&PostParams::default(), &jobset)).await?.name_any();
+    let interrupted = || Ok(failed("the trial was interrupted", "run it again"));
+    let verdict = tokio::select! {
+        verdict = follow(cluster, &name, args.timeout) => verdict,
+        _ = interrupt.recv() => interrupted(),
+        _ = terminate.recv() => interrupted(),
+    };
     if let Err(error) = call(jobsets.delete(&name, &DeleteParams::background())).await {
-        crate::complain("warning", &format!("the JobSet {name} is left to delete itself: {error}"));
+        crate::complain("warning", &format!("cannot delete the JobSet {name}: {error}"));
     }
     verdict
+}
+
+/// Stated, as a quota may demand. A LimitRange's default request lies within its bounds, so that goes first.
+async fn amounts(cluster: &Cluster) -> Value {
+    let ranges =
+        list(&Api::<LimitRange>::default_namespaced(cluster.client.clone()), ListParams::default()).await;
+    let ranges = ranges.unwrap_or_default();
+    let items = || ranges.iter().flat_map(|range| &range.spec).flat_map(|spec| &spec.limits);
+    let amount = |(resource, otherwise): (&'static str, &str)| {
+        let given = items().flat_map(|item| &item.default_request).chain(items().flat_map(|item| &item.min));
+        let given = given.filter_map(|amounts| amounts.get(resource)).next();
+        (resource, given.map_or(otherwise, |amount| &amount.0).to_owned())
+    };
+    [("cpu", "100m"), ("memory", "64Mi")].into_iter().map(amount).collect()
 }
 
 async fn follow(cluster: &Cluster, name: &str, timeout: Duration) -> anyhow::Result<Verdict> {
@@ -114,6 +141,7 @@ fn missing(status: &BarrierStatus) -> Option<(Option<Cause>, &Missing)> {
 fn is_hopeless(status: &BarrierStatus) -> bool {
     matches!(status.phase, Phase::Failed | Phase::Finished)
         || matches!(missing(status), Some((Some(Cause::ImageError | Cause::JobRefused), _)))
+        || matches!(missing(status), Some((Some(Cause::PodNotCreated), it)) if it.message.contains("forbidden"))
 }
 
 async fn explain(cluster: &Cluster, status: &BarrierStatus) -> Verdict {

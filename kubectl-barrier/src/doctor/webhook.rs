@@ -1,117 +1,83 @@
-//! The webhook, and the certificate that it shares with the gRPC port.
+//! The webhook, which the API server is made to call in dry runs.
 
-use barrier_k8s::api::names::INJECTED;
-use k8s_openapi::{
-    api::core::v1::Secret,
-    jiff::{SignedDuration, Timestamp},
-};
-use kube::{Api, ResourceExt, api::PostParams};
-use x509_parser::pem::Pem;
+use kube::api::{DynamicObject, PostParams};
 
-use super::{Args, Cluster, REAPPLY, Verdict, failed, flag, skip, trial, warning};
+use super::{Cluster, REAPPLY, Verdict, chart, failed, trial, warning};
 use crate::{
     cluster::{call, has_code},
     installed::{self, NAME},
 };
 
-/// cert-manager renews a certificate of 90 days when 30 are left.
-const SOON: SignedDuration = SignedDuration::from_hours(7 * 24);
+/// Sets `image` to the agent's, if the webhook adds one.
+pub async fn check(cluster: &Cluster, image: &mut Option<String>) -> anyhow::Result<Verdict> {
+    let absent = absent_webhooks(cluster).await?;
+    if !absent.is_empty() {
+        return Ok(failed(format!("these are not configured: {}", absent.join(", ")), REAPPLY));
+    }
 
-pub async fn certificate(cluster: &Cluster) -> anyhow::Result<Verdict> {
-    let Some(configuration) = installed::webhook_configuration(&cluster.client).await? else {
+    let namespace = cluster.client.default_namespace();
+    let mut jobset = trial::manifest(NAME)?;
+    *image = match dry_run(cluster, &jobset).await {
+        Ok(image) => image,
+        Err(error) => return explain(error),
+    };
+    let Some(image) = image else {
         return Ok(failed(
-            format!("there is no MutatingWebhookConfiguration {NAME} to hold its CA"),
-            REAPPLY,
+            format!("a JobSet with the label would not be held in the namespace {namespace}"),
+            format!(
+                "run kubectl edit mutatingwebhookconfiguration {NAME}, and remove the selector that leaves it out"
+            ),
         ));
     };
-    let Some(deployment) = cluster.deployment().await? else { return skip("it needs the Deployment") };
-    let own = format!("{NAME}-ca");
-    let (name, ca_key, renew) = match flag(&deployment, "--tls-secret") {
-        Some(name) => (
-            name,
-            "ca.crt",
-            "put a valid tls.crt, tls.key and ca.crt into it, which the servers read within seconds",
+
+    // A user's JobSet, unlike the trial, takes the Namespace's settings.
+    jobset.metadata.annotations = None;
+    Ok(match dry_run(cluster, &jobset).await {
+        Ok(Some(_)) => Verdict::Passed(format!("it adds the agent {image} in the namespace {namespace}")),
+        Ok(None) => warning(
+            format!("the settings of the Namespace {namespace} leave a JobSet with no agent"),
+            "unless that is meant, remove its annotation jobset-barrier.dev/mode",
         ),
-        None => (own.as_str(), "tls.crt", "delete it if it is there: a running server makes a new one"),
-    };
-    let secrets = Api::<Secret>::namespaced(cluster.client.clone(), &cluster.server_namespace);
-    let data = call(secrets.get_opt(name)).await?.and_then(|secret| secret.data).unwrap_or_default();
-    let read = |key: &str| data.get(key).map(|pem| certificates(&pem.0)).unwrap_or_default();
-    let (served, authorities) = (read("tls.crt"), read(ca_key));
-    let Some((ca, (_, expiry))) = authorities.first().zip(served.first()) else {
-        return Ok(failed(format!("the Secret {name} is missing, or lacks a certificate"), renew));
-    };
-
-    let expiry = *expiry.min(&ca.1);
-    let (left, day) = (expiry.duration_since(Timestamp::now()), expiry.strftime("%Y-%m-%d"));
-    if left.is_negative() {
-        return Ok(failed(format!("the certificate in the Secret {name} expired on {day}"), renew));
-    }
-    let mut bundles = configuration.webhooks.into_iter().flatten().map(|it| it.client_config.ca_bundle);
-    if !bundles.all(|bundle| certificates(&bundle.unwrap_or_default().0).contains(ca)) {
-        return Ok(failed(
-            format!("the webhook's caBundle lacks the CA of the Secret {name}"),
-            "a running server writes it within seconds. If a tool such as Argo CD reverts that, have it ignore the field",
-        ));
-    }
-    Ok(match left < SOON {
-        true => warning(format!("the certificate in the Secret {name} expires on {day}"), renew),
-        false => Verdict::Passed(format!("the webhook trusts the Secret {name}, valid until {day}")),
+        Err(error) => explain(error)?,
     })
 }
 
-/// Each one's bytes, and when it expires.
-fn certificates(pem: &[u8]) -> Vec<(Vec<u8>, Timestamp)> {
-    let read = |block: Pem| {
-        let expiry = block.parse_x509().ok()?.validity().not_after.timestamp();
-        // Some CAs write the last second of 9999, which is past the range of a Timestamp.
-        Some((block.contents, Timestamp::from_second(expiry).unwrap_or(Timestamp::MAX)))
+/// None for a user who may not read their configuration.
+async fn absent_webhooks(cluster: &Cluster) -> anyhow::Result<Vec<String>> {
+    let stored = match installed::webhook_configuration(&cluster.client).await {
+        Err(error) if has_code(&error, 403) => return Ok(Vec::new()),
+        found => found?.and_then(|configuration| configuration.webhooks).unwrap_or_default(),
     };
-    Pem::iter_from_buffer(pem).map_while(Result::ok).filter_map(read).collect()
+    let ours = chart::objects()?.into_iter().flat_map(|object| object.webhooks).map(|webhook| webhook.name);
+    Ok(ours.filter(|name| stored.iter().all(|webhook| webhook.name != *name)).collect())
 }
 
-/// Has the API server call the webhook in a dry run, and learns the agent's image from the answer.
-pub async fn injection(
-    cluster: &Cluster,
-    args: &Args,
-    image: &mut Option<String>,
-) -> anyhow::Result<Verdict> {
-    let namespace = cluster.client.default_namespace();
-    let dry_run = PostParams { dry_run: true, ..PostParams::default() };
-    let jobset = match call(trial::jobsets(cluster).create(&dry_run, &trial::manifest(args, NAME)?)).await {
-        Ok(jobset) => jobset,
-        Err(error) if has_code(&error, 403) && error.to_string().contains("cannot create resource") => {
-            return Err(error);
-        }
-        Err(error) => {
-            let problem = error.to_string();
-            let fix = if has_code(&error, 404) {
-                "name a namespace that exists, with -n"
-            } else if !problem.contains("jobset-barrier.dev") {
-                "this is not our webhook's refusal: check JobSet's controller, and the namespace's policies and quota"
-            } else if !problem.contains("failed calling webhook") {
-                "correct what it names"
-            } else if problem.contains("x509") {
-                "see the check of the certificate. A supplied one must be for the name jobset-barrier.NAMESPACE.svc"
-            } else {
-                "get a server running. If one runs, let the API server reach its webhook's port, 9443 by default: check firewalls and networkPolicy.apiServer, or set hostNetwork"
-            };
-            return Ok(failed(problem, fix));
-        }
-    };
+/// Returns the image of the agent that was added.
+async fn dry_run(cluster: &Cluster, jobset: &DynamicObject) -> anyhow::Result<Option<String>> {
+    let params = PostParams { dry_run: true, ..PostParams::default() };
+    let jobset = call(trial::jobsets(cluster).create(&params, jobset)).await?;
     let pod = &jobset.data["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]["spec"];
     let containers = pod["initContainers"].as_array().into_iter().flatten();
     let mut ours = containers.filter(|it| it["name"].as_str().is_some_and(|name| name.starts_with(NAME)));
-    *image = ours.find_map(|container| container["image"].as_str()).map(str::to_owned);
-    Ok(match image {
-        Some(image) if jobset.annotations().contains_key(INJECTED) => {
-            Verdict::Passed(format!("it adds the agent {image} in the namespace {namespace}"))
-        }
-        _ => failed(
-            format!("a JobSet with the label would not be held in the namespace {namespace}"),
-            format!(
-                "the webhook's configuration is missing, or its selectors leave the namespace out: {REAPPLY}"
-            ),
-        ),
-    })
+    Ok(ours.find_map(|container| container["image"].as_str()).map(str::to_owned))
+}
+
+/// The API server tells these cases apart only in its words.
+fn explain(error: anyhow::Error) -> anyhow::Result<Verdict> {
+    let problem = error.to_string();
+    let fix = if has_code(&error, 403) && problem.contains("cannot create resource") {
+        return Err(error);
+    } else if has_code(&error, 404) {
+        "name a namespace that exists, with -n"
+    } else if !problem.contains("jobset-barrier.dev") {
+        "this is not our webhook's refusal: check JobSet's controller, and the namespace's policies and quota"
+    } else if !problem.contains("failed calling webhook") {
+        "correct the Namespace's annotation or quota that this names"
+    } else if problem.contains("x509") {
+        "see the check of the certificate. A supplied one must be for the name jobset-barrier.NAMESPACE.svc"
+    } else {
+        "get a server running. If one runs, let the API server reach its webhook's port, 9443 by default: \
+         check firewalls and networkPolicy.apiServer, or set hostNetwork"
+    };
+    Ok(failed(problem, fix))
 }

@@ -39,6 +39,22 @@ fn a_misspelt_value_is_refused_by_name() {
 }
 
 #[test]
+fn a_value_that_would_crash_the_server_is_refused_and_a_tag_of_digits_stays_whole() {
+    for (value, named) in [
+        ("placement.taint=null", "taint"),
+        ("placement=null", "placement"),
+        ("image.repository=null", "repository"),
+        ("admission.yieldAfter=0s", "yieldAfter"),
+        ("ports.http=9443", "ports.webhook and ports.http must differ"),
+        ("ports.webhook=7600", "ports.webhook and ports.http must differ"),
+    ] {
+        let refusal = render(&["--set", value]).unwrap_err();
+        assert!(refusal.contains(named) && !refusal.contains("nil pointer"), "{refusal}");
+    }
+    assert!(render(&["--set-json", "image.tag=20260101"]).unwrap().contains("=jobset-barrier:20260101\n"));
+}
+
+#[test]
 fn an_upgrade_keeps_what_another_controller_added_to_the_selector_and_applies_an_operators_values() {
     let space = Space::alone();
     let _restore = lab::Restore;

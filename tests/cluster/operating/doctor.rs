@@ -7,9 +7,11 @@ use barrier_tests::{
     lab::{self, PRODUCT, get, kubectl, run, send},
     nodes::Nodes,
     placement::{by_pool, pools},
+    programs::Process,
     space::Space,
     until, yaml,
 };
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/jobset-barrier/leases/jobset-barrier";
@@ -99,7 +101,10 @@ fn a_sound_installation_passes_among_placed_and_gated_jobsets_and_a_namespaces_f
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, kubeconfig.to_string()).unwrap();
     let tenants = Report::of(run(space.plug_in("doctor --node shared-1 --kubeconfig").arg(file.path()), ""));
-    tenants.says("skip rights", &["forbidden"]).says("ok agent", &[]).says("No check failed, but", &[]);
+    tenants
+        .says("skip rights", &["you may not get resource"])
+        .says("ok agent", &[])
+        .says("0 failed, 0 warned,", &[]);
 
     daemon_set(&space, "logs", "{key: jobset-barrier.dev/owner, operator: Exists, effect: NoExecute}");
     let state_version = |version: &str| {
@@ -118,7 +123,43 @@ fn a_sound_installation_passes_among_placed_and_gated_jobsets_and_a_namespaces_f
         .says("WARN version", &["the server is 0.0.1", "fix: upgrade"])
         .says("FAIL agent", &["never connected", "fix: let this namespace reach port 7600"]);
     ["all", "ours", "logs"].iter().for_each(|name| space.delete(&format!("daemonsets/{name}")));
-    doctor(&space, "--node absent --timeout 3s").says("FAIL agent", &["unschedulable", "fix: name a node"]);
+    let full = nodes.bare("b", 1).remove(0);
+    send(
+        "PATCH",
+        &format!("/api/v1/nodes/{full}/status"),
+        &json!({"status": {"allocatable": {"cpu": "1m"}}}),
+    )
+    .unwrap();
+    doctor(&space, &format!("--node {full} --timeout 5s"))
+        .says("FAIL agent", &["unschedulable", "fix: name a node"]);
+    assert!(space.barrier("doctor --node absent").unwrap_err().contains("there is no node \"absent\""));
+}
+
+#[test]
+fn a_namespaces_own_settings_and_limits_count_and_an_interrupted_trial_is_deleted() {
+    let space = Space::alone();
+    let range =
+        "{metadata: {name: least}, spec: {limits: [{type: Container, min: {cpu: 200m, memory: 128Mi}}]}}";
+    send("POST", &space.path("limitranges"), &yaml(range)).unwrap();
+    let annotate = |annotations: Value| {
+        let path = format!("/api/v1/namespaces/{}", space.namespace);
+        send("PATCH", &path, &json!({"metadata": {"annotations": annotations}})).unwrap();
+    };
+    annotate(json!({"jobset-barrier.dev/exclusive-topology": "zone"}));
+    await_verdict(&space, "FAIL webhook", &["\"zone\"", "fix: correct the Namespace's annotation"])
+        .says("ok agent", &[]);
+    annotate(json!({"jobset-barrier.dev/exclusive-topology": null, "jobset-barrier.dev/mode": "skip"}));
+    await_verdict(&space, "WARN webhook", &["with no agent", "fix:"]);
+
+    let nodes = Nodes::new(&space);
+    let mut stuck =
+        Process::spawn(&mut space.plug_in(&format!("doctor --timeout 10m --node {}", nodes.bare("a", 1)[0])));
+    until("the trial", || space.list("jobsets").len(), |count| *count == 1);
+    stuck.signal(Signal::INT);
+    assert_eq!((stuck.exit_code(), space.list("jobsets").len()), (1, 0));
+
+    space.kubectl(&["create", "quota", "none", "--hard=pods=0"], "").unwrap();
+    await_verdict(&space, "FAIL agent", &["exceeded quota", "fix: lift the quota"]);
 }
 
 #[test]
@@ -143,7 +184,7 @@ fn a_wrong_image_a_certificate_that_runs_out_and_a_stuck_rollout_are_named() {
 #[test]
 fn lost_rights_an_outage_deleted_objects_and_leftovers_are_named_and_the_fix_mends_them() {
     let space = Space::alone();
-    let (restore, nodes) = (lab::Restore, Nodes::new(&space));
+    let (_restore, nodes) = (lab::Restore, Nodes::new(&space));
     let role = format!("/apis/rbac.authorization.k8s.io/v1/namespaces/{PRODUCT}/roles/{PRODUCT}");
     let mut rules = get(&role)["rules"].as_array().unwrap().clone();
     rules.retain(|rule| rule["verbs"] != json!(["get", "update"]));
@@ -181,15 +222,25 @@ fn lost_rights_an_outage_deleted_objects_and_leftovers_are_named_and_the_fix_men
 
     space.delete("pods/copied");
     drop(nodes);
-    send("DELETE", WEBHOOKS, &Value::Null).unwrap();
-    await_verdict(
-        &space,
-        "FAIL webhook",
-        &["would not be held", "helm upgrade --reset-then-reuse-values --force-conflicts"],
-    );
+    let elsewhere = json!({"matchLabels": {"elsewhere": "true"}});
+    send(
+        "PATCH",
+        WEBHOOKS,
+        &json!([{"op": "add", "path": "/webhooks/0/namespaceSelector", "value": elsewhere}]),
+    )
+    .unwrap();
+    await_verdict(&space, "FAIL webhook", &["would not be held", "remove the selector"]);
+    send(
+        "PATCH",
+        WEBHOOKS,
+        &json!([{"op": "remove", "path": "/webhooks/1"}, {"op": "remove", "path": "/webhooks/0"}]),
+    )
+    .unwrap();
+    let fix = "helm upgrade --reset-then-reuse-values --force-conflicts";
+    doctor(&space, "")
+        .says("FAIL webhook", &["create.jobset-barrier.dev, namespace.jobset-barrier.dev fix:", fix]);
 
     lab::try_upgrade(&["--force-conflicts"]).unwrap();
-    std::mem::forget(restore);
     lab::await_rollout();
     await_health(&space);
     space.create(&JobSet::one_late());

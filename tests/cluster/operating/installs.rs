@@ -146,6 +146,11 @@ fn an_uninstall_gives_all_back_and_strands_no_jobset_and_the_rendered_manifests_
         |pods| pods.iter().all(|pod| pod["spec"]["schedulingGates"].is_null()),
     );
     assert_eq!(placed.list("pods").iter().filter(|pod| is_bound(pod)).count(), 2);
+    let report = space.barrier("doctor").unwrap_err();
+    assert!(
+        report.contains("being uninstalled") && report.contains(&format!("{}/queued", placed.namespace)),
+        "{report}"
+    );
     space.open_to_start("train", 0, 2);
     assert_eq!(space.restarts(), 0);
     space.fail_job("train-early-0");

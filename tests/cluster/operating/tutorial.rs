@@ -32,9 +32,9 @@ fn is_like(shown: &str, printed: &str) -> bool {
         && (shown.ends_with("...") || printed.next().is_none())
 }
 
+/// In any order, as a log interleaves a container's two streams by chance.
 fn shows(shown: &[&str], output: &str) -> bool {
-    let mut printed = output.lines();
-    shown.iter().all(|shown| *shown == "..." || printed.any(|line| is_like(shown, line)))
+    shown.iter().all(|shown| *shown == "..." || output.lines().any(|line| is_like(shown, line)))
 }
 
 #[test]

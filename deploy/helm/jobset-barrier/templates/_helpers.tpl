@@ -32,8 +32,10 @@ namespace: {{ .Release.Namespace }}
 {{- end }}
 
 {{- define "barrier.image" -}}
-{{ .Values.image.repository }}
-{{- with .Values.image.digest }}@{{ . }}{{ else }}:{{ .Values.image.tag | default .Chart.AppVersion }}{{ end }}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion }}
+{{- /* Helm reads 20260101 in a file as a float, and would print it with an exponent. */}}
+{{- if and (kindIs "float64" $tag) (eq (floor $tag) $tag) }}{{ $tag = int64 $tag }}{{ end }}
+{{- .Values.image.repository }}{{ with .Values.image.digest }}@{{ . }}{{ else }}:{{ $tag }}{{ end }}
 {{- end }}
 
 {{/* Empty if the server keeps a CA of its own. The brackets are for --reuse-values, which gives no new defaults. */}}

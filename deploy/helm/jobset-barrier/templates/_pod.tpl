@@ -18,7 +18,10 @@ spec:
 {{- define "barrier.pod" -}}
 {{- $isInstalled := eq .name "jobset-barrier" }}
 {{- $webhookPort := (.Values.ports).webhook | default 9443 | int }}
-{{- $httpPort := (.Values.ports).http | default 8080 | int -}}
+{{- $httpPort := (.Values.ports).http | default 8080 | int }}
+{{- if ne (list 7600 $webhookPort $httpPort | uniq | len) 3 }}
+{{- fail "ports.webhook and ports.http must differ from each other, and from 7600, which agents use" }}
+{{- end -}}
 serviceAccountName: {{ .name }}
 enableServiceLinks: false
 terminationGracePeriodSeconds: 10
