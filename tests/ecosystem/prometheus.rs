@@ -32,6 +32,22 @@ fn await_value(expression: &str, wanted: f64) {
     until(expression, || query(expression), |series| matches!(series[..], [(_, value)] if value == wanted));
 }
 
+/// What a ServiceMonitor selects. Debian's Prometheus is built without discovery for Kubernetes.
+fn targets(monitor: &Value) -> Vec<String> {
+    let labels = monitor["selector"]["matchLabels"].as_object().unwrap().iter();
+    let selector: Vec<_> = labels.map(|(key, value)| format!("{key}={}", value.as_str().unwrap())).collect();
+    let endpoints =
+        lab::list(&format!("/api/v1/namespaces/{PRODUCT}/endpoints?labelSelector={}", selector.join(",")));
+    let subset = &endpoints[0]["subsets"][0];
+    let port = subset["ports"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|port| port["name"] == monitor["endpoints"][0]["port"]);
+    let target = |address: &Value| format!("{}:{}", address["ip"].as_str().unwrap(), port.unwrap()["port"]);
+    subset["addresses"].as_array().unwrap().iter().map(target).collect()
+}
+
 #[test]
 fn every_query_of_the_dashboard_has_data_and_an_outage_fires_its_alert() {
     let space = Space::alone();
@@ -51,28 +67,17 @@ fn every_query_of_the_dashboard_has_data_and_an_outage_fires_its_alert() {
             .unwrap();
     let object = |kind: &str| objects.iter().find(|object| object["kind"] == kind).unwrap();
 
-    // What the Prometheus Operator makes of the ServiceMonitor.
-    let monitor = &object("ServiceMonitor")["spec"];
-    let keep =
-        |label: &str, value: &Value| json!({"action": "keep", "source_labels": [label], "regex": value});
     let config = json!({
         "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
         "rule_files": ["rules.yaml"],
-        "scrape_configs": [{
-            "job_name": PRODUCT,
-            "kubernetes_sd_configs": [{"role": "endpoints", "kubeconfig_file": std::env::var("KUBECONFIG").unwrap()}],
-            "relabel_configs": [
-                keep("__meta_kubernetes_service_label_app_kubernetes_io_name", &monitor["selector"]["matchLabels"]["app.kubernetes.io/name"]),
-                keep("__meta_kubernetes_endpoint_port_name", &monitor["endpoints"][0]["port"]),
-            ],
-        }],
+        "scrape_configs": [{"job_name": PRODUCT, "static_configs": [{"targets": targets(&object("ServiceMonitor")["spec"])}]}],
     });
     let directory = tempfile::tempdir().unwrap();
     fs::write(directory.path().join("prometheus.yml"), config.to_string()).unwrap();
     fs::write(directory.path().join("rules.yaml"), object("PrometheusRule")["spec"].to_string()).unwrap();
-    let _prometheus = Process::spawn(
-        Command::new("prometheus").args(["--web.listen-address", ADDRESS]).current_dir(&directory),
-    );
+    let flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", "--web.listen-address", ADDRESS];
+    let prometheus = Process::spawn(Command::new("prometheus").args(flags).current_dir(&directory));
+    prometheus.says("Server is ready");
     await_value("sum(up)", 2.0);
     await_value("sum(jobset_barrier_leader)", 1.0);
 

@@ -42,35 +42,36 @@ impl Download {
         run(&mut self.command(script), "")
     }
 
-    /// Two members start, the second one's command fails once, and both succeed in a second round.
-    fn run_standalone(&self, prefix: &str, command: &str) {
-        let server = Server::start_from(
-            &mut self.command(&format!("exec {prefix}barrier-server --standalone --listen 127.0.0.1:0")),
-        );
-        let script = format!(
-            "if [ $BARRIER_ROUND = 1 ]; then [ $BARRIER_RANK = 1 ] && exit 3; sleep 600; fi; {command}; echo $BARRIER_RANK/$BARRIER_SIZE in $BARRIER_ROUND"
-        );
+    fn serve(&self, server: &str) -> Server {
+        Server::start_from(&mut self.command(&format!("exec {server} --standalone --listen 127.0.0.1:0")))
+    }
+
+    /// Has two members run `script`, and checks that they last ran it with their own ranks in `round`.
+    fn run_gang(&self, server: &Server, agent: &str, script: &str, round: u32) {
+        let script = format!("{script}; echo $BARRIER_RANK/$BARRIER_SIZE in $BARRIER_ROUND");
         let member = |id: &str| {
-            let flags = format!("--server {} --gang train --size 2 --member {id}", server.address);
-            let line = format!(r#"exec {prefix}barrier-agent supervise {flags} -- sh -c "$SCRIPT""#);
-            Process::spawn(self.command(&line).env("SCRIPT", &script))
+            let flags = format!("--server {} --gang of-{round} --size 2 --member {id}", server.address);
+            Process::spawn(
+                self.command(&format!(r#"exec {agent} {flags} -- sh -c "$SCRIPT""#)).env("SCRIPT", &script),
+            )
         };
         for (rank, mut member) in [member("a"), member("b")].into_iter().enumerate() {
-            assert_eq!(
-                (member.exit_code(), member.stdout()),
-                (0, format!("{rank}/2 in 2\n")),
-                "{}",
-                member.stderr()
-            );
+            let expected = (0, format!("{rank}/2 in {round}\n"));
+            assert_eq!((member.exit_code(), member.stdout()), expected, "{}", member.stderr());
         }
     }
 }
 
+const CRASH_ONCE: &str = "if [ $BARRIER_ROUND = 1 ]; then [ $BARRIER_RANK = 1 ] && exit 3; sleep 600; fi";
+
 #[test]
-fn the_arm64_programs_recover_from_a_crash_under_qemu() {
+fn the_arm64_programs_start_a_gang_under_qemu() {
     let download = Download::new();
-    download.sh("for archive in *_linux_arm64.tar.gz; do tar -xzf $archive; done").unwrap();
-    download.run_standalone("qemu-aarch64-static ./", "true");
+    download.sh("mkdir amd64; tar -C amd64 -xzf barrier-agent_*_amd64.tar.gz; for archive in *_arm64.tar.gz; do tar -xzf $archive; done").unwrap();
+    let server = download.serve("qemu-aarch64-static ./barrier-server");
+    download.run_gang(&server, "qemu-aarch64-static ./barrier-agent exec", "true", 1);
+    // qemu refuses PR_SET_CHILD_SUBREAPER, which an agent needs to supervise.
+    download.run_gang(&server, "amd64/barrier-agent supervise", CRASH_ONCE, 2);
     let version = download.sh("qemu-aarch64-static ./kubectl-barrier version --client").unwrap();
     assert_eq!(version, format!("Client: {VERSION}\n"));
 
@@ -83,9 +84,14 @@ fn the_arm64_programs_recover_from_a_crash_under_qemu() {
 fn pip_install_is_enough_for_standalone_use() {
     let download = Download::new();
     download.sh("python3 -m venv env && env/bin/pip install --no-index *manylinux2014_x86_64*.whl").unwrap();
-    download.run_standalone(
-        "env/bin/",
-        "env/bin/python -c 'import jobset_barrier; jobset_barrier.wait(\"step\")' || exit",
+    let script = format!(
+        "{CRASH_ONCE}; env/bin/python -c 'import jobset_barrier; jobset_barrier.wait(\"step\")' || exit"
+    );
+    download.run_gang(
+        &download.serve("env/bin/barrier-server"),
+        "env/bin/barrier-agent supervise",
+        &script,
+        2,
     );
 }
 
