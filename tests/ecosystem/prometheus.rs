@@ -36,9 +36,14 @@ fn await_value(expression: &str, wanted: f64) {
 fn targets(monitor: &Value) -> Vec<String> {
     let labels = monitor["selector"]["matchLabels"].as_object().unwrap().iter();
     let selector: Vec<_> = labels.map(|(key, value)| format!("{key}={}", value.as_str().unwrap())).collect();
-    let endpoints =
-        lab::list(&format!("/api/v1/namespaces/{PRODUCT}/endpoints?labelSelector={}", selector.join(",")));
-    let subset = &endpoints[0]["subsets"][0];
+    let look = || {
+        let endpoints = lab::list(&format!(
+            "/api/v1/namespaces/{PRODUCT}/endpoints?labelSelector={}",
+            selector.join(",")
+        ));
+        endpoints[0]["subsets"][0].clone()
+    };
+    let subset = until("both replicas' addresses", look, |subset| subset["addresses"][1].is_object());
     let port = subset["ports"]
         .as_array()
         .unwrap()
@@ -70,11 +75,16 @@ fn every_query_of_the_dashboard_has_data_and_an_outage_fires_its_alert() {
     let config = json!({
         "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
         "rule_files": ["rules.yaml"],
-        "scrape_configs": [{"job_name": PRODUCT, "static_configs": [{"targets": targets(&object("ServiceMonitor")["spec"])}]}],
+        "scrape_configs": [{"job_name": PRODUCT, "file_sd_configs": [{"files": ["targets.json"]}]}],
     });
     let directory = tempfile::tempdir().unwrap();
     fs::write(directory.path().join("prometheus.yml"), config.to_string()).unwrap();
     fs::write(directory.path().join("rules.yaml"), object("PrometheusRule")["spec"].to_string()).unwrap();
+    let discover = || {
+        let groups = json!([{"targets": targets(&object("ServiceMonitor")["spec"])}]);
+        fs::write(directory.path().join("targets.json"), groups.to_string()).unwrap();
+    };
+    discover();
     let flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", "--web.listen-address", ADDRESS];
     let prometheus = Process::spawn(Command::new("prometheus").args(flags).current_dir(&directory));
     prometheus.says("Server is ready");
@@ -102,5 +112,6 @@ fn every_query_of_the_dashboard_has_data_and_an_outage_fires_its_alert() {
     await_value(&alert("pending"), 1.0);
     await_value(&alert("firing"), 1.0);
     drop(outage);
+    discover();
     until("the alert to end", || query(&alert("firing")), Vec::is_empty);
 }
