@@ -119,7 +119,9 @@ fn status_writes_are_batched_and_end_on_the_true_count_and_metrics_show_the_wait
     let space = Space::new();
     let since = space.get("barriers")["metadata"]["resourceVersion"].as_str().unwrap().to_owned();
     let started = std::time::Instant::now();
-    space.create(&JobSet::new([Job::new("early", 3, 3), Job::new("late", 1, 1).late()]));
+    // In the queue, its status would also change when another scenario's gang restarts on these nodes.
+    let jobs = [Job::new("early", 3, 3), Job::new("late", 1, 1).late()];
+    space.create(&JobSet::new(jobs).setting("admission", "off"));
     space.waiting(9, 10);
     space.explains("train", &["in an init container"]);
     let missing = || lab::metric(&lab::leader(), "missing_seats{cause=\"InitRunning\"}");
