@@ -35,7 +35,6 @@ dist: ## Write a release into dist/, for amd64 and arm64. REGISTRY and URL say w
 	REGISTRY='$(REGISTRY)' URL='$(URL)' deploy/release/build
 
 generate: ## Rewrite the CRDs, the plug-in's snapshots, the reference of flags and the rendered manifests
-	cargo build --workspace --all-targets
 	GENERATE=1 cargo test --workspace --lib --bins --test standalone -- the_charts_crds its_snapshots the_page_of_flags
 	deploy/render deploy/manifests
 

@@ -3,7 +3,6 @@
 use std::{fs, process::Command};
 
 use barrier_tests::{
-    checkout,
     jobset::JobSet,
     lab::{self, PRODUCT, run},
     programs::Process,
@@ -56,20 +55,9 @@ fn targets(monitor: &Value) -> Vec<String> {
 #[test]
 fn every_query_of_the_dashboard_has_data_and_an_outage_fires_its_alert() {
     let space = Space::alone();
-    let mut helm = Command::new("helm");
-    helm.args([
-        "template",
-        PRODUCT,
-        "--namespace",
-        PRODUCT,
-        "--show-only",
-        "templates/monitoring.yaml",
-        "--set",
-    ]);
-    helm.arg("monitoring.serviceMonitor=true,monitoring.alerts=true,monitoring.dashboard=true");
-    let objects: Vec<Value> =
-        serde_saphyr::from_multiple(&run(helm.arg(checkout("deploy/helm/jobset-barrier")), "").unwrap())
-            .unwrap();
+    let values = "monitoring.serviceMonitor=true,monitoring.alerts=true,monitoring.dashboard=true";
+    let rendered = lab::render(&["--show-only", "templates/monitoring.yaml", "--set", values]).unwrap();
+    let objects: Vec<Value> = serde_saphyr::from_multiple(&rendered).unwrap();
     let object = |kind: &str| objects.iter().find(|object| object["kind"] == kind).unwrap();
 
     let config = json!({

@@ -14,6 +14,8 @@ use crate::{block_on, checkout, until};
 
 pub const WITNESS: &str = "lab/witness:1";
 pub const PRODUCT: &str = "jobset-barrier";
+pub const WEBHOOKS: &str =
+    "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/jobset-barrier";
 pub const LEDGER: &str = "/apis/jobset-barrier.dev/v1alpha1/barrierledgers/jobset-barrier";
 
 static CLIENT: LazyLock<Client> = LazyLock::new(|| {
@@ -175,6 +177,13 @@ pub fn metrics(server: &Value) -> HashMap<String, f64> {
 pub fn upgrade(values: &str) {
     try_upgrade(&["--set", values]).unwrap();
     await_rollout();
+}
+
+/// `helm template` on the checkout's chart.
+pub fn render(flags: &[&str]) -> Result<String, String> {
+    let mut helm = Command::new("helm");
+    helm.args(["template", PRODUCT, "--namespace", PRODUCT]).args(flags);
+    run(helm.arg(checkout("deploy/helm/jobset-barrier")), "")
 }
 
 /// The command of docs/tasks/install.md.

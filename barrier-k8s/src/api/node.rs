@@ -110,6 +110,11 @@ impl Node {
             .filter(|job| self.annotations().get(SET_NAMESPACED_JOB) != Some(job))
     }
 
+    /// The JobSet that its marks name, as NAMESPACE/NAME.
+    pub fn claimed_for(&self) -> Option<&str> {
+        self.annotations().get(CLAIMED_BY)?.split(' ').next()
+    }
+
     /// Whether it has exactly `marks` of ours.
     pub fn bears(&self, marks: Option<&Marks>) -> bool {
         let [labels, annotations] = self.entries_for(marks);

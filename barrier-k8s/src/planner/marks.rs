@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use super::candidate::Candidate;
 use crate::{
     api::{
-        names::{CLAIMED_BY, OWNER, SET_NAMESPACED_JOB},
+        names::{OWNER, SET_NAMESPACED_JOB},
         node::Node,
     },
     request::{Destination, MarkNode},
@@ -22,8 +22,8 @@ pub(super) fn removals<'a>(
 ) -> Vec<MarkNode> {
     let live: BTreeSet<_> = candidates.map(Candidate::name).collect();
     let is_needed = |node: &Node| {
-        let owner = node.annotations().get(CLAIMED_BY).and_then(|claimed_by| claimed_by.split(' ').next());
-        node.annotations().contains_key(SET_NAMESPACED_JOB) && owner.is_some_and(|owner| live.contains(owner))
+        node.annotations().contains_key(SET_NAMESPACED_JOB)
+            && node.claimed_for().is_some_and(|owner| live.contains(owner))
     };
     let marked = nodes.iter().filter(|node| !node.bears(None) && !is_needed(node));
     marked.map(|node| MarkNode { node: node.clone(), of: None }).collect()

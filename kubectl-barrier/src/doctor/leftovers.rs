@@ -17,7 +17,6 @@ use crate::cluster::list;
 /// Long enough for a leader to clean up after a JobSet that has just ended.
 const GRACE: Duration = Duration::from_secs(5);
 
-#[derive(Default)]
 struct Leftovers {
     nodes: BTreeSet<String>,
     pods: BTreeSet<String>,
@@ -56,10 +55,7 @@ async fn find(cluster: &Cluster) -> anyhow::Result<Leftovers> {
     // Last, so that it has the owner of whatever was marked or gated in the meantime.
     let live = live_jobsets(cluster).await?;
 
-    let is_owned = |node: &Node| {
-        let owner = node.annotations().get(CLAIMED_BY).and_then(|text| text.split(' ').next());
-        owner.is_some_and(|owner| live.contains(owner))
-    };
+    let is_owned = |node: &Node| node.claimed_for().is_some_and(|owner| live.contains(owner));
     let has_jobset = |pod: &Pod| {
         let name = pod.labels().get(upstream::JOBSET_NAME);
         name.is_some_and(|name| live.contains(&full_name(pod.namespace(), name)))

@@ -40,7 +40,6 @@ pub struct Args {
     location: Location,
 }
 
-#[derive(Debug, PartialEq)]
 enum Verdict {
     Passed(String),
     /// It affects only some JobSets, or only later.

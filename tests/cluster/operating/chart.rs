@@ -1,23 +1,12 @@
 //! The chart's values, and upgrading it.
 
-use std::process::Command;
-
 use barrier_tests::{
-    checkout,
     jobset::JobSet,
-    lab::{self, PRODUCT, get, kubectl, run, send},
+    lab::{self, PRODUCT, WEBHOOKS, get, kubectl, render, send},
     space::Space,
     until,
 };
 use serde_json::json;
-
-const WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/jobset-barrier";
-
-fn render(flags: &[&str]) -> Result<String, String> {
-    let mut helm = Command::new("helm");
-    helm.args(["template", PRODUCT, "--namespace", PRODUCT]).args(flags);
-    run(helm.arg(checkout("deploy/helm/jobset-barrier")), "")
-}
 
 #[test]
 fn a_misspelt_value_is_refused_by_name() {

@@ -4,7 +4,7 @@ use barrier_tests::{
     certificates::supply_certificate,
     cut::Cut,
     jobset::JobSet,
-    lab::{self, PRODUCT, get, kubectl, run, send},
+    lab::{self, PRODUCT, WEBHOOKS, get, kubectl, run, send},
     nodes::Nodes,
     placement::{by_pool, pools},
     programs::Process,
@@ -15,7 +15,6 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/jobset-barrier/leases/jobset-barrier";
-const WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/jobset-barrier";
 const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 
 /// One line for each check, with its fix.
