@@ -9,6 +9,7 @@ use barrier_core::{Framework, pod_files, restart::RestartLimit, time::parse_dura
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::{
+    arguments,
     exit::{Failure, USAGE},
     liveness::ProbeArgs,
     supervise::Pattern,
@@ -87,7 +88,10 @@ pub struct SuperviseArgs {
     /// How many restarts are allowed, and within how long
     #[arg(long, env = "BARRIER_RESTART_LIMIT", value_name = "N/DURATION", default_value_t)]
     pub restart_limit: RestartLimit,
-    /// How long the command's processes have from SIGTERM to SIGKILL [default: 10s]
+    /// How long a command that the gang stops has from SIGTERM to SIGKILL [default: 30s, or --restart-grace if that is longer]
+    #[arg(long, env = "BARRIER_TERMINATION_GRACE", value_name = "DURATION", value_parser = parse_duration)]
+    pub termination_grace: Option<Duration>,
+    /// The same after a crash or a hang [default: --termination-grace]
     #[arg(long, env = "BARRIER_RESTART_GRACE", value_name = "DURATION", value_parser = parse_duration)]
     pub restart_grace: Option<Duration>,
     /// Restart the gang when none of its commands has shown progress for this long
@@ -146,24 +150,22 @@ pub struct Seat {
     /// Set in a pod.
     pub container: Option<String>,
     pub env_file: Option<PathBuf>,
+    pub timeout: Option<Duration>,
     /// Standalone, the variables by which a command finds the coordinator for its named barriers.
     pub coordinator_env: Vec<(&'static str, OsString)>,
 }
 
 impl Cli {
     pub fn from_arguments() -> Self {
-        let mut command = Self::command();
+        let (mut command, arguments) = (Self::command(), arguments::take());
         // The variables of a container that we were injected into are the user's, and may mean anything.
-        if std::env::args_os()
-            .nth(2)
-            .is_some_and(|argument| argument.as_encoded_bytes().starts_with(b"--container="))
-        {
+        if arguments::is_injected(&arguments) {
             let flags_only = |command: clap::Command| command.mut_args(|argument| argument.env(None));
             command = flags_only(command)
                 .mut_subcommand("exec", flags_only)
                 .mut_subcommand("supervise", flags_only);
         }
-        Self::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
+        Self::from_arg_matches(&command.get_matches_from(arguments)).unwrap_or_else(|error| error.exit())
     }
 }
 
@@ -180,6 +182,7 @@ impl SeatArgs {
                 member: Member::in_pod(&container),
                 container: Some(container),
                 env_file,
+                timeout: None,
                 coordinator_env: Vec::new(),
             });
         }
@@ -218,7 +221,7 @@ impl SeatArgs {
         ];
         let coordinator_env =
             coordinator_env.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
-        Ok(Seat { member, container: None, env_file: self.env_file, coordinator_env })
+        Ok(Seat { member, container: None, env_file: self.env_file, timeout: self.timeout, coordinator_env })
     }
 }
 

@@ -30,6 +30,7 @@ impl Pending {
         }
         let mut command = Command::new(program);
         command.args(arguments);
+        crate::arguments::variables().for_each(|name| _ = command.env_remove(name));
         Ok(Self(command))
     }
 

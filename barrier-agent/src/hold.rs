@@ -24,7 +24,8 @@ use crate::{
     preflight, resolver, state, variables,
 };
 
-const TICK: Duration = Duration::from_secs(1);
+pub const BYPASSED: &str = "an operator has bypassed the barrier: starting with no BARRIER_* variables";
+pub const TICK: Duration = Duration::from_secs(1);
 
 pub fn exec(seat: &Seat, words: &[OsString], framework: Option<Framework>) -> Result<(), Failure> {
     let marker = seat.container.as_deref().map(state::marker);
@@ -134,12 +135,16 @@ async fn release(seat: &Seat) -> Result<Option<Release>, Failure> {
 }
 
 /// Returns once an operator has let the pod go, and reminds of the wait until then.
-pub async fn bypass(seat: &Seat, log: &RefCell<WaitLog>) {
-    while !(seat.container.is_some() && pod::is_bypassed()) {
+async fn bypass(seat: &Seat, log: &RefCell<WaitLog>) {
+    while !is_bypassed(seat) {
         sleep(TICK).await;
         log.borrow_mut().remind();
     }
-    log::line(format_args!("an operator has bypassed the barrier: starting with no BARRIER_* variables"));
+    log::line(format_args!("{BYPASSED}"));
+}
+
+pub fn is_bypassed(seat: &Seat) -> bool {
+    seat.container.is_some() && pod::is_bypassed()
 }
 
 /// As process 1 of a container, the agent would ignore any signal that it does not listen for.

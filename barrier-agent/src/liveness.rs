@@ -1,19 +1,15 @@
 //! Makes a container's liveness probe for the kubelet, which would kill a container that waits for its next round.
 
 use std::{
+    env,
     ffi::OsString,
-    fs,
     io::{self, BufRead, BufReader, Read, Write},
-    net::{IpAddr, TcpStream, UdpSocket},
-    path::Path,
+    net::TcpStream,
     process::Command,
     time::Duration,
 };
 
-use barrier_core::{
-    pod_files::{CONFIG_DIR, SERVER},
-    text::printable,
-};
+use barrier_core::{pod_files::POD_IP, text::printable};
 
 use crate::{
     exit::{FAILED, Failure},
@@ -83,10 +79,6 @@ fn connect(args: &ProbeArgs, port: u16) -> io::Result<()> {
     }
 }
 
-/// The one from which it reaches the coordinator. Connecting a UDP socket sends nothing.
-fn pod_address() -> io::Result<IpAddr> {
-    let server = fs::read_to_string(Path::new(CONFIG_DIR).join(SERVER))?;
-    let socket = UdpSocket::bind(if server.starts_with('[') { "[::]:0" } else { "0.0.0.0:0" })?;
-    socket.connect(server.trim())?;
-    Ok(socket.local_addr()?.ip())
+fn pod_address() -> io::Result<String> {
+    env::var(POD_IP).map_err(|error| io::Error::other(format!("{POD_IP}: {error}")))
 }

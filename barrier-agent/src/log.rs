@@ -55,6 +55,10 @@ impl WaitLog {
             }
             _ => return,
         };
+        self.note(news);
+    }
+
+    pub fn note(&mut self, news: String) {
         if news != self.said {
             self.said = news;
             self.say();

@@ -1,5 +1,6 @@
 //! Holds a process until its whole gang can start. Then it gets out of the way, or stays to restart it.
 
+mod arguments;
 mod cli;
 mod command;
 mod exit;

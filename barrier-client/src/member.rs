@@ -59,9 +59,9 @@ impl Member {
     pub async fn join(&self, mut on_event: impl FnMut(Event)) -> Result<Release, Error> {
         let nonce = fastrand::u64(1..);
         let deadline = self.timeout.map(|timeout| Instant::now() + timeout);
-        let (mut delays, mut leader) = (retry_delays(), None);
+        let (mut delays, mut leader, mut seated) = (retry_delays(), None, None);
         loop {
-            let attempt = self.attempt(nonce, deadline, leader, |progress| {
+            let attempt = self.attempt((nonce, &mut seated), deadline, leader, |progress| {
                 delays = retry_delays();
                 on_event(Event::Progress(progress));
             });
@@ -101,9 +101,10 @@ impl Member {
         })
     }
 
+    /// `seated` is when a coordinator first took a call with this nonce.
     async fn attempt(
         &self,
-        nonce: u64,
+        (nonce, seated): (u64, &mut Option<Instant>),
         deadline: Option<Instant>,
         leader: Option<SocketAddr>,
         mut on_progress: impl FnMut(Progress),
@@ -113,10 +114,12 @@ impl Member {
         let silence = || Error::new(ErrorKind::Unreachable, "the coordinator does not answer");
         let (channel, _) = before(deadline, coordinator.open(leader)).await.ok_or_else(silence)??;
         let timeout_ms = timeout_ms(deadline);
-        let request =
-            coordinator.request(JoinRequest { gang, member: self.name.clone(), nonce, size, timeout_ms });
+        let seated_ms = seated.map_or(0, |since| since.elapsed().as_millis() as u64 + 1);
+        let member = self.name.clone();
+        let request = coordinator.request(JoinRequest { gang, member, nonce, size, timeout_ms, seated_ms });
         let mut client = BarrierServiceClient::new(channel);
         let mut stream = before(verdict_due, client.join(request)).await.ok_or_else(silence)??.into_inner();
+        seated.get_or_insert_with(Instant::now);
         while let Some(response) = before(verdict_due, stream.message()).await.ok_or_else(silence)?? {
             match response.event {
                 Some(join_response::Event::Release(release)) => return Ok(release),

@@ -1,51 +1,37 @@
 //! The agent's side of `Supervise`: a stream that outlasts its connections. It is for the agent alone.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{convert::Infallible, net::SocketAddr, time::Duration};
 
-use barrier_core::{restart::RestartLimit, time::Brief};
+use barrier_core::{
+    Time,
+    gang::{CommandState, Order},
+    restart::RestartLimit,
+    supervisor::Status,
+    time::LONGEST_WAIT,
+};
 use barrier_proto::v1::{
-    CommandExit, CommandState, SuperviseRequest, Supervisor, supervise_response,
+    self, CommandExit, SuperviseRequest, SuperviseResponse, Supervisor, supervise_response::Event,
     supervisor_service_client::SupervisorServiceClient,
 };
-use futures::SinkExt;
+use futures::{SinkExt, channel::mpsc::Sender};
 use tokio::{
-    sync::watch,
+    sync::{mpsc, watch},
     time::{Instant, sleep, timeout},
 };
-use tonic::Code;
+use tonic::Streaming;
 
 use crate::{
-    Error, ErrorKind, Event, Member, Release,
+    Error, ErrorKind, Member, Progress, Release,
     coordinator::CONNECT_TIMEOUT,
-    member::{LONGEST_RETRY, before, retry_delays},
+    member::{LONGEST_RETRY, retry_delays},
 };
 
-/// What the member would report now, and what it has been told about that.
+/// What the member would report now.
 #[derive(Clone, Debug)]
-pub struct State {
-    nonce: u64,
-    round: u64,
-    command: CommandState,
-    /// When its wait began, or its silence.
-    since: Instant,
-    pub exit: Option<Exit>,
-    pub order: Option<Order>,
-    /// Counts the changes that the coordinator has to hear of.
-    version: u64,
-}
-
-#[derive(Clone, Debug)]
-pub struct Exit {
-    pub code: u8,
-    pub at: Instant,
+pub struct Report {
+    pub status: Status,
+    /// The last lines of a command that has ended.
     pub stderr: String,
-}
-
-#[derive(Clone, Debug)]
-pub enum Order {
-    Start(Release),
-    Stop(String),
-    Leave,
 }
 
 /// What a standalone coordinator must be told.
@@ -55,165 +41,201 @@ pub struct Terms {
     pub progress_timeout: Option<Duration>,
 }
 
-impl State {
-    pub fn waiting() -> Self {
-        let (nonce, command, since) = (fastrand::u64(1..), CommandState::Waiting, Instant::now());
-        Self { nonce, round: 0, command, since, exit: None, order: None, version: 0 }
+/// The clock of a [`Status`].
+#[derive(Clone, Copy)]
+pub struct Clock(Instant);
+
+#[derive(Debug)]
+pub enum News {
+    Opened,
+    /// It is for the report that had this nonce.
+    Answer(u64, Answer),
+    /// A stream that was open has ended.
+    Broken(Error),
+    /// A try to open one has failed.
+    Unreachable(Error),
+    /// The member can have no seat, and this is the last news.
+    Refused(Error),
+}
+
+#[derive(Debug)]
+pub enum Answer {
+    Progress(Progress),
+    Release(Release),
+    Order(Order),
+}
+
+pub struct Conversation<'a> {
+    pub member: &'a Member,
+    pub terms: Terms,
+    pub clock: Clock,
+    /// A change is sent if its receivers are notified.
+    pub reports: watch::Receiver<Report>,
+    pub news: mpsc::Sender<News>,
+}
+
+type Stream = (Sender<SuperviseRequest>, Streaming<SuperviseResponse>);
+
+impl Clock {
+    pub fn start() -> Self {
+        Self(Instant::now())
     }
 
-    /// Its processes are all gone. An order to leave still holds.
-    pub fn wait_again(&mut self) {
-        let order = self.order.take().filter(|order| matches!(order, Order::Leave));
-        *self = Self {
-            round: self.round,
-            exit: self.exit.take().filter(|exit| exit.code != 0),
-            order,
-            version: self.version + 1,
-            ..Self::waiting()
-        };
+    pub fn now(self) -> Time {
+        self.time_of(Instant::now())
     }
 
-    pub fn set_silent(&mut self, since: Option<Instant>) {
-        self.since = since.unwrap_or(self.since);
-        self.set(if since.is_some() { CommandState::Silent } else { CommandState::Running });
+    pub fn time_of(self, instant: Instant) -> Time {
+        Time(instant.duration_since(self.0))
     }
 
-    pub fn set_exit(&mut self, exit: Exit) {
-        self.exit = Some(exit);
-        self.set(CommandState::Running);
+    pub fn instant_of(self, time: Time) -> Instant {
+        self.0 + time.0
     }
+}
 
-    pub fn set_leaving(&mut self) {
-        self.set(CommandState::Leaving);
-    }
-
-    pub fn set_unkillable(&mut self) {
-        self.set(CommandState::Unkillable);
-    }
-
-    fn set(&mut self, command: CommandState) {
-        (self.command, self.version) = (command, self.version + 1);
-    }
-
-    /// A release changes the report at once, as a stale one that waits could take a seat in the next round.
-    fn take_order(&mut self, order: Order) {
-        if let Order::Start(release) = &order {
-            if self.command != CommandState::Waiting {
-                return;
+impl Conversation<'_> {
+    /// Keeps the coordinator told of the latest report, and passes on what comes back.
+    pub async fn run(mut self) -> Infallible {
+        let process = fastrand::u64(1..);
+        let (mut delays, mut leader, mut pause) = (retry_delays(), None, Duration::ZERO);
+        loop {
+            let signalled = begins_to_leave(self.reports.clone());
+            let opening = async {
+                if !pause.is_zero() {
+                    sleep(pause).await;
+                }
+                self.open(process, leader).await
+            };
+            // The agent holds a stop signal back for an answer, so a try that may be stuck makes way for a new one.
+            let opened = tokio::select! {
+                opened = opening => opened,
+                Some(()) = signalled => {
+                    (leader, pause) = (None, Duration::ZERO);
+                    continue;
+                }
+            };
+            let (error, was_open) = match opened {
+                Ok(stream) => {
+                    delays = retry_delays();
+                    let Err(error) = self.converse(stream).await;
+                    (error, true)
+                }
+                Err(error) => (error, false),
+            };
+            // In a pod only the kubelet ends a command that runs.
+            let waits = self.reports.borrow().status.state == CommandState::Waiting;
+            if self.member.is_final(&error) && (waits || error.kind() == ErrorKind::Aborted) {
+                self.tell(News::Refused(error)).await;
+                return std::future::pending().await;
             }
-            (self.round, self.command, self.exit) = (release.round, CommandState::Running, None);
+            // Only once in a row, as two replicas may name each other.
+            if std::mem::replace(&mut leader, error.leader).is_none() && leader.is_some() && !was_open {
+                pause = Duration::ZERO;
+                continue;
+            }
+            pause = delays.next().unwrap_or(LONGEST_RETRY);
+            self.tell(if was_open { News::Broken(error) } else { News::Unreachable(error) }).await;
         }
-        self.order = Some(order);
     }
 
-    fn request(&self) -> SuperviseRequest {
-        let exit = |exit: &Exit| CommandExit {
-            code: exit.code.into(),
-            age_us: exit.at.elapsed().as_micros() as u64,
-            stderr: exit.stderr.clone(),
+    async fn open(&mut self, process: u64, leader: Option<SocketAddr>) -> Result<Stream, Error> {
+        let (coordinator, gang, size) = self.member.destination()?;
+        let milliseconds = |time: Option<Duration>| time.map_or(0, |time| time.as_millis() as u64);
+        let supervisor = Some(Supervisor {
+            gang,
+            member: self.member.name.clone(),
+            process,
+            size,
+            timeout_ms: milliseconds(self.member.timeout),
+            restart_limit: self.terms.limit.count,
+            restart_window_ms: milliseconds(Some(self.terms.limit.within)),
+            progress_timeout_ms: milliseconds(self.terms.progress_timeout),
+        });
+        let mut client = SupervisorServiceClient::new(coordinator.open(leader).await?.0);
+        let (mut requests, sent) = futures::channel::mpsc::channel(1);
+        let first = SuperviseRequest { supervisor, ..self.request() };
+        requests.feed(first).await.map_err(|_| lost("closed the stream"))?;
+        let opened = timeout(CONNECT_TIMEOUT, client.supervise(coordinator.request(sent))).await;
+        Ok((requests, opened.map_err(|_| lost("does not answer"))??.into_inner()))
+    }
+
+    async fn converse(&mut self, (mut requests, mut answers): Stream) -> Result<Infallible, Error> {
+        self.tell(News::Opened).await;
+        loop {
+            tokio::select! {
+                biased;
+                // If the stream has ended, its answers say why.
+                Ok(()) = self.reports.changed() => drop(requests.feed(self.request()).await),
+                response = answers.message() => {
+                    let response = response?.ok_or_else(|| lost("closed the stream"))?;
+                    let nonce = response.nonce;
+                    if let Some(answer) = read(response) {
+                        self.tell(News::Answer(nonce, answer)).await;
+                    }
+                }
+            }
+        }
+    }
+
+    async fn tell(&self, news: News) {
+        let _ = self.news.send(news).await;
+    }
+
+    fn request(&mut self) -> SuperviseRequest {
+        let (Report { status, stderr }, now) = (&*self.reports.borrow_and_update(), self.clock.now());
+        let (state, silence) = match status.state {
+            CommandState::Waiting => (v1::CommandState::Waiting, Duration::ZERO),
+            CommandState::Running => (v1::CommandState::Running, Duration::ZERO),
+            CommandState::Silent(since) => (v1::CommandState::Silent, now.since(since)),
+            CommandState::Leaving => (v1::CommandState::Leaving, Duration::ZERO),
+            CommandState::Unkillable => (v1::CommandState::Unkillable, Duration::ZERO),
+        };
+        let exit = |(code, at): (u8, Time)| CommandExit {
+            code: code.into(),
+            age_us: now.since(at).as_micros() as u64,
+            stderr: stderr.clone(),
         };
         SuperviseRequest {
             supervisor: None,
-            nonce: self.nonce,
-            round: self.round,
-            state: self.command.into(),
-            silent_ms: self.since.elapsed().as_millis() as u64,
-            exit: self.exit.as_ref().map(exit),
+            nonce: status.nonce,
+            round: status.round,
+            state: state.into(),
+            silent_ms: silence.as_millis() as u64,
+            exit: status.exit.map(exit),
+            was_killed: status.was_killed,
+            is_spare: status.is_spare,
         }
     }
 }
 
-/// Keeps the coordinator told of `state`, and puts its orders there. Returns only if the member can have no seat.
-pub async fn converse(
-    member: &Member,
-    terms: Terms,
-    state: &watch::Sender<State>,
-    mut on_event: impl FnMut(Event),
-) -> Error {
-    let process = fastrand::u64(1..);
-    let (mut delays, mut leader) = (retry_delays(), None);
-    loop {
-        let on_progress = |progress| {
-            delays = retry_delays();
-            on_event(Event::Progress(progress));
-        };
-        let Err(error) = attempt(member, (terms, process), leader, state, on_progress).await;
-        let (waits, since) = (state.borrow().command == CommandState::Waiting, state.borrow().since);
-        // In a pod only the kubelet ends a command that runs.
-        if member.is_final(&error) && (waits || error.kind() == ErrorKind::Aborted) {
-            return error;
-        }
-        // Only once in a row, as two replicas may name each other.
-        if std::mem::replace(&mut leader, error.leader).is_none() && leader.is_some() {
-            continue;
-        }
-        if waits {
-            on_event(Event::Retrying(error.clone()));
-        }
-        let limit = member.timeout.filter(|_| waits);
-        let pause = sleep(delays.next().unwrap_or(LONGEST_RETRY));
-        if before(limit.map(|limit| since + limit), pause).await.is_none() {
-            return Error::new(
-                error.kind(),
-                format!("gave up after {}: {error}", Brief(limit.unwrap_or_default())),
-            );
-        }
-    }
+/// The state is read at the call, and not at the first poll.
+fn begins_to_leave(mut reports: watch::Receiver<Report>) -> impl Future<Output = Option<()>> {
+    let is_leaving = |report: &Report| report.status.state == CommandState::Leaving;
+    let was_leaving = is_leaving(&reports.borrow());
+    async move { if was_leaving { None } else { reports.wait_for(is_leaving).await.ok().map(drop) } }
 }
 
-async fn attempt(
-    member: &Member,
-    (terms, process): (Terms, u64),
-    leader: Option<SocketAddr>,
-    state: &watch::Sender<State>,
-    mut on_progress: impl FnMut(crate::Progress),
-) -> Result<std::convert::Infallible, Error> {
-    let (coordinator, gang, size) = member.destination()?;
-    let milliseconds = |time: Option<Duration>| time.map_or(0, |time| time.as_millis() as u64);
-    let supervisor = Some(Supervisor {
-        gang,
-        member: member.name.clone(),
-        process,
-        size,
-        timeout_ms: milliseconds(member.timeout),
-        restart_limit: terms.limit.count,
-        restart_window_ms: milliseconds(Some(terms.limit.within)),
-        progress_timeout_ms: milliseconds(terms.progress_timeout),
-    });
-    let lost = |what: &str| Error::new(ErrorKind::Unreachable, format!("the coordinator {what}"));
-    let mut client = SupervisorServiceClient::new(coordinator.open(leader).await?.0);
-    let (mut requests, sent) = futures::channel::mpsc::channel(1);
-    let mut changes = state.subscribe();
-    let (first, mut version) =
-        (SuperviseRequest { supervisor, ..state.borrow().request() }, state.borrow().version);
-    requests.feed(first).await.map_err(|_| lost("closed the stream"))?;
-    let opened = timeout(CONNECT_TIMEOUT, client.supervise(coordinator.request(sent))).await;
-    let answers = opened.map_err(|_| lost("does not answer"))?.map_err(|status| match status.code() {
-        Code::Unimplemented => lost("is too old to supervise a command: upgrade it"),
-        _ => status.into(),
-    });
-    let mut answers = answers?.into_inner();
-    loop {
-        let answer = tokio::select! {
-            biased;
-            Some(report) = async { changes.wait_for(|it| it.version != version).await.ok().map(|it| it.clone()) } => {
-                version = report.version;
-                // If the stream has ended, its answers say why.
-                let _ = requests.feed(report.request()).await;
-                continue;
-            }
-            answer = answers.message() => answer?.ok_or_else(|| lost("closed the stream"))?,
-        };
-        let order = match answer.event.filter(|_| answer.nonce == state.borrow().nonce) {
-            Some(supervise_response::Event::Release(release)) => Order::Start(release),
-            Some(supervise_response::Event::Stop(why)) => Order::Stop(why),
-            Some(supervise_response::Event::Leave(_)) => Order::Leave,
-            Some(supervise_response::Event::Progress(progress)) => {
-                on_progress(progress);
-                continue;
-            }
-            None => continue,
-        };
-        state.send_modify(|state| state.take_order(order));
-    }
+fn read(response: SuperviseResponse) -> Option<Answer> {
+    let duration =
+        |milliseconds| (milliseconds > 0).then(|| Duration::from_millis(milliseconds).min(LONGEST_WAIT));
+    let terms = response.stop_terms.unwrap_or_default();
+    Some(Answer::Order(match response.event? {
+        Event::Progress(progress) => return Some(Answer::Progress(progress)),
+        Event::Release(release) => return Some(Answer::Release(release)),
+        Event::Stop(_) if terms.at_once => Order::Kill,
+        Event::Stop(why) => Order::Stop {
+            why,
+            is_after_failure: terms.after_failure,
+            restart_grace: duration(terms.restart_grace_ms),
+        },
+        Event::Leave(_) => Order::Exit,
+        Event::Proceed(proceed) => Order::Proceed { progress_timeout: duration(proceed.progress_timeout_ms) },
+        Event::Deleted(_) => Order::Deleted,
+        Event::StandBy(_) => Order::StandBy,
+    }))
+}
+
+fn lost(what: &str) -> Error {
+    Error::new(ErrorKind::Unreachable, format!("the coordinator {what}"))
 }

@@ -10,6 +10,11 @@ impl<const BYTES: usize> Fingerprint<BYTES> {
         Self(std::array::from_fn(|byte| digest[byte]))
     }
 
+    /// Its last 8 bytes.
+    pub fn to_u64(self) -> u64 {
+        self.0.iter().fold(0, |number, &byte| number << 8 | u64::from(byte))
+    }
+
     pub(crate) fn from_slice(bytes: &[u8]) -> Option<Self> {
         bytes.try_into().ok().map(Self)
     }

@@ -10,6 +10,7 @@ pub mod named;
 pub mod placement;
 pub mod pod_files;
 pub mod restart;
+pub mod supervisor;
 #[cfg(test)]
 mod testing;
 pub mod text;

@@ -21,6 +21,9 @@ pub const CA: &str = "ca.crt";
 /// JobSets whose pods go without a coordinator: names, UIDs or `*`, between spaces or commas.
 pub const BYPASS: &str = "bypass";
 
+/// The variable with the pod's address, in a container whose liveness probe the agent makes to that.
+pub const POD_IP: &str = "JOBSET_BARRIER_POD_IP";
+
 /// The audience of the pod's token.
 pub const AUDIENCE: &str = "jobset-barrier.dev";
 

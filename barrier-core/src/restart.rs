@@ -7,8 +7,8 @@ use crate::{
     time::{Brief, parse_duration},
 };
 
-/// From SIGTERM to SIGKILL, unless it is set.
-pub const DEFAULT_GRACE: Duration = Duration::from_secs(10);
+/// From SIGTERM to SIGKILL, unless it is set. It is the default of Kubernetes and of Slurm.
+pub const TERMINATION_GRACE: Duration = Duration::from_secs(30);
 /// A progress pattern may compile to this many bytes, as the agent must stay small.
 pub const PATTERN_BYTES: usize = 128 * 1024;
 /// The progress pattern under which no output counts.

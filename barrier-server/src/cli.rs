@@ -20,7 +20,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
     after_help = "BARRIER_LOG filters the log, as in BARRIER_LOG=debug."
 )]
 pub struct Cli {
-    /// Run without Kubernetes, keeping all state in memory
+    /// Run without Kubernetes
     #[arg(long, env = "BARRIER_STANDALONE")]
     pub standalone: bool,
     /// Where to serve gRPC [default: port 7600, on loopback with --standalone and else on every address]

@@ -1,3 +1,5 @@
+import os
+import re
 import sys
 
 
@@ -38,3 +40,20 @@ def test_a_call_of_progress_keeps_a_quiet_gang_from_being_restarted(bench):
     members = supervised(bench, source, "--progress-timeout=5s", "--progress-pattern=none")
     for member in members:
         assert "hanging" in member.succeeds()
+
+
+def test_pytorch_frees_the_shared_memory_of_a_command_that_crashes(bench):
+    source = """
+        if jb.info().round == 2:
+            sys.exit()
+        import torch
+        torch.multiprocessing.set_sharing_strategy("file_system")
+        tensor = torch.zeros(10).share_memory_()
+        print("shares", tensor.untyped_storage()._share_filename_cpu_()[1].decode(), flush=True)
+        os._exit(1)
+    """
+    member = bench.seat("n0", 1, [sys.executable, bench.script(source)], verb="supervise")
+    output = member.succeeds()
+    name = re.search(r"shares (/torch_\S+)", output)[1]
+    assert "SIGKILL" not in output
+    assert not os.path.exists(f"/dev/shm{name}")

@@ -168,7 +168,7 @@ impl Ours {
             member: format!("node-{member}"),
             nonce: 1,
             size: WAITERS as u32 + 1,
-            timeout_ms: 0,
+            ..JoinRequest::default()
         };
         let connect = async |member| {
             let mut call = Call::open(&self.tls, self.address, "Join").await;

@@ -31,6 +31,7 @@ mod recovery {
     mod bad_nodes;
     mod health;
     mod in_place;
+    mod no_lost_work;
     mod wrong_worlds;
 }
 
@@ -49,6 +50,7 @@ mod start {
 mod whole_cluster {
     mod failover {
         mod faults;
+        mod no_lost_work;
     }
 
     mod operating {

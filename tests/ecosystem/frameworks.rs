@@ -1,5 +1,7 @@
 //! PyTorch and JAX in real pods.
 
+mod example;
+
 use barrier_tests::{
     jobset::{Job, JobSet},
     space::{Space, Start, learnt},

@@ -81,13 +81,22 @@ impl Job {
         self.env("STAY", "1")
     }
 
+    /// Its main container runs a shell script, in which `note WORDS` tells the space and `await DOOR` waits for it.
+    pub fn script(mut self, script: &str) -> Self {
+        let prelude = "note() { echo $POD $* >>/shared/notes; }; await() { until [ -e /shared/open/$1 ]; do sleep 0.1; done; }";
+        let main = &mut self.pod_mut()["containers"][0];
+        (main["image"], main["command"]) =
+            (json!("lab/busybox:1"), json!(["sh", "-c", format!("{prelude}\n{script}")]));
+        self
+    }
+
     /// Its main container runs a program of the host's Python environment, in `tests/workloads`.
     pub fn python(mut self, command: &str) -> Self {
         let python = std::env::var("LAB_PYTHON")
             .expect("THIS TEST NEEDS THE PYTHON ENVIRONMENT: set LAB_PYTHON, as in docs/testing.md");
         let workloads = crate::checkout("tests/workloads").canonicalize().unwrap();
         let pod = self.pod_mut();
-        let basics = ["/lib", "/lib64", "/usr/lib", "/bin/sh"]
+        let basics = ["/lib", "/lib64", "/usr/lib", "/bin/sh", "/bin/bash", "/bin/tee"]
             .into_iter()
             .filter(|path| std::path::Path::new(path).exists());
         for (number, path) in basics.chain([&*python, workloads.to_str().unwrap()]).enumerate() {
@@ -102,7 +111,7 @@ impl Job {
         push(&mut pod["containers"][0]["volumeMounts"], json!({"name": "tmp", "mountPath": "/tmp"}));
         pod["containers"][0]["command"] = command.split(' ').collect();
         pod["containers"][0]["workingDir"] = json!(workloads);
-        self.env("PATH", &format!("{python}/bin")).env("USER", "trainer").env("HOME", "/tmp")
+        self.env("PATH", &format!("{python}/bin:/bin")).env("USER", "trainer").env("HOME", "/tmp")
     }
 
     pub fn env(mut self, name: &str, value: &str) -> Self {

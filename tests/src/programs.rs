@@ -110,6 +110,8 @@ impl Drop for Process {
 pub struct Server {
     pub process: Process,
     pub address: String,
+    /// Its temporary directory.
+    files: TempDir,
 }
 
 impl Server {
@@ -117,14 +119,28 @@ impl Server {
         Self::start_at("127.0.0.1:0", flags)
     }
 
+    /// It finds nothing that an earlier server has stored, as on another host.
     pub fn start_at(address: &str, flags: &[&str]) -> Self {
-        Self::start_from(program("barrier-server").args(["--standalone", "--listen", address]).args(flags))
+        Self::start_from(standalone(address).args(flags))
     }
 
     pub fn start_from(command: &mut Command) -> Self {
-        let process = Process::spawn(command);
+        let files = TempDir::new().unwrap();
+        let process = Process::spawn(command.env("TMPDIR", files.path()));
         let address = process.says("listening on").rsplit(' ').next().unwrap().to_owned();
-        Self { process, address }
+        Self { process, address, files }
+    }
+
+    /// Returns once it is dead.
+    pub fn kill(&mut self) {
+        self.process.signal(Signal::KILL);
+        self.process.child.wait().unwrap();
+    }
+
+    /// After [`Self::kill`], on the same host and with no flags.
+    pub fn start_again(&mut self) {
+        self.process = Process::spawn(standalone(&self.address).env("TMPDIR", self.files.path()));
+        self.process.says("listening on");
     }
 
     /// `barrier-agent VERB` for a member of the gang "train".
@@ -147,4 +163,10 @@ impl Server {
     pub fn wait(&self, size: u32, member: &str, flags: &[&str]) -> Process {
         Process::spawn(self.agent("wait", size, member).args(flags))
     }
+}
+
+fn standalone(address: &str) -> Command {
+    let mut server = program("barrier-server");
+    server.args(["--standalone", "--listen", address]);
+    server
 }

@@ -5,6 +5,7 @@ use std::{
     collections::BTreeMap,
     fs,
     os::unix::fs::PermissionsExt,
+    path::PathBuf,
     process::Command,
     sync::atomic::{AtomicU32, Ordering},
     time::{Duration, SystemTime},
@@ -197,6 +198,28 @@ impl Space {
         fs::write(self.shared.path().join(format!("faulty-{node}")), "").unwrap();
     }
 
+    /// In the directory that its pods see as `/shared`.
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.shared.path().join(name)
+    }
+
+    /// What its scripts have noted, each after its pod's name.
+    pub fn notes(&self) -> Vec<String> {
+        fs::read_to_string(self.file("notes")).unwrap_or_default().lines().map(String::from).collect()
+    }
+
+    /// Waits for the `count`th note of these words, and fails if there are more. Returns their pods.
+    #[track_caller]
+    pub fn noted(&self, words: &str, count: usize) -> Vec<String> {
+        let pods = |notes: &Vec<String>| {
+            Vec::from_iter(notes.iter().filter_map(|note| Some(note.strip_suffix(words)?.trim().to_owned())))
+        };
+        let notes =
+            until(&format!("{count} times {words:?}"), || self.notes(), |notes| pods(notes).len() >= count);
+        assert_eq!(pods(&notes).len(), count, "{words}: {notes:#?}");
+        pods(&notes)
+    }
+
     /// In order of time.
     pub fn starts(&self) -> Vec<Start> {
         let text = fs::read_to_string(self.shared.path().join("starts")).unwrap();
@@ -298,6 +321,14 @@ impl Space {
         self.delete(&format!("pods/{}", name(&self.pod(prefix))));
     }
 
+    #[track_caller]
+    pub fn evict(&self, prefix: &str) {
+        let pod = self.pod(prefix);
+        let eviction =
+            json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name(&pod)}});
+        send("POST", &self.path(&format!("pods/{}/eviction", name(&pod))), &eviction).unwrap();
+    }
+
     pub fn restarts(&self) -> i64 {
         self.list("pods")
             .iter()
@@ -351,6 +382,15 @@ impl std::ops::Index<&str> for Start {
     fn index(&self, key: &str) -> &str {
         self.0.get(key).unwrap_or_else(|| panic!("no {key} in {self:#?}"))
     }
+}
+
+/// Creates the JobSet in one space, and its control without the label in another.
+pub fn both_ways(jobset: &JobSet) -> [Space; 2] {
+    let ours = Space::new();
+    let control = ours.sibling();
+    ours.create(jobset);
+    control.create(&jobset.clone().unlabelled());
+    [ours, control]
 }
 
 /// What the commands saw in `BARRIER_<variable>`, sorted.

@@ -39,7 +39,7 @@ fn connect(server: &Server) -> Client {
 }
 
 fn join(gang: impl ToString, size: u32) -> JoinRequest {
-    JoinRequest { gang: gang.to_string(), member: "m".into(), nonce: 1, size, timeout_ms: 0 }
+    JoinRequest { gang: gang.to_string(), member: "m".into(), nonce: 1, size, ..JoinRequest::default() }
 }
 
 fn attach(gang: &str) -> MeetRequest {

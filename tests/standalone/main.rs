@@ -7,6 +7,8 @@ mod install;
 mod limits;
 mod manual;
 mod mistakes;
+mod outages;
 mod preflight;
 mod release;
+mod stopping;
 mod supervise;

@@ -78,12 +78,12 @@ fn a_member_that_ends_or_freezes_stops_counting() {
 
 #[test]
 fn members_outlast_a_restart_of_the_server() {
-    let server = Server::start(&[]);
+    let mut server = Server::start(&[]);
     let mut first = server.wait(2, "a", &[]);
     first.says("1 of 2 arrived");
-    server.process.signal(Signal::KILL);
+    server.kill();
     first.says("retrying");
-    let server = Server::start_at(&server.address, &[]);
+    server.start_again();
     assert_eq!([server.wait(2, "b", &[]).exit_code(), first.exit_code()], [0, 0]);
 }
 

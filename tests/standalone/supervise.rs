@@ -1,49 +1,14 @@
 //! The agent as a parent. Finding a command's descendants needs Linux.
 #![cfg(target_os = "linux")]
 
-use std::{fs, io::Write, path::Path, process::Stdio};
+use std::{io::Write, path::Path, process::Stdio};
 
 use barrier_tests::{
-    programs::{Process, Server},
+    programs::Server,
+    scripts::{Gang, prints},
     until,
 };
 use rustix::process::Signal;
-use tempfile::TempDir;
-
-/// A coordinator, and a directory in which its members' scripts run.
-struct Gang {
-    server: Server,
-    directory: TempDir,
-}
-
-/// Defines `await NAME`, which waits until the test has made that file.
-const PRELUDE: &str = "await() { until [ -e $1 ]; do sleep 0.02; done; }; echo round $BARRIER_ROUND; ";
-
-impl Gang {
-    fn new() -> Self {
-        Self { server: Server::start(&[]), directory: TempDir::new().unwrap() }
-    }
-
-    fn member(&self, size: u32, name: &str, flags: &str, script: &str) -> Process {
-        let mut agent = self.server.agent("supervise", size, name);
-        agent.args(flags.split_whitespace()).args(["--", "sh", "-c", &format!("{PRELUDE}{script}")]);
-        Process::spawn(agent.current_dir(self.directory.path()))
-    }
-
-    fn make(&self, file: &str) {
-        fs::write(self.directory.path().join(file), "").unwrap();
-    }
-
-    fn lines(&self, file: &str, count: usize) -> Vec<String> {
-        let read = || fs::read_to_string(self.directory.path().join(file)).unwrap_or_default();
-        until(file, read, |text| text.lines().count() >= count).lines().map(String::from).collect()
-    }
-}
-
-#[track_caller]
-fn prints(member: &Process, text: &str) {
-    until(text, || member.stdout(), |output| output.contains(text));
-}
 
 #[test]
 fn input_output_and_the_exit_code_pass_through_unchanged() {
@@ -65,7 +30,7 @@ fn input_output_and_the_exit_code_pass_through_unchanged() {
 
 #[test]
 fn signals_reach_the_command_and_sigterm_is_no_crash() {
-    let gang = Gang::new();
+    let gang = Gang::start();
     let script = "trap 'echo usr1' USR1; trap 'exit 5' TERM; echo ready; await never";
     let [mut leaver, peer] = ["a", "b"].map(|name| gang.member(2, name, "--restart-limit 0/1h", script));
     prints(&leaver, "ready");
@@ -81,7 +46,7 @@ fn signals_reach_the_command_and_sigterm_is_no_crash() {
 
 #[test]
 fn the_next_round_waits_for_every_descendant_even_one_that_hides_and_ignores_sigterm() {
-    let gang = Gang::new();
+    let gang = Gang::start();
     let hides = "(setsid sh -c 'trap \"\" TERM; echo $$ >>pids; while :; do sleep 1; done' &)";
     let stopped = "sh -c 'echo $$ >>pids; kill -STOP $$' &";
     let stubborn = format!("[ $BARRIER_ROUND = 2 ] && exit; {hides}; {stopped} await never");
@@ -98,7 +63,7 @@ fn the_next_round_waits_for_every_descendant_even_one_that_hides_and_ignores_sig
 
 #[test]
 fn orphans_are_reaped_and_a_command_that_signals_its_own_group_misses_the_agent() {
-    let gang = Gang::new();
+    let gang = Gang::start();
     let script = "[ $BARRIER_ROUND = 2 ] && exit; (sh -c 'echo $$ >orphan' &); await reaped; kill 0";
     let mut member = gang.member(1, "a", "", script);
     let orphan = Path::new("/proc").join(&gang.lines("orphan", 1)[0]);
@@ -109,7 +74,7 @@ fn orphans_are_reaped_and_a_command_that_signals_its_own_group_misses_the_agent(
 
 #[test]
 fn past_the_limit_the_one_that_failed_exits_with_its_code_and_the_name_is_free_again() {
-    let gang = Gang::new();
+    let gang = Gang::start();
     let flags = "--restart-limit 2/1h";
     let mut peer = gang.member(2, "a", flags, "await never");
     let mut culprit = gang.member(2, "b", flags, "echo boom >&2; exit 3");
@@ -122,13 +87,13 @@ fn past_the_limit_the_one_that_failed_exits_with_its_code_and_the_name_is_free_a
 
 #[test]
 fn commands_outlast_their_coordinator_and_the_next_acts_on_a_crash_meanwhile() {
-    let mut gang = Gang::new();
+    let mut gang = Gang::start();
     let mut done = gang.member(3, "a", "", "true");
     let mut peer = gang.member(3, "b", "", "[ $BARRIER_ROUND = 2 ] || await never");
     let mut culprit = gang.member(3, "c", "", "[ $BARRIER_ROUND = 2 ] || { await crash; exit 1; }");
     done.says("waits for its peers");
     [&peer, &culprit].into_iter().for_each(|member| prints(member, "round 1"));
-    gang.server.process.signal(Signal::KILL);
+    gang.server.kill();
     gang.make("crash");
     culprit.says("retrying");
     assert!(!peer.stderr().contains("stopping"));
@@ -140,7 +105,7 @@ fn commands_outlast_their_coordinator_and_the_next_acts_on_a_crash_meanwhile() {
 
 #[test]
 fn only_matching_lines_and_the_file_are_progress() {
-    let gang = Gang::new();
+    let gang = Gang::start();
     let flags = "--progress-timeout 2s --progress-pattern ^step.[0-9]+$";
     let phase = |act: &str| format!("for i in $(seq 40); do {act}; sleep 0.1; done");
     let (printing, touching) = (phase("echo step $i >&2"), phase("touch $BARRIER_PROGRESS_FILE"));
@@ -156,7 +121,7 @@ fn only_matching_lines_and_the_file_are_progress() {
 
 #[test]
 fn members_that_disagree_are_told_how() {
-    let gang = Gang::new();
+    let gang = Gang::start();
     let first = gang.member(2, "a", "--timeout 1h", "true");
     first.says("1 of 2 arrived");
     for (mut other, code, words) in [

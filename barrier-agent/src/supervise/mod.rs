@@ -1,46 +1,76 @@
-//! Stays as a command's parent: starts it for each round, stops it when the gang does, and says how it is.
+//! Stays as a command's parent. [`Supervisor`] decides, and this connects it to processes, signals and the coordinator.
 
+mod child;
+mod procfs;
 mod progress;
-mod round;
 mod signals;
 mod tree;
 
-use std::{cell::RefCell, fs};
+use std::{
+    fs,
+    io::{self, IsTerminal},
+    time::Duration,
+};
 
 use barrier_client::{
-    Release,
-    supervised::{Order, State, Terms, converse},
+    Error, Event, Release,
+    supervised::{Answer, Clock, Conversation, News, Report, Terms},
 };
-use barrier_core::text::printable;
+use barrier_core::{
+    gang::Order,
+    restart::TERMINATION_GRACE,
+    supervisor::{Action, ExitCause, Input, Link, Settings, StopSignal, Supervisor},
+    time::Brief,
+};
+use child::Child;
 pub use progress::{Pattern, Scanner};
-use round::{End, Round};
 use rustix::process::Signal;
 use signals::Signals;
-use tokio::sync::watch;
+use tokio::{
+    sync::{mpsc, watch},
+    time::{Instant, sleep_until},
+};
 
 use crate::{
     cli::{Seat, SuperviseArgs},
     command::Pending,
-    exit::{Failure, USAGE},
-    hold::{block_on, bypass, cannot_start},
+    exit::{FAILED, Failure, NO_COORDINATOR, USAGE},
+    hold::{self, block_on, cannot_start},
     log::{self, WaitLog},
     resolver, state, variables,
 };
 
-struct Supervisor<'a> {
+/// How often to look at a command's progress.
+const PROGRESS_TICK: Duration = Duration::from_millis(100);
+/// How often to look for processes to stop. The agent is not told when it adopts one.
+const STOPPING_TICK: Duration = Duration::from_millis(250);
+/// How long the last output may take to be passed on, before the next round and before the agent exits.
+const FLUSH: Duration = Duration::from_secs(1);
+const LAST_FLUSH: Duration = Duration::from_secs(30);
+
+struct Parent<'a> {
     seat: &'a Seat,
     args: &'a SuperviseArgs,
-    state: &'a watch::Sender<State>,
-    /// Why the member can have no seat any longer.
-    refusal: watch::Receiver<Option<barrier_client::Error>>,
-    log: &'a RefCell<WaitLog>,
-    signals: Signals,
+    supervisor: Supervisor,
+    clock: Clock,
+    reports: watch::Sender<Report>,
+    log: WaitLog,
+    /// The last that the coordinator sent.
+    release: Release,
+    last_error: Option<Error>,
+    /// The latest run, which is kept after its end for its output.
+    child: Option<Child>,
+    /// What its processes get, whenever one has ended and at each tick.
+    stopping: Option<Stopping>,
+    /// The file exists that lets the liveness probe through.
+    is_marked_running: bool,
+    last_tick: Option<Instant>,
 }
 
-/// What ends a wait.
-enum News {
-    Order(Order),
-    Bypass,
+#[derive(Clone, Copy)]
+enum Stopping {
+    Terminate,
+    Kill,
 }
 
 /// Returns the code to exit with, which is the command's if that is what ends the agent.
@@ -56,81 +86,230 @@ pub fn run(seat: &Seat, args: &SuperviseArgs) -> Result<u8, Failure> {
     }
     Pending::new(&args.command)?;
     block_on(async {
-        let (state, log) = (&watch::Sender::new(State::waiting()), &RefCell::new(WaitLog::new()));
-        let (refuse, refusal) = watch::channel(None);
-        let terms = Terms { limit: args.restart_limit, progress_timeout: args.progress_timeout };
-        let connection = async {
-            let error = converse(&seat.member, terms, state, |event| log.borrow_mut().record(event)).await;
-            refuse.send_replace(Some(error));
-            std::future::pending().await
+        let (signals, parent) = (Signals::listen().map_err(cannot_start)?, Parent::new(seat, args));
+        let (news, received) = mpsc::channel(1);
+        let conversation = Conversation {
+            member: &seat.member,
+            terms: Terms { limit: args.restart_limit, progress_timeout: args.progress_timeout },
+            clock: parent.clock,
+            reports: parent.reports.subscribe(),
+            news,
         };
-        let signals = Signals::listen().map_err(cannot_start)?;
         tokio::select! {
             biased;
-            code = Supervisor { seat, args, state, refusal, log, signals }.run() => code,
-            never = connection => never,
+            code = parent.run(signals, received) => code,
+            never = conversation.run() => match never {},
         }
     })
 }
 
-impl Supervisor<'_> {
-    async fn run(mut self) -> Result<u8, Failure> {
-        loop {
-            let news = self.wait().await;
-            let code = self.state.borrow().exit.as_ref().map(|exit| exit.code);
-            let release = match (news, code) {
-                (Ok(News::Order(Order::Start(release))), _) => release,
-                (Ok(News::Order(Order::Stop(why))), _) => {
-                    log::line(format_args!("barrier-agent: restarting, as {}", printable(&why, 600)));
-                    self.wait_again();
-                    continue;
-                }
-                (Ok(News::Order(Order::Leave)), _) | (Ok(News::Bypass), Some(_)) => {
-                    return Ok(code.unwrap_or_default());
-                }
-                (Ok(News::Bypass), None) => return Err(self.command(None)?.exec(Vec::new())),
-                (Err(failure), Some(code @ 1..))
-                    if self.refusal.borrow().is_some() && self.seat.container.is_none() =>
-                {
-                    return Err(Failure { code, ..failure });
-                }
-                (Err(failure), _) => return Err(failure),
-            };
-            self.log.replace(WaitLog::new()).released(&release);
-            match Round::run(&mut self, &release).await? {
-                End::Exit(code) => return Ok(code),
-                End::Succeeded => log::line(format_args!(
-                    "barrier-agent: the command has ended with 0, and waits for its peers"
-                )),
-                End::Restart => self.wait_again(),
-            }
+impl<'a> Parent<'a> {
+    fn new(seat: &'a Seat, args: &'a SuperviseArgs) -> Self {
+        let settings = Settings {
+            restarts: !args.once,
+            is_in_pod: seat.container.is_some(),
+            termination_grace: args
+                .termination_grace
+                .unwrap_or(TERMINATION_GRACE.max(args.restart_grace.unwrap_or_default())),
+            restart_grace: args.restart_grace,
+            progress_timeout: args.progress_timeout,
+            timeout: seat.timeout,
+        };
+        let clock = Clock::start();
+        let mut supervisor = Supervisor::new(settings, fastrand::u64(1..), clock.now());
+        // A stream opens with the latest report.
+        supervisor.take_news();
+        Self {
+            seat,
+            args,
+            reports: watch::Sender::new(Report { status: supervisor.status(), stderr: String::new() }),
+            supervisor,
+            clock,
+            log: WaitLog::new(),
+            release: Release::default(),
+            last_error: None,
+            child: None,
+            stopping: None,
+            is_marked_running: false,
+            last_tick: None,
         }
     }
 
-    /// While no command runs.
-    async fn wait(&mut self) -> Result<News, Failure> {
-        let mut changes = self.state.subscribe();
-        let mut bypassed = std::pin::pin!(bypass(self.seat, self.log));
+    async fn run(mut self, mut signals: Signals, mut news: mpsc::Receiver<News>) -> Result<u8, Failure> {
         loop {
+            let due = self.next_tick();
             tokio::select! {
                 biased;
-                signal = self.signals.next() => if signals::ends(signal) || signal == Signal::HUP {
-                    let message = format!("stopped by signal {} while no command ran", signal.as_raw());
-                    return Err(Failure::new(128 + signal.as_raw() as u8, message));
-                },
-                Some(order) = next_order(&mut changes, self.state) => return Ok(News::Order(order)),
-                Some(error) = refused(&mut self.refusal) => return Err(error.into()),
-                () = &mut bypassed => return Ok(News::Bypass),
+                signal = signals.next() => self.take_signal(signal).await,
+                Some(news) = news.recv() => self.take_news(news).await,
+                Some(()) = async { sleep_until(due?).await; Some(()) } => self.tick(),
+            }
+            while let Some(action) = self.supervisor.poll() {
+                if let Some(code) = self.carry_out(action).await? {
+                    return Ok(code);
+                }
+            }
+            self.report();
+        }
+    }
+
+    async fn take_signal(&mut self, signal: Signal) {
+        match (signals::as_stop_signal(signal), self.live_child()) {
+            _ if signal == Signal::CHILD => {
+                self.reap().await;
+                self.go_on_stopping();
+            }
+            (Some(signal), _) => self.handle(Input::Signal(signal)),
+            (None, Some(child)) => child.tree.signal(signal, false),
+            (None, None) if signal == Signal::HUP => self.handle(Input::Signal(StopSignal::Terminate)),
+            (None, None) => {}
+        }
+    }
+
+    async fn take_news(&mut self, news: News) {
+        // A command that has ended just before an order was not asked to, and may have been the first to fail.
+        self.reap().await;
+        match news {
+            News::Opened => self.handle(Input::Link(Link::Opened)),
+            News::Broken(error) => self.take_error(Link::Broken, error),
+            News::Unreachable(error) => self.take_error(Link::Unreachable, error),
+            News::Refused(error) => self.take_error(Link::Refused, error),
+            News::Answer(nonce, _) if nonce != self.supervisor.status().nonce => {}
+            News::Answer(_, Answer::Progress(progress)) => self.log.record(Event::Progress(progress)),
+            News::Answer(_, Answer::Release(release)) => {
+                self.handle(Input::Released(release.round));
+                self.release = release;
+            }
+            News::Answer(_, Answer::Order(order)) => {
+                if order == Order::StandBy {
+                    self.log.note("the gang has all its members, so this one stands by as a spare".into());
+                }
+                self.handle(Input::Order(order));
             }
         }
     }
 
-    fn wait_again(&self) {
-        self.log.replace(WaitLog::new());
-        self.state.send_modify(State::wait_again);
+    fn take_error(&mut self, link: Link, error: Error) {
+        if link != Link::Refused && self.live_child().is_none() {
+            self.log.record(Event::Retrying(error.clone()));
+        }
+        self.last_error = Some(error);
+        self.handle(Input::Link(link));
     }
 
-    /// It also tells the startup probe that the wait is over.
+    fn next_tick(&mut self) -> Option<Instant> {
+        let is_stopping = self.stopping.is_some();
+        let pause = match self.live_child() {
+            None => Some(hold::TICK),
+            Some(child) if child.is_watched() => Some(PROGRESS_TICK),
+            Some(_) => is_stopping.then_some(STOPPING_TICK),
+        };
+        let periodic = pause.map(|pause| self.last_tick.map_or_else(Instant::now, |last| last + pause));
+        periodic.into_iter().chain(self.supervisor.deadline().map(|due| self.clock.instant_of(due))).min()
+    }
+
+    fn tick(&mut self) {
+        self.last_tick = Some(Instant::now());
+        match self.live_child().map(Child::last_progress) {
+            Some(Some(at)) => self.handle(Input::Progress(self.clock.time_of(at))),
+            None if hold::is_bypassed(self.seat) => self.handle(Input::Bypass),
+            None => self.log.remind(),
+            Some(None) => {}
+        }
+        self.go_on_stopping();
+        self.handle(Input::Tick);
+    }
+
+    async fn reap(&mut self) {
+        let Some(child) = &mut self.child else { return };
+        let (was_empty, code) = (child.tree.is_empty(), child.tree.reap());
+        if let Some(code) = code {
+            self.supervisor.handle(Input::CommandEnded(code), self.clock.now());
+        }
+        if child.tree.is_empty() && !was_empty {
+            child.flush(FLUSH).await;
+            self.log = WaitLog::new();
+            self.handle(Input::ProcessesGone);
+        }
+    }
+
+    fn go_on_stopping(&mut self) {
+        match (self.stopping, self.live_child()) {
+            (Some(Stopping::Terminate), Some(child)) => child.tree.terminate_top_most(),
+            (Some(Stopping::Kill), Some(child)) if !child.tree.kill_all() => self.handle(Input::KillRefused),
+            _ => {}
+        }
+    }
+
+    /// Returns the code to exit with, if it is time to.
+    async fn carry_out(&mut self, action: Action) -> Result<Option<u8>, Failure> {
+        match action {
+            Action::Start => {
+                self.log.released(&self.release);
+                // The last run's progress file has the same name.
+                (self.child, self.stopping) = (None, None);
+                let command = self.command(Some(&self.release))?;
+                self.child = Some(Child::start(command, self.seat, self.args)?);
+                self.is_marked_running = true;
+            }
+            Action::Signal(signal) => {
+                let is_typed = signal != StopSignal::Terminate && io::stdin().is_terminal();
+                self.child.iter().for_each(|child| child.tree.signal(signals::of(signal), is_typed));
+            }
+            Action::TerminateDescendants => {
+                self.stopping = Some(Stopping::Terminate);
+                self.child.iter_mut().for_each(|child| child.tree.terminate_top_most());
+            }
+            Action::Kill => {
+                self.stopping = Some(Stopping::Kill);
+                self.go_on_stopping();
+            }
+            Action::Log(line) => log::line(format_args!("barrier-agent: {line}")),
+            Action::Exec => {
+                log::line(format_args!("{}", hold::BYPASSED));
+                return Err(self.command(None)?.exec(Vec::new()));
+            }
+            Action::Exit { cause, code } => {
+                if let Some(child) = self.child.as_mut() {
+                    child.flush(if child.tree.is_empty() { LAST_FLUSH } else { FLUSH }).await;
+                }
+                return self.exit(cause, code).map(Some);
+            }
+        }
+        Ok(None)
+    }
+
+    fn exit(&mut self, cause: ExitCause, code: Option<u8>) -> Result<u8, Failure> {
+        let no_answer = || Failure::new(NO_COORDINATOR, "the coordinator does not answer");
+        let error = self.last_error.take().map_or_else(no_answer, Failure::from);
+        let message = match cause {
+            ExitCause::Ended => return Ok(code.unwrap_or(FAILED)),
+            ExitCause::Signalled(signal) => {
+                format!("stopped by signal {} while no command ran", signal as u8)
+            }
+            ExitCause::Unkillable => "a process of the command cannot be killed".into(),
+            ExitCause::OutOfReach(time) => format!("gave up after {}: {}", Brief(time), error.message),
+            ExitCause::Refused => error.message,
+        };
+        Err(Failure::new(code.unwrap_or(error.code), message))
+    }
+
+    fn report(&mut self) {
+        if self.is_marked_running && !self.supervisor.is_command_at_work() {
+            self.seat.container.iter().for_each(|name| _ = fs::remove_file(state::running_marker(name)));
+            self.is_marked_running = false;
+        }
+        let (status, is_news) = (self.supervisor.status(), self.supervisor.take_news());
+        self.reports.send_if_modified(|report| {
+            report.status = status;
+            if let Some(child) = self.child.as_ref().filter(|_| is_news && status.exit.is_some()) {
+                report.stderr = child.last_lines();
+            }
+            is_news
+        });
+    }
+
+    /// It also tells the probes that the wait is over.
     fn command(&self, release: Option<&Release>) -> Result<Pending, Failure> {
         let mut command = Pending::new(&self.args.command)?;
         command.0.envs(variables::for_command(self.seat, release, self.args.framework));
@@ -141,16 +320,12 @@ impl Supervisor<'_> {
         }
         Ok(command)
     }
-}
 
-async fn next_order(changes: &mut watch::Receiver<State>, state: &watch::Sender<State>) -> Option<Order> {
-    let order = changes.wait_for(|state| state.order.is_some()).await.ok()?.order.clone();
-    state.send_modify(|state| state.order = None);
-    order
-}
+    fn live_child(&mut self) -> Option<&mut Child> {
+        self.child.as_mut().filter(|child| !child.tree.is_empty())
+    }
 
-async fn refused(
-    refusal: &mut watch::Receiver<Option<barrier_client::Error>>,
-) -> Option<barrier_client::Error> {
-    refusal.wait_for(Option::is_some).await.ok()?.clone()
+    fn handle(&mut self, input: Input) {
+        self.supervisor.handle(input, self.clock.now());
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::{future::poll_fn, io, task::Poll};
 
+use barrier_core::supervisor::StopSignal;
 use rustix::process::Signal;
 use tokio::signal::unix::{self, SignalKind};
 
@@ -37,7 +38,14 @@ impl Signals {
     }
 }
 
-/// It asks the container to end. An image may name any of these as its stop signal.
-pub fn ends(signal: Signal) -> bool {
-    [Signal::TERM, Signal::INT, Signal::QUIT].contains(&signal)
+pub fn as_stop_signal(signal: Signal) -> Option<StopSignal> {
+    [StopSignal::Terminate, StopSignal::Interrupt, StopSignal::Quit].into_iter().find(|&it| of(it) == signal)
+}
+
+pub fn of(signal: StopSignal) -> Signal {
+    match signal {
+        StopSignal::Terminate => Signal::TERM,
+        StopSignal::Interrupt => Signal::INT,
+        StopSignal::Quit => Signal::QUIT,
+    }
 }

@@ -15,6 +15,8 @@ pub struct Report {
     pub state: CommandState,
     /// How that command ended, if nobody had told it to.
     pub exit: Option<Exit>,
+    /// Its agent sent SIGKILL in that round.
+    pub was_killed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +26,7 @@ pub enum CommandState {
     Running,
     /// It has shown no progress since then, which is the timeout or longer.
     Silent(Time),
-    /// Its agent has been told to end, and will do so with it.
+    /// Its agent has got a signal to end within the last grace period, and will do so with it.
     Leaving,
     /// A process has outlived SIGKILL.
     Unkillable,
@@ -36,14 +38,24 @@ pub struct Exit {
     pub at: Time,
     /// Its last lines.
     pub stderr: String,
-    /// Its Job's policy says that it is not to be retried.
-    pub is_fatal: bool,
+    pub handling: ExitHandling,
+}
+
+/// What the Job's `podFailurePolicy` says of an exit code.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ExitHandling {
+    #[default]
+    Counted,
+    /// It is retried, and counts against no limit.
+    Ignored,
+    /// It is not retried.
+    Fatal,
 }
 
 /// The reports of the members that are connected, with sums that make a decision cost O(1).
 #[derive(Clone, Debug, Default)]
 pub(super) struct Commands {
-    /// Each with whether its nonce is one that the gang has released.
+    /// Each with whether it is about a command that the gang has released, from a pod that is still the gang's.
     reports: BTreeMap<MemberId, (Report, bool)>,
     /// Those that do not wait. Some process of theirs may be alive.
     pub unstopped: i64,
@@ -97,7 +109,7 @@ impl Commands {
         self.unstopped += times * i64::from(report.state != CommandState::Waiting);
         match (report.state, report.exit.as_ref().map(|exit| exit.code)) {
             _ if !is_released => {}
-            (CommandState::Running, Some(0)) => *self.succeeded.entry(member.slice).or_default() += times,
+            (_, Some(0)) => *self.succeeded.entry(member.slice).or_default() += times,
             (CommandState::Running | CommandState::Leaving, None) => self.active += times,
             (CommandState::Silent(_), None) => self.silent += times,
             _ => {}
@@ -106,6 +118,10 @@ impl Commands {
 }
 
 impl Report {
+    pub fn has_succeeded(&self) -> bool {
+        self.exit.as_ref().is_some_and(|exit| exit.code == 0)
+    }
+
     /// Its command has ended by itself, and not with 0.
     pub fn failure(&self) -> Option<&Exit> {
         self.exit.as_ref().filter(|exit| exit.code != 0)

@@ -90,6 +90,7 @@ impl Gang {
             return None;
         }
         self.failure.take_if(|failure| !failure.stands(&self.slices));
+        self.supervision.release_after.take_if(|due| *due <= now);
         self.keep_clock(now);
         self.watch_silence(now);
         // Drop an override that cannot apply now, so that it does not release pods that arrive later.
@@ -140,7 +141,10 @@ impl Gang {
 
     /// When to call [`Gang::decide`] even if nothing changes.
     pub fn deadline(&self) -> Option<Time> {
-        self.round_deadline().into_iter().chain(self.supervision.hung_at).min()
+        [self.round_deadline(), self.supervision.hung_at, self.supervision.release_after]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     fn round_deadline(&self) -> Option<Time> {
@@ -237,6 +241,9 @@ impl Gang {
 
     /// Its members would be told a size that they can never reach.
     fn fail_if_short(&mut self) -> Option<Decision> {
+        if self.restarts_in_place() && self.supervision.policy.is_last_attempt {
+            return None;
+        }
         let waits = |slice: &&Slice| slice.counts().in_step > 0;
         let groups: BTreeSet<_> = self.slices.iter().filter(waits).map(|slice| &slice.spec.group).collect();
         let is_short = |slice: &Slice| slice.is_short() && groups.contains(&slice.spec.group);

@@ -7,8 +7,10 @@
 
 mod commands;
 mod decide;
+mod departed;
 mod facts;
 mod membership;
+mod orders;
 mod progress;
 mod ranks;
 pub mod record;
@@ -21,16 +23,17 @@ mod tests;
 
 use std::{collections::BTreeSet, time::Duration};
 
-pub use commands::{CommandState, Exit, Report};
+pub use commands::{CommandState, Exit, ExitHandling, Report};
 pub use decide::{Decision, Failure, FailureReason, Override};
 pub use facts::{JobId, JobRun, Life, MemberId, Nonce, PodId, Presence, Rejoin, SliceSpec};
 pub use membership::Membership;
+pub use orders::Order;
 pub use progress::{Phase, Progress, Shortfall, SliceProgress, time_to_notify};
 pub use ranks::Assignment;
 use ranks::Ranks;
 use slice::{Counts, Member, Occupant, Slice};
 use supervision::Supervision;
-pub use supervision::{Order, Policy, StopCause};
+pub use supervision::{Policy, StopCause};
 
 use crate::Time;
 
@@ -142,6 +145,7 @@ impl Gang {
 
     /// Drops a pod that will never hold a seat again.
     pub fn forget(&mut self, slice: usize, pod: PodId) {
+        self.note_departure(slice, pod);
         self.change_occupant(slice, pod, |occupant| *occupant = Occupant::default());
         self.supervision.commands.disown(slice, pod);
     }
@@ -149,9 +153,8 @@ impl Gang {
     /// Drops the pods of a restored record that no longer exist.
     pub fn retain_pods(&mut self, exists: impl Fn(PodId) -> bool) {
         for slice in 0..self.slices.len() {
-            self.change_slice(slice, |slice| {
-                slice.revise(|slice| slice.occupants.retain(|pod, _| exists(*pod)))
-            });
+            let gone = self.slices[slice].occupants.keys().filter(|&&pod| !exists(pod));
+            Vec::from_iter(gone.copied()).into_iter().for_each(|pod| self.forget(slice, pod));
         }
     }
 

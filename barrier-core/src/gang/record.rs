@@ -11,6 +11,7 @@ use prost::{
 
 use super::{
     Failure, FailureReason, Gang, JobId, Nonce, PodId, StopCause,
+    departed::{Departed, MAX_DEPARTED},
     ranks::{Extension, Ranks},
     slice::{Member, Occupant, Place, Slice},
     supervision::Stage,
@@ -88,6 +89,13 @@ struct InPlaceRecord {
     /// In seconds since the Unix epoch.
     #[prost(uint64, repeated, tag = "4")]
     restarts: Vec<u64>,
+    /// The pods that have left and whose commands may still run, with the slice and the round of each.
+    #[prost(bytes = "vec", tag = "5")]
+    departed_pods: Vec<u8>,
+    #[prost(uint32, repeated, tag = "6")]
+    departed_slices: Vec<u32>,
+    #[prost(uint64, repeated, tag = "7")]
+    departed_rounds: Vec<u64>,
 }
 
 #[derive(prost::Message)]
@@ -215,6 +223,7 @@ fn fields_after(last_known: u32, mut message: &[u8]) -> Option<Vec<u8>> {
 fn encode_gang(gang: &Gang) -> GangRecord {
     let extension =
         |it: &Extension| ExtensionRecord { slice: it.slice as u32, start: it.seats.start, end: it.seats.end };
+    let departed = &gang.supervision.departed;
     GangRecord {
         rounds: gang.rounds,
         slices: gang.slices.iter().map(|slice| encode_slice(slice, gang.rounds)).collect(),
@@ -241,6 +250,9 @@ fn encode_gang(gang: &Gang) -> GangRecord {
                 round: gang.supervision.round,
                 stopped_round: gang.supervision.stopped_round,
                 restarts: gang.supervision.restarts.iter().map(|time| time.0.as_secs()).collect(),
+                departed_pods: departed.keys().flat_map(|pod| pod.0).collect(),
+                departed_slices: departed.values().map(|&(slice, _)| slice as u32).collect(),
+                departed_rounds: departed.values().map(|&(_, round)| round).collect(),
             }
         }),
     }
@@ -283,7 +295,9 @@ fn restore_gang(mut gang: Gang, record: GangRecord) -> Option<Gang> {
     }
     let extensions = restore_extensions(&record.extensions, &gang.slices);
     gang.ranks = Ranks::new(&gang.slices, extensions, |group, _| record.leaders.get(group)?.parse().ok());
-    if let Some(InPlaceRecord { stage, round, stopped_round, restarts }) = record.in_place {
+    if let Some(in_place) = record.in_place {
+        gang.supervision.departed = restore_departed(&in_place, gang.slices.len());
+        let InPlaceRecord { stage, round, stopped_round, restarts, .. } = in_place;
         let (this, stage) = (&mut gang.supervision, *STAGES.get(stage as usize).unwrap_or(&STAGES[0]));
         (this.stage, this.round, this.stopped_round) = (stage, round, stopped_round);
         this.restarts = restarts.into_iter().take(RestartLimit::MOST as usize).map(Time::from_secs).collect();
@@ -300,6 +314,13 @@ fn restore_gang(mut gang: Gang, record: GangRecord) -> Option<Gang> {
         });
     }
     Some(gang)
+}
+
+fn restore_departed(stored: &InPlaceRecord, slices: usize) -> Departed {
+    let pods = stored.departed_pods.chunks(POD_BYTES).filter_map(PodId::from_slice);
+    let places =
+        stored.departed_slices.iter().map(|&slice| slice as usize).zip(stored.departed_rounds.clone());
+    pods.zip(places).filter(|&(_, (slice, _))| slice < slices).take(MAX_DEPARTED).collect()
 }
 
 /// An earlier release may have laid the ranks out afresh since, and kept these as unknown fields.

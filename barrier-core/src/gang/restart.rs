@@ -1,5 +1,7 @@
 //! When a gang that restarts in place stops, starts again, finishes or gives up.
 
+use std::time::Duration;
+
 use super::{
     Decision, FailureReason, Gang, MemberId,
     slice::Member,
@@ -7,20 +9,39 @@ use super::{
 };
 use crate::{Time, restart::describe_exit, text::printable};
 
+/// No limit ends the restarts for an exit code that is ignored, so they must not come in a storm.
+const SHORTEST_IGNORED_ROUND: Duration = Duration::from_secs(1);
+
 impl Gang {
     /// Ends a round whose commands run, if it has failed or its work is done.
     pub(super) fn end_run(&mut self, now: Time) -> Option<Decision> {
-        if self.stage() != Stage::Running {
+        let stage = self.stage();
+        let may_have_finished = std::mem::take(&mut self.supervision.may_have_finished);
+        // Whatever has been lost meanwhile, work that is done is not run again.
+        if may_have_finished
+            && matches!(stage, Stage::Running | Stage::Stopped(_))
+            && self.have_all_succeeded()
+        {
+            return Some(self.finish());
+        }
+        if stage != Stage::Running {
             return None;
         }
         // A restart that could not be stored is left to the rule, which fails the attempt.
         if let Some((cause, message)) = self.why_stop(now).filter(|_| !self.is_blocked) {
             return Some(self.stop(cause, message));
         }
-        (std::mem::take(&mut self.supervision.may_have_finished) && self.has_finished()).then(|| {
-            self.enter(Stage::Finished);
-            Decision::Finished
-        })
+        (may_have_finished && self.have_deciding_slices_succeeded()).then(|| self.finish())
+    }
+
+    /// Ends the work of a running gang whose absent members nobody can ask how their commands ended. Call
+    /// [`Gang::stored`] next.
+    pub fn finish(&mut self) -> Decision {
+        self.connected().into_iter().for_each(|(member, _)| self.set_member(member, |_| Member::Absent));
+        self.set_stopped(false);
+        self.open = None;
+        self.enter(Stage::Finished);
+        Decision::Finished
     }
 
     /// Whether a command of an earlier round may still run. If so, it is told to stop.
@@ -31,7 +52,7 @@ impl Gang {
         if awaits && std::mem::replace(&mut this.stopped_round, self.rounds) != self.rounds {
             self.review_orders();
         }
-        awaits
+        awaits || self.supervision.release_after.is_some()
     }
 
     /// For a full round. It is decided only now, as a member that never came back shows that its node was at fault.
@@ -59,8 +80,9 @@ impl Gang {
             self.supervision.restarts.push(now);
         }
         self.set_stopped(false);
+        self.prune_departed();
         let this = &mut self.supervision;
-        (this.round, this.ending) = (self.rounds, Ending::default());
+        (this.round, this.released_at, this.ending) = (self.rounds, now, Ending::default());
         if this.policy.in_place.is_some() {
             this.stage = Stage::Running;
         }
@@ -74,19 +96,19 @@ impl Gang {
         }
     }
 
-    /// A new Job means that the JobSet has paid for it.
+    /// If a Job is new, JobSet has already counted this failure as a restart.
     fn is_restart_charged(&self) -> bool {
-        use StopCause::{Crashed, Killed, Silent};
-        matches!(self.stage(), Stage::Stopped(Crashed | Silent | Killed))
-            && self.counts.unreleased_slices == 0
+        self.has_failed() && self.counts.unreleased_slices == 0
     }
 
     fn why_stop(&mut self, now: Time) -> Option<(StopCause, String)> {
-        let Ending { loss, first_failure, has_leaver, .. } = &self.supervision.ending;
+        let Ending { loss, first_failure, leavers, .. } = &self.supervision.ending;
         let order = self.supervision.restart_order.as_ref();
         Some(match (loss, first_failure, order.filter(|(round, _)| *round == self.supervision.round)) {
             (Some(loss), ..) => loss.clone(),
-            (_, Some(_), _) if *has_leaver => (StopCause::Changed, "a member is being terminated".into()),
+            (_, Some(_), _) if !leavers.is_empty() => {
+                (StopCause::Changed, "a member is being terminated".into())
+            }
             (_, Some((member, exit)), _) => {
                 (StopCause::Crashed, format!("{} {}", self.describe(*member), describe_exit(exit.code)))
             }
@@ -99,6 +121,10 @@ impl Gang {
     fn stop(&mut self, cause: StopCause, message: String) -> Decision {
         self.supervision.stopped_round = self.rounds;
         self.supervision.ending.reason.clone_from(&message);
+        if self.supervision.ending.is_failure_ignored() {
+            let earliest = Some(self.supervision.released_at + SHORTEST_IGNORED_ROUND);
+            self.supervision.release_after = self.supervision.release_after.max(earliest);
+        }
         self.set_stopped(true);
         self.enter(Stage::Stopped(cause));
         Decision::Stopped { round: self.supervision.round, cause, message }
@@ -109,22 +135,26 @@ impl Gang {
         self.review_orders();
     }
 
-    fn has_finished(&self) -> bool {
-        let (policy, commands) = (&self.supervision.policy, &self.supervision.commands);
-        let is_done = |number: usize| {
-            let spec = self.slices.get(number).map(|slice| &slice.spec);
-            spec.is_some_and(|it| {
-                commands.succeeded(number) >= i64::from(it.wanted) * it.members_per_seat as i64
-            })
-        };
-        let mut deciding = policy.deciding_slices.iter().copied();
-        match () {
-            () if policy.deciding_slices.is_empty() => {
-                commands.active == 0 && (0..self.slices.len()).all(is_done)
-            }
-            () if policy.is_one_enough => deciding.any(is_done),
-            () => deciding.all(is_done),
-        }
+    fn have_all_succeeded(&self) -> bool {
+        self.supervision.commands.active == 0 && (0..self.slices.len()).all(|slice| self.is_done(slice))
+    }
+
+    /// While a member is being terminated, the others may exit with 0 only because they have saved their work.
+    fn have_deciding_slices_succeeded(&self) -> bool {
+        let policy = &self.supervision.policy;
+        let mut are_done = policy.deciding_slices.iter().map(|&slice| self.is_done(slice));
+        !policy.deciding_slices.is_empty()
+            && self.supervision.ending.leavers.is_empty()
+            && if policy.is_one_enough { are_done.any(|it| it) } else { are_done.all(|it| it) }
+    }
+
+    /// Either the Job has counted the pods that are not connected, or this leader has heard from every pod.
+    fn is_done(&self, number: usize) -> bool {
+        let Some(spec) = self.slices.get(number).map(|slice| &slice.spec) else { return false };
+        let members = |seats: u32| seats as usize * spec.members_per_seat;
+        let heard = self.supervision.ending.succeeded.get(&number).map_or(0, |members| members.len());
+        self.supervision.commands.succeeded(number) >= members(spec.wanted) as i64
+            || heard >= members(spec.width)
     }
 
     /// Like `train-w-0-1-x7k2p (rank 1)`.

@@ -25,7 +25,8 @@ impl Gang {
         let this = &mut self.supervision;
         let is_silent =
             this.policy.progress_timeout.is_some() && this.commands.active == 0 && this.commands.silent > 0;
-        let due = this.hung_at.unwrap_or(now + CONFIRMED_AFTER).max(this.quiet_until);
+        let earliest = this.last_change + this.policy.progress_timeout.unwrap_or_default();
+        let due = this.hung_at.unwrap_or(now + CONFIRMED_AFTER).max(earliest);
         this.hung_at = (is_watched && is_silent).then_some(due);
     }
 

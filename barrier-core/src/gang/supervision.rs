@@ -1,12 +1,14 @@
-//! A gang whose agents stay as their commands' parents: what they report, and what they are told.
-//!
-//! Orders follow from the stored stage and from each member's last report, so any leader gives the same ones.
+//! A gang whose agents stay as their commands' parents: what they report, and what is known of the round's end.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::{
     Arrival, Gang, MemberId, PodId,
-    commands::{CommandState, Commands, Exit, Report},
+    commands::{CommandState, Commands, Exit, ExitHandling, Report},
+    departed::Departed,
     slice::Member,
 };
 use crate::{Time, restart::RestartLimit};
@@ -20,14 +22,10 @@ pub struct Policy {
     pub deciding_slices: BTreeSet<usize>,
     /// The success of any one of those is enough.
     pub is_one_enough: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Order {
-    /// End the command's processes, and arrive again. The text says why.
-    Stop(String),
-    /// Exit with the code that the command ended with.
-    Exit,
+    /// By slice: the time from SIGTERM to SIGKILL after a crash or a hang, where that is set.
+    pub restart_graces: Vec<Option<Duration>>,
+    /// Failing the attempt would fail the JobSet, so pods that have finished are done without.
+    pub is_last_attempt: bool,
 }
 
 /// Of a gang that restarts in place.
@@ -70,14 +68,19 @@ pub(super) struct Supervision {
     pub stopped_round: u64,
     /// The restarts that count against the limit.
     pub restarts: Vec<Time>,
+    pub departed: Departed,
 
     // The rest is not stored.
     pub commands: Commands,
     pub ending: Ending,
     /// Pods that are being deleted, and whose kubelets are stopping them.
     pub terminating: BTreeSet<PodId>,
-    /// No silence counts before this, as a member has only just come or gone.
-    pub quiet_until: Time,
+    /// When a member last came, went or succeeded. Each of those counts as progress.
+    pub last_change: Time,
+    /// When `round` was released, if this leader did that.
+    pub released_at: Time,
+    /// The next round is not released before this.
+    pub release_after: Option<Time>,
     /// When a gang that is silent now counts as hung.
     pub hung_at: Option<Time>,
     pub restart_order: Option<(u64, String)>,
@@ -92,7 +95,10 @@ pub(super) struct Ending {
     pub first_failure: Option<(MemberId, Exit)>,
     pub is_failure_news: bool,
     pub loss: Option<(StopCause, String)>,
-    pub has_leaver: bool,
+    /// Those that have been told to end. Their peers' failures may be due to that.
+    pub leavers: BTreeSet<MemberId>,
+    /// By slice, those whose commands have succeeded, even if they are gone since.
+    pub succeeded: BTreeMap<usize, BTreeSet<MemberId>>,
     /// Those that are known to have outlived their commands.
     pub survivors: BTreeSet<MemberId>,
     /// Why it was stopped, for the agents' logs.
@@ -100,9 +106,18 @@ pub(super) struct Ending {
     pub silent_first: Vec<(MemberId, Option<Time>)>,
 }
 
+impl Ending {
+    pub fn is_failure_ignored(&self) -> bool {
+        self.first_failure.as_ref().is_some_and(|(_, exit)| exit.handling == ExitHandling::Ignored)
+    }
+}
+
 impl Gang {
     pub fn set_policy(&mut self, policy: Policy) {
-        self.supervision.policy = policy;
+        if self.supervision.policy != policy {
+            (self.supervision.policy, self.supervision.hung_at) = (policy, None);
+            self.review_orders();
+        }
     }
 
     /// An operator's order to restart that round, with the words for it.
@@ -113,9 +128,9 @@ impl Gang {
     /// A pod that its kubelet is stopping gets no order to stop, and no round is released while there is one.
     pub fn set_terminating(&mut self, slice: usize, pod: PodId, is_terminating: bool) {
         let this = &mut self.supervision;
-        if is_terminating {
-            this.terminating.insert(pod);
-        } else if this.terminating.remove(&pod) {
+        let has_changed =
+            if is_terminating { this.terminating.insert(pod) } else { this.terminating.remove(&pod) };
+        if has_changed {
             this.due.extend(this.commands.of_pod(slice, pod).map(|(member, _)| member));
         }
     }
@@ -127,14 +142,15 @@ impl Gang {
     /// Takes a supervised member's report, and seats it if it waits. Only one that waits can get `NoSeat`.
     pub fn report(&mut self, member: MemberId, report: Report, now: Time) -> Arrival {
         let known = self.supervision.commands.get(member);
-        // It crossed the release.
+        // The agent sent this report before it heard of the release.
         if known.is_some_and(|it| it.nonce == report.nonce && it.state != CommandState::Waiting)
             && report.state == CommandState::Waiting
         {
             return self.assignment(member).map_or(Arrival::Waiting, Arrival::Released);
         }
-        if known.is_none() {
-            self.keep_quiet(now);
+        // A command may have been waiting for this coordinator, or be working out of its sight.
+        if known.is_none() || report.has_succeeded() {
+            self.supervision.last_change = now;
         }
         if self.is_present(member) {
             self.adopt(member, &report);
@@ -146,9 +162,11 @@ impl Gang {
         }
         self.note_ending(member, &report);
         self.supervision.due.insert(member);
-        self.supervision.may_have_finished |= report.exit.as_ref().is_some_and(|exit| exit.code == 0);
 
-        let (nonce, is_released) = (report.nonce, self.member(member) == Member::Released(report.nonce));
+        let nonce = report.nonce;
+        // Stopping a round takes its releases back.
+        let is_released = self.member(member) == Member::Released(nonce)
+            || (self.is_present(member) && report.round == self.supervision.round);
         let wants_seat = report.state == CommandState::Waiting && !self.must_exit(member, &report);
         self.supervision.commands.set(member, report, is_released);
         let arrival = if wants_seat { self.arrive(member, nonce) } else { Arrival::Waiting };
@@ -163,8 +181,9 @@ impl Gang {
     /// A supervised member's stream has closed.
     pub fn disconnect(&mut self, member: MemberId, now: Time) {
         self.leave(member);
-        if self.supervision.commands.remove(member).is_some_and(|it| it.state == CommandState::Running) {
-            self.keep_quiet(now);
+        // Under `recreate`, an agent exits with its command.
+        if self.supervision.commands.remove(member).is_some() {
+            self.supervision.last_change = now;
         }
     }
 
@@ -176,14 +195,12 @@ impl Gang {
         cause: StopCause,
         message: &str,
     ) -> bool {
-        let members = self.slices.get(slice).map_or(0, |slice| slice.spec.members_per_seat);
-        let (stage, this) = (self.stage(), &mut self.supervision);
-        let has_survived =
-            (0..members).all(|container| this.ending.survivors.contains(&MemberId { slice, pod, container }));
         // A pod that the record does not know has no round.
-        if has_survived || (round != this.round && round != 0) {
+        let is_of_this_round = round == self.supervision.round || round == 0;
+        if !is_of_this_round || self.has_outlived_its_commands(slice, pod) || self.has_succeeded(slice, pod) {
             return false;
         }
+        let (stage, had_failed, this) = (self.stage(), self.has_failed(), &mut self.supervision);
         match stage {
             Stage::Running if this.ending.loss.is_none() => this.ending.loss = Some((cause, message.into())),
             // The commands that failed meanwhile only missed their peer.
@@ -193,16 +210,25 @@ impl Gang {
             }
             _ => return false,
         }
+        // The commands that are being stopped have another grace period now.
+        if self.has_failed() != had_failed {
+            self.review_orders();
+        }
         true
     }
 
-    /// The orders that may be news. They wait while a decision is being stored.
-    pub fn take_orders(&mut self) -> Vec<(MemberId, Order)> {
-        if self.is_storing() {
-            return Vec::new();
-        }
-        let due = std::mem::take(&mut self.supervision.due);
-        due.into_iter().filter_map(|member| Some((member, self.order_for(member)?))).collect()
+    /// Whether all the pod's commands of the latest round have ended with 0, before anybody asked them to stop.
+    pub fn has_succeeded(&self, slice: usize, pod: PodId) -> bool {
+        self.supervision.ending.succeeded.get(&slice).is_some_and(|done| self.has_all_of(slice, pod, done))
+    }
+
+    pub(super) fn has_outlived_its_commands(&self, slice: usize, pod: PodId) -> bool {
+        self.has_all_of(slice, pod, &self.supervision.ending.survivors)
+    }
+
+    fn has_all_of(&self, slice: usize, pod: PodId, members: &BTreeSet<MemberId>) -> bool {
+        let containers = self.slices.get(slice).map_or(0, |slice| slice.spec.members_per_seat);
+        (0..containers).all(|container| members.contains(&MemberId { slice, pod, container }))
     }
 
     /// The command whose failure stopped the round, each time that more is known of it.
@@ -219,6 +245,16 @@ impl Gang {
     /// Its last round has been stopped, and the next is not released yet.
     pub fn is_stopped(&self) -> bool {
         matches!(self.stage(), Stage::Stopped(_) | Stage::GivenUp)
+    }
+
+    /// It restarts in place, and its last round has been neither stopped nor finished.
+    pub fn is_running(&self) -> bool {
+        self.stage() == Stage::Running
+    }
+
+    /// Its work is done.
+    pub fn is_finished(&self) -> bool {
+        self.stage() == Stage::Finished
     }
 
     /// It has been stopped as a container has ended.
@@ -240,38 +276,13 @@ impl Gang {
         if self.counts.released_slices > 0 { self.supervision.stage } else { Stage::Idle }
     }
 
-    pub(super) fn review_orders(&mut self) {
-        self.supervision.due = self.supervision.commands.iter().map(|(member, _)| member).collect();
-    }
-
     /// It counts as running from the moment that it is told to, which saves a report.
     pub(super) fn note_started(&mut self, member: MemberId, round: u64) {
         if let Some(nonce) = self.supervision.commands.get(member).map(|report| report.nonce) {
-            let running = Report { nonce, round, state: CommandState::Running, exit: None };
+            let running =
+                Report { nonce, round, state: CommandState::Running, exit: None, was_killed: false };
             self.supervision.commands.set(member, running, true);
         }
-    }
-
-    /// Whether its failure is final, so that it is not to take a seat again.
-    pub(super) fn must_exit(&self, member: MemberId, report: &Report) -> bool {
-        let is_current = self.is_released(member.slice) && report.round == self.supervision.round;
-        match (&report.exit, self.stage()) {
-            (Some(exit), _) if exit.is_fatal => true,
-            (Some(_), Stage::Finished) => is_current,
-            (Some(exit), Stage::GivenUp) => is_current && exit.code != 0,
-            _ => false,
-        }
-    }
-
-    fn order_for(&self, member: MemberId) -> Option<Order> {
-        let (this, report) = (&self.supervision, self.supervision.commands.get(member)?);
-        if self.must_exit(member, report) {
-            return Some(Order::Exit);
-        }
-        let is_over = self.restarts_in_place() && (self.is_stopped() || report.round <= this.stopped_round);
-        let reason = Some(&*this.ending.reason).filter(|it| !it.is_empty()).unwrap_or("the gang restarts");
-        (is_over && report.state != CommandState::Waiting && !this.terminating.contains(&member.pod))
-            .then(|| Order::Stop(reason.into()))
     }
 
     /// Believes a member as to a round that was lost with the record, or with a standalone coordinator.
@@ -298,7 +309,12 @@ impl Gang {
             return;
         }
         let ending = &mut self.supervision.ending;
-        ending.has_leaver |= report.state == CommandState::Leaving;
+        let has_stayed = report.state != CommandState::Leaving && ending.leavers.remove(&member);
+        ending.leavers.extend((report.state == CommandState::Leaving).then_some(member));
+        if report.has_succeeded() {
+            ending.succeeded.entry(member.slice).or_default().insert(member);
+        }
+        self.supervision.may_have_finished |= has_stayed || report.has_succeeded();
         if report.state == CommandState::Waiting || report.failure().is_some() {
             ending.survivors.insert(member);
         }
@@ -311,11 +327,6 @@ impl Gang {
         if ending.first_failure.as_ref().is_none_or(is_first) {
             (ending.first_failure, ending.is_failure_news) = (Some((member, exit.clone())), true);
         }
-    }
-
-    /// A command may have been waiting for this coordinator, or be working out of its sight.
-    fn keep_quiet(&mut self, now: Time) {
-        self.supervision.quiet_until = now + self.supervision.policy.progress_timeout.unwrap_or_default();
     }
 
     fn is_present(&self, member: MemberId) -> bool {

@@ -34,6 +34,12 @@ pub struct Round {
     /// There are more suspects than are listed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_more_suspects: bool,
+    /// The pods whose agents sent SIGKILL to end this round, so that a checkpoint may be missing. At most 4 are listed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub killed: Vec<String>,
+    /// There are more of those than are listed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_more_killed: bool,
 }
 
 /// A released pod that has failed or is gone.

@@ -1,5 +1,6 @@
 //! JobSets (`jobset.x-k8s.io/v1alpha2`).
 
+use barrier_core::gang::ExitHandling;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, ResourceExt, api::ObjectMeta};
 use serde::Deserialize;
@@ -12,6 +13,9 @@ use super::{
     resource::impl_resource,
     scheduling::Present,
 };
+
+/// The `podReplacementPolicy` under which a Job replaces only a pod that has ended.
+pub const FAILED_POLICY: &str = "Failed";
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -69,13 +73,25 @@ pub struct JobTemplateSpec {
     pub job: JobSpec,
     pub template: PodTemplate,
     #[serde(rename = "backoffLimit")]
-    pub backoff_limit: Option<i32>,
+    backoff_limit: Option<i32>,
     #[serde(rename = "backoffLimitPerIndex")]
-    pub backoff_limit_per_index: Option<i32>,
+    backoff_limit_per_index: Option<i32>,
     #[serde(rename = "podFailurePolicy")]
     pub pod_failure_policy: PodFailurePolicy,
     #[serde(rename = "successPolicy")]
     pub success_policy: Option<Present>,
+    #[serde(rename = "podReplacementPolicy")]
+    pod_replacement_policy: Option<String>,
+}
+
+/// When a pod that is deleted gets its replacement.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Replacement {
+    AtOnce,
+    /// The user has asked that no two pods of one index ever run together.
+    OnceEnded,
+    /// Only injection has set that policy, so the coordinator does what the Job would have done.
+    ByCoordinator,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -118,6 +134,7 @@ pub struct StartupPolicy {
 #[serde(default, rename_all = "camelCase")]
 pub struct FailurePolicy {
     pub restart_strategy: String,
+    max_restarts: i32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -127,9 +144,10 @@ pub struct Network {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct JobSetStatus {
     pub restarts: i32,
+    restarts_count_towards_max: i32,
     pub conditions: Vec<Condition>,
 }
 
@@ -141,6 +159,10 @@ impl JobSet {
     /// JobSet's own in-place restart holds its pods, so ours is never added.
     pub fn has_own_barrier(&self) -> bool {
         self.spec.failure_policy.restart_strategy == "InPlaceRestart"
+    }
+
+    pub fn has_restarts_left(&self) -> bool {
+        self.status.restarts_count_towards_max < self.spec.failure_policy.max_restarts
     }
 
     pub fn is_gated(&self) -> bool {
@@ -203,15 +225,19 @@ impl JobSet {
 }
 
 impl PodFailurePolicy {
-    /// Whether the first rule that matches this exit fails the Job or the index.
-    pub fn is_fatal(&self, container: &str, code: i32) -> bool {
+    /// By the first rule that matches this exit.
+    pub fn handling(&self, container: &str, code: i32) -> ExitHandling {
         let matches = |codes: &ExitCodes| {
             code != 0
                 && codes.matches(code)
                 && codes.container_name.as_ref().is_none_or(|name| name == container)
         };
         let rule = self.rules.iter().find(|rule| rule.on_exit_codes.as_ref().is_some_and(matches));
-        rule.is_some_and(|rule| ["FailJob", "FailIndex"].contains(&rule.action.as_str()))
+        match rule.map(|rule| rule.action.as_str()) {
+            Some("FailJob" | "FailIndex") => ExitHandling::Fatal,
+            Some("Ignore") => ExitHandling::Ignored,
+            _ => ExitHandling::Counted,
+        }
     }
 }
 
@@ -245,6 +271,24 @@ impl ReplicatedJob {
         }
     }
 
+    pub fn replacement(&self) -> Replacement {
+        let spec = &self.template.spec;
+        match spec.pod_replacement_policy.as_deref() {
+            _ if self.template.metadata.annotations.contains_key(names::ADDED_REPLACEMENT_POLICY) => {
+                Replacement::ByCoordinator
+            }
+            Some(FAILED_POLICY) => Replacement::OnceEnded,
+            // Kubernetes makes that policy the default beside a `podFailurePolicy`.
+            None if !spec.pod_failure_policy.rules.is_empty() => Replacement::OnceEnded,
+            _ => Replacement::AtOnce,
+        }
+    }
+
+    /// One failed pod fails the Job, or its index.
+    pub fn allows_no_retry(&self) -> bool {
+        [self.template.spec.backoff_limit, self.template.spec.backoff_limit_per_index].contains(&Some(0))
+    }
+
     pub fn pod(&self) -> &PodSpec {
         &self.template.spec.template.spec
     }
@@ -257,15 +301,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_first_rule_that_matches_an_exit_says_whether_it_is_fatal() {
+    fn the_first_rule_that_matches_an_exit_says_how_it_is_handled() {
+        use ExitHandling::*;
         let policy: PodFailurePolicy = crate::testing::yaml(
             "rules:
             - {action: Ignore, onPodConditions: [{type: DisruptionTarget}]}
+            - {action: Ignore, onExitCodes: {operator: In, values: [75]}}
             - {action: Count, onExitCodes: {operator: In, values: [7]}}
             - {action: FailIndex, onExitCodes: {containerName: side, operator: In, values: [1]}}
             - {action: FailJob, onExitCodes: {operator: NotIn, values: [1]}}",
         );
-        let exits = [("main", 0), ("main", 1), ("side", 1), ("main", 7), ("main", 42)];
-        assert_eq!(exits.map(|(name, code)| policy.is_fatal(name, code)), [false, false, true, false, true]);
+        let exits = [("main", 0), ("main", 1), ("side", 1), ("main", 7), ("main", 42), ("main", 75)];
+        assert_eq!(
+            exits.map(|(name, code)| policy.handling(name, code)),
+            [Counted, Counted, Fatal, Counted, Fatal, Ignored]
+        );
     }
 }

@@ -12,6 +12,8 @@ pub const DEFAULTS: &str = "jobset-barrier.dev/defaults";
 pub const DEDICATED: &str = "jobset-barrier.dev/dedicated";
 /// On a pod template, the pull secrets that injection added.
 pub const PULL_SECRETS: &str = "jobset-barrier.dev/added-pull-secrets";
+/// On a Job template whose `podReplacementPolicy` injection has set.
+pub const ADDED_REPLACEMENT_POLICY: &str = "jobset-barrier.dev/added-replacement-policy";
 
 /// The ConfigMap that tells a namespace's agents where the coordinator is.
 pub const CONFIG_MAP: &str = "jobset-barrier";
@@ -23,6 +25,8 @@ pub const PREFLIGHT_CONTAINER: &str = "jobset-barrier-preflight";
 pub const SUPERVISE: &str = "supervise";
 /// The flag with which that agent exits with its command, and does not restart it.
 pub const ONCE: &str = "--once";
+/// Starts the flag that tells that agent its pod's grace period.
+pub const TERMINATION_GRACE: &str = "--termination-grace=";
 /// Keeps pods from the scheduler until their JobSet is admitted and their domain is ready.
 pub const SCHEDULING_GATE: &str = "jobset-barrier.dev/admission";
 /// The label and the taint on a claimed node.
@@ -61,6 +65,7 @@ pub mod upstream {
     pub const JOB_UID: &str = "batch.kubernetes.io/controller-uid";
     pub const LEGACY_JOB_UID: &str = "controller-uid";
     pub const JOB_TRACKING: &str = "batch.kubernetes.io/job-tracking";
+    pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
     pub const EXCLUSIVE_TOPOLOGY: &str = "alpha.jobset.sigs.k8s.io/exclusive-topology";
     pub const NODE_SELECTOR_STRATEGY: &str = "alpha.jobset.sigs.k8s.io/node-selector";
     pub const NAMESPACED_JOB: &str = "alpha.jobset.sigs.k8s.io/namespaced-job";

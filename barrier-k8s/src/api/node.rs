@@ -61,6 +61,8 @@ pub struct Marks {
 pub struct NodeTrouble {
     /// Its kubelet has stopped reporting, so its pods can never finish terminating.
     pub is_unreachable: bool,
+    /// Somebody has said that nothing runs there, by deleting it or by the taint `out-of-service`.
+    pub is_fenced: bool,
     pub message: String,
 }
 
@@ -100,7 +102,8 @@ impl Node {
         let message = self.why_not_ready()?.to_owned();
         let is_unreachable =
             self.status.conditions.iter().any(|it| it.kind == "Ready" && it.status == "Unknown");
-        Some(NodeTrouble { is_unreachable, message })
+        let is_fenced = self.spec.taints.iter().any(|taint| taint.key == upstream::OUT_OF_SERVICE);
+        Some(NodeTrouble { is_unreachable, is_fenced, message })
     }
 
     /// JobSet's `namespaced-job` label, if somebody else set it.

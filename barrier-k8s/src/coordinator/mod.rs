@@ -167,6 +167,11 @@ impl Coordinator {
         Ok((id.gang, self.seats.member(id, pod, container)?))
     }
 
+    /// For a supervised member whose pod the watch does not show. `None` if the record does not know it either.
+    pub fn recall_pod(&self, uid: &str) -> Option<Pod> {
+        self.seats.recall_pod(uid)
+    }
+
     /// As [`Self::join`], for each report of a supervised member.
     pub fn report(
         &mut self,

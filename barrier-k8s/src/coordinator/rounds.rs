@@ -263,6 +263,7 @@ impl Rounds {
         let Some(record) = self.record.stored() else { return };
         let created = record.metadata.creation_timestamp.as_ref().map(from_api).unwrap_or_default();
         let restored = seats.restore(&record.spec.data.0, created, now);
+        seats.gangs.iter_mut().for_each(|gang| gang.await_departed(self.opened + CONNECT_GRACE));
         self.header = Header::decode(&record.spec.data.0).unwrap_or_default();
         if let Some(error) = restored.error {
             self.has_reported_loss = true;

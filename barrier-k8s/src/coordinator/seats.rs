@@ -22,7 +22,7 @@ use crate::{
         child::Child,
         history::LostPod,
         job::Job,
-        jobset::JobSet,
+        jobset::{JobSet, ReplicatedJob},
         names::upstream,
         node::NodeTrouble,
         pod::{Pod, controller_uid, uid},
@@ -59,6 +59,8 @@ pub struct Seats {
     pub losses: Vec<Loss>,
     /// The same, for supervised commands that failed first, each after its gang and its round.
     pub first_failures: Vec<(usize, u64, LostPod)>,
+    /// The same, for pods whose agents have sent SIGKILL, each by name.
+    pub kills: Vec<(usize, u64, String)>,
     /// Of its pods' nodes, each with when this leader first saw it so.
     pub node_troubles: BTreeMap<String, (NodeTrouble, Time)>,
     /// When the grace periods end that a gang which restarts in place waits for.
@@ -103,6 +105,7 @@ impl Seats {
             unseated: BTreeMap::new(),
             losses: Vec::new(),
             first_failures: Vec::new(),
+            kills: Vec::new(),
             node_troubles: BTreeMap::new(),
             grace_ends: BTreeSet::new(),
             recorded_since: Time::default(),
@@ -131,6 +134,15 @@ impl Seats {
 
     pub fn settings_of(&self, id: SliceId) -> Option<&Settings> {
         self.settings.get(self.layout.part(id).replicated_job)
+    }
+
+    pub fn template_of(&self, id: SliceId) -> Option<&ReplicatedJob> {
+        self.jobset().spec.replicated_jobs.get(self.layout.part(id).replicated_job)
+    }
+
+    /// That of the pod's node, and when this leader first saw it.
+    pub fn trouble_of(&self, pod: &Pod) -> Option<&(NodeTrouble, Time)> {
+        self.node_troubles.get(pod.spec.node_name.as_ref()?)
     }
 
     /// Also of a ReplicatedJob that is in no gang.
@@ -252,8 +264,8 @@ impl Seats {
             kind: RefusalKind::Over,
             message: format!("round {round} is not the one that last released this pod").into(),
         })?;
-        let template = self.jobset().spec.replicated_jobs.get(self.layout.part(slice).replicated_job);
-        let group = format!("{}/{}", slice.gang, template.map(|job| job.group()).unwrap_or_default());
+        let group =
+            format!("{}/{}", slice.gang, self.template_of(slice).map(|job| job.group()).unwrap_or_default());
         Ok(RankInfo { slice, group, assignment })
     }
 
@@ -443,20 +455,20 @@ impl Seats {
 
     fn set_pod(&mut self, uid: Uid, pod: Option<Arc<Pod>>, now: Time) {
         let old = self.workload.set_pod(uid, pod.clone());
-        if let Some(latest) = pod.as_ref().or(old.as_ref()) {
-            self.follow_termination(latest, pod.is_some(), now);
-        }
         let [former, id] = [&old, &pod].map(|pod| self.current_slice_of(pod.as_ref()?));
         if let Some((former, old)) = former.filter(|_| former != id).zip(old.as_ref()) {
             self.unseat(former, pod_id(old));
         }
-        if let Some(gone) = old.filter(|_| pod.is_none()) {
-            self.unseated.remove(&pod_id(&gone));
+        if let Some(gone) = old.as_ref().filter(|_| pod.is_none()) {
+            self.unseated.remove(&pod_id(gone));
         }
         // One of an earlier attempt may be stuck.
         self.has_changed = true;
-        if let Some((id, pod)) = id.zip(pod) {
-            self.observe(id, &pod);
+        if let Some((id, pod)) = id.zip(pod.as_ref()) {
+            self.observe(id, pod);
+        }
+        if let Some(latest) = pod.as_ref().or(old.as_ref()) {
+            self.follow_termination(latest, pod.is_some(), now);
         }
     }
 

@@ -4,9 +4,10 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use barrier_core::{
     Time,
-    gang::{Arrival, CommandState, Gang, MemberId, Policy, Report},
+    gang::{Arrival, CommandState, Gang, MemberId, PodId, Policy, Report},
     text::printable,
 };
+use kube::{ResourceExt, api::ObjectMeta};
 
 use super::{
     refusal::{OVER, Refusal},
@@ -16,6 +17,7 @@ use crate::{
     api::{
         barrier::RestartOrder,
         child::Child,
+        names::upstream,
         pod::{Pod, uid},
         time::from_api,
     },
@@ -32,14 +34,16 @@ impl Seats {
         now: Time,
     ) -> Result<Joined, Refusal> {
         let waits = report.state == CommandState::Waiting;
+        if waits && !self.workload.pods().contains_key(uid(&pod.metadata)) {
+            return Err(Refusal::not_now("this pod is gone, or has not been seen yet"));
+        }
         let id = if waits { self.slice_of_member(pod)? } else { self.slice_by_labels(pod).ok_or(OVER)? };
         let member = self.member(id, pod, container)?;
-        let part = self.layout.part(id);
-        if let Some((exit, name)) = report.exit.as_mut().zip(part.hold.containers().get(member.container)) {
-            let template = self.jobset().spec.replicated_jobs.get(part.replicated_job);
-            exit.is_fatal =
-                template.is_some_and(|it| it.template.spec.pod_failure_policy.is_fatal(name, exit.code));
+        let name = self.layout.part(id).hold.containers().get(member.container);
+        if let Some(((exit, name), job)) = report.exit.as_mut().zip(name).zip(self.template_of(id)) {
+            exit.handling = job.template.spec.pod_failure_policy.handling(name, exit.code);
         }
+        self.kills.extend(report.was_killed.then(|| (id.gang, report.round, pod.name_any())));
         match self.gangs[id.gang].report(member, report, now) {
             arrival if waits => self.seat(id, pod, member, arrival),
             _ => {
@@ -54,6 +58,26 @@ impl Seats {
                 })
             }
         }
+    }
+
+    /// What the record knows of a released pod that the watch does not show: enough to take its agent's reports.
+    pub fn recall_pod(&self, pod_uid: &str) -> Option<Pod> {
+        let mut in_place = self.gangs.iter().enumerate().filter(|(_, gang)| gang.restarts_in_place());
+        let id = in_place.find_map(|(gang, it)| {
+            Some(SliceId { gang, slice: it.slice_of_released(PodId::of(pod_uid))? })
+        })?;
+        let index = self.layout.gangs[id.gang].slices[id.slice].job_index;
+        let labels = [
+            (upstream::REPLICATED_JOB, self.layout.part(id).name.clone()),
+            (upstream::JOB_INDEX, index.to_string()),
+        ];
+        let metadata = ObjectMeta {
+            name: Some(format!("a deleted pod of {}", self.layout.slice_name(id))),
+            uid: Some(pod_uid.into()),
+            labels: Some(labels.map(|(key, value)| (key.into(), value)).into()),
+            ..ObjectMeta::default()
+        };
+        Some(Pod { metadata, ..Pod::default() })
     }
 
     pub fn disconnect(&mut self, gang: usize, member: MemberId, now: Time) {
@@ -89,6 +113,12 @@ impl Seats {
             progress_timeout: settings.progress_timeout.filter(|_| holds().all(|hold| hold.is_supervised)),
             deciding_slices,
             is_one_enough,
+            restart_graces: self
+                .layout
+                .slices_of(gang)
+                .map(|id| self.settings_of(id)?.restart_grace)
+                .collect(),
+            is_last_attempt: !self.jobset().has_restarts_left(),
         }
     }
 
@@ -102,17 +132,20 @@ impl Seats {
 
     /// Its kubelet is believed to be stopping it until its containers have ended, its grace period has, or its node fails.
     pub(super) fn follow_termination(&mut self, pod: &Pod, exists: bool, now: Time) {
-        let Some(id) = self.slice_by_labels(pod).filter(|id| self.gangs[id.gang].restarts_in_place()) else {
+        let Some(id) = self.slice_by_labels(pod).filter(|id| self.layout.part(*id).hold.is_supervised) else {
             return;
         };
         let grace_ends = pod.metadata.deletion_timestamp.as_ref().map(from_api);
         let may_run =
             |name: &String| pod.container_status(name).is_none_or(|it| it.state.terminated.is_none());
+        let has_ended = pod.has_finished() || !self.layout.part(id).hold.containers().iter().any(may_run);
+        if has_ended {
+            self.gangs[id.gang].note_ended(pod_id(pod));
+        }
         let is_terminating = exists
-            && !pod.has_finished()
+            && !has_ended
             && grace_ends.map_or(pod.is_detached(), |end| now < end)
-            && pod.spec.node_name.as_ref().is_some_and(|node| !self.node_troubles.contains_key(node))
-            && self.layout.part(id).hold.containers().iter().any(may_run);
+            && pod.spec.node_name.as_ref().is_some_and(|node| !self.node_troubles.contains_key(node));
         self.gangs[id.gang].set_terminating(id.slice, pod_id(pod), is_terminating);
         if let Some(key) = grace_ends.map(|end| (end, Uid::from(uid(&pod.metadata)))) {
             if is_terminating {
@@ -124,8 +157,9 @@ impl Seats {
     }
 
     pub(super) fn follow_terminations(&mut self, now: Time) {
-        let pods =
-            self.workload.pods().values().take_while(|_| self.gangs.iter().any(Gang::restarts_in_place));
+        let is_supervised =
+            self.layout.gangs.iter().flat_map(|gang| &gang.parts).any(|part| part.hold.is_supervised);
+        let pods = self.workload.pods().values().take_while(|_| is_supervised);
         let leaving: Vec<Arc<Pod>> = pods.filter(|pod| pod.is_over() || pod.is_detached()).cloned().collect();
         leaving.iter().for_each(|pod| self.follow_termination(pod, true, now));
     }

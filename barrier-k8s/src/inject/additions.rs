@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use barrier_core::pod_files::AGENT;
+use barrier_core::pod_files::{AGENT, POD_IP};
 use serde_json::{Value, json};
 
 use super::{
@@ -44,6 +44,7 @@ pub struct ContainerAdditions {
     pub wrapper: Vec<Value>,
     pub startup_probe: Option<Value>,
     pub liveness_wrapper: Vec<Value>,
+    pub env: Vec<Value>,
     pub mounts: Vec<Value>,
 }
 
@@ -131,6 +132,7 @@ impl ContainerAdditions {
             wrapper: wrapper.unwrap_or_default(),
             startup_probe: has_our_probe.then(|| remove(container, "startupProbe")).flatten(),
             liveness_wrapper: liveness::take(container),
+            env: extract(container, "env", |variable| variable["name"] == POD_IP),
             mounts: extract(container, "volumeMounts", names_our_volume),
         }
     }
@@ -145,6 +147,7 @@ impl ContainerAdditions {
             set(container, "startupProbe", probe);
         }
         liveness::add(self.liveness_wrapper, container);
+        append(container, "env", self.env);
         append(container, "volumeMounts", self.mounts);
     }
 }

@@ -1,6 +1,6 @@
 //! Puts the agent in front of a liveness probe, so that it passes while no command runs.
 
-use barrier_core::pod_files::AGENT;
+use barrier_core::pod_files::{AGENT, POD_IP};
 use serde_json::{Value, json};
 
 use super::{
@@ -42,6 +42,12 @@ pub fn wrapper(container: &Value, container_flag: String) -> Result<Vec<Value>, 
         }
     }
     Ok(words.into_iter().chain(["--".into()]).map(Value::from).collect())
+}
+
+/// A probe with no host goes to the pod's address, which the agent reads from this variable.
+pub fn address_variable(wrapper: &[Value]) -> Option<Value> {
+    let variable = || json!({"name": POD_IP, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}});
+    wrapper.contains(&"--host=".into()).then(variable)
 }
 
 /// Takes the wrapper out of the container's probe.

@@ -6,6 +6,7 @@ mod json;
 mod liveness;
 mod plan;
 mod quota;
+mod replacement;
 mod resources;
 mod size;
 mod supervision;
@@ -36,6 +37,7 @@ use crate::{
     },
     workload::{
         layout::Layout,
+        seats::Hold,
         settings::{self, Annotations, Mode, Settings},
         topology::{check_placement, check_topology_keys},
     },
@@ -169,8 +171,15 @@ pub fn on_update(jobset: &mut Value, stored: &Value) -> Result<Warnings, Refusal
     // The templates cannot be mended, so what they were let in with stays let in.
     refuse(check(&after).into_iter().filter(|problem| !problem.ends_with(MISPLACED)).collect())?;
     for (old, new) in before.spec.replicated_jobs.iter().zip(&after.spec.replicated_jobs) {
-        if let Some(key) = Settings::of(&before, old).fixed_difference(&Settings::of(&after, new)) {
-            let how = if key == "admission" { " back from off" } else { "" };
+        let follows_changes = Hold::of(old.pod()).is_none_or(|hold| hold.follows_changes);
+        if let Some(key) =
+            Settings::of(&before, old).fixed_difference(&Settings::of(&after, new), follows_changes)
+        {
+            let how = match key {
+                "admission" => " back from off",
+                "progress-timeout" if follows_changes => " to or from none",
+                _ => "",
+            };
             return Err(must_recreate(&format!(
                 "{PREFIX}{key} cannot be changed{how} on a JobSet that exists"
             )));
@@ -195,6 +204,7 @@ fn strip(jobset: &mut Value) {
     for template in replicated_jobs(jobset).iter_mut().filter_map(|job| job.pointer_mut(POD_TEMPLATE)) {
         Additions::take(template);
     }
+    replicated_jobs(jobset).iter_mut().filter_map(|job| job.get_mut("template")).for_each(replacement::take);
     if let Some(metadata) = jobset.get_mut("metadata") {
         for key in [INJECTED, DEFAULTS] {
             remove_entry(metadata, "annotations", key);
@@ -220,6 +230,9 @@ fn inject(jobset: &mut Value, installation: &Installation) -> Result<Warnings, R
         match planned {
             Ok((additions, more)) => {
                 additions.add_to(template);
+                if settings.restarts_in_place && settings.mode != Mode::Skip {
+                    replacement::add(field(raw, "template"));
+                }
                 warnings.extend(more.into_iter().map(about_job));
             }
             Err(problem) if size.is_too_many() => return Err(problem.into()),
@@ -246,6 +259,10 @@ fn copy_injection(stored: &Value, jobset: &mut Value) {
         {
             Additions::take(template);
             Additions::take(&mut old.clone()).add_to(template);
+        }
+        if replacement::is_added(&old["template"]) && old["template"] != job["template"] {
+            replacement::take(field(job, "template"));
+            replacement::add(field(job, "template"));
         }
         // JobSet defaults these on create only, and then refuses an update that lacks them.
         for (parent, key) in

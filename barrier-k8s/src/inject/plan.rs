@@ -1,11 +1,13 @@
 //! Chooses what to add to a pod.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use barrier_core::{
     admission::Policy,
     pod_files::{AGENT, ENV_FILE},
+    restart,
     text::quoted,
+    time::LONGEST_WAIT,
 };
 use serde_json::{Value, json};
 
@@ -19,9 +21,12 @@ use super::{
     volumes::{self, ReadOnly},
 };
 use crate::{
-    api::names::{CONFIG_MAP, ONCE, SCHEDULING_GATE, SUPERVISE},
+    api::names::{CONFIG_MAP, ONCE, SCHEDULING_GATE, SUPERVISE, TERMINATION_GRACE},
     workload::settings::{Mode, Settings},
 };
+
+/// A kubelet gives a container this long from SIGTERM to SIGKILL, even if its pod asks for less.
+const SHORTEST_GRACE: Duration = Duration::from_secs(2);
 
 /// How a pod is held.
 enum Gate {
@@ -55,8 +60,10 @@ pub fn plan(
             ));
             continue;
         }
-        let added = for_main_container(container, matches!(gate, Gate::Exec), settings)?;
-        size.count([&added.wrapper, &added.liveness_wrapper, &added.mounts].into_iter().flatten())?;
+        let added = for_main_container(pod, container, matches!(gate, Gate::Exec), settings)?;
+        size.count(
+            [&added.wrapper, &added.liveness_wrapper, &added.env, &added.mounts].into_iter().flatten(),
+        )?;
         containers.push(added);
     }
 
@@ -203,6 +210,7 @@ fn obstacle_to_exec(container: &Value, read_only: &ReadOnly) -> Option<String> {
 }
 
 fn for_main_container(
+    pod: &Value,
     container: &Value,
     is_exec: bool,
     settings: &Settings,
@@ -212,10 +220,12 @@ fn for_main_container(
         wrapper: Vec::new(),
         startup_probe: None,
         liveness_wrapper: Vec::new(),
+        env: Vec::new(),
         mounts: volumes::mounts(),
     };
     if is_exec {
-        additions.wrapper = wrapper(name(container), settings).into_iter().map(Value::from).collect();
+        additions.wrapper =
+            wrapper(name(container), settings, termination_grace(pod)).into_iter().map(Value::from).collect();
         // A probe's delay counts from the container's start, so the wait would use it up.
         let delays =
             ["livenessProbe", "readinessProbe"].map(|probe| container[probe]["initialDelaySeconds"].as_u64());
@@ -229,18 +239,23 @@ fn for_main_container(
                 quoted(name(container))
             )
         })?;
+        additions.env.extend(liveness::address_variable(&additions.liveness_wrapper));
     }
     Ok(additions)
 }
 
-fn wrapper(container: &str, settings: &Settings) -> Vec<String> {
+fn termination_grace(pod: &Value) -> Duration {
+    let seconds = pod["terminationGracePeriodSeconds"].as_u64();
+    seconds.map_or(restart::TERMINATION_GRACE, Duration::from_secs).clamp(SHORTEST_GRACE, LONGEST_WAIT)
+}
+
+fn wrapper(container: &str, settings: &Settings, grace: Duration) -> Vec<String> {
     let verb = if settings.is_supervised() { SUPERVISE } else { "exec" };
     let mut words = vec![AGENT.into(), verb.into(), container_flag(container)];
     words.extend(settings.framework.map(|framework| format!("--framework={}", framework.name())));
-    if settings.restarts_in_place {
-        words.push(format!("--restart-grace={}ms", settings.restart_grace().as_millis()));
-    } else if settings.is_supervised() {
-        words.push(ONCE.into());
+    if settings.is_supervised() {
+        words.push(format!("{TERMINATION_GRACE}{}s", grace.as_secs()));
+        words.extend((!settings.restarts_in_place).then(|| ONCE.into()));
     }
     if let Some(timeout) = settings.progress_timeout {
         words.push(format!("--progress-timeout={}ms", timeout.as_millis()));

@@ -28,11 +28,8 @@ pub fn warnings(jobset: &JobSet) -> impl Iterator<Item = String> {
 }
 
 fn backoff_warning(jobset: &JobSet) -> Option<String> {
-    let is_fragile = |job: &&ReplicatedJob| {
-        let spec = &job.template.spec;
-        Settings::of(jobset, job).restarts_in_place
-            && [spec.backoff_limit, spec.backoff_limit_per_index].contains(&Some(0))
-    };
+    let is_fragile =
+        |job: &&ReplicatedJob| Settings::of(jobset, job).restarts_in_place && job.allows_no_retry();
     let job = jobset.spec.replicated_jobs.iter().find(is_fragile)?;
     Some(format!(
         "ReplicatedJob {} has a backoffLimit of 0, so a pod that is lost fails its Job, and JobSet's own restart takes over: raise it to have the pod replaced and the gang restarted in place",

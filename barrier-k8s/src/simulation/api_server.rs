@@ -1,5 +1,6 @@
 //! Answers the calls of a leader as the API server would.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, ResourceExt};
 use serde::Deserialize;
 use serde_json::json;
@@ -13,7 +14,7 @@ use crate::{
     api::{
         barrier::{Barrier, BarrierSpec},
         job::Job,
-        names::{ASKS_FOR, NUDGED, PARKED},
+        names::{ASKS_FOR, NUDGED, PARKED, upstream::JOBSET_UID},
         pod::PodSpec,
         time::to_api,
     },
@@ -72,6 +73,11 @@ pub fn serve(cluster: &mut Cluster, request: &Request, checks_versions: bool) ->
         }
         Request::ReplacePod(pod) => {
             cluster.pods.get(id_of(&pod.metadata)).ok_or(failure(404))?;
+            let jobset =
+                OwnerReference { uid: pod.labels()[JOBSET_UID].clone(), ..OwnerReference::default() };
+            cluster
+                .pods
+                .update(id_of(&pod.metadata), |pod| pod.metadata.owner_references = Some(vec![jobset]));
             cluster.delete_pod(id_of(&pod.metadata));
         }
         Request::ForceDeletePod(pod) => {

@@ -1,6 +1,9 @@
 //! What the API server holds, and what the simulation knows beside that.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use barrier_core::Time;
 use fastrand::Rng;
@@ -55,6 +58,8 @@ pub struct Cluster {
     /// Of every Job and every pod that has existed, by id.
     pub job_origins: Vec<JobOrigin>,
     pub pod_origins: Vec<PodOrigin>,
+    /// The Job and the index of each supervised pod that has succeeded.
+    pub completed: BTreeSet<(Id, u32)>,
 }
 
 /// What is behind a node.
@@ -64,6 +69,8 @@ pub struct Machine {
     pub json: Value,
     /// Its kubelet does nothing, so its pods stay Terminating.
     pub is_dead: bool,
+    /// Its kubelet does nothing, and its containers run on.
+    pub is_kubelet_stopped: bool,
     /// Commands crash on it, and checks fail.
     pub is_faulty: bool,
 }
@@ -94,7 +101,7 @@ pub struct Dice {
 
 impl Machine {
     pub fn is_schedulable(&self) -> bool {
-        !self.is_dead && self.json["spec"]["unschedulable"] != true
+        !self.is_dead && !self.is_kubelet_stopped && self.json["spec"]["unschedulable"] != true
     }
 }
 
@@ -128,6 +135,7 @@ impl Cluster {
             fenced_writes: 0,
             job_origins: Vec::new(),
             pod_origins: Vec::new(),
+            completed: BTreeSet::new(),
         };
         nodes.into_iter().for_each(|node| cluster.add_node(node));
         cluster
@@ -137,7 +145,13 @@ impl Cluster {
         let id = self.machines.len();
         let mut json = spec.object(&format!("n{id}"));
         json["metadata"]["creationTimestamp"] = json!(to_api(self.now));
-        self.machines.push(Machine { spec, json, is_dead: false, is_faulty: false });
+        self.machines.push(Machine {
+            spec,
+            json,
+            is_dead: false,
+            is_kubelet_stopped: false,
+            is_faulty: false,
+        });
         self.store_node(id);
     }
 
@@ -201,6 +215,11 @@ impl Cluster {
                     .update(job, |job| job.spec = JobSpec { parallelism, completions, ..job.spec.clone() });
             }
         }
+    }
+
+    /// What injection tells an agent.
+    pub fn termination_grace(&self) -> Duration {
+        self.grace.max(Duration::from_secs(2))
     }
 
     /// In seconds from the start.

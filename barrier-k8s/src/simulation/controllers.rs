@@ -12,7 +12,7 @@ use crate::api::{
     event::{CoreEvent, FAILED_CREATE, Subject},
     job::{Condition, Job, JobStatus},
     names::upstream,
-    pod::Pod,
+    pod::{Pod, controller_uid},
     time::to_api,
 };
 
@@ -134,9 +134,12 @@ fn create_job(cluster: &mut Cluster, origin: JobOrigin) {
 /// Adds the indexes that lack a pod to `wanted`.
 fn sync_job(cluster: &mut Cluster, id: Id, wanted: &mut Vec<(Id, u32)>) {
     let (job, origin, now) = (&cluster.jobs[id], cluster.job_origins[id], to_api(cluster.now));
-    let is_own = |pod: &Pod, of: &PodOrigin| of.job == id && pod.metadata.owner_references.is_some();
+    let is_own = |pod: &Pod, of: &PodOrigin| of.job == id && controller_uid(&pod.metadata).is_some();
+    let waits_for_end = cluster.specs[origin.jobset].replaces_only_ended_pods();
+    let holds_index = |pod: &Pod| if waits_for_end { !pod.has_finished() } else { !pod.is_over() };
     let pods = cluster.all_pods().filter(|(_, pod, of)| is_own(pod, of));
-    let pods: Vec<_> = pods.map(|(id, pod, of)| (id, (!pod.is_over()).then_some(of.index))).collect();
+    let pods: Vec<_> = pods.map(|(id, pod, of)| (id, holds_index(pod).then_some(of.index))).collect();
+    let completed: Vec<_> = cluster.completed.range((id, 0)..(id, job.spec.width())).map(|it| it.1).collect();
     let jobset = cluster.jobsets.get(origin.jobset);
     if job.metadata.deletion_timestamp.is_some() {
         if pods.is_empty() && !job.is_parked() {
@@ -154,8 +157,18 @@ fn sync_job(cluster: &mut Cluster, id: Id, wanted: &mut Vec<(Id, u32)>) {
         pods.into_iter().for_each(|(pod, _)| cluster.delete_pod(pod));
     } else if job.spec.active_deadline_seconds.is_some() {
         cluster.jobs.update(id, |job| job.status.conditions.push(condition("FailureTarget")));
-    } else if !job.has_succeeded() {
-        let lacks_pod = |index: &u32| pods.iter().all(|(_, live)| *live != Some(*index));
+    } else if job.has_succeeded() {
+    } else if completed.len() != job.status.succeeded as usize {
+        cluster.jobs.update(id, |job| {
+            job.status.succeeded = completed.len() as i32;
+            job.status.completed_indexes =
+                Vec::from_iter(completed.iter().map(u32::to_string)).join(",").into();
+        });
+    } else if !completed.is_empty() && completed.len() == job.spec.width() as usize {
+        cluster.jobs.update(id, |job| job.status.conditions.push(condition("Complete")));
+    } else {
+        let lacks_pod =
+            |index: &u32| !completed.contains(index) && pods.iter().all(|(_, live)| *live != Some(*index));
         wanted.extend((0..job.spec.width()).filter(lacks_pod).map(|index| (id, index)));
         let width = job.spec.width();
         let extra = pods.into_iter().filter(|(_, live)| live.is_some_and(|index| index >= width));

@@ -1,19 +1,25 @@
 //! Runs each bound pod's one container: first the agent, and after its release the command.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
-use barrier_core::{Time, gang::Assignment, pod_files::PREFLIGHT_FAILED};
+use barrier_core::{Time, gang::Assignment, pod_files::PREFLIGHT_FAILED, supervisor::StopSignal};
 
 use super::{
     cluster::Cluster,
+    commands::Habits,
     controllers::condition,
-    spec::{After, CONTAINER},
-    supervisors::Supervisor,
+    leader::Mistake,
+    spec::{After, CONTAINER, FATAL},
+    supervisors::Supervised,
     table::Id,
+    work::WorkLog,
 };
 use crate::api::{
     names::PREFLIGHT_CONTAINER,
-    pod::{ContainerState, ContainerStatus, Running, Terminated},
+    pod::{ContainerState, ContainerStatus, Running, Terminated, controller_uid},
     time::{from_api, to_api},
 };
 
@@ -40,13 +46,21 @@ pub struct Kubelets {
     pub waits_for_peers: bool,
     /// By JobSet: when all its commands first ran at once.
     pub first_whole: BTreeMap<Id, Time>,
-    pub(super) last_nonce: Nonce,
+    /// Those of the supervised commands that start outside a storm.
+    pub habits: Habits,
+    pub work: WorkLog,
+    /// The Job and the index of each supervised command that has done its work.
+    pub finished: BTreeSet<(Id, u32)>,
+    pub mistake: Option<Mistake>,
+    last_nonce: Nonce,
 }
 
 pub struct Process {
     pub nonce: Nonce,
     pub state: State,
-    pub supervisor: Option<Supervisor>,
+    pub supervised: Option<Supervised>,
+    /// Its kubelet has sent SIGTERM, and sends SIGKILL at this time.
+    kill_at: Option<Time>,
     running_since: Time,
 }
 
@@ -67,18 +81,25 @@ enum Commands {
 
 impl Kubelets {
     pub fn step(&mut self, cluster: &mut Cluster) {
-        self.stop_commands(cluster.now);
+        Vec::from_iter(self.processes.keys().copied())
+            .into_iter()
+            .for_each(|pod| self.run_supervisor(cluster, pod));
         for id in cluster.pods.ids() {
             let node = cluster.pod_origins[id].node;
-            if node.is_some_and(|node| !cluster.machines[node].is_dead) && cluster.dice.happens() {
+            let machine = node.map(|node| &cluster.machines[node]);
+            if machine.is_some_and(|it| !it.is_dead && !it.is_kubelet_stopped) && cluster.dice.happens() {
                 self.sync_pod(cluster, id);
             }
         }
-        let is_alive = |pod: &Id| {
-            cluster.pods.get(*pod).is_some()
-                && !cluster.machines[cluster.pod_origins[*pod].node.unwrap()].is_dead
-        };
-        self.processes.retain(|pod, _| is_alive(pod));
+        for (pod, kill_at) in Vec::from_iter(self.processes.iter().map(|(&pod, it)| (pod, it.kill_at))) {
+            // A container outlasts a pod that is deleted by force, if its kubelet had begun to stop it.
+            let is_gone = cluster.pods.get(pod).is_none() && kill_at.is_none_or(|due| due <= cluster.now);
+            let machine = &cluster.machines[cluster.pod_origins[pod].node.unwrap()];
+            if (is_gone && !machine.is_kubelet_stopped) || machine.is_dead {
+                self.processes.remove(&pod);
+                self.work.forget_success(pod);
+            }
+        }
         for jobset in cluster.jobsets.ids() {
             if cluster.jobsets[jobset].ending().is_none() {
                 self.run_commands(cluster, jobset);
@@ -104,23 +125,59 @@ impl Kubelets {
     }
 
     pub fn crash(&mut self, cluster: &mut Cluster, id: Id) {
-        if self.processes.remove(&id).is_none() || cluster.pods.get(id).is_none() {
+        self.end_container(cluster, id, 1);
+    }
+
+    pub(super) fn end_container(&mut self, cluster: &mut Cluster, id: Id, exit_code: i32) {
+        if self.processes.remove(&id).is_none() {
             return;
         }
         let (origin, finished_at) = (cluster.pod_origins[id], Some(to_api(cluster.now)));
-        let restarts = cluster.specs[origin.of.jobset].restarts_containers;
-        if cluster.specs[origin.of.jobset].is_fragile && cluster.jobs.get(origin.job).is_some() {
+        let (spec, pod) = (&cluster.specs[origin.of.jobset], cluster.pods.get(id));
+        let is_deleted = pod.is_none_or(|pod| pod.metadata.deletion_timestamp.is_some());
+        let is_counted = pod.is_some_and(|pod| controller_uid(&pod.metadata).is_some())
+            && cluster.jobs.get(origin.job).is_some();
+        let restarts = spec.restarts_containers && !is_deleted;
+        let fails_job = spec.is_fragile || (spec.has_exit_rules && exit_code == i32::from(FATAL));
+        if exit_code == 0 && is_counted && (!is_deleted || spec.replaces_only_ended_pods()) {
+            cluster.completed.insert((origin.job, origin.index));
+        } else {
+            self.work.forget_success(id);
+        }
+        if exit_code != 0 && !is_deleted {
+            self.work.note_failure(origin.of.jobset);
+        }
+        if exit_code != 0 && is_counted && fails_job {
+            self.work.count("fatal");
             cluster.jobs.update(origin.job, |job| job.status.conditions.push(condition("FailureTarget")));
+        }
+        if cluster.pods.get(id).is_none() {
+            return;
         }
         cluster.pods.update(id, |pod| {
             let (status, terminated) = (
                 &mut pod.status.container_statuses[0],
-                Terminated { exit_code: 1, finished_at, ..Terminated::default() },
+                Terminated { exit_code, finished_at, ..Terminated::default() },
             );
             (status.started, status.state) =
                 (None, ContainerState { terminated: Some(terminated), ..ContainerState::default() });
-            pod.status.phase = if restarts { "Running" } else { "Failed" }.into();
+            pod.status.phase = match exit_code {
+                0 => "Succeeded",
+                _ if restarts => "Running",
+                _ => "Failed",
+            }
+            .into();
         });
+    }
+
+    /// Sends SIGTERM once, and SIGKILL at the deadline.
+    fn stop_container(&mut self, cluster: &mut Cluster, id: Id, deadline: Time) {
+        let kill_at = &mut self.processes.get_mut(&id).unwrap().kill_at;
+        if kill_at.replace(deadline).is_none() {
+            self.signal(cluster, id, StopSignal::Terminate);
+        } else if deadline <= cluster.now {
+            self.end_container(cluster, id, 137);
+        }
     }
 
     fn sync_pod(&mut self, cluster: &mut Cluster, id: Id) {
@@ -128,8 +185,10 @@ impl Kubelets {
         let status = pod.status.container_statuses.first();
         let deleted = pod.metadata.deletion_timestamp.as_ref().map(from_api);
         let is_faulty = cluster.machines[cluster.pod_origins[id].node.unwrap()].is_faulty;
+        let is_supervised = cluster.specs[cluster.pod_origins[id].of.jobset].is_supervised();
         match self.processes.get(&id).map(|process| &process.state) {
-            _ if deleted.is_some_and(|end| now < end) => {}
+            Some(_) if is_supervised && let Some(end) = deleted => self.stop_container(cluster, id, end),
+            _ if !is_supervised && deleted.is_some_and(|end| now < end) => {}
             _ if pod.is_over() => cluster.pods.remove(id),
             // The startup probe passes once the command runs.
             Some(State::Running(_)) if status.unwrap().started != Some(true) => {
@@ -174,10 +233,11 @@ impl Kubelets {
                     true => State::Connecting(now),
                     false => State::Running(ALONE),
                 };
-                let spec = &cluster.specs[cluster.pod_origins[id].of.jobset];
-                let supervisor = spec.is_supervised().then(Supervisor::default);
+                // A supervisor counts its nonces on from the first.
+                let nonce = if is_supervised { self.last_nonce << 32 } else { self.last_nonce };
+                let supervised = is_supervised.then(|| Supervised::new(cluster, id, nonce));
                 self.processes
-                    .insert(id, Process { nonce: self.last_nonce, state, supervisor, running_since: now });
+                    .insert(id, Process { nonce, state, supervised, kill_at: None, running_since: now });
             }
         }
     }
@@ -189,6 +249,14 @@ impl Kubelets {
             (cluster.job_origins[job].jobset, cluster.job_origins[job].attempt) == (jobset, attempt)
         });
         let jobs: Vec<_> = jobs.collect();
+        let complete = jobs.iter().filter(|&&job| cluster.jobs[job].has_succeeded()).count();
+        // Supervised commands end one by one, and their Jobs count them.
+        if spec.is_supervised() && complete == spec.parts[0].slices as usize {
+            self.work.check_completion(cluster, jobset, &self.finished);
+            return cluster
+                .jobsets
+                .update(jobset, |jobset| jobset.status.conditions.push(condition("Completed")));
+        }
         let (stage, runs_for) = match spec.parts[last].after {
             Some(After::Complete(_)) if jobs.iter().any(|&job| cluster.jobs[job].has_succeeded()) => {
                 (last..last + 1, spec.runs_for)
@@ -215,10 +283,8 @@ impl Kubelets {
         if state == Commands::AllRun && stage.contains(&last) {
             self.first_whole.entry(jobset).or_insert(cluster.now);
         }
-        let are_finished = running
-            .iter()
-            .all(|pod| self.processes[pod].supervisor.as_ref().is_some_and(|it| it.is_finished));
         match (state, cluster.now.since(*since)) {
+            (Commands::AllRun, _) if spec.is_supervised() => {}
             (Commands::AllRun, time) if time.as_secs() >= runs_for && !stage.contains(&last) => {
                 running
                     .into_iter()
@@ -226,11 +292,6 @@ impl Kubelets {
                 for job in jobs {
                     cluster.jobs.update(job, |job| job.status.conditions.push(condition("Complete")));
                 }
-            }
-            (Commands::AllRun, time)
-                if time.as_secs() >= runs_for && spec.restart_limit.is_some() && !are_finished =>
-            {
-                running.into_iter().for_each(|pod| self.end_command(pod, 0, cluster.now));
             }
             (Commands::AllRun, time) if time.as_secs() >= runs_for => {
                 cluster

@@ -12,7 +12,7 @@ use k8s_openapi::api::scheduling::v1::PriorityClass;
 use super::{
     calls::{Caller, Calls},
     cluster::Cluster,
-    kubelets::{Kubelets, Nonce, State},
+    kubelets::{Kubelets, Nonce},
     promises::{Broken, Holder, Promises},
     spec::POOL,
     table::{Id, Watch, id_of},
@@ -34,13 +34,15 @@ pub const YIELD_AFTER: u64 = 20;
 /// How long a stream whose link has died stays open.
 const KEEPALIVE: Duration = Duration::from_secs(16);
 
-/// What the server's side does wrong on purpose, to show that the simulation would find it.
+/// What the server's or the agent's side does wrong on purpose, to show that the simulation would find it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mistake {
     ReleaseBeforeTheWrite,
     CountADeadMember,
     WriteWithoutFencing,
     ReleaseBeforeAllHaveStopped,
+    KillAtOnce,
+    ExitWithTheCommandsCode,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -92,10 +94,13 @@ struct Hosted {
     coordinator: Coordinator,
     /// By pod.
     streams: BTreeMap<Id, Stream>,
+    /// The pods that had a stream when the last record was sent.
+    linked_at_release: Vec<Id>,
 }
 
 struct Stream {
     number: u64,
+    pod: Arc<Pod>,
     nonce: Nonce,
     gang: usize,
     member: MemberId,
@@ -199,7 +204,10 @@ impl Leader {
         let (jobset, now) = (outside.cluster.pod_origins[pod].of.jobset, outside.cluster.now);
         let hosted = self.coordinators.get_mut(&jobset)?;
         hosted.coordinator.handle(coordinator::Input::Changed(self.cache.take_changes(&hosted.id)), now);
-        let seen = self.watches.pods.seen.get(&pod)?;
+        let recalled = || hosted.coordinator.recall_pod(&format!("p{pod}")).filter(|_| report.is_some());
+        let known = hosted.streams.get(&pod).filter(|it| Some(it.number) == link).map(|it| it.pod.clone());
+        let seen =
+            &self.watches.pods.seen.get(&pod).cloned().or(known).or_else(|| recalled().map(Arc::new))?;
         let waits = report.as_ref().is_none_or(|report| report.state == CommandState::Waiting);
         let joined = match report {
             None => hosted.coordinator.join(seen, "", nonce, now).ok(),
@@ -221,7 +229,17 @@ impl Leader {
             let (number, gang, member) = (link.unwrap_or(self.last_stream), joined.gang, joined.member);
             hosted.streams.insert(
                 pod,
-                Stream { number, nonce, gang, member, waits, release, order: None, silent_until: None },
+                Stream {
+                    number,
+                    pod: seen.clone(),
+                    nonce,
+                    gang,
+                    member,
+                    waits,
+                    release,
+                    order: None,
+                    silent_until: None,
+                },
             );
             number
         });
@@ -256,6 +274,7 @@ impl Leader {
                     id,
                     coordinator: Coordinator::new(jobset, self.epoch, now).unwrap(),
                     streams: BTreeMap::new(),
+                    linked_at_release: Vec::new(),
                 }
             });
         }
@@ -274,17 +293,22 @@ impl Leader {
             if listens && stream.release.is_some() && outside.cluster.dice.happens() {
                 let (told, decision) = stream.release.take().unwrap();
                 stream.waits = false;
-                outside.promises.check_restart(outside.cluster, outside.kubelets, jobset, told.round)?;
+                let is_in_reach = |pod| hosted.linked_at_release.contains(&pod);
+                outside.promises.check_restart(
+                    outside.cluster,
+                    outside.kubelets,
+                    jobset,
+                    told.round,
+                    is_in_reach,
+                )?;
                 let in_place_round = outside.cluster.specs[jobset].restart_limit.map(|_| told.round);
                 outside.promises.check_start(jobset, stream.nonce, decision, in_place_round)?;
-                let process = outside.kubelets.processes.get_mut(&pod).unwrap();
-                process.supervisor.iter_mut().for_each(|it| (it.round, it.exit) = (told.round, None));
-                process.state = State::Running(told);
+                outside.kubelets.release(outside.cluster, pod, told);
                 hosted.streams.extend(is_supervised.then_some((pod, stream)));
             } else if is_open {
                 let is_next = listens && stream.release.is_none();
                 if let Some(order) = stream.order.take_if(|_| is_next && outside.cluster.dice.happens()) {
-                    outside.kubelets.obey(outside.cluster, pod, &order);
+                    outside.kubelets.obey(outside.cluster, pod, order);
                 }
                 hosted.streams.insert(pod, stream);
             } else if (is_supervised || stream.release.is_none())
@@ -321,6 +345,13 @@ impl Leader {
                         && !step.object.spec.data.0.is_empty()
                     {
                         let holders = holders(jobset, hosted, &self.watches, outside);
+                        let is_unordered = |it: &Stream| it.order != Some(Order::Kill);
+                        hosted.linked_at_release = hosted
+                            .streams
+                            .iter()
+                            .filter(|(_, it)| is_unordered(it))
+                            .map(|it| *it.0)
+                            .collect();
                         outside.promises.note_record_sent(
                             outside.cluster,
                             jobset,
@@ -339,6 +370,7 @@ impl Leader {
                 }
                 Effect::Release { gang, members } => {
                     for (member, told) in members {
+                        outside.kubelets.work.note_release(jobset, told.round);
                         let streams =
                             hosted.streams.values_mut().filter(|it| (it.gang, it.member) == (gang, member));
                         streams.for_each(|it| {
@@ -354,13 +386,18 @@ impl Leader {
                         hosted.streams.iter_mut().filter(|(_, it)| (it.gang, it.member) == (gang, member))
                     {
                         stream.order = Some(order.clone());
-                        if let Some((seen, Order::Stop(_))) =
+                        if let Some((seen, Order::Stop { .. })) =
                             self.watches.pods.seen.get(pod).map(|it| (it, &order))
                             && outside.mistake == Some(Mistake::ReleaseBeforeAllHaveStopped)
                         {
                             let nonce = gang::Nonce::of(stream.nonce.to_le_bytes());
-                            let stopped =
-                                Report { nonce, round: 0, state: CommandState::Waiting, exit: None };
+                            let stopped = Report {
+                                nonce,
+                                round: 0,
+                                state: CommandState::Waiting,
+                                exit: None,
+                                was_killed: false,
+                            };
                             let _ = hosted.coordinator.report(seen, "", stopped, now);
                         }
                     }

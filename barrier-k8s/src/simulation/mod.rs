@@ -1,10 +1,11 @@
-//! The real coordinators, planner and fencing, among models of Kubernetes and of the agents. A seed gives
-//! the same run every time. docs/testing.md says what is modelled, and what is checked.
+//! The real coordinators, planner, fencing and supervisors, among models of Kubernetes and of commands. A seed
+//! gives the same run every time. docs/testing.md says what is modelled, and what is checked.
 
 mod api_server;
 mod autoscaler;
 mod calls;
 mod cluster;
+mod commands;
 mod controllers;
 mod kubelets;
 mod leader;
@@ -15,4 +16,5 @@ mod spec;
 mod supervisors;
 mod table;
 mod tests;
+mod work;
 mod world;

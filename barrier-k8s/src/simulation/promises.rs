@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     cluster::{Cluster, JobOrigin},
+    commands::Command,
     kubelets::{Kubelets, Nonce, State},
     spec::{After, JobSetSpec},
     table::{Id, id_of},
@@ -81,7 +82,9 @@ impl Promises {
         for ((attempt, gang), (seats, members)) in gangs {
             let is_filled = |part: usize, slice| {
                 let held = seats.iter().filter(|(of, _)| *of == JobOrigin { jobset, attempt, part, slice });
-                held.count() >= spec.parts[part].width as usize
+                let is_own = |job: Id| cluster.job_origins[job] == JobOrigin { jobset, attempt, part, slice };
+                let completed = cluster.completed.iter().filter(|&&(job, _)| is_own(job));
+                held.count() + completed.count() >= spec.parts[part].width as usize
             };
             let mut parts = (0..spec.parts.len()).filter(|&part| gang_of(part) == gang);
             let was_full = parts.all(|part| (0..spec.parts[part].slices).all(|slice| is_filled(part, slice)));
@@ -137,23 +140,35 @@ impl Promises {
         Ok(())
     }
 
-    /// As a command of `round` starts. One that is past its pod's grace period is its kubelet's to kill.
+    /// As a command of `round` starts. One that is past its pod's grace period is its kubelet's to kill. `is_in_reach`
+    /// says whether a pod that was deleted by force, or is on a lost node, had a stream when the round was decided.
     pub fn check_restart(
         &self,
         cluster: &Cluster,
         kubelets: &Kubelets,
         jobset: Id,
         round: u64,
+        is_in_reach: impl Fn(Id) -> bool,
     ) -> Result<(), Broken> {
         if cluster.specs[jobset].restart_limit.is_none() || self.without_record.contains(&jobset) {
             return Ok(());
         }
-        let own = cluster.all_pods().filter(|(.., origin)| origin.of.jobset == jobset);
-        for (id, pod, _) in own {
-            let grace_ends = pod.metadata.deletion_timestamp.as_ref().map(from_api);
-            if let Some(State::Running(told)) = kubelets.processes.get(&id).map(|process| &process.state)
+        for (&id, process) in
+            kubelets.processes.iter().filter(|&(&id, _)| cluster.pod_origins[id].of.jobset == jobset)
+        {
+            let is_node_ready = cluster
+                .nodes
+                .get(cluster.pod_origins[id].node.unwrap())
+                .is_some_and(|it| it.trouble().is_none());
+            let is_awaited = match cluster.pods.get(id).filter(|_| is_node_ready) {
+                Some(pod) => {
+                    pod.metadata.deletion_timestamp.as_ref().is_none_or(|end| cluster.now < from_api(end))
+                }
+                None => is_in_reach(id),
+            };
+            if let Some(Command { told, .. }) = process.command().filter(|it| it.has_processes())
                 && told.round < round
-                && grace_ends.is_none_or(|end| cluster.now < end)
+                && is_awaited
             {
                 return Err(format!(
                     "promise 10: round {round} starts while pod {id} runs round {}",

@@ -5,13 +5,17 @@ use serde_json::{Value, json};
 
 use crate::api::{
     jobset::JobSet,
-    names::{INJECTED, ONCE, PREFIX, PREFLIGHT_CONTAINER, SCHEDULING_GATE, SUPERVISE},
+    names::{
+        ADDED_REPLACEMENT_POLICY, INJECTED, ONCE, PREFIX, PREFLIGHT_CONTAINER, SCHEDULING_GATE, SUPERVISE,
+    },
 };
 
 pub const NAMESPACES: [&str; 2] = ["team", "other"];
 /// The label whose values are the domains.
 pub const POOL: &str = "pool";
 pub const CONTAINER: &str = "main";
+pub const FATAL: u8 = 42;
+pub const IGNORED: u8 = 75;
 
 #[derive(Clone, Copy, Debug)]
 pub struct NodeSpec {
@@ -50,7 +54,12 @@ pub struct JobSetSpec {
     pub force_delete_after: Option<u64>,
     /// It restarts in place, so many times an hour.
     pub restart_limit: Option<u32>,
+    pub restart_grace: Option<u64>,
     pub progress_timeout: Option<u64>,
+    /// Its `podFailurePolicy` fails the Job on [`FATAL`], and ignores [`IGNORED`].
+    pub has_exit_rules: bool,
+    /// It has a `maxRestarts` of 0, though the model restarts it all the same.
+    pub is_on_its_last_attempt: bool,
 }
 
 /// A ReplicatedJob.
@@ -137,7 +146,10 @@ pub fn jobset(parts: impl Into<Vec<PartSpec>>) -> JobSetSpec {
         has_preflight: false,
         force_delete_after: None,
         restart_limit: None,
+        restart_grace: None,
         progress_timeout: None,
+        has_exit_rules: false,
+        is_on_its_last_attempt: false,
     }
 }
 
@@ -162,6 +174,7 @@ impl JobSetSpec {
         self.timeout.inspect(|seconds| set("timeout", format!("{seconds}s")));
         self.force_delete_after.inspect(|seconds| set("force-delete-after", format!("{seconds}s")));
         self.restart_limit.inspect(|count| set("restart-limit", format!("{count}/1h")));
+        self.restart_grace.inspect(|seconds| set("restart-grace", format!("{seconds}s")));
         self.progress_timeout.inspect(|seconds| set("progress-timeout", format!("{seconds}s")));
         let owner = json!({"apiVersion": "example.com/v1", "kind": "Run", "name": "run", "uid": "run", "controller": true});
         let jobs: Vec<_> = (0..self.parts.len()).map(|part| self.replicated_job(part)).collect();
@@ -170,11 +183,20 @@ impl JobSetSpec {
             "labels": self.is_kueues.then(|| json!({"kueue.x-k8s.io/queue-name": "q"})),
             "ownerReferences": self.has_owner.then_some([owner]),
         });
-        serde_json::from_value(json!({"metadata": metadata, "spec": {"replicatedJobs": jobs}})).unwrap()
+        let policy = json!({"maxRestarts": if self.is_on_its_last_attempt { 0 } else { i32::MAX }});
+        serde_json::from_value(
+            json!({"metadata": metadata, "spec": {"replicatedJobs": jobs, "failurePolicy": policy}}),
+        )
+        .unwrap()
     }
 
     pub fn is_supervised(&self) -> bool {
         self.restart_limit.is_some() || self.progress_timeout.is_some()
+    }
+
+    /// By injection, or by its `podFailurePolicy`.
+    pub fn replaces_only_ended_pods(&self) -> bool {
+        self.restart_limit.is_some() || self.has_exit_rules
     }
 
     /// The name of its PriorityClass.
@@ -216,14 +238,23 @@ impl JobSetSpec {
             }
             _ => {}
         }
+        let rule =
+            |action, code: u8| json!({"action": action, "onExitCodes": {"operator": "In", "values": [code]}});
+        let rules =
+            [rule("FailJob", FATAL), rule("Ignore", IGNORED)].into_iter().filter(|_| self.has_exit_rules);
         let job = json!({
             "parallelism": part.width,
             "completions": part.width,
             "completionMode": if self.is_indexed { "Indexed" } else { "NonIndexed" },
+            "backoffLimit": self.is_fragile.then_some(0),
+            "podFailurePolicy": {"rules": Vec::from_iter(rules)},
             "template": {"spec": pod},
         });
-        let topology =
+        let mut annotations =
             if part.is_placed { json!({format!("{PREFIX}exclusive-topology"): POOL}) } else { json!({}) };
+        if self.restart_limit.is_some() && !self.has_exit_rules {
+            annotations[ADDED_REPLACEMENT_POLICY] = "true".into();
+        }
         let after = part.after.map(|after| {
             let status = if after == After::Ready { "Ready" } else { "Complete" };
             json!({"name": format!("p{}", number - 1), "status": status})
@@ -232,7 +263,7 @@ impl JobSetSpec {
             "name": format!("p{number}"),
             "replicas": part.slices,
             "dependsOn": Vec::from_iter(after),
-            "template": {"metadata": {"annotations": topology}, "spec": job},
+            "template": {"metadata": {"annotations": annotations}, "spec": job},
         })
     }
 }

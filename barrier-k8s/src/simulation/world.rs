@@ -105,6 +105,7 @@ impl World {
         scheduler::step(cluster);
         placeholders::schedule(cluster);
         self.autoscaler.step(cluster);
+        kubelets.mistake = self.mistake;
         kubelets.step(cluster);
 
         let mut leaders: Vec<_> = [deposed, leader].into_iter().flatten().collect();
@@ -123,6 +124,7 @@ impl World {
             promises.claims_may_be_stale |= is_unfenced && caller.epoch != self.epoch;
         }
         self.is_at_rest = cluster.version() == version && !calls.has_replies() && !kubelets.is_restarting();
+        kubelets.work.broken.take().map_or(Ok(()), Err)?;
         promises.check_state(cluster, kubelets)
     }
 }
@@ -132,8 +134,8 @@ fn run_agents(leaders: &mut [&mut Leader], outside: &mut Outside) {
     for pod in Vec::from_iter(outside.kubelets.processes.keys().copied()) {
         let (process, jobset) =
             (&outside.kubelets.processes[&pod], outside.cluster.pod_origins[pod].of.jobset);
-        let (link, supervisor) = (process.link(), process.supervisor.clone());
-        let due = match (&process.state, &supervisor) {
+        let (link, supervisor) = (process.link(), &process.supervised);
+        let due = match (&process.state, supervisor) {
             (_, Some(supervisor)) if link.is_some() => supervisor.has_news.then_some(now),
             (_, Some(supervisor)) => Some(supervisor.retry_at),
             (State::Connecting(due), None) => Some(*due),
@@ -143,6 +145,7 @@ fn run_agents(leaders: &mut [&mut Leader], outside: &mut Outside) {
         let stream = match linked {
             Some(None) => None,
             _ if due.is_none_or(|due| due > now) || !outside.cluster.dice.happens() => continue,
+            _ if supervisor.as_ref().is_some_and(|it| now < it.cut_until) => None,
             Some(Some(leader)) => leaders[leader].join(pod, outside),
             None => outside
                 .cluster
@@ -151,14 +154,9 @@ fn run_agents(leaders: &mut [&mut Leader], outside: &mut Outside) {
                 .choice(leaders.iter_mut())
                 .and_then(|leader| leader.join(pod, outside)),
         };
-        let process = outside.kubelets.processes.get_mut(&pod).unwrap();
-        let Some(stream) = stream else {
-            process.lose_link(now + RETRY);
-            continue;
-        };
-        process.supervisor.iter_mut().for_each(|it| (it.link, it.has_news) = (Some(stream), false));
-        if !matches!(process.state, State::Running(_)) {
-            process.state = State::Waiting(stream);
+        match stream {
+            Some(stream) => outside.kubelets.keep_link(outside.cluster, pod, stream),
+            None => outside.kubelets.lose_link(outside.cluster, pod, now + RETRY),
         }
     }
 }
@@ -188,7 +186,7 @@ impl fmt::Display for World {
                     .kubelets
                     .processes
                     .get(&pod_id)
-                    .map(|process| (process.nonce, &process.state, &process.supervisor));
+                    .map(|process| (process.nonce, &process.state, process.report(), process.command()));
                 let (name, spec, is_over) = (pod.metadata.name.as_ref().unwrap(), &pod.spec, pod.is_over());
                 let (gate, selector) = (spec.gate().is_some(), &spec.node_selector);
                 writeln!(

@@ -291,7 +291,13 @@ impl Indexed for Node {
         old: Option<&Self>,
         new: Option<&Self>,
     ) -> Vec<WorkloadId> {
-        let deleted = || Some(NodeTrouble { is_unreachable: false, message: "it has been deleted".into() });
+        let deleted = || {
+            Some(NodeTrouble {
+                is_unreachable: false,
+                is_fenced: true,
+                message: "it has been deleted".into(),
+            })
+        };
         let trouble = new.map_or_else(deleted, Node::trouble);
         let Some(name) =
             new.or(old).filter(|_| old.map(Node::trouble).as_ref() != Some(&trouble)).map(Node::name_any)

@@ -9,7 +9,7 @@ use kube::ResourceExt;
 use crate::api::{
     job::Job,
     jobset::ReplicatedJob,
-    names::{GATE_CONTAINER, ONCE, PREFLIGHT_CONTAINER, SUPERVISE},
+    names::{GATE_CONTAINER, ONCE, PREFLIGHT_CONTAINER, SUPERVISE, TERMINATION_GRACE},
     pod::{Container, ContainerStatus, Pod, PodSpec},
 };
 
@@ -24,6 +24,8 @@ pub struct Hold {
     /// Its agents stay as their commands' parents. Only the template tells, as no setting can change an agent.
     pub is_supervised: bool,
     pub restarts_in_place: bool,
+    /// Its agents take `restart-grace` and `progress-timeout` from the coordinator. Those of the first releases do not.
+    pub follows_changes: bool,
 }
 
 impl Hold {
@@ -33,11 +35,13 @@ impl Hold {
         let held = template.containers.iter().filter(|container| {
             gated || container.command.first().is_some_and(|program| program == pod_files::AGENT)
         });
-        let has_word = |container: &Container, word| {
-            container.command.iter().take_while(|it| *it != "--").any(|it| it == word)
+        let has_word = |container: &Container, word: &str| {
+            container.command.iter().take_while(|it| *it != "--").any(|it| it.starts_with(word))
         };
         let is_supervised = !gated && held.clone().all(|container| has_word(container, SUPERVISE));
         let restarts_in_place = is_supervised && !held.clone().any(|container| has_word(container, ONCE));
+        let follows_changes =
+            is_supervised && held.clone().all(|container| has_word(container, TERMINATION_GRACE));
         let containers: Vec<_> = held.map(|container| container.name.clone()).collect();
         (gated || !containers.is_empty()).then_some(Self {
             containers,
@@ -45,6 +49,7 @@ impl Hold {
             has_preflight,
             is_supervised,
             restarts_in_place,
+            follows_changes,
         })
     }
 

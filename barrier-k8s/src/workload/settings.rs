@@ -6,7 +6,7 @@ use barrier_core::{
     Framework,
     admission::Policy,
     gang::Rejoin,
-    restart::{DEFAULT_GRACE, NO_OUTPUT, PATTERN_BYTES, RestartLimit},
+    restart::{NO_OUTPUT, PATTERN_BYTES, RestartLimit},
     text::{printable, quoted},
     time::parse_duration,
 };
@@ -14,7 +14,9 @@ use kube::ResourceExt;
 
 use crate::api::{
     jobset::{JobSet, ReplicatedJob},
-    names::{DEDICATED, DEFAULTS, ENABLED, INJECTED, PREFIX, PULL_SECRETS, upstream},
+    names::{
+        ADDED_REPLACEMENT_POLICY, DEDICATED, DEFAULTS, ENABLED, INJECTED, PREFIX, PULL_SECRETS, upstream,
+    },
 };
 
 pub type Annotations = BTreeMap<String, String>;
@@ -62,7 +64,8 @@ pub struct Settings {
     pub force_delete_after: Option<Duration>,
     pub restarts_in_place: bool,
     pub restart_limit: RestartLimit,
-    restart_grace: Option<Duration>,
+    /// `None` for the pod's own grace period.
+    pub restart_grace: Option<Duration>,
     pub progress_timeout: Option<Duration>,
     /// `None` for any output.
     pub progress_pattern: Option<String>,
@@ -158,10 +161,6 @@ impl Settings {
         self.preflight_timeout.unwrap_or(PREFLIGHT_TIMEOUT)
     }
 
-    pub fn restart_grace(&self) -> Duration {
-        self.restart_grace.unwrap_or(DEFAULT_GRACE)
-    }
-
     /// The agent must stay as the command's parent.
     pub fn is_supervised(&self) -> bool {
         self.restarts_in_place || self.progress_timeout.is_some()
@@ -194,8 +193,9 @@ impl Settings {
         }
     }
 
-    /// The first setting that differs and is built into the pods, so that it cannot be changed.
-    pub fn fixed_difference(&self, other: &Self) -> Option<&'static str> {
+    /// The first setting that differs and is built into the pods, so that it cannot be changed. Agents
+    /// for which `follows_changes` is false have their times on their command lines.
+    pub fn fixed_difference(&self, other: &Self, follows_changes: bool) -> Option<&'static str> {
         let differences = [
             ("mode", self.mode != other.mode),
             ("framework", self.framework != other.framework),
@@ -209,8 +209,12 @@ impl Settings {
                 self.preflight.is_some() && self.preflight_timeout() != other.preflight_timeout(),
             ),
             ("restart", self.restarts_in_place != other.restarts_in_place),
-            ("restart-grace", self.restarts_in_place && self.restart_grace() != other.restart_grace()),
-            ("progress-timeout", self.progress_timeout != other.progress_timeout),
+            (
+                "restart-grace",
+                !follows_changes && self.restarts_in_place && self.restart_grace != other.restart_grace,
+            ),
+            ("progress-timeout", !follows_changes && self.progress_timeout != other.progress_timeout),
+            ("progress-timeout", self.progress_timeout.is_some() != other.progress_timeout.is_some()),
             (
                 "progress-pattern",
                 self.progress_timeout.is_some() && self.progress_pattern != other.progress_pattern,
@@ -245,6 +249,7 @@ impl Settings {
             "force-delete-after" => self.force_delete_after = Some(duration()?),
             "restart" => self.restarts_in_place = choose(value, &RESTARTS)?,
             "restart-limit" => self.restart_limit = value.parse()?,
+            "restart-grace" if value.trim().eq_ignore_ascii_case("auto") => self.restart_grace = None,
             "restart-grace" => self.restart_grace = Some(duration()?),
             "progress-timeout" if is_none => self.progress_timeout = None,
             "progress-timeout" => self.progress_timeout = Some(duration()?),
@@ -298,9 +303,9 @@ pub fn switch(labels: &Annotations) -> Option<bool> {
 
 /// The settings among `annotations`, without their prefix.
 pub fn ours(annotations: &Annotations) -> impl Iterator<Item = (&str, &str)> {
-    let written_by_users = annotations
-        .iter()
-        .filter(|(key, _)| ![INJECTED, DEFAULTS, DEDICATED, PULL_SECRETS].contains(&key.as_str()));
+    let written_by_users = annotations.iter().filter(|(key, _)| {
+        ![INJECTED, DEFAULTS, DEDICATED, PULL_SECRETS, ADDED_REPLACEMENT_POLICY].contains(&key.as_str())
+    });
     written_by_users.filter_map(|(key, value)| Some((key.strip_prefix(PREFIX)?, value.as_str())))
 }
 

@@ -23,6 +23,12 @@ const KEYS_LIFETIME: Duration = Duration::from_secs(600);
 const KEYS_MIN_AGE: Duration = Duration::from_secs(5);
 const CONCURRENT_REVIEWS: usize = 16;
 
+/// The pod that a token is bound to. It may no longer exist.
+pub struct BoundPod {
+    pub namespace: String,
+    pub uid: String,
+}
+
 pub struct Verifier {
     client: Client,
     keys: Mutex<Arc<Keys>>,
@@ -44,6 +50,7 @@ struct Claims {
 
 #[derive(Deserialize)]
 struct Binding {
+    namespace: String,
     pod: Option<BoundObject>,
 }
 
@@ -62,7 +69,7 @@ impl Verifier {
         }
     }
 
-    pub async fn pod_uid(&self, token: Option<&str>) -> Result<String, Status> {
+    pub async fn pod(&self, token: Option<&str>) -> Result<BoundPod, Status> {
         let token = token.ok_or_else(|| {
             Status::unauthenticated(format!(
                 "no token: send the pod's projected token for the audience {AUDIENCE}"
@@ -112,7 +119,7 @@ impl Verifier {
     }
 
     /// For clusters that do not serve their keys, and for a key too new to have been fetched.
-    async fn review(&self, token: &str) -> Result<Option<String>, Status> {
+    async fn review(&self, token: &str) -> Result<Option<BoundPod>, Status> {
         let _permit = self
             .reviews
             .try_acquire()
@@ -134,11 +141,18 @@ impl Verifier {
                 verdict.error.unwrap_or_default()
             )));
         }
-        Ok(verdict.user.and_then(|user| user.extra?.remove("authentication.kubernetes.io/pod-uid")?.pop()))
+        Ok(verdict.user.and_then(|user| {
+            let namespace =
+                user.username?.strip_prefix("system:serviceaccount:")?.split(':').next()?.to_owned();
+            Some(BoundPod {
+                namespace,
+                uid: user.extra?.remove("authentication.kubernetes.io/pod-uid")?.pop()?,
+            })
+        }))
     }
 }
 
-fn verify(token: &str, key: &DecodingKey) -> Result<Option<String>, Status> {
+fn verify(token: &str, key: &DecodingKey) -> Result<Option<BoundPod>, Status> {
     // The key decides the algorithm, never the token. These keys are the API server's own, so any issuer is its.
     let mut validation = Validation::new_for_family(key.family());
     validation.set_audience(&[AUDIENCE]);
@@ -151,5 +165,6 @@ fn verify(token: &str, key: &DecodingKey) -> Result<Option<String>, Status> {
             _ => format!("the token is not valid: {error}"),
         })
     })?;
-    Ok(claims.claims.kubernetes.pod.map(|pod| pod.uid))
+    let Binding { namespace, pod } = claims.claims.kubernetes;
+    Ok(pod.map(|pod| BoundPod { namespace, uid: pod.uid }))
 }

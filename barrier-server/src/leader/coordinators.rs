@@ -24,7 +24,11 @@ use super::{
     term::{Term, rethrow},
 };
 use crate::{
-    kube::{cache::Cache, identity::Verifier, lease::Lead},
+    kube::{
+        cache::Cache,
+        identity::{BoundPod, Verifier},
+        lease::Lead,
+    },
     rpc::{
         grpc::{Backend, Caller},
         join_streams::JoinStream,
@@ -45,6 +49,8 @@ pub struct Coordinators {
 }
 
 struct Running {
+    /// The JobSet's.
+    name: String,
     coordinator: Arc<CoordinatorHandle>,
     task: AbortHandle,
 }
@@ -79,10 +85,10 @@ impl Coordinators {
         running.retain(|id, _| wanted.contains_key(id));
         for (id, jobset) in wanted {
             running.entry(id.clone()).or_insert_with(|| {
-                let span =
-                    tracing::info_span!("jobset", name = format!("{}/{}", id.namespace, jobset.name_any()));
+                let name = jobset.name_any();
+                let span = tracing::info_span!("jobset", name = format!("{}/{name}", id.namespace));
                 let coordinator = Arc::new(CoordinatorHandle::new(id, jobset, term.clone()));
-                Running { task: tasks.spawn(coordinator.clone().run().instrument(span)), coordinator }
+                Running { task: tasks.spawn(coordinator.clone().run().instrument(span)), coordinator, name }
             });
         }
     }
@@ -96,16 +102,19 @@ impl Coordinators {
         Some(self.running.read().as_ref()?.get(id)?.coordinator.clone())
     }
 
-    async fn identify(
-        &self,
-        caller: &Caller,
-        gang: &str,
-    ) -> Result<(Arc<CoordinatorHandle>, Arc<Pod>), Status> {
-        let uid = self.verifier.pod_uid(caller.token.as_deref()).await?;
+    async fn authenticate(&self, caller: &Caller) -> Result<BoundPod, Status> {
+        let bound = self.verifier.pod(caller.token.as_deref()).await?;
         caller.permit.authenticated();
         self.await_lead().await?;
-        let pod = self.cache.lock().pods.get(&*uid).cloned();
-        let pod = pod.ok_or_else(|| Status::unavailable("the coordinator has not seen this pod yet"))?;
+        Ok(bound)
+    }
+
+    async fn identify(
+        &self,
+        bound: &BoundPod,
+        gang: &str,
+    ) -> Result<(Arc<CoordinatorHandle>, Arc<Pod>), Status> {
+        let pod = self.cache.lock().pods.get(&*bound.uid).cloned().ok_or_else(unseen)?;
         let owner = pod.labels().get(upstream::JOBSET_NAME);
         if owner.is_none_or(|owner| owner != gang) {
             let owner = owner.map_or("no JobSet".to_owned(), |name| format!("JobSet {}", quoted(name)));
@@ -121,6 +130,25 @@ impl Coordinators {
         })?;
         let _ = timeout(HOLD, coordinator.opened()).await;
         Ok((coordinator, pod))
+    }
+
+    /// For a pod that the watch does not show. One that was deleted by force may still run its command.
+    async fn identify_by_record(
+        &self,
+        bound: &BoundPod,
+        gang: &str,
+    ) -> Result<(Arc<CoordinatorHandle>, Arc<Pod>), Status> {
+        let is_named = |(id, running): &(&WorkloadId, &Running)| {
+            *id.namespace == bound.namespace && running.name == gang
+        };
+        let found = self.running.read().iter().flatten().find(is_named).map(|(_, it)| it.coordinator.clone());
+        let coordinator = found.ok_or_else(unseen)?;
+        let _ = timeout(HOLD, coordinator.opened()).await;
+        let pod = coordinator
+            .with(|state| state.coordinator.recall_pod(&bound.uid))
+            .flatten()
+            .ok_or_else(unseen)?;
+        Ok((coordinator, Arc::new(pod)))
     }
 
     async fn await_lead(&self) -> Result<(), Status> {
@@ -142,7 +170,7 @@ impl Backend for Coordinators {
     type Supervised = SupervisedMember;
 
     async fn seat(self: &Arc<Self>, caller: Caller, request: JoinRequest) -> Result<JoinStream, Status> {
-        let found = self.identify(&caller, &request.gang).await;
+        let found = async { self.identify(&self.authenticate(&caller).await?, &request.gang).await }.await;
         let seated =
             found.and_then(|(coordinator, pod)| coordinator.join(&pod, &request.member, request.nonce));
         seated.inspect_err(
@@ -151,7 +179,7 @@ impl Backend for Coordinators {
     }
 
     async fn attach(&self, caller: Caller, attach: Attach) -> Result<Attachment, Status> {
-        let (coordinator, pod) = self.identify(&caller, &attach.gang).await?;
+        let (coordinator, pod) = self.identify(&self.authenticate(&caller).await?, &attach.gang).await?;
         coordinator.attach(&pod, &attach)
     }
 
@@ -160,9 +188,18 @@ impl Backend for Coordinators {
         caller: Caller,
         who: Supervisor,
     ) -> Result<(SupervisedMember, Orders), Status> {
-        let (coordinator, pod) = self.identify(&caller, &who.gang).await?;
+        let bound = self.authenticate(&caller).await?;
+        let is_seen = self.cache.lock().pods.contains_key(&*bound.uid);
+        let (coordinator, pod) = match is_seen {
+            true => self.identify(&bound, &who.gang).await?,
+            false => self.identify_by_record(&bound, &who.gang).await?,
+        };
         Ok(SupervisedMember::new(coordinator, pod, who.member))
     }
+}
+
+fn unseen() -> Status {
+    Status::unavailable("the coordinator has not seen this pod yet")
 }
 
 impl Drop for Running {

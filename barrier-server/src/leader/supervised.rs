@@ -35,7 +35,7 @@ impl SupervisedMember {
 }
 
 impl Supervised for SupervisedMember {
-    fn report(&mut self, report: Report) -> Result<Option<JoinStream>, Status> {
+    fn report(&mut self, report: Report, _is_spare: bool) -> Result<Option<JoinStream>, Status> {
         let (waits, now) = (report.state == CommandState::Waiting, clock::now());
         let taken = self.handle.with(|state| {
             let (gang, member) = match self.seat {

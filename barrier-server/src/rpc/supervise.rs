@@ -4,12 +4,12 @@ use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
 use barrier_core::{
     Time,
-    gang::{CommandState, Exit, MemberId, Nonce, Order, Report},
+    gang::{CommandState, Exit, ExitHandling, MemberId, Nonce, Order, Report},
     restart::STDERR_BYTES,
     text::last_lines,
 };
 use barrier_proto::v1::{
-    self, SuperviseRequest, SuperviseResponse, join_response, supervise_response::Event,
+    self, StopTerms, SuperviseRequest, SuperviseResponse, join_response, supervise_response::Event,
 };
 use futures::StreamExt;
 use tokio::sync::watch;
@@ -25,7 +25,7 @@ use crate::clock;
 /// One stream's way to its gang. Dropping it counts as a broken connection.
 pub trait Supervised: Send + 'static {
     /// Returns the wait that the report begins, if it begins one.
-    fn report(&mut self, report: Report) -> Result<Option<JoinStream>, Status>;
+    fn report(&mut self, report: Report, is_spare: bool) -> Result<Option<JoinStream>, Status>;
 }
 
 /// The latest order. An earlier one that was not sent yet no longer matters.
@@ -69,6 +69,18 @@ impl OrderStreams {
         self.0.get(&member).map(|stream| stream.0.send_replace(Some(Ok(order))));
     }
 
+    pub fn send_to_all(&self, order: &Order) {
+        self.0.keys().for_each(|&member| self.send(member, order.clone()));
+    }
+
+    pub fn refuse(&mut self, member: MemberId, why: Status) {
+        self.0.remove(&member).map(|stream| stream.0.send_replace(Some(Err(why))));
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn refuse_all(&mut self, why: &Status) {
         std::mem::take(&mut self.0)
             .into_values()
@@ -102,27 +114,27 @@ impl<S: Supervised> Conversation<S> {
         let mut this = Self { member, orders, requests, local, nonce: 0, wait: None };
         this.hear(first)?;
         let answers = futures::stream::try_unfold(this, async |mut this| {
-            let event = this.next_event().await?;
-            Ok(event.map(|event| (SuperviseResponse { nonce: this.nonce, event: Some(event) }, this)))
+            let response = this.next_response().await?;
+            Ok(response.map(|response| (SuperviseResponse { nonce: this.nonce, ..response }, this)))
         });
         Ok(answers.boxed())
     }
 
     /// `None` once the member has closed its side.
-    async fn next_event(&mut self) -> Result<Option<Event>, Status> {
+    async fn next_response(&mut self) -> Result<Option<SuperviseResponse>, Status> {
         loop {
             // A release goes before the order to stop that may follow it.
             tokio::select! {
                 biased;
-                Some(event) = wait_for_news(&mut self.wait) => return Ok(Some(match event? {
+                Some(event) = wait_for_news(&mut self.wait) => return Ok(Some(response(match event? {
                     join_response::Event::Progress(progress) => Event::Progress(progress),
                     join_response::Event::Release(release) => Event::Release(as_seen_through(self.local, release)),
-                })),
-                Ok(()) = self.orders.changed() => match self.orders.borrow_and_update().clone().transpose()? {
-                    Some(Order::Stop(why)) => return Ok(Some(Event::Stop(why))),
-                    Some(Order::Exit) => return Ok(Some(Event::Leave(v1::Leave {}))),
-                    None => {}
-                },
+                }))),
+                Ok(()) = self.orders.changed() => {
+                    if let Some(order) = self.orders.borrow_and_update().clone().transpose()? {
+                        return Ok(Some(write(order)));
+                    }
+                }
                 request = self.requests.message() => match request? {
                     Some(request) => self.hear(request)?,
                     None => return Ok(None),
@@ -138,7 +150,9 @@ impl<S: Supervised> Conversation<S> {
             ));
         }
         self.nonce = request.nonce;
-        self.wait = self.member.report(read(request, clock::now()))?.map(|wait| (wait, Sent::Nothing));
+        let is_spare = request.is_spare;
+        self.wait =
+            self.member.report(read(request, clock::now()), is_spare)?.map(|wait| (wait, Sent::Nothing));
         Ok(())
     }
 }
@@ -153,6 +167,31 @@ async fn wait_for_news(
         _ => *wait = None,
     }
     Some(event)
+}
+
+fn response(event: Event) -> SuperviseResponse {
+    SuperviseResponse { event: Some(event), ..SuperviseResponse::default() }
+}
+
+fn write(order: Order) -> SuperviseResponse {
+    let milliseconds = |time: Option<Duration>| time.map_or(0, |time| time.as_millis() as u64);
+    let stop = |why, terms| SuperviseResponse { stop_terms: Some(terms), ..response(Event::Stop(why)) };
+    match order {
+        Order::Proceed { progress_timeout } => {
+            response(Event::Proceed(v1::Proceed { progress_timeout_ms: milliseconds(progress_timeout) }))
+        }
+        Order::Stop { why, is_after_failure: after_failure, restart_grace } => stop(
+            why,
+            StopTerms { at_once: false, after_failure, restart_grace_ms: milliseconds(restart_grace) },
+        ),
+        Order::Kill => stop(
+            "a later round has been released".into(),
+            StopTerms { at_once: true, ..StopTerms::default() },
+        ),
+        Order::Deleted => response(Event::Deleted(v1::Deleted {})),
+        Order::Exit => response(Event::Leave(v1::Leave {})),
+        Order::StandBy => response(Event::StandBy(v1::StandBy {})),
+    }
 }
 
 fn read(request: SuperviseRequest, now: Time) -> Report {
@@ -171,7 +210,8 @@ fn read(request: SuperviseRequest, now: Time) -> Report {
             code: exit.code,
             at: ago(Duration::from_micros(exit.age_us)),
             stderr: last_lines(&exit.stderr, STDERR_BYTES).into(),
-            is_fatal: false,
+            handling: ExitHandling::Counted,
         }),
+        was_killed: request.was_killed,
     }
 }

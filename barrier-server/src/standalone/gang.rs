@@ -3,19 +3,23 @@
 use std::{
     collections::{BTreeSet, HashMap},
     net::IpAddr,
+    sync::Arc,
     time::Duration,
 };
 
 use barrier_core::{
     Time,
-    gang::{Arrival, Gang, Life, MemberId, Nonce, PodId, Presence, Report, SliceSpec},
+    gang::{Arrival, Assignment, Gang, Life, MemberId, Nonce, PodId, Presence, Report, SliceSpec},
     text::{printable, quoted, some_of},
     time::{Brief, LONGEST_WAIT},
 };
 use barrier_proto::v1::{JoinRequest, Progress, Release};
 use tonic::Status;
 
-use super::supervised::{Caller, SupervisedGang};
+use super::{
+    journal::{self, Journal, StoredRelease},
+    supervised::{Caller, SupervisedGang},
+};
 use crate::rpc::join_streams::{JoinStream, JoinStreams, Ticket};
 
 /// How long a member that lost its connection can still learn how its round ended.
@@ -29,6 +33,11 @@ pub struct StandaloneGang {
     waiting: HashMap<MemberId, Waiter>,
     deadlines: BTreeSet<(Time, MemberId)>,
     last_round: Option<Ended>,
+    journal: Arc<Journal>,
+    /// Its name as members give it.
+    key: String,
+    /// The last release of an earlier server.
+    inherited: Option<StoredRelease>,
     last_used: Time,
     /// A name is in use by members that are supervised, or by others, but not by both at once.
     pub supervised: Option<SupervisedGang>,
@@ -47,7 +56,7 @@ struct Waiter {
 }
 
 impl StandaloneGang {
-    pub fn new(name: &str, now: Time) -> Self {
+    pub fn new(name: &str, journal: Arc<Journal>, now: Time) -> Self {
         Self {
             name: quoted(name),
             gang: Gang::new([SliceSpec::default()]),
@@ -57,6 +66,9 @@ impl StandaloneGang {
             waiting: HashMap::new(),
             deadlines: BTreeSet::new(),
             last_round: None,
+            inherited: journal.load(name),
+            journal,
+            key: name.to_owned(),
             last_used: now,
         }
     }
@@ -70,6 +82,11 @@ impl StandaloneGang {
         let member = MemberId { slice: 0, pod: PodId::of(&request.member), container: 0 };
         if let Some(verdict) = self.missed_verdict(member, request.nonce) {
             return Ok((None, JoinStream::over(verdict?)));
+        }
+        if !self.journal.covers(Duration::from_millis(request.seated_ms), now) {
+            return Err(Status::aborted(
+                "the server was replaced during this wait, and cannot know whether the last one released this member's peers: start all members again",
+            ));
         }
         self.supervised.take_if(|gang| gang.is_idle());
         if self.supervised.is_some() {
@@ -90,7 +107,9 @@ impl StandaloneGang {
         self.waiting.insert(member, Waiter { nonce: request.nonce, since: now, deadline });
 
         if self.gang.decide(now).is_some() {
-            self.streams.deliver(self.gang.stored(), None);
+            let released = self.gang.stored();
+            self.store(&released);
+            self.streams.deliver(released, None);
             tracing::info!(gang = self.name, "released {} members", self.size);
             self.end_round(Ok(()));
         }
@@ -107,8 +126,9 @@ impl StandaloneGang {
             return Err(self.mixed_verbs());
         }
         self.last_used = now;
-        self.supervised.take_if(|gang| gang.is_idle() && !caller.is_seated && report.round == 0);
-        self.supervised.get_or_insert_with(|| SupervisedGang::new(caller)).report(caller, report, now)
+        let is_new = caller.role.is_none() && !caller.is_spare && report.round == 0;
+        self.supervised.take_if(|gang| gang.is_idle() && is_new);
+        self.supervised.get_or_insert_with(|| SupervisedGang::new(caller, now)).report(caller, report, now)
     }
 
     pub fn disconnect(&mut self, caller: &Caller, now: Time) {
@@ -136,8 +156,9 @@ impl StandaloneGang {
         }
         if self.waiting.is_empty() {
             let expiry = self.last_used + MEMORY;
-            return (now < expiry && (self.last_round.is_some() || self.supervised.is_some()))
-                .then_some((Duration::ZERO, expiry));
+            let has_memories =
+                self.last_round.is_some() || self.inherited.is_some() || self.supervised.is_some();
+            return (now < expiry && has_memories).then_some((Duration::ZERO, expiry));
         }
         let due = self.deadlines.first().map_or(now + MEMORY, |&(deadline, _)| deadline);
         let progress = self.gang.progress();
@@ -149,6 +170,25 @@ impl StandaloneGang {
     pub fn idle_since(&self) -> Option<Time> {
         (self.waiting.is_empty() && self.supervised.as_ref().is_none_or(SupervisedGang::is_idle))
             .then_some(self.last_used)
+    }
+
+    /// Drops what it has stored too.
+    pub fn forget(self) {
+        self.journal.remove(&self.key);
+    }
+
+    fn store(&self, released: &[(MemberId, Assignment)]) {
+        let mut processes = vec![0; released.len()];
+        for (member, told) in released {
+            if let Some((process, waiter)) =
+                processes.get_mut(told.rank as usize).zip(self.waiting.get(member))
+            {
+                *process = journal::process(*member, waiter.nonce);
+            }
+        }
+        if let Some((_, first)) = released.iter().find(|(_, told)| told.rank == 0) {
+            self.journal.store(&self.key, self.streams.release(first, None), processes);
+        }
     }
 
     fn mixed_verbs(&self) -> Status {
@@ -203,6 +243,11 @@ impl StandaloneGang {
 
     /// `None` unless this very process was in the last round.
     fn missed_verdict(&self, member: MemberId, nonce: u64) -> Option<Result<Release, Status>> {
+        if let Some(release) =
+            self.inherited.as_ref().and_then(|stored| stored.of(journal::process(member, nonce)))
+        {
+            return Some(Ok(release));
+        }
         let ended = self.last_round.as_ref()?;
         ended.members.get(&member).filter(|waiter| waiter.nonce == nonce)?;
         Some(match &ended.verdict {

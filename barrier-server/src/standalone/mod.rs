@@ -1,6 +1,8 @@
 //! A coordinator without Kubernetes: members name their gang and its size.
 
 mod gang;
+mod journal;
+mod seating;
 mod supervised;
 
 use std::{collections::HashMap, fs, path::Path, sync::Arc, time::Duration};
@@ -13,6 +15,7 @@ use barrier_core::{
 use barrier_k8s::api::names::PORT;
 use barrier_proto::v1::{Attach, JoinRequest, Supervisor};
 use gang::StandaloneGang;
+use journal::Journal;
 use parking_lot::Mutex;
 use supervised::Terms;
 use tokio::sync::Notify;
@@ -65,6 +68,7 @@ pub async fn run(Cli { listen: address, alone, .. }: Cli) -> anyhow::Result<()> 
     let routes = grpc::routes(Arc::new(Standalone {
         token,
         gangs: Mutex::default(),
+        journal: Arc::new(Journal::open(address, clock::now())),
         rank_groups: RankGroups::new(MAX_GANGS),
     }))
     .await?;
@@ -83,6 +87,7 @@ fn read(path: &Path) -> anyhow::Result<String> {
 struct Standalone {
     token: Option<String>,
     gangs: Mutex<HashMap<String, Arc<Entry>>>,
+    journal: Arc<Journal>,
     rank_groups: RankGroups,
 }
 
@@ -147,13 +152,15 @@ impl Backend for Standalone {
         check_member(&who.member, who.size)?;
         let (terms, stream) = (Terms::of(&who)?, OrderSender::default());
         let orders = stream.subscribe();
-        let caller = supervised::Caller { who, terms, address: caller.address, stream, is_seated: false };
+        let caller =
+            supervised::Caller { who, terms, address: caller.address, stream, role: None, is_spare: false };
         Ok((SupervisedMember { server: self.clone(), caller, entry: None }, orders))
     }
 }
 
 impl Supervised for SupervisedMember {
-    fn report(&mut self, report: Report) -> Result<Option<JoinStream>, Status> {
+    fn report(&mut self, report: Report, is_spare: bool) -> Result<Option<JoinStream>, Status> {
+        self.caller.is_spare = is_spare;
         let name = self.caller.who.gang.clone();
         let (entry, wait) =
             self.server.with_gang(&name, |gang| gang.report(&mut self.caller, report, clock::now()))?;
@@ -231,7 +238,7 @@ impl Standalone {
             )));
         }
         let entry = Arc::new(Entry {
-            gang: Mutex::new(Some(StandaloneGang::new(name, clock::now()))),
+            gang: Mutex::new(Some(StandaloneGang::new(name, self.journal.clone(), clock::now()))),
             changed: Notify::new(),
         });
         gangs.insert(name.to_owned(), entry.clone());
@@ -246,7 +253,7 @@ impl Standalone {
             let (pause, due) = {
                 let mut slot = entry.gang.lock();
                 let Some(next) = slot.as_mut().and_then(|gang| gang.tick(clock::now())) else {
-                    *slot = None;
+                    slot.take().into_iter().for_each(StandaloneGang::forget);
                     break;
                 };
                 next
@@ -273,7 +280,7 @@ fn forget_idle(gangs: &mut HashMap<String, Arc<Entry>>) {
     gangs.retain(|_, entry| {
         let mut gang = entry.gang.lock();
         if idle_since(&gang).is_some_and(|since| since <= newest) {
-            *gang = None;
+            gang.take().into_iter().for_each(StandaloneGang::forget);
             entry.changed.notify_one();
         }
         gang.is_some()

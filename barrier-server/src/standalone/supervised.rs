@@ -9,8 +9,8 @@ use std::{
 use barrier_core::{
     Time,
     gang::{
-        Arrival, CommandState, Decision, FailureReason, Gang, JobId, JobRun, Life, MemberId, PodId, Policy,
-        Presence, Rejoin, Report, SliceSpec, StopCause,
+        Arrival, CommandState, Decision, FailureReason, Gang, JobId, JobRun, Life, MemberId, Order, PodId,
+        Policy, Presence, Rejoin, Report, SliceSpec, StopCause, record::MAX_SEATS,
     },
     restart::{RestartLimit, describe_exit},
     text::{printable, quoted, some_of},
@@ -19,6 +19,7 @@ use barrier_core::{
 use barrier_proto::v1::{Progress, Supervisor};
 use tonic::Status;
 
+use super::seating::{self, Applicant, Origin, RETURN_WITHIN, Seat, State, Vacancy, Verdict};
 use crate::rpc::{
     join_streams::{JoinStream, JoinStreams},
     supervise::{OrderSender, OrderStreams},
@@ -26,19 +27,27 @@ use crate::rpc::{
 
 /// How long a member whose command runs has to come back, before the others are stopped.
 const RECONNECT_GRACE: Duration = Duration::from_secs(3);
+/// After a restart of the server, members that have not come by then are no longer waited for. By then a newcomer
+/// has had its turn.
+const ABSENT_AFTER: Duration = RETURN_WITHIN.saturating_add(Duration::from_secs(5));
 
 pub struct SupervisedGang {
     name: String,
     gang: Gang,
     terms: Terms,
     waits: JoinStreams,
+    /// Those of members, and of displaced processes.
     orders: OrderStreams,
+    spares: OrderStreams,
     members: HashMap<MemberId, Known>,
     /// Those with no stream, by when they count as lost.
     away: BTreeSet<(Time, MemberId)>,
     /// Why it has ended, for members that hear of it late.
     verdict: Option<Status>,
-    is_finished: bool,
+    origin: Origin,
+    created: Time,
+    /// The spares have been told of the seat that is free now.
+    has_called_spares: bool,
     /// Rounds whose named barriers its owner is to fail.
     pub stopped_rounds: Vec<u64>,
 }
@@ -54,6 +63,8 @@ pub struct Terms {
 struct Known {
     process: u64,
     state: CommandState,
+    /// The last round in which it sent SIGKILL.
+    killed_in: u64,
     lost_at: Option<Time>,
 }
 
@@ -63,7 +74,16 @@ pub struct Caller {
     pub terms: Terms,
     pub address: IpAddr,
     pub stream: OrderSender,
-    pub is_seated: bool,
+    /// `None` until its first report has been taken.
+    pub role: Option<Role>,
+    pub is_spare: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Member,
+    Spare,
+    Displaced,
 }
 
 impl Terms {
@@ -82,13 +102,19 @@ impl Terms {
 }
 
 impl Caller {
-    fn member(&self) -> MemberId {
-        MemberId { slice: 0, pod: PodId::of(&self.who.member), container: 0 }
+    /// Only a member goes by its ID, which several processes may have.
+    fn id_as(&self, role: Role) -> MemberId {
+        let pod = if role == Role::Member {
+            PodId::of(&self.who.member)
+        } else {
+            PodId::of(self.who.process.to_be_bytes())
+        };
+        MemberId { slice: 0, pod, container: 0 }
     }
 }
 
 impl SupervisedGang {
-    pub fn new(first: &Caller) -> Self {
+    pub fn new(first: &Caller, now: Time) -> Self {
         let (Terms { size, limit, progress_timeout }, run) = (first.terms.clone(), JobId::of(""));
         let mut gang = Gang::new([SliceSpec {
             width: size,
@@ -106,17 +132,20 @@ impl SupervisedGang {
             terms: first.terms.clone(),
             waits: JoinStreams::with_round_id(),
             orders: OrderStreams::default(),
+            spares: OrderStreams::default(),
             members: HashMap::new(),
             away: BTreeSet::new(),
             verdict: None,
-            is_finished: false,
+            origin: Origin::Unknown,
+            created: now,
+            has_called_spares: false,
             stopped_rounds: Vec::new(),
         }
     }
 
-    /// No member is left, so its name is free for a new gang.
+    /// Nobody is left, so its name is free for a new gang.
     pub fn is_idle(&self) -> bool {
-        self.members.is_empty()
+        self.members.is_empty() && self.orders.len() + self.spares.len() == 0
     }
 
     pub fn is_over(&self, round: u64) -> bool {
@@ -131,35 +160,38 @@ impl SupervisedGang {
         now: Time,
     ) -> Result<Option<JoinStream>, Status> {
         self.verdict.clone().map_or(Ok(()), Err)?;
-        let (member, state) = (caller.member(), report.state);
-        if !caller.is_seated {
-            self.admit(caller, &report, now)?;
-        } else if !self.orders.holds(member, &caller.stream) {
-            return Ok(None);
-        }
-        caller.stream.withdraw();
-        self.members.insert(member, Known { process: caller.who.process, state, lost_at: None });
-        let missed = match self.gang.report(member, report, now) {
-            Arrival::Released(told) => Some(self.waits.release(&told, None)),
-            Arrival::Waiting | Arrival::NoSeat => None,
+        let role = caller.role.map_or_else(|| self.admit(caller, &report, now), Ok)?;
+        caller.role = Some(role);
+        let member = caller.id_as(role);
+        let wait = match role {
+            Role::Spare => None,
+            _ if !self.orders.holds(member, &caller.stream) => None,
+            Role::Member => self.hear_member(caller, report, now),
+            Role::Displaced if report.state == CommandState::Waiting => return Err(superseded()),
+            Role::Displaced => {
+                self.gang.report(member, Report { exit: None, ..report }, now);
+                None
+            }
         };
-        let wait =
-            (state == CommandState::Waiting).then(|| self.waits.open(member, missed, self.gang.progress()).1);
         self.advance(now);
         Ok(wait)
     }
 
     pub fn disconnect(&mut self, caller: &Caller, now: Time) {
-        let member = caller.member();
-        if !self.orders.close(member, &caller.stream) {
+        let Some((role, member)) = caller.role.map(|role| (role, caller.id_as(role))) else { return };
+        let streams = if role == Role::Spare { &mut self.spares } else { &mut self.orders };
+        if !streams.close(member, &caller.stream) || role == Role::Spare {
             return;
         }
-        let may_run = self.runs(member) && !self.is_finished;
+        let may_run = self.runs(member) && !self.gang.is_finished();
         self.waits.refuse(member, || Status::cancelled(""));
         self.gang.disconnect(member, now);
-        match self.members.get_mut(&member).filter(|known| may_run && known.state != CommandState::Leaving) {
-            Some(known) => _ = self.away.insert((*known.lost_at.insert(now + RECONNECT_GRACE), member)),
-            None => self.lose(member),
+        match self.members.get_mut(&member) {
+            Some(known) if may_run && known.state != CommandState::Leaving => {
+                self.away.insert((*known.lost_at.insert(now + RECONNECT_GRACE), member));
+            }
+            Some(_) => self.lose(member),
+            None => {}
         }
         self.advance(now);
     }
@@ -176,11 +208,13 @@ impl SupervisedGang {
         let progress = self.gang.progress();
         let progress =
             Progress { arrived: progress.arrived, expected: progress.expected, detail: String::new() };
+        let ends_of_waits = [RETURN_WITHIN, ABSENT_AFTER].map(|wait| self.waiting_for_members_since() + wait);
         let due = self.gang.deadline().into_iter().chain(self.away.first().map(|&(lost_at, _)| lost_at));
+        let due = due.chain(ends_of_waits.into_iter().filter(|&end| end > now));
         (self.waits.announce(progress), due.min().filter(|_| self.verdict.is_none()))
     }
 
-    fn admit(&mut self, caller: &mut Caller, report: &Report, now: Time) -> Result<(), Status> {
+    fn admit(&mut self, caller: &Caller, report: &Report, now: Time) -> Result<Role, Status> {
         if caller.terms != self.terms {
             let (theirs, ours) = (caller.terms.describe(), self.terms.describe());
             let message = format!(
@@ -189,21 +223,81 @@ impl SupervisedGang {
             );
             return Err(Status::failed_precondition(message));
         }
-        let member = caller.member();
-        let rival =
-            self.members.get(&member).filter(|it| it.process != caller.who.process && it.lost_at.is_none());
-        let has_no_room =
-            self.members.len() >= self.terms.size as usize && !self.members.contains_key(&member);
-        match (has_no_room || rival.is_some(), report.state) {
-            (false, _) if report.round > 0 || !self.is_finished => {}
-            (true, CommandState::Waiting) if rival.is_some() && !self.runs(member) => {}
-            (_, CommandState::Waiting) => {
-                return Err(Status::unavailable(
-                    "another process has this seat, or the gang has all its members",
-                ));
-            }
-            _ => return Err(Status::aborted("superseded: another process has taken this member's seat")),
+        if report.round > 0 && self.origin == Origin::Unknown {
+            self.take_over(now);
         }
+        let may_run = report.state != CommandState::Waiting;
+        let last_round = self.gang.next_round() - 1;
+        // It is left from another gang of this name, and no order of this one would stop it.
+        let is_foreign = self.origin == Origin::ThisServer && report.round > last_round;
+        let applicant = Applicant { may_run, has_run: report.round > 0, is_spare: caller.is_spare };
+        match seating::decide(applicant, self.vacancy(self.seat_for(caller)), now) {
+            _ if is_foreign => Err(superseded()),
+            Verdict::Later(why) => Err(Status::unavailable(why)),
+            Verdict::Member => {
+                self.seat(caller, now);
+                Ok(Role::Member)
+            }
+            Verdict::Spare if self.spares.len() as u64 >= MAX_SEATS => {
+                Err(Status::resource_exhausted(format!("the gang is at its limit of {MAX_SEATS} spares")))
+            }
+            Verdict::Spare => {
+                self.spares.open(caller.id_as(Role::Spare), &caller.stream);
+                let order = if self.gang.is_finished() { Order::Exit } else { Order::StandBy };
+                self.spares.send(caller.id_as(Role::Spare), order);
+                Ok(Role::Spare)
+            }
+            Verdict::Displaced if report.round >= last_round && !self.gang.is_stopped() => Err(superseded()),
+            Verdict::Displaced => {
+                self.orders.open(caller.id_as(Role::Displaced), &caller.stream);
+                Ok(Role::Displaced)
+            }
+        }
+    }
+
+    /// A member has come from an earlier server. Those that came before it are new, and may have taken its peers' seats.
+    fn take_over(&mut self, now: Time) {
+        self.origin = Origin::EarlierServer(now);
+        for member in std::mem::take(&mut self.members).into_keys() {
+            let why = || Status::unavailable("the server has restarted, and a gang of this name runs");
+            self.orders.refuse(member, why());
+            self.waits.refuse(member, why);
+            self.gang.disconnect(member, now);
+            self.gang.forget(0, member.pod);
+        }
+    }
+
+    fn seat_for(&self, caller: &Caller) -> Seat {
+        let member = caller.id_as(Role::Member);
+        match self.members.get(&member) {
+            Some(known) if known.process == caller.who.process => Seat::Own,
+            Some(_)
+                if self.runs(member)
+                    || (self.gang.is_running() && self.gang.has_succeeded(0, member.pod)) =>
+            {
+                Seat::Taken
+            }
+            Some(_) if caller.is_spare => Seat::Taken,
+            Some(_) => Seat::Yielding,
+            None => self.seat_for_newcomer(),
+        }
+    }
+
+    fn seat_for_newcomer(&self) -> Seat {
+        if self.members.len() < self.terms.size as usize { Seat::Free } else { Seat::Taken }
+    }
+
+    fn vacancy(&self, seat: Seat) -> Vacancy {
+        let state = match () {
+            () if self.gang.is_finished() => State::Finished,
+            () if self.gang.is_running() => State::Running,
+            () => State::Waiting,
+        };
+        Vacancy { seat, state, origin: self.origin }
+    }
+
+    fn seat(&mut self, caller: &Caller, now: Time) {
+        let member = caller.id_as(Role::Member);
         if self.orders.open(member, &caller.stream) {
             self.gang.disconnect(member, now);
         }
@@ -212,8 +306,23 @@ impl SupervisedGang {
         }
         let presence = Presence::standalone(&caller.who.member, caller.address, Life::FirstProcess);
         self.gang.observe(0, member.pod, Some(presence));
-        caller.is_seated = true;
-        Ok(())
+    }
+
+    fn hear_member(&mut self, caller: &Caller, report: Report, now: Time) -> Option<JoinStream> {
+        let (member, state) = (caller.id_as(Role::Member), report.state);
+        let mut killed_in = self.members.get(&member).map_or(0, |known| known.killed_in);
+        if report.was_killed && killed_in != report.round {
+            killed_in = report.round;
+            let who = self.gang.describe(member);
+            tracing::warn!(gang = self.name, "{who} sent SIGKILL to its processes of round {killed_in}");
+        }
+        caller.stream.withdraw();
+        self.members.insert(member, Known { process: caller.who.process, state, killed_in, lost_at: None });
+        let missed = match self.gang.report(member, report, now) {
+            Arrival::Released(told) => Some(self.waits.release(&told, None)),
+            Arrival::Waiting | Arrival::NoSeat => None,
+        };
+        (state == CommandState::Waiting).then(|| self.waits.open(member, missed, self.gang.progress()).1)
     }
 
     fn runs(&self, member: MemberId) -> bool {
@@ -222,18 +331,25 @@ impl SupervisedGang {
 
     fn lose(&mut self, member: MemberId) {
         let message = format!("{} is gone", self.gang.describe(member));
+        if self.gang.is_running() && self.gang.has_succeeded(0, member.pod) {
+            tracing::info!(gang = self.name, "{message}, after its command had succeeded");
+        }
         self.gang.note_loss((0, member.pod), 0, StopCause::Removed, &message);
         self.gang.forget(0, member.pod);
         self.members.remove(&member);
+        self.has_called_spares = false;
     }
 
     fn advance(&mut self, now: Time) {
         while self.verdict.is_none() {
             self.log_first_failure();
-            let Some(decision) = self.gang.decide(now) else { break };
+            let Some(decision) = self.gang.decide(now).or_else(|| self.finish_without_absentees(now)) else {
+                break;
+            };
             self.waits.deliver(self.gang.stored(), None);
             match decision {
                 Decision::Released { round, seats, .. } => {
+                    self.origin = Origin::ThisServer;
                     tracing::info!(gang = self.name, "released {seats} members in round {round}");
                 }
                 Decision::Stopped { round, message, .. } => {
@@ -247,11 +363,34 @@ impl SupervisedGang {
                     self.end(Status::deadline_exceeded(failure.message));
                 }
                 Decision::Failed(failure) => self.end(Status::aborted(failure.message)),
-                Decision::Finished => self.is_finished = true,
+                Decision::Finished => self.spares.send_to_all(&Order::Exit),
                 Decision::Passed => {}
             }
         }
         self.gang.take_orders().into_iter().for_each(|(member, order)| self.orders.send(member, order));
+        self.review_spares(now);
+    }
+
+    /// An earlier server may have told the other members that all had succeeded, and died before it told these.
+    fn finish_without_absentees(&mut self, now: Time) -> Option<Decision> {
+        let is_due = matches!(self.origin, Origin::EarlierServer(since) if now >= since + ABSENT_AFTER);
+        let have_succeeded = || self.members.keys().all(|member| self.gang.has_succeeded(0, member.pod));
+        (is_due && self.gang.is_running() && have_succeeded()).then(|| self.gang.finish())
+    }
+
+    fn review_spares(&mut self, now: Time) {
+        let spare = Applicant { may_run: false, has_run: false, is_spare: true };
+        let is_free = seating::decide(spare, self.vacancy(self.seat_for_newcomer()), now) == Verdict::Member;
+        if self.origin == Origin::Unknown && now >= self.created + ABSENT_AFTER {
+            self.spares.refuse_all(&Status::aborted("the gang that this spare stood by for is gone"));
+        } else if is_free && !self.has_called_spares {
+            self.spares.refuse_all(&Status::unavailable("a seat has become free"));
+        }
+        self.has_called_spares = is_free;
+    }
+
+    fn waiting_for_members_since(&self) -> Time {
+        if let Origin::EarlierServer(since) = self.origin { since } else { self.created }
     }
 
     fn log_first_failure(&mut self) {
@@ -269,10 +408,15 @@ impl SupervisedGang {
     fn end(&mut self, verdict: Status) {
         tracing::warn!(gang = self.name, "{}", verdict.message());
         self.orders.refuse_all(&verdict);
+        self.spares.refuse_all(&verdict);
         self.members.clear();
         self.away.clear();
         self.verdict = Some(verdict);
     }
+}
+
+fn superseded() -> Status {
+    Status::aborted("superseded: another process has taken this member's seat")
 }
 
 fn duration(milliseconds: u64) -> Option<Duration> {

@@ -68,6 +68,11 @@ fn details(round: &Round) -> Vec<String> {
         lines.extend(quote(&lost.termination_message));
     }
     lines.extend(round.has_more_suspects.then(|| "  and more suspects".into()));
+    if !round.killed.is_empty() {
+        let pods: Vec<_> = round.killed.iter().map(|pod| name(pod)).collect();
+        let more = if round.has_more_killed { " and more" } else { "" };
+        lines.push(format!("  ended by SIGKILL: processes of {}{more}", pods.join(", ")));
+    }
     lines
 }
 

@@ -80,6 +80,10 @@ fn the_examples_run() {
         fs::read_dir(checkout("deploy/examples")).unwrap().map(|entry| entry.unwrap().path()).collect();
     let mut names = Vec::new();
     for example in examples {
+        // A directory is a whole job, with a scenario of its own.
+        if example.is_dir() {
+            continue;
+        }
         let text = fs::read_to_string(&example).unwrap();
         // Those that need special nodes are run by the scenarios that make them.
         if text.contains("exclusive-topology") {

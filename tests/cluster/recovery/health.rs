@@ -3,7 +3,7 @@
 use barrier_k8s::api::barrier::Phase;
 use barrier_tests::{
     jobset::{Job, JobSet, MODES},
-    lab::{self, name, send},
+    lab,
     nodes::{Nodes, cut_off, fragile},
     space::Space,
     until,
@@ -28,8 +28,7 @@ fn a_lost_pod_is_named_with_its_node_and_its_cause_in_every_mode() {
     space.explains("train", &["lost:", &lost]);
     assert!(space.barrier("watch train").unwrap().contains(&lost));
 
-    let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": &exec["POD"]}});
-    send("POST", &space.path(&format!("pods/{}/eviction", &exec["POD"])), &eviction).unwrap();
+    space.evict(&exec["POD"]);
     space.end(&init["POD"], 0);
     let status = space.status("a true count", |status| (status.arrived, status.expected) == (1, 3));
     assert_eq!(status.phase, Phase::Released);
@@ -44,10 +43,7 @@ fn a_lost_pod_is_named_with_its_node_and_its_cause_in_every_mode() {
         (&json!("PodLost"), &json!(&sidecar["POD"]))
     );
 
-    let replacement = space.pod("train-exec");
-    let eviction =
-        json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name(&replacement)}});
-    send("POST", &space.path(&format!("pods/{}/eviction", name(&replacement))), &eviction).unwrap();
+    space.evict("train-exec");
     assert!(space.health("False", "Evicted").contains("(rank 0)"));
 }
 

@@ -66,14 +66,19 @@ impl History {
 
     /// Replaces what is known of why a round ended. With no suspects, the next loss becomes the first.
     pub fn explain(&mut self, gang: &str, round: u64, outcome: &str, mut suspects: Vec<LostPod>) {
-        let is_meant = |it: &&mut Round| {
-            it.gang == gang && it.released.is_some() && u64::try_from(it.round) == Ok(round)
-        };
-        let Some(entry) = self.0.iter_mut().rfind(is_meant) else { return };
+        let Some(entry) = self.released(gang, round) else { return };
         entry.ended.take_if(|_| suspects.is_empty());
         entry.has_more_suspects = suspects.len() > MAX_SUSPECTS;
         suspects.truncate(MAX_SUSPECTS);
         (entry.outcome, entry.message, entry.suspects) = (outcome.into(), String::new(), suspects);
+    }
+
+    pub fn add_kill(&mut self, gang: &str, round: u64, pod: String) {
+        match self.released(gang, round).filter(|entry| !entry.killed.contains(&pod)) {
+            Some(entry) if entry.killed.len() < MAX_SUSPECTS => entry.killed.push(pod),
+            Some(entry) => entry.has_more_killed = true,
+            None => {}
+        }
     }
 
     /// `None` if the pod is known to be a suspect, or known not to have failed first.
@@ -95,16 +100,20 @@ impl History {
             return None;
         }
 
-        if let Some(known) = round.suspects.iter().position(|known| known.pod == lost.pod) {
-            if !explains_better(&lost, &round.suspects[known]) {
-                return None;
-            }
-            round.suspects.remove(known);
+        match round.suspects.iter_mut().find(|known| known.pod == lost.pod) {
+            Some(known) if explains_better(&lost, known) => *known = lost.clone(),
+            Some(_) => return None,
+            None => round.suspects.push(lost.clone()),
         }
-        round.suspects.push(lost.clone());
         narrow(round);
         (round.outcome, round.message) = (POD_LOST.into(), String::new());
         round.suspects.contains(&lost).then_some(Added { lost, is_first })
+    }
+
+    fn released(&mut self, gang: &str, round: u64) -> Option<&mut Round> {
+        self.0
+            .iter_mut()
+            .rfind(|it| it.gang == gang && it.released.is_some() && u64::try_from(it.round) == Ok(round))
     }
 
     /// A round that goes on is kept, however many of other gangs end meanwhile.
@@ -135,7 +144,8 @@ fn narrow(round: &mut Round) {
         () if is_removal(lost) => second(lost) == first,
         () => second(lost) <= first + doubt,
     });
-    round.suspects.sort_by_key(|lost| (!lost.is(LossCause::NodeNotReady), second(lost), lost.rank));
+    // Within one second they stay in the order in which they were seen, and which their Events have announced.
+    round.suspects.sort_by_key(|lost| (!lost.is(LossCause::NodeNotReady), second(lost)));
     round.has_more_suspects &= round.suspects.len() + 1 >= listed;
     round.has_more_suspects |= round.suspects.len() > MAX_SUSPECTS;
     round.suspects.truncate(MAX_SUSPECTS);

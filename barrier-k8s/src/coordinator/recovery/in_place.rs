@@ -1,19 +1,18 @@
-//! What a gang that restarts in place makes of its losses, and which of its pods it must do without.
+//! What a gang that restarts in place makes of its losses.
 
 use std::sync::Arc;
 
 use barrier_core::{
     Time,
-    gang::{CommandState, Decision, Failure, FailureReason, MemberId, StopCause},
+    gang::{CommandState, Decision, ExitHandling, Failure, FailureReason, MemberId, StopCause},
     restart::describe_exit,
-    text::some_of,
 };
-use kube::ResourceExt;
 
 use super::{
     Step,
     history::MAX_SUSPECTS,
     loss::{Loss, lost},
+    replacement::is_cut_off,
 };
 use crate::{
     api::{
@@ -21,7 +20,6 @@ use crate::{
         pod::{Pod, uid},
     },
     coordinator::seats::{Seats, pod_id},
-    request::Request,
     workload::layout::SliceId,
 };
 
@@ -73,7 +71,7 @@ impl Seats {
     }
 }
 
-/// It is a container's end that its kubelet reports only now that its next agent runs a command.
+/// True if the kubelet reports an old exit of a container that has restarted since.
 pub fn is_late(loss: &Loss, step: &Step) -> bool {
     let gang = &step.seats.gangs[loss.slice.gang];
     let runs = |pod: &Arc<Pod>| {
@@ -89,7 +87,8 @@ pub fn stop_for(loss: &Loss, step: &mut Step) -> bool {
     if !is_crash(loss) && live_pod(loss, step).is_some_and(|pod| !is_cut_off(loss.slice, pod, step)) {
         return false;
     }
-    let cause = if is_crash(loss) { StopCause::Killed } else { StopCause::Removed };
+    let cause =
+        if is_crash(loss) && !is_ignored(loss, step.seats) { StopCause::Killed } else { StopCause::Removed };
     let pod = loss.pod.as_deref().map_or_else(|| pod_id(&Pod::default()), pod_id);
     step.seats.gangs[loss.slice.gang].note_loss(
         (loss.slice.slice, pod),
@@ -99,37 +98,24 @@ pub fn stop_for(loss: &Loss, step: &mut Step) -> bool {
     )
 }
 
-/// Replaces the pods that can never arrive again. Kubernetes would take five minutes over those on a lost node.
-pub fn replacements(step: &mut Step) -> Vec<Request> {
-    let seats = &*step.seats;
-    let slices = seats.layout.slices().filter(|id| seats.gangs[id.gang].is_stopped());
-    let pods = slices.flat_map(|id| seats.pods_of(id).filter(|pod| !pod.is_over()).map(move |pod| (id, pod)));
-    let why = |id: SliceId, pod: &Pod| {
-        let mut states = seats.gangs[id.gang].states_of(id.slice, pod_id(pod));
-        let is_unkillable = states.any(|state| state == CommandState::Unkillable);
-        (is_unkillable.then_some("it has a process that cannot be killed"))
-            .or_else(|| is_cut_off(id, pod, step).then_some("its node is not ready and its agent is gone"))
+/// The loss costs no work: the gang is finished, or runs on while this pod's commands have succeeded.
+pub fn is_after_success(loss: &Loss, step: &Step) -> bool {
+    let (gang, containers) =
+        (&step.seats.gangs[loss.slice.gang], step.seats.layout.part(loss.slice).hold.containers());
+    let has_succeeded = |pod: &Arc<Pod>| {
+        let exit_code =
+            |name: &String| Some(pod.container_status(name)?.state.terminated.as_ref()?.exit_code);
+        gang.has_succeeded(loss.slice.slice, pod_id(pod))
+            || containers.iter().all(|name| exit_code(name) == Some(0))
     };
-    let found: Vec<(Arc<Pod>, _)> = pods.filter_map(|(id, pod)| Some((pod.clone(), why(id, pod)?))).collect();
-    for (pod, why) in &found {
-        let node = pod.spec.node_name.as_deref().unwrap_or_default();
-        let message = format!("replacing pod {} on node {node}, as {why}", pod.name_any());
-        step.warn("PodReplaced", uid(&pod.metadata), message);
-    }
-    found.into_iter().map(|(pod, _)| Request::ReplacePod(pod)).collect()
+    gang.is_finished() || (!gang.is_stopped() && loss.pod.as_ref().is_some_and(has_succeeded))
 }
 
-/// Names the pods that are over, and whose commands the next round still waits for.
-pub fn awaited(seats: &Seats) -> Option<String> {
-    let is_awaited = |pod: &&Arc<Pod>| {
-        seats.slice_by_labels(pod).is_some_and(|id| {
-            let (gang, pod) = (&seats.gangs[id.gang], pod_id(pod));
-            gang.is_stopped() && (gang.is_terminating(pod) || gang.states_of(id.slice, pod).next().is_some())
-        })
-    };
-    let pods = seats.workload.pods().values().filter(|pod| pod.is_over()).filter(is_awaited);
-    let names = std::collections::BTreeSet::from_iter(pods.map(|pod| pod.name_any()));
-    (!names.is_empty()).then(|| format!("waiting for {} to terminate", some_of(names, 2)))
+/// Its Job's `podFailurePolicy` says that the container's exit does not count.
+fn is_ignored(loss: &Loss, seats: &Seats) -> bool {
+    let Some((job, code)) = seats.template_of(loss.slice).zip(loss.lost.exit_code) else { return false };
+    let mut containers = seats.layout.part(loss.slice).hold.containers().iter();
+    containers.any(|name| job.template.spec.pod_failure_policy.handling(name, code) == ExitHandling::Ignored)
 }
 
 fn is_crash(loss: &Loss) -> bool {
@@ -138,13 +124,4 @@ fn is_crash(loss: &Loss) -> bool {
 
 fn live_pod<'a>(loss: &Loss, step: &'a Step) -> Option<&'a Arc<Pod>> {
     step.seats.workload.pods().get(uid(&loss.pod.as_ref()?.metadata)).filter(|pod| !pod.is_over())
-}
-
-/// With no member in reach, it may be this coordinator that is cut off, from a gang that works on.
-fn is_cut_off(id: SliceId, pod: &Pod, step: &Step) -> bool {
-    let gang = &step.seats.gangs[id.gang];
-    step.is_settled
-        && pod.spec.node_name.as_ref().is_some_and(|node| step.seats.node_troubles.contains_key(node))
-        && gang.states_of(id.slice, pod_id(pod)).next().is_none()
-        && gang.reports().next().is_some()
 }

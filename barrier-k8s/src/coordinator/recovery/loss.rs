@@ -80,7 +80,8 @@ fn crash(pod: &Pod, container: &str, end: &Terminated, names_container: bool, no
     LostPod {
         exit_code: Some(end.exit_code),
         termination_message: after_release(&end.message).into(),
-        ..lost(pod, cause, message, end.finished_at.as_ref().map_or(now, from_api))
+        // A node's clock may be ahead of ours, and nothing is seen before it has happened.
+        ..lost(pod, cause, message, end.finished_at.as_ref().map_or(now, from_api).min(now))
     }
 }
 

@@ -10,6 +10,7 @@ pub mod loss;
 mod members;
 mod pod_calls;
 mod preflight;
+mod replacement;
 pub mod stuck;
 #[cfg(test)]
 mod tests;
@@ -109,6 +110,9 @@ impl Recovery {
             self.history.explain(&step.seats.layout.gangs[gang].name, round, COMMAND_FAILED, vec![failed]);
             step.seats.note_change();
         }
+        for (gang, round, pod) in std::mem::take(&mut step.seats.kills) {
+            self.history.add_kill(&step.seats.layout.gangs[gang].name, round, pod);
+        }
         for loss in std::mem::take(&mut step.seats.losses) {
             self.take_loss(loss, step);
         }
@@ -150,15 +154,17 @@ impl Recovery {
         calls.extend(
             stuck.iter().filter(|pod| pod.is_due_for_force).map(|it| Request::ForceDeletePod(it.pod.clone())),
         );
-        calls.extend(in_place::replacements(step));
+        calls.extend(replacement::calls(step));
+        let awaited = replacement::awaited(step);
         let is_settling = !step.is_settled && !step.seats.node_troubles.is_empty();
         let pods = step.seats.workload.pods().values();
         let is_leaving = pods.clone().any(|pod| pod.metadata.deletion_timestamp.is_some());
         // An earlier call got only as far as its patch.
         calls
             .extend(pods.filter(|pod| !pod.is_over() && pod.is_detached()).cloned().map(Request::ReplacePod));
-        self.next_review = (is_leaving || is_settling || self.checks.is_waiting || !calls.is_empty())
-            .then_some(step.now + REVIEW_INTERVAL);
+        self.next_review =
+            (is_leaving || is_settling || awaited.is_some() || self.checks.is_waiting || !calls.is_empty())
+                .then_some(step.now + REVIEW_INTERVAL);
         self.calls.make(calls, step);
 
         let is_listed = |node: &&AvoidedNode| self.checks.nodes.iter().any(|listed| listed.name == node.name);
@@ -182,7 +188,7 @@ impl Recovery {
             latest: step.seats.layout.gangs.iter().map(|it| self.history.latest(&it.name).cloned()).collect(),
             stuck,
             trouble: self.calls.trouble(),
-            awaited: in_place::awaited(step.seats),
+            awaited,
         }
     }
 
@@ -218,6 +224,9 @@ impl Recovery {
         if in_place::is_late(loss, step) {
             self.history.explain(&name, loss.round.saturating_sub(1), POD_LOST, vec![loss.lost.clone()]);
             step.seats.note_change();
+            return false;
+        }
+        if in_place::is_after_success(loss, step) {
             return false;
         }
         let is_cause = in_place::stop_for(loss, step);

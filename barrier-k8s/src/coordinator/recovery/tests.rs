@@ -89,6 +89,22 @@ fn a_pod_is_named_as_the_first_only_if_the_times_show_it() {
 }
 
 #[test]
+fn losses_within_one_second_keep_the_order_in_which_they_were_seen_whatever_their_ranks() {
+    let mut history = history(&[&[]]);
+    for (pod, rank, cause) in [("first", 1, "Exited"), ("second", 0, "Evicted")] {
+        history.add_loss(
+            "",
+            1,
+            yaml(&format!("{{pod: {pod}, rank: {rank}, cause: {cause}, at: '1970-01-03T00:00:00Z'}}")),
+        );
+    }
+    assert_eq!(
+        Vec::from_iter(history.rounds()[0].suspects.iter().map(|lost| &*lost.pod)),
+        ["first", "second"]
+    );
+}
+
+#[test]
 fn the_history_is_bounded_and_says_what_it_leaves_out() {
     let history = history(&[&["a Exited 1"; 1000][..]; 50]);
     let last = history.rounds().last().unwrap();

@@ -4,7 +4,10 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use super::*;
-use crate::testing::{seeded, yaml};
+use crate::{
+    api::jobset::Replacement,
+    testing::{seeded, yaml},
+};
 
 const PLAIN: &str = "containers: [{name: main, image: train, command: [python, train.py], args: [--fast]}]";
 
@@ -376,11 +379,51 @@ fn a_liveness_probe_goes_through_the_agent_and_comes_back_whole() {
             "{command:?}"
         );
         assert_eq!(probe.as_object().unwrap().len(), 2);
+        let address = &pod(&stored)["containers"][0]["env"][0]["valueFrom"]["fieldRef"]["fieldPath"];
+        assert_eq!(address == "status.podIP", !handler.starts_with("exec"));
 
         let (mut stripped, mut applied) = (stored.clone(), original.clone());
         strip(&mut stripped);
         on_update(&mut applied, &stored).unwrap();
         assert_eq!((stripped, pod(&applied)), (original, pod(&stored)));
+    }
+}
+
+#[test]
+fn a_job_counts_a_deleted_pod_by_its_exit_code_unless_it_has_a_policy_of_its_own() {
+    for (job, policy, replacement) in [
+        ("", json!("Failed"), Replacement::ByCoordinator),
+        ("podReplacementPolicy: Failed", json!("Failed"), Replacement::OnceEnded),
+        ("podReplacementPolicy: TerminatingOrFailed", json!("TerminatingOrFailed"), Replacement::AtOnce),
+        ("podFailurePolicy: {rules: [{action: Ignore}]}", Value::Null, Replacement::OnceEnded),
+    ] {
+        let mut original = in_place("auto", PLAIN, &format!("template: {{spec: {{{job}}}}}"));
+        let stored = create(original.clone()).unwrap();
+        assert_eq!(stored["spec"]["replicatedJobs"][0]["template"]["spec"]["podReplacementPolicy"], policy);
+        assert_eq!(read(&stored).unwrap().spec.replicated_jobs[0].replacement(), replacement);
+        on_update(&mut original, &stored).unwrap();
+        assert_eq!(original["spec"], stored["spec"]);
+    }
+}
+
+#[test]
+fn the_grace_and_the_progress_timeout_can_change_unless_they_are_on_the_agents_command_line() {
+    let mut jobset = in_place("auto", PLAIN, "{}");
+    jobset["metadata"]["annotations"]["jobset-barrier.dev/progress-timeout"] = json!("1m");
+    let stored = create(jobset).unwrap();
+    let earlier =
+        stored.to_string().replace("--termination-grace=30s", "--restart-grace=10000ms").parse().unwrap();
+    for (stored, key, value, refusal) in [
+        (&stored, "restart-grace", "5s", ""),
+        (&stored, "progress-timeout", "5m", ""),
+        (&stored, "progress-timeout", "none", "progress-timeout cannot be changed to or from none"),
+        (&earlier, "restart-grace", "5s", "restart-grace cannot be changed on"),
+        (&earlier, "progress-timeout", "5m", "progress-timeout cannot be changed on"),
+    ] {
+        let mut changed: Value = stored.clone();
+        changed["metadata"]["annotations"][format!("jobset-barrier.dev/{key}")] = json!(value);
+        let said = on_update(&mut changed, stored).err().map(|it| it.to_string()).unwrap_or_default();
+        assert!(said.contains(refusal) && said.is_empty() == refusal.is_empty(), "{key} {value}: {said}");
     }
 }
 

@@ -8,6 +8,7 @@ use crate::{
     request::Request,
     simulation::{
         calls::Fate,
+        commands::Habits,
         leader::Kind,
         spec::{JobSetSpec, PartSpec, jobset, placed, pods, pools},
         table::Id,
@@ -16,10 +17,16 @@ use crate::{
 };
 
 /// Two pools of four nodes, and a JobSet that runs, with two restarts an hour.
-fn running(part: PartSpec, change: impl Fn(JobSetSpec) -> JobSetSpec) -> World {
+pub fn running(part: PartSpec, change: impl Fn(JobSetSpec) -> JobSetSpec) -> World {
+    running_with(Habits::default(), part, change)
+}
+
+/// The same, with commands of these habits. The grace period is 20 s.
+pub fn running_with(habits: Habits, part: PartSpec, change: impl Fn(JobSetSpec) -> JobSetSpec) -> World {
     let spec = change(JobSetSpec { runs_for: FOR_EVER, restart_limit: Some(2), ..jobset([part]) });
     let mut world = World::new(pools(&["a", "b"], 4), [spec], 0);
-    world.kubelets.waits_for_peers = true;
+    (world.kubelets.waits_for_peers, world.kubelets.habits) = (true, habits);
+    world.cluster.grace = Duration::from_secs(20);
     world.runs_round(10, 1);
     world.run(12);
     world
@@ -27,23 +34,31 @@ fn running(part: PartSpec, change: impl Fn(JobSetSpec) -> JobSetSpec) -> World {
 
 impl World {
     #[track_caller]
-    fn runs_round(&mut self, seconds: u64, round: u64) {
+    pub fn runs_round(&mut self, seconds: u64, round: u64) {
         self.until(seconds, &format!("all run round {round}"), |world| {
             let rounds = world.kubelets.running(&world.cluster, 0).filter(|(_, told)| told.round == round);
             rounds.count() == world.cluster.specs[0].seats(0) as usize
         });
     }
 
-    fn pod_of(&self, rank: u32) -> Id {
+    pub fn pod_of(&self, rank: u32) -> Id {
         self.kubelets.running(&self.cluster, 0).find(|(_, told)| told.rank == rank).unwrap().0
     }
 
-    fn end(&mut self, rank: u32, code: i32) {
-        self.kubelets.end_command(self.pod_of(rank), code, self.cluster.now);
+    pub fn end(&mut self, rank: u32, code: u8) {
+        let pod = self.pod_of(rank);
+        self.kubelets.end_command(&mut self.cluster, pod, code);
+    }
+
+    /// Its agent reaches no coordinator for this long.
+    pub fn cut_link(&mut self, pod: Id, seconds: u64) {
+        let retry_at = self.cluster.now + Duration::from_secs(seconds);
+        self.kubelets.supervised_mut(pod).unwrap().cut_until = retry_at;
+        self.kubelets.lose_link(&mut self.cluster, pod, retry_at);
     }
 
     /// Each round's outcome, and its suspects' ranks and causes.
-    fn endings(&mut self) -> Vec<String> {
+    pub fn endings(&mut self) -> Vec<String> {
         self.run(2);
         let describe = |round: &Round| {
             let suspects =
@@ -73,15 +88,12 @@ fn crashes_at_once_make_one_round_in_the_same_pods_for_two_writes_at_any_size() 
 #[test]
 fn a_rank_that_has_succeeded_restarts_too_and_the_jobset_completes_once_all_have() {
     let mut world = running(pods(2), |spec| spec);
-    let is_finished = |world: &World, rank| {
-        world.kubelets.processes[&world.pod_of(rank)].supervisor.as_ref().unwrap().is_finished
-    };
     world.end(0, 0);
-    world.throughout(5, "it waits for its peer", |world| !is_finished(world, 0));
+    world.throughout(5, "it waits for its peer", |world| world.running(0).len() == 2);
     world.end(1, 1);
     world.runs_round(3, 2);
     (0..2).for_each(|rank| world.end(rank, 0));
-    world.until(3, "both may exit", |world| is_finished(world, 0) && is_finished(world, 1));
+    world.until(3, "both have exited", |world| world.is_complete(0));
 }
 
 #[test]
@@ -126,12 +138,7 @@ fn a_gang_runs_on_if_only_a_kubelet_is_lost_or_if_no_member_is_in_reach() {
         let mut world = running(pods(2), |spec| spec);
         for (pod, node) in world.running(0).into_iter().zip(world.nodes(0)) {
             if is_cut_off {
-                world
-                    .kubelets
-                    .processes
-                    .get_mut(&pod)
-                    .unwrap()
-                    .lose_link(world.cluster.now + Duration::from_secs(60));
+                world.cut_link(pod, 60);
             }
             world.run(1);
             world.cluster.machines[node].json["status"]["conditions"][0]["status"] = "Unknown".into();
@@ -146,17 +153,12 @@ fn a_gang_runs_on_if_only_a_kubelet_is_lost_or_if_no_member_is_in_reach() {
 fn the_next_round_waits_out_a_deleted_pods_command_also_under_a_new_leader() {
     let mut world = running(pods(2), |spec| JobSetSpec { restart_limit: Some(0), ..spec });
     let (kept, deleted) = (world.pod_of(0), world.pod_of(1));
-    world.cluster.grace = Duration::from_secs(20);
+    world.kubelets.command_mut(deleted).unwrap().habits.saves_for = None;
     world.cluster.delete_pod(deleted);
     world.until(3, "it says so", |world| {
         world.waiting(0) == 2 && world.status(0).message.contains("to terminate")
     });
-    world
-        .kubelets
-        .processes
-        .get_mut(&deleted)
-        .unwrap()
-        .lose_link(world.cluster.now + Duration::from_secs(60));
+    world.cut_link(deleted, 60);
     world.fail_over(&[]);
     world.throughout(15, "none starts", |world| world.running(0).is_empty());
     world.runs_round(6, 2);
@@ -229,11 +231,11 @@ fn a_gang_is_hung_once_all_are_silent_and_its_coordinator_has_been_there_for_the
             running(pods(3), |spec| JobSetSpec { restart_limit, progress_timeout: Some(10), ..spec });
         let is_left_alone = |world: &World| world.status(0).history.len() == 1 && world.running(0).len() == 3;
         for rank in [2, 1] {
-            world.kubelets.silence_command(world.pod_of(rank), world.cluster.now);
+            world.kubelets.silence_command(&world.cluster, world.pod_of(rank));
             world.throughout(15, "one that writes is enough", is_left_alone);
         }
         world.leader = None;
-        world.kubelets.silence_command(world.pod_of(0), world.cluster.now);
+        world.kubelets.silence_command(&world.cluster, world.pod_of(0));
         world.run(30);
         world.fail_over(&[]);
         world.throughout(9, "it has time to recover", is_left_alone);

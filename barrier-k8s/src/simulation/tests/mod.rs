@@ -6,6 +6,7 @@ mod in_place;
 mod lost_state;
 mod moves;
 mod neighbours;
+mod no_lost_work;
 mod preemption;
 mod queue;
 mod random;

@@ -1,8 +1,11 @@
 //! Random clusters under random faults. `SEED=7 cargo test every_promise` repeats one run.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
-use barrier_core::{admission::Policy, gang::Rejoin};
+use barrier_core::{admission::Policy, gang::Rejoin, supervisor::StopSignal};
 use fastrand::Rng;
 
 use super::seeds::{for_each_seed, percentiles, seeds};
@@ -14,7 +17,7 @@ use crate::{
         calls::Fate,
         leader::{Kind, Mistake, YIELD_AFTER},
         promises::Broken,
-        spec::{JobSetSpec, NodeSpec, PartSpec, Rule, jobset},
+        spec::{FATAL, IGNORED, JobSetSpec, NodeSpec, PartSpec, Rule, jobset},
         world::World,
     },
 };
@@ -29,9 +32,15 @@ const LONGEST_CALM: u64 = 10_000;
 #[test]
 fn every_promise_holds_through_faults_and_every_jobset_runs_once_they_end() {
     let seeds = seeds(600);
-    let starts =
-        for_each_seed(seeds.clone(), |seed| run_storm(seed, None).map(|world| world.promises.starts));
-    println!("{} seeds, {} commands started", seeds.count(), starts.iter().sum::<usize>());
+    let run = |seed| run_storm(seed, None).map(|world| (world.promises.starts, world.kubelets.work.seen));
+    let (mut starts, mut seen) = (0, BTreeMap::<_, usize>::new());
+    for (started, cases) in for_each_seed(seeds.clone(), run) {
+        starts += started;
+        cases.into_iter().for_each(|(case, count)| *seen.entry(case).or_default() += count);
+    }
+    println!("{} seeds, {starts} commands started, {seen:?}", seeds.clone().count());
+    let rare = ["fatal", "killed", "leaving", "silent", "unkillable"];
+    assert!(seeds.count() < 600 || rare.iter().all(|case| seen.contains_key(case)), "{seen:?}");
 }
 
 #[test]
@@ -41,6 +50,8 @@ fn the_simulation_finds_each_mistake_that_it_is_given() {
         (Mistake::CountADeadMember, "promise 1"),
         (Mistake::WriteWithoutFencing, "promise 2"),
         (Mistake::ReleaseBeforeAllHaveStopped, "promise 10"),
+        (Mistake::KillAtOnce, "promise 11"),
+        (Mistake::ExitWithTheCommandsCode, "promise 11"),
     ] {
         let is_caught =
             |&seed: &u64| run_storm(seed, Some(mistake)).is_err_and(|broken| broken.starts_with(promise));
@@ -145,6 +156,7 @@ fn strike(world: &mut World, elected: &mut u64) {
         (19, _, Some(jobset)) if rng.bool() => {
             cluster.records.remove(&jobset);
             promises.without_record.insert(jobset);
+            kubelets.work.excused.insert(jobset);
         }
         (20, _, Some(jobset)) => cluster.barriers.remove(jobset),
         (21, _, Some(jobset)) if cluster.jobsets[jobset].ending().is_none() => {
@@ -158,7 +170,8 @@ fn strike(world: &mut World, elected: &mut u64) {
         (23..26, Some(pod), _) => kubelets.crash(cluster, pod),
         (26..28, Some(pod), _) if cluster.pods.get(pod).is_some() => cluster.delete_pod(pod),
         (fault @ 28..34, Some(pod), _) if kubelets.processes[&pod].link().is_some() => {
-            kubelets.processes.get_mut(&pod).unwrap().lose_link(cluster.now + Duration::from_secs(2));
+            let retry_at = cluster.now + Duration::from_secs(2);
+            kubelets.lose_link(cluster, pod, retry_at);
             let leaders =
                 [&mut world.leader, &mut world.deposed].into_iter().flatten().filter(|_| fault < 31);
             leaders.for_each(|leader| leader.silence_stream(pod, cluster.now));
@@ -169,9 +182,34 @@ fn strike(world: &mut World, elected: &mut u64) {
         {
             cluster.resize(jobset, 3 - cluster.specs[jobset].parts[0].width);
             promises.resized.insert(jobset);
+            kubelets.work.excused.insert(jobset);
         }
-        (36..42, Some(pod), _) => kubelets.end_command(pod, 1, cluster.now),
-        (42..44, Some(pod), _) => kubelets.end_command(pod, 0, cluster.now),
+        (36..41, Some(pod), _) => kubelets.end_command(cluster, pod, 1),
+        (41..44, Some(pod), _) => kubelets.end_command(cluster, pod, 0),
+        (44, Some(pod), _) => kubelets.end_command(cluster, pod, FATAL),
+        (45, Some(pod), _) => kubelets.end_command(cluster, pod, IGNORED),
+        (46..48, Some(pod), _) => {
+            let signal = rng.choice([StopSignal::Terminate, StopSignal::Interrupt, StopSignal::Quit]);
+            kubelets.signal(cluster, pod, signal.unwrap());
+        }
+        (48..51, _, Some(jobset)) if cluster.specs[jobset].progress_timeout.is_some() => {
+            let pods = Vec::from_iter(kubelets.running(cluster, jobset).map(|(pod, _)| pod));
+            pods.into_iter().for_each(|pod| kubelets.silence_command(cluster, pod));
+        }
+        // All are preempted at once.
+        (51, _, Some(jobset)) if cluster.specs[jobset].is_supervised() => {
+            Vec::from_iter(cluster.live_pods(jobset).map(|it| it.0))
+                .into_iter()
+                .for_each(|pod| cluster.delete_pod(pod));
+        }
+        // A pod that is being stopped is deleted by force.
+        (52..56, Some(pod), _)
+            if cluster.pods.get(pod).is_some_and(|it| it.is_over())
+                && kubelets.processes[&pod].supervised.is_some() =>
+        {
+            cluster.pods.remove(pod);
+            kubelets.work.forget_success(pod);
+        }
         _ => {}
     }
 }
@@ -179,7 +217,7 @@ fn strike(world: &mut World, elected: &mut u64) {
 /// Three pools of two nodes, and up to three JobSets that each fit alone. For some seeds an autoscaler makes two of the pools.
 fn small_world(seed: u64) -> World {
     let rng = &mut Rng::with_seed(seed);
-    let is_in_place = seed % 4 == 3;
+    let (is_in_place, is_watched) = (seed % 4 == 3, matches!(seed % 8, 2 | 3));
     let random_jobset = |_| {
         let part = PartSpec {
             slices: rng.u32(1..=2),
@@ -188,6 +226,7 @@ fn small_world(seed: u64) -> World {
             is_placed: rng.u8(..3) == 0,
             ..PartSpec::default()
         };
+        let has_exit_rules = is_in_place && rng.u8(..3) == 0;
         JobSetSpec {
             namespace: if rng.bool() { "team" } else { "other" },
             policy: if rng.u8(..3) == 0 { Policy::Strict } else { Policy::Ordered },
@@ -198,10 +237,14 @@ fn small_world(seed: u64) -> World {
             runs_for: rng.u64(1..15),
             jobs_late_by: if rng.u8(..4) == 0 { rng.u64(..8) } else { 0 },
             is_indexed: rng.u8(..3) > 0,
-            restarts_containers: rng.bool(),
+            restarts_containers: rng.bool() && !has_exit_rules,
             has_owner: rng.u8(..8) == 0,
             has_preflight: seed.is_multiple_of(7),
             restart_limit: is_in_place.then_some(seed as u32 / 4 % 4),
+            restart_grace: (is_in_place && rng.bool()).then_some(1),
+            progress_timeout: is_watched.then(|| rng.u64(3..10)),
+            has_exit_rules,
+            is_on_its_last_attempt: is_in_place && rng.u8(..4) == 0,
             ..jobset([part])
         }
     };
@@ -213,7 +256,7 @@ fn small_world(seed: u64) -> World {
     let mut world = World::new(Vec::from_iter(fixed.repeat(2).iter().map(node)), jobsets, seed);
     world.autoscaler.groups =
         grown.iter().map(|pool| NodeGroup { node: node(pool), size: 2, delay: rng.u64(..10) }).collect();
-    world.cluster.grace = Duration::from_secs(if is_in_place { rng.u64(..8) } else { 0 });
+    world.cluster.grace = Duration::from_secs(if is_in_place || is_watched { rng.u64(..8) } else { 0 });
     // Only where it leaves room, and a check finds it.
     world.cluster.machines[0].is_faulty = seed.is_multiple_of(7) && !grows;
     world

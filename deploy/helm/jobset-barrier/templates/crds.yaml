@@ -404,9 +404,19 @@ spec:
                       type: string
                     gang:
                       type: string
+                    hasMoreKilled:
+                      description: There are more of those than are listed.
+                      type: boolean
                     hasMoreSuspects:
                       description: There are more suspects than are listed.
                       type: boolean
+                    killed:
+                      description: >-
+                        The pods whose agents sent SIGKILL to end this round, so that a checkpoint may
+                        be missing. At most 4 are listed.
+                      items:
+                        type: string
+                      type: array
                     message:
                       type: string
                     outcome:

@@ -1,0 +1,66 @@
+//! One run of the command: its processes, its output and its progress.
+
+use std::{io, path::Path, time::Duration};
+
+use barrier_core::{pod_files::STATE_DIR, restart::STDERR_BYTES};
+use tokio::time::{Instant, timeout};
+
+use super::{progress::Progress, tree::Tree};
+use crate::{
+    cli::{Seat, SuperviseArgs},
+    command::Pending,
+    exit::Failure,
+    hold::cannot_start,
+    output::Copier,
+};
+
+pub struct Child {
+    pub tree: Tree,
+    stderr: Copier,
+    /// Standard output is read only to see progress.
+    watched: Option<(Progress, Copier)>,
+}
+
+impl Child {
+    pub fn start(mut command: Pending, seat: &Seat, args: &SuperviseArgs) -> Result<Self, Failure> {
+        let watch = |_| {
+            let file = match &seat.container {
+                Some(name) => Path::new(STATE_DIR).join(format!("progress-{name}")),
+                None => std::env::temp_dir().join(format!("jobset-barrier-progress-{}", std::process::id())),
+            };
+            let progress = Progress::new(args.progress_pattern.clone(), file)?;
+            let (stdout, writer) = Copier::start(io::stdout(), 0, Some(progress.scanner()))?;
+            command.0.env("BARRIER_PROGRESS_FILE", &progress.file).stdout(writer);
+            Ok((progress, stdout))
+        };
+        let watched = args.progress_timeout.map(watch).transpose().map_err(cannot_start)?;
+        let scanner = watched.as_ref().map(|(progress, _)| progress.scanner());
+        let (stderr, writer) = Copier::start(io::stderr(), STDERR_BYTES, scanner).map_err(cannot_start)?;
+        let tree = Tree::start(command.0.stderr(writer)).map_err(|error| command.cannot_run(&error))?;
+        Ok(Self { tree, stderr, watched })
+    }
+
+    /// `None` if nobody looks for progress.
+    pub fn last_progress(&mut self) -> Option<Instant> {
+        self.watched.as_mut().map(|(progress, _)| progress.last())
+    }
+
+    pub fn is_watched(&self) -> bool {
+        self.watched.is_some()
+    }
+
+    pub fn last_lines(&self) -> String {
+        self.stderr.last_lines()
+    }
+
+    /// Waits until all its output has been passed on, for at most `limit`.
+    pub async fn flush(&mut self, limit: Duration) {
+        let flushed = async {
+            self.stderr.finish().await;
+            if let Some((_, stdout)) = &mut self.watched {
+                stdout.finish().await;
+            }
+        };
+        let _ = timeout(limit, flushed).await;
+    }
+}

@@ -1,0 +1,84 @@
+//! What supervised members are told. Orders follow from the stored stage and from each member's last report, so
+//! any leader gives the same ones.
+
+use std::time::Duration;
+
+use super::{CommandState, Gang, MemberId, Report, StopCause, commands::ExitHandling, supervision::Stage};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// Nothing is asked of the member. This carries the setting as it is now.
+    Proceed { progress_timeout: Option<Duration> },
+    /// End the command's processes, and arrive again.
+    Stop {
+        why: String,
+        /// The cause is a crash or a hang. Only then does `restart_grace` replace the pod's own grace period.
+        is_after_failure: bool,
+        restart_grace: Option<Duration>,
+    },
+    /// As `Stop`, with SIGKILL at once, because a later round has been released.
+    Kill,
+    /// The member's pod is being deleted, and its kubelet will signal it.
+    Deleted,
+    /// Exit with the code that the command ended with, or with 0 if none has run.
+    Exit,
+    /// The gang has all its members, and this one is kept for a seat that becomes free.
+    StandBy,
+}
+
+impl Gang {
+    /// The orders that may be news. They wait while a decision is being stored.
+    pub fn take_orders(&mut self) -> Vec<(MemberId, Order)> {
+        if self.is_storing() {
+            return Vec::new();
+        }
+        let due = std::mem::take(&mut self.supervision.due);
+        due.into_iter().filter_map(|member| Some((member, self.order_for(member)?))).collect()
+    }
+
+    pub(super) fn review_orders(&mut self) {
+        self.supervision.due = self.supervision.commands.iter().map(|(member, _)| member).collect();
+    }
+
+    /// Whether the member is not to take a seat again.
+    pub(super) fn must_exit(&self, member: MemberId, report: &Report) -> bool {
+        let is_current = self.is_released(member.slice) && report.round == self.supervision.round;
+        match (&report.exit, self.stage()) {
+            (Some(exit), _) if exit.handling == ExitHandling::Fatal => true,
+            (Some(_), Stage::Finished) => is_current,
+            // It replaces a member that was lost after the work was done.
+            (None, Stage::Finished) => report.state == CommandState::Waiting,
+            (Some(exit), Stage::GivenUp) => is_current && exit.code != 0,
+            _ => false,
+        }
+    }
+
+    fn order_for(&self, member: MemberId) -> Option<Order> {
+        let (this, report) = (&self.supervision, self.supervision.commands.get(member)?);
+        let proceed = Order::Proceed { progress_timeout: this.policy.progress_timeout };
+        let (in_place, round) = (self.restarts_in_place(), report.round);
+        Some(match report.state {
+            _ if self.must_exit(member, report) => Order::Exit,
+            CommandState::Waiting => this.policy.progress_timeout.map(|_| proceed)?,
+            _ if in_place && round < this.round => Order::Kill,
+            _ if this.terminating.contains(&member.pod) => Order::Deleted,
+            _ if in_place && (self.is_stopped() || round <= this.stopped_round) => Order::Stop {
+                why: Some(&*this.ending.reason)
+                    .filter(|it| !it.is_empty())
+                    .unwrap_or("the gang restarts")
+                    .into(),
+                is_after_failure: self.has_failed(),
+                restart_grace: this.policy.restart_graces.get(member.slice).copied().flatten(),
+            },
+            _ => proceed,
+        })
+    }
+
+    /// It has been stopped by a crash or a hang, and the Job's policy does not say to ignore that.
+    pub(super) fn has_failed(&self) -> bool {
+        match self.stage() {
+            Stage::Stopped(StopCause::Crashed) => !self.supervision.ending.is_failure_ignored(),
+            stage => matches!(stage, Stage::Stopped(StopCause::Silent | StopCause::Killed)),
+        }
+    }
+}
