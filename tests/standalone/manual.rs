@@ -173,7 +173,7 @@ fn every_link_leads_to_a_file_and_a_heading() {
     let mut broken = Vec::new();
     for page in pages(&checkout("docs"))
         .into_iter()
-        .chain(["README.md", "CONTRIBUTING.md", "SECURITY.md"].map(checkout))
+        .chain(["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "SECURITY.md"].map(checkout))
     {
         let text = fs::read_to_string(&page).unwrap();
         let links = text.split("](").skip(1).filter_map(|rest| rest.split(')').next());
