@@ -55,7 +55,7 @@ fn rules(jobset: &str, name: &str, replaces_pods: bool) -> Vec<Value> {
     let (ours, ca) = ("jobset-barrier.dev", format!("{name}-ca"));
     let rules = [
         ("jobset.x-k8s.io", "jobsets", Some(jobset), "list watch"),
-        ("batch", "jobs", None, "list watch patch"),
+        ("batch", "jobs", None, if replaces_pods { "list watch patch delete" } else { "list watch patch" }),
         ("", "pods events", None, "list watch"),
         ("events.k8s.io", "events", None, "create"),
         (ours, "barriers", Some(jobset), "get list watch delete"),

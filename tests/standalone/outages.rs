@@ -48,7 +48,7 @@ fn after_a_restart_of_the_server_no_spare_takes_a_running_members_seat_or_runs_t
 }
 
 #[test]
-fn a_member_that_missed_the_end_of_its_gang_still_exits_with_0_under_the_next_server() {
+fn a_member_that_missed_the_end_of_its_gang_exits_with_0_under_the_next_server_and_meets_no_next_step() {
     let mut gang = Gang::start();
     let proxy = Proxy::to(&gang.server.address);
     let mut told = gang.member(2, "a", "", "await end");
@@ -59,8 +59,10 @@ fn a_member_that_missed_the_end_of_its_gang_still_exits_with_0_under_the_next_se
     assert_eq!(told.exit_code(), 0);
     gang.server.kill();
     gang.server.start_again();
+    let next_step = gang.member(2, "a", "", "true");
+    next_step.says("1 of 2 arrived");
     proxy.reset();
-    assert_eq!((untold.exit_code(), &*untold.stdout()), (0, "round 1\n"));
+    assert_eq!((untold.exit_code(), &*untold.stdout(), &*next_step.stdout()), (0, "round 1\n", ""));
 }
 
 #[test]

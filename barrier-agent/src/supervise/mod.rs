@@ -258,6 +258,11 @@ impl<'a> Parent<'a> {
             }
             Action::TerminateDescendants => {
                 self.stopping = Some(Stopping::Terminate);
+                if self.live_child().is_some() {
+                    log::line(format_args!(
+                        "barrier-agent: stopping the processes that the command has left"
+                    ));
+                }
                 self.child.iter_mut().for_each(|child| child.tree.terminate_top_most());
             }
             Action::Kill => {

@@ -127,7 +127,8 @@ impl Gang {
         let is_full = counts.unfilled_slices == 0 && !(self.is_stopped() && counts.present > counts.arrived);
         if !self.is_blocked && counts.waiting > 0 && is_full && !self.awaits_old_commands() {
             let refusal = self.fail_if_short().or_else(|| self.give_up_if_spent(now));
-            return refusal.or_else(|| (!self.is_paused).then(|| self.release_round(now)));
+            let may_release = !self.is_paused && self.short_slices().is_empty();
+            return refusal.or_else(|| may_release.then(|| self.release_round(now)));
         }
         // All run with no round of this run: they were bypassed, or a suspension never reached them.
         if counts.unfilled_slices == 0 && counts.unreleased_slices > 0 && beside_peers {
@@ -241,13 +242,10 @@ impl Gang {
 
     /// Its members would be told a size that they can never reach.
     fn fail_if_short(&mut self) -> Option<Decision> {
-        if self.restarts_in_place() && self.supervision.policy.is_last_attempt {
-            return None;
-        }
-        let waits = |slice: &&Slice| slice.counts().in_step > 0;
-        let groups: BTreeSet<_> = self.slices.iter().filter(waits).map(|slice| &slice.spec.group).collect();
-        let is_short = |slice: &Slice| slice.is_short() && groups.contains(&slice.spec.group);
-        let (number, short) = self.slices.iter().enumerate().find(|(_, slice)| is_short(slice))?;
+        let cannot_be_remade =
+            |&number: &usize| !self.restarts_in_place() || self.slices[number].spec.has_failed_seats;
+        let number = self.short_slices().into_iter().find(cannot_be_remade)?;
+        let short = &self.slices[number];
         let message = format!(
             "{} of the {} pods of {} have finished and do not start again, and {}: failing the attempt so that all restart in step",
             short.spec.width - short.spec.wanted,
@@ -258,6 +256,27 @@ impl Gang {
         let victim =
             short.spec.job.map(|run| (number, run.job)).or(self.find_job(|counts| counts.in_step > 0))?;
         Some(self.fail(victim, FailureReason::OutOfStep, message))
+    }
+
+    /// For a gang that restarts in place and is ready to, but for these slices. Each lacks a pod that its Job has
+    /// counted as complete, so the owner has that Job made again.
+    pub fn slices_to_remake(&self) -> Vec<usize> {
+        let is_ready = self.restarts_in_place()
+            && !self.suspended
+            && self.failure.is_none()
+            && self.to_notify.is_none()
+            && self.counts.unfilled_slices == 0
+            && self.supervision.commands.unstopped == 0;
+        let short = if is_ready { self.short_slices() } else { Vec::new() };
+        short.into_iter().filter(|&number| !self.slices[number].spec.has_failed_seats).collect()
+    }
+
+    /// Those whose finished pods the waiting members need.
+    fn short_slices(&self) -> Vec<usize> {
+        let waits = |slice: &&Slice| slice.counts().in_step > 0;
+        let groups: BTreeSet<_> = self.slices.iter().filter(waits).map(|slice| &slice.spec.group).collect();
+        let is_short = |slice: &Slice| slice.is_short() && groups.contains(&slice.spec.group);
+        (0..self.slices.len()).filter(|&number| is_short(&self.slices[number])).collect()
     }
 
     /// Any rank that the newcomer got could be one that a running peer has.

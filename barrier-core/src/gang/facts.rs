@@ -42,6 +42,8 @@ pub struct SliceSpec {
     pub width: u32,
     /// How many of those seats the Job controller will still fill.
     pub wanted: u32,
+    /// Some of its seats have failed for good.
+    pub has_failed_seats: bool,
     pub members_per_seat: usize,
     /// It has more completions than seats.
     pub has_waves: bool,

@@ -40,14 +40,15 @@ impl Gang {
         self.supervision.due = self.supervision.commands.iter().map(|(member, _)| member).collect();
     }
 
-    /// Whether the member is not to take a seat again.
+    /// Whether the member is to exit, and not to take a seat again.
     pub(super) fn must_exit(&self, member: MemberId, report: &Report) -> bool {
         let is_current = self.is_released(member.slice) && report.round == self.supervision.round;
         match (&report.exit, self.stage()) {
             (Some(exit), _) if exit.handling == ExitHandling::Fatal => true,
-            (Some(_), Stage::Finished) => is_current,
-            // It replaces a member that was lost after the work was done.
-            (None, Stage::Finished) => report.state == CommandState::Waiting,
+            // Any other exit could fail its Job before the JobSet has counted the success, and deleted the rest.
+            (Some(exit), Stage::Finished) => is_current && exit.code == 0,
+            // It replaces a member that was lost after its work was done.
+            (None, Stage::Finished) => report.round == 0,
             (Some(exit), Stage::GivenUp) => is_current && exit.code != 0,
             _ => false,
         }

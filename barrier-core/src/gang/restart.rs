@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    Decision, FailureReason, Gang, MemberId,
+    CommandState, Decision, FailureReason, Gang, MemberId,
     slice::Member,
     supervision::{Ending, Stage, StopCause},
 };
@@ -18,20 +18,15 @@ impl Gang {
         let stage = self.stage();
         let may_have_finished = std::mem::take(&mut self.supervision.may_have_finished);
         // Whatever has been lost meanwhile, work that is done is not run again.
-        if may_have_finished
-            && matches!(stage, Stage::Running | Stage::Stopped(_))
-            && self.have_all_succeeded()
-        {
+        if may_have_finished && self.has_finished(stage) {
             return Some(self.finish());
         }
         if stage != Stage::Running {
             return None;
         }
         // A restart that could not be stored is left to the rule, which fails the attempt.
-        if let Some((cause, message)) = self.why_stop(now).filter(|_| !self.is_blocked) {
-            return Some(self.stop(cause, message));
-        }
-        (may_have_finished && self.have_deciding_slices_succeeded()).then(|| self.finish())
+        let (cause, message) = self.why_stop(now).filter(|_| !self.is_blocked)?;
+        Some(self.stop(cause, message))
     }
 
     /// Ends the work of a running gang whose absent members nobody can ask how their commands ended. Call
@@ -126,6 +121,11 @@ impl Gang {
             self.supervision.release_after = self.supervision.release_after.max(earliest);
         }
         self.set_stopped(true);
+        let waiting =
+            self.reports().filter(|(_, report)| report.state == CommandState::Waiting && report.round == 0);
+        for (member, nonce) in Vec::from_iter(waiting.map(|(member, report)| (member, report.nonce))) {
+            self.arrive(member, nonce);
+        }
         self.enter(Stage::Stopped(cause));
         Decision::Stopped { round: self.supervision.round, cause, message }
     }
@@ -135,16 +135,28 @@ impl Gang {
         self.review_orders();
     }
 
-    fn have_all_succeeded(&self) -> bool {
-        self.supervision.commands.active == 0 && (0..self.slices.len()).all(|slice| self.is_done(slice))
+    fn has_finished(&self, stage: Stage) -> bool {
+        let have_all_succeeded = || {
+            self.supervision.commands.active == 0 && (0..self.slices.len()).all(|slice| self.is_done(slice))
+        };
+        match stage {
+            Stage::Running | Stage::Stopped(StopCause::Crashed) => {
+                have_all_succeeded() || self.has_met_success_policy()
+            }
+            Stage::Stopped(_) => have_all_succeeded(),
+            Stage::Idle | Stage::GivenUp | Stage::Finished => false,
+        }
     }
 
-    /// While a member is being terminated, the others may exit with 0 only because they have saved their work.
-    fn have_deciding_slices_succeeded(&self) -> bool {
-        let policy = &self.supervision.policy;
+    /// After a failure or a loss, or while a member is being terminated, a command may exit with 0 only because it
+    /// has given up or saved its work.
+    fn has_met_success_policy(&self) -> bool {
+        let (policy, ending) = (&self.supervision.policy, &self.supervision.ending);
         let mut are_done = policy.deciding_slices.iter().map(|&slice| self.is_done(slice));
         !policy.deciding_slices.is_empty()
-            && self.supervision.ending.leavers.is_empty()
+            && ending.loss.is_none()
+            && ending.leavers.is_empty()
+            && ending.first_failure.as_ref().is_none_or(|(_, exit)| exit.at >= ending.last_deciding_success)
             && if policy.is_one_enough { are_done.any(|it| it) } else { are_done.all(|it| it) }
     }
 

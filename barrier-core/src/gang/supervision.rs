@@ -6,10 +6,10 @@ use std::{
 };
 
 use super::{
-    Arrival, Gang, MemberId, PodId,
+    Arrival, Gang, MemberId, PodId, Presence,
     commands::{CommandState, Commands, Exit, ExitHandling, Report},
     departed::Departed,
-    slice::Member,
+    slice::{Member, Slice},
 };
 use crate::{Time, restart::RestartLimit};
 
@@ -24,8 +24,6 @@ pub struct Policy {
     pub is_one_enough: bool,
     /// By slice: the time from SIGTERM to SIGKILL after a crash or a hang, where that is set.
     pub restart_graces: Vec<Option<Duration>>,
-    /// Failing the attempt would fail the JobSet, so pods that have finished are done without.
-    pub is_last_attempt: bool,
 }
 
 /// Of a gang that restarts in place.
@@ -97,8 +95,10 @@ pub(super) struct Ending {
     pub loss: Option<(StopCause, String)>,
     /// Those that have been told to end. Their peers' failures may be due to that.
     pub leavers: BTreeSet<MemberId>,
-    /// By slice, those whose commands have succeeded, even if they are gone since.
-    pub succeeded: BTreeMap<usize, BTreeSet<MemberId>>,
+    /// By slice, those whose commands have succeeded, even if they are gone since. Each has its completion index.
+    pub succeeded: BTreeMap<usize, BTreeMap<MemberId, Option<u32>>>,
+    /// The latest of those in the deciding slices.
+    pub last_deciding_success: Time,
     /// Those that are known to have outlived their commands.
     pub survivors: BTreeSet<MemberId>,
     /// Why it was stopped, for the agents' logs.
@@ -149,7 +149,7 @@ impl Gang {
             return self.assignment(member).map_or(Arrival::Waiting, Arrival::Released);
         }
         // A command may have been waiting for this coordinator, or be working out of its sight.
-        if known.is_none() || report.has_succeeded() {
+        if (known.is_none() && report.state != CommandState::Waiting) || report.has_succeeded() {
             self.supervision.last_change = now;
         }
         if self.is_present(member) {
@@ -167,7 +167,9 @@ impl Gang {
         // Stopping a round takes its releases back.
         let is_released = self.member(member) == Member::Released(nonce)
             || (self.is_present(member) && report.round == self.supervision.round);
-        let wants_seat = report.state == CommandState::Waiting && !self.must_exit(member, &report);
+        let wants_seat = report.state == CommandState::Waiting
+            && !self.must_exit(member, &report)
+            && !self.is_surplus(member);
         self.supervision.commands.set(member, report, is_released);
         let arrival = if wants_seat { self.arrive(member, nonce) } else { Arrival::Waiting };
         match &arrival {
@@ -182,7 +184,7 @@ impl Gang {
     pub fn disconnect(&mut self, member: MemberId, now: Time) {
         self.leave(member);
         // Under `recreate`, an agent exits with its command.
-        if self.supervision.commands.remove(member).is_some() {
+        if self.supervision.commands.remove(member).is_some_and(|it| it.state != CommandState::Waiting) {
             self.supervision.last_change = now;
         }
     }
@@ -219,16 +221,35 @@ impl Gang {
 
     /// Whether all the pod's commands of the latest round have ended with 0, before anybody asked them to stop.
     pub fn has_succeeded(&self, slice: usize, pod: PodId) -> bool {
-        self.supervision.ending.succeeded.get(&slice).is_some_and(|done| self.has_all_of(slice, pod, done))
+        let done = self.supervision.ending.succeeded.get(&slice);
+        self.members_of(slice, pod).all(|member| done.is_some_and(|done| done.contains_key(&member)))
     }
 
     pub(super) fn has_outlived_its_commands(&self, slice: usize, pod: PodId) -> bool {
-        self.has_all_of(slice, pod, &self.supervision.ending.survivors)
+        self.members_of(slice, pod).all(|member| self.supervision.ending.survivors.contains(&member))
     }
 
-    fn has_all_of(&self, slice: usize, pod: PodId, members: &BTreeSet<MemberId>) -> bool {
+    fn members_of(&self, slice: usize, pod: PodId) -> impl Iterator<Item = MemberId> + use<> {
         let containers = self.slices.get(slice).map_or(0, |slice| slice.spec.members_per_seat);
-        (0..containers).all(|container| members.contains(&MemberId { slice, pod, container }))
+        (0..containers).map(move |container| MemberId { slice, pod, container })
+    }
+
+    /// A waiting member that the gang has no work for. If the gang is stopped, it takes its seat then.
+    fn is_surplus(&self, member: MemberId) -> bool {
+        let is_resized = |slice: &Slice| slice.spec.width != slice.released_width;
+        let done = self.supervision.ending.succeeded.get(&member.slice);
+        match (self.stage(), self.presence(member), done) {
+            (Stage::Finished, ..) => true,
+            (Stage::Running, Some(pod), Some(done))
+                if !self.slices.get(member.slice).is_some_and(is_resized) =>
+            {
+                let is_replaced = |(&old, &index): (&MemberId, &Option<u32>)| {
+                    (old.container, index) == (member.container, pod.index) && !self.is_present(old)
+                };
+                done.contains_key(&member) || done.iter().any(is_replaced)
+            }
+            _ => false,
+        }
     }
 
     /// The command whose failure stopped the round, each time that more is known of it.
@@ -308,11 +329,15 @@ impl Gang {
         if report.round != self.supervision.round || report.round == 0 {
             return;
         }
+        let index = self.presence(member).and_then(|pod| pod.index);
         let ending = &mut self.supervision.ending;
         let has_stayed = report.state != CommandState::Leaving && ending.leavers.remove(&member);
         ending.leavers.extend((report.state == CommandState::Leaving).then_some(member));
-        if report.has_succeeded() {
-            ending.succeeded.entry(member.slice).or_default().insert(member);
+        if let Some(exit) = report.exit.as_ref().filter(|exit| exit.code == 0) {
+            ending.succeeded.entry(member.slice).or_default().entry(member).or_insert(index);
+            if self.supervision.policy.deciding_slices.contains(&member.slice) {
+                ending.last_deciding_success = ending.last_deciding_success.max(exit.at);
+            }
         }
         self.supervision.may_have_finished |= has_stayed || report.has_succeeded();
         if report.state == CommandState::Waiting || report.failure().is_some() {
@@ -330,7 +355,11 @@ impl Gang {
     }
 
     fn is_present(&self, member: MemberId) -> bool {
-        self.occupant(member).is_some_and(|occupant| occupant.presence.is_some())
+        self.presence(member).is_some()
+    }
+
+    fn presence(&self, member: MemberId) -> Option<&Presence> {
+        self.occupant(member)?.presence.as_ref()
     }
 
     pub(super) fn member(&self, member: MemberId) -> Member {

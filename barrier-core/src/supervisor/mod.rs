@@ -101,7 +101,7 @@ impl Supervisor {
         let of_run = self.live_run().map(|run| {
             [
                 run.held_signal.map(|(_, due)| due),
-                run.signal.map(|(_, at)| at + grace),
+                run.signalled_at.map(|at| at + grace),
                 self.silent_from(run),
                 run.killed_at.map(|at| at + UNKILLABLE_AFTER).or(self.kill_due(run)),
             ]
@@ -150,14 +150,13 @@ impl Supervisor {
                 self.is_spare = true;
                 self.reported = Some(self.status());
             }
+            // It has missed a release, and the coordinator takes its command to run until it waits anew.
+            Order::Stop { .. } | Order::Kill if self.is_waiting => self.wait_again(),
             Order::Stop { why, is_after_failure, restart_grace } => {
                 let grace = restart_grace.or(self.settings.restart_grace).filter(|_| is_after_failure);
                 self.stop(&why, grace.unwrap_or(self.settings.termination_grace));
             }
-            Order::Kill if !self.is_waiting => {
-                self.change_run(|run| (run.is_stale, run.held_signal) = (true, None))
-            }
-            Order::Kill => {}
+            Order::Kill => self.change_run(|run| (run.is_stale, run.held_signal) = (true, None)),
             Order::Deleted => _ = self.deleted_at.get_or_insert(self.now),
             Order::Exit => {
                 let outcome = self.run.as_ref().and_then(|run| run.outcome);
@@ -169,16 +168,17 @@ impl Supervisor {
 
     /// An order that is given again can change the grace period, but not when that began.
     fn stop(&mut self, why: &str, grace: Duration) {
-        let (now, has_had_signal) = (self.now, self.has_been_told_to_end());
+        let (now, is_signal_live) = (self.now, self.is_signal_recent() || self.deleted_at.is_some());
         let Some(run) = self.run.as_mut().filter(|_| !self.is_waiting) else { return };
         if let Some(stop) = &mut run.stop {
             stop.grace = grace;
             return;
         }
+        run.signalled_at.take_if(|_| !is_signal_live && run.outcome.is_none());
         // Many programs take a second signal as an order to give up their checkpoint.
-        let has_signalled = run.outcome.is_none() && !has_had_signal;
+        let has_signalled = run.outcome.is_none() && run.signalled_at.is_none();
         run.stop = Some(Stop { at: now, grace, has_signalled });
-        let what = if run.outcome.is_none() { "stopping the command" } else { "restarting" };
+        let what = if run.processes == Processes::Alive { "stopping the command" } else { "restarting" };
         self.log(format!("{what}, as {}", printable(why, 600)));
         self.actions.extend(has_signalled.then_some(Action::Signal(StopSignal::Terminate)));
     }
@@ -200,17 +200,25 @@ impl Supervisor {
     }
 
     fn take_signal(&mut self, signal: StopSignal) {
-        let (now, is_told_to_end) = (self.now, self.has_been_told_to_end());
+        let now = self.now;
         let Some(run) = self.run.as_mut().filter(|_| !self.is_waiting) else {
             return self.exit_later(ExitCause::Signalled(signal), Some(128 + signal as u8));
         };
-        if signal != StopSignal::Quit || !is_told_to_end {
-            run.signal = Some((signal, now));
+        // It more often asks for a dump of the stacks than for an end.
+        if signal == StopSignal::Quit && run.outcome.is_none() && self.deleted_at.is_none() {
+            run.has_had_quit = true;
+            return self.actions.push_back(Action::Signal(signal));
         }
+        let is_repeated = run.signalled_at.replace(now).is_some();
         if let Some((outcome, _)) = run.outcome {
             let code =
                 if matches!(outcome, Outcome::Failed(_)) { 128 + signal as u8 } else { run.exit_code() };
-            return self.exit_later(ExitCause::Ended, Some(code));
+            self.exit_later(ExitCause::Ended, Some(code));
+            // No kubelet will end what the command has left.
+            if is_repeated && !self.settings.is_in_pod {
+                self.stop("it has been told to end again", self.settings.termination_grace);
+            }
+            return;
         }
         if signal == StopSignal::Terminate && run.stop.is_some_and(|stop| stop.has_signalled) {
             return;
@@ -230,8 +238,10 @@ impl Supervisor {
     }
 
     fn end_command(&mut self, code: u8) {
-        let (is_signalled, is_deleted) = (self.is_signalled(), self.deleted_at.is_some());
+        let is_deleted = self.deleted_at.is_some();
         let Some(run) = self.run.as_mut().filter(|run| run.outcome.is_none()) else { return };
+        let is_signalled =
+            run.signalled_at.is_some() || (run.has_had_quit && code == 128 + StopSignal::Quit as u8);
         let outcome = Outcome::of(code, is_signalled || is_deleted || run.is_ordered_to_stop());
         (run.outcome, run.held_signal) = (Some((outcome, self.now)), None);
         // A command that had to be killed has ignored the signal.
@@ -273,6 +283,10 @@ impl Supervisor {
             let code = self.run.as_ref().filter(has_code).map(Run::exit_code);
             self.exit_later(ExitCause::OutOfReach(patience), code);
         }
+        // By now a kubelet would have killed the container, so the signal was somebody else's and was ignored.
+        if !self.is_signal_recent() && self.is_known_not_deleted() {
+            self.change_run(|run| _ = run.signalled_at.take_if(|_| run.outcome.is_none()));
+        }
         let Some(run) = self.live_run() else { return };
         if is_due(run.killed_at.map(|at| at + UNKILLABLE_AFTER), self.now) {
             self.give_up_killing();
@@ -310,9 +324,7 @@ impl Supervisor {
         }
         let to_restart = self.run.as_ref().filter(|run| !self.is_waiting && !run.is_done());
         match to_restart.map(|run| (run.processes, run.exit_code())) {
-            Some((Processes::Gone(_), _)) if self.exit.is_none() => {
-                (self.is_waiting, self.nonce) = (true, self.nonce.wrapping_add(1).max(1))
-            }
+            Some((Processes::Gone(_), _)) if self.exit.is_none() => self.wait_again(),
             // Only in a pod does the coordinator replace such a member.
             Some((_, code)) if !self.settings.is_in_pod => self.exit_later(ExitCause::Unkillable, Some(code)),
             _ => {}
@@ -323,12 +335,15 @@ impl Supervisor {
         }
     }
 
+    fn wait_again(&mut self) {
+        (self.is_waiting, self.nonce) = (true, self.nonce.wrapping_add(1).max(1));
+    }
+
     fn state(&self) -> CommandState {
         let Some(run) = self.run.as_ref().filter(|_| !self.is_waiting) else { return CommandState::Waiting };
-        let is_recent = |(_, at): (_, Time)| self.now < at + self.settings.termination_grace;
         if let Processes::Unkillable(_) = run.processes {
             CommandState::Unkillable
-        } else if run.own_exit().is_none() && run.signal.is_some_and(is_recent) {
+        } else if run.own_exit().is_none() && self.is_signal_recent() {
             CommandState::Leaving
         } else if self.silent_from(run).is_some_and(|due| due <= self.now) {
             CommandState::Silent(run.last_progress)
@@ -337,31 +352,14 @@ impl Supervisor {
         }
     }
 
-    /// Whether a signal that was passed on still counts as a request to stop.
-    fn is_signalled(&self) -> bool {
-        let Some((run, (signal, at))) = self.run.as_ref().and_then(|run| Some((run, run.signal?))) else {
-            return false;
-        };
-        let is_recent = self.now < at + self.settings.termination_grace;
-        match signal {
-            // It more often asks for a dump of the stacks.
-            StopSignal::Quit => is_recent && !run.is_ordered_to_stop(),
-            // By now a kubelet would have killed the container.
-            _ => is_recent || !self.is_known_not_deleted(),
-        }
+    fn is_signal_recent(&self) -> bool {
+        let signalled_at = self.run.as_ref().and_then(|run| run.signalled_at);
+        signalled_at.is_some_and(|at| self.now < at + self.settings.termination_grace)
     }
 
     /// It is in a pod, and the coordinator would have said if that were being deleted.
     fn is_known_not_deleted(&self) -> bool {
         self.settings.is_in_pod && self.deleted_at.is_none() && self.out_of_reach_since.is_none()
-    }
-
-    /// The command has had its signal to end, or is about to.
-    fn has_been_told_to_end(&self) -> bool {
-        let signal = self.run.as_ref().and_then(|run| run.signal);
-        signal.is_some_and(|(signal, _)| {
-            self.deleted_at.is_some() || (signal != StopSignal::Quit && self.is_signalled())
-        })
     }
 
     /// A signal alone sets the command no deadline: whoever sent it decides on SIGKILL.
@@ -370,7 +368,7 @@ impl Supervisor {
             return Some(self.now);
         }
         let grace = self.settings.termination_grace;
-        let signalled = run.signal.filter(|_| self.has_been_told_to_end()).map(|(_, at)| at);
+        let signalled = run.signalled_at;
         let ordered = run.stop.map(|stop| match (self.deleted_at, signalled) {
             // Its kubelet should have killed it by then.
             (Some(_), Some(at)) => at + grace,
@@ -380,7 +378,7 @@ impl Supervisor {
         });
         // The signal has ended the command, and no kubelet is going to end the rest.
         let is_abandoned = run.outcome.is_some() && self.is_known_not_deleted();
-        let abandoned = run.signal.filter(|_| is_abandoned && run.stop.is_none()).map(|(_, at)| at + grace);
+        let abandoned = signalled.filter(|_| is_abandoned && run.stop.is_none()).map(|at| at + grace);
         [ordered, abandoned, run.own_exit().map(|(_, at)| at + LEFTOVER_GRACE)].into_iter().flatten().min()
     }
 

@@ -12,8 +12,9 @@ pub const TERMINATED: u8 = 143;
 pub struct Run {
     pub round: u64,
     pub last_progress: Time,
-    /// The last stop signal that the agent got, and when.
-    pub signal: Option<(StopSignal, Time)>,
+    /// When the agent last got SIGTERM or SIGINT, unless the command is known to have ignored that.
+    pub signalled_at: Option<Time>,
+    pub has_had_quit: bool,
     /// A signal that is not passed on yet, and the latest time for that.
     pub held_signal: Option<(StopSignal, Time)>,
     pub stop: Option<Stop>,

@@ -142,7 +142,22 @@ fn a_signal_that_the_command_outlives_leaves_no_trace() {
             ("INT ok +61 stop end:143 gone ?", "Interrupt Terminate@61 Waiting"),
             ("TERM ok stop +60 end:137 gone ?", "Terminate Kill@60 Waiting"),
             ("TERM ok end:143 +100 gone", "Terminate Kill@60 Exit:143@100"),
+            ("TERM ok +61 broken end:0 gone ?", "Terminate Running"),
+            ("QUIT end:0 gone ? exit", "Quit Running Exit:0"),
+            ("QUIT end:1 gone ?", "Quit Waiting"),
+            ("QUIT end:131 gone", "Quit Exit:131"),
             ("QUIT ok crashed end:143 gone ?", "Quit Terminate Waiting"),
+        ],
+    );
+}
+
+#[test]
+fn standalone_a_signal_sets_no_deadline_until_it_is_repeated_and_an_order_overrides_an_old_one() {
+    check(
+        STANDALONE,
+        &[
+            ("TERM end:143 +1000 TERM +100 gone", "Terminate Kill@1060 Exit:143@1100"),
+            ("INT +61 crashed end:143 gone ?", "Interrupt Terminate@61 Waiting"),
         ],
     );
 }

@@ -134,7 +134,6 @@ pub struct StartupPolicy {
 #[serde(default, rename_all = "camelCase")]
 pub struct FailurePolicy {
     pub restart_strategy: String,
-    max_restarts: i32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -144,10 +143,9 @@ pub struct Network {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(default)]
 pub struct JobSetStatus {
     pub restarts: i32,
-    restarts_count_towards_max: i32,
     pub conditions: Vec<Condition>,
 }
 
@@ -159,10 +157,6 @@ impl JobSet {
     /// JobSet's own in-place restart holds its pods, so ours is never added.
     pub fn has_own_barrier(&self) -> bool {
         self.spec.failure_policy.restart_strategy == "InPlaceRestart"
-    }
-
-    pub fn has_restarts_left(&self) -> bool {
-        self.status.restarts_count_towards_max < self.spec.failure_policy.max_restarts
     }
 
     pub fn is_gated(&self) -> bool {

@@ -39,7 +39,7 @@ use crate::{
         pod::{Pod, uid},
     },
     messages::{CoordinatorState, Directive},
-    request::{JobSetEvent, Reply, Request},
+    request::{JobChange, JobSetEvent, Reply, Request},
     workload::{
         layout::{Layout, SliceId},
         objects::ChangeSet,
@@ -137,7 +137,13 @@ impl Coordinator {
                 self.reporter.take_reply(result.is_ok(), now);
             }
             Input::Reply(
-                reply @ Reply { request: Request::ReplacePod(_) | Request::ForceDeletePod(_), .. },
+                reply @ Reply {
+                    request:
+                        Request::ReplacePod(_)
+                        | Request::ForceDeletePod(_)
+                        | Request::ChangeJob(_, JobChange::Delete),
+                    ..
+                },
             ) => {
                 self.recover(|recovery, step| recovery.take_reply(reply, step));
                 self.reporter.note_change();

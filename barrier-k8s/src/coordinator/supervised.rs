@@ -118,7 +118,6 @@ impl Seats {
                 .slices_of(gang)
                 .map(|id| self.settings_of(id)?.restart_grace)
                 .collect(),
-            is_last_attempt: !self.jobset().has_restarts_left(),
         }
     }
 

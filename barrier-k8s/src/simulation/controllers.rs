@@ -158,6 +158,7 @@ fn sync_job(cluster: &mut Cluster, id: Id, wanted: &mut Vec<(Id, u32)>) {
     } else if job.spec.active_deadline_seconds.is_some() {
         cluster.jobs.update(id, |job| job.status.conditions.push(condition("FailureTarget")));
     } else if job.has_succeeded() {
+        pods.into_iter().filter(|(_, live)| live.is_some()).for_each(|(pod, _)| cluster.delete_pod(pod));
     } else if completed.len() != job.status.succeeded as usize {
         cluster.jobs.update(id, |job| {
             job.status.succeeded = completed.len() as i32;

@@ -249,7 +249,10 @@ impl Kubelets {
             (cluster.job_origins[job].jobset, cluster.job_origins[job].attempt) == (jobset, attempt)
         });
         let jobs: Vec<_> = jobs.collect();
-        let complete = jobs.iter().filter(|&&job| cluster.jobs[job].has_succeeded()).count();
+        let complete = jobs
+            .iter()
+            .filter(|&&job| cluster.job_origins[job].part == 0 && cluster.jobs[job].has_succeeded())
+            .count();
         // Supervised commands end one by one, and their Jobs count them.
         if spec.is_supervised() && complete == spec.parts[0].slices as usize {
             self.work.check_completion(cluster, jobset, &self.finished);

@@ -209,8 +209,10 @@ impl Promises {
             }
             Request::ChangeJob(job, JobChange::Delete | JobChange::Park) => {
                 let (job, jobset) = (id_of(&job.metadata), cluster.job_origins[id_of(&job.metadata)].jobset);
-                let runs =
-                    kubelets.running(cluster, jobset).any(|(pod, _)| cluster.pod_origins[pod].job == job);
+                let runs = kubelets.running(cluster, jobset).any(|(pod, _)| {
+                    cluster.pod_origins[pod].job == job
+                        && kubelets.processes[&pod].command().is_none_or(Command::has_processes)
+                });
                 let parts = &cluster.specs[jobset].parts;
                 let is_only_a_driver = parts.iter().any(|part| part.after == Some(After::Ready))
                     && kubelets

@@ -58,8 +58,8 @@ pub struct JobSetSpec {
     pub progress_timeout: Option<u64>,
     /// Its `podFailurePolicy` fails the Job on [`FATAL`], and ignores [`IGNORED`].
     pub has_exit_rules: bool,
-    /// It has a `maxRestarts` of 0, though the model restarts it all the same.
-    pub is_on_its_last_attempt: bool,
+    /// The JobSet is complete once its first part is.
+    pub is_decided_by_first_part: bool,
 }
 
 /// A ReplicatedJob.
@@ -149,7 +149,7 @@ pub fn jobset(parts: impl Into<Vec<PartSpec>>) -> JobSetSpec {
         restart_grace: None,
         progress_timeout: None,
         has_exit_rules: false,
-        is_on_its_last_attempt: false,
+        is_decided_by_first_part: false,
     }
 }
 
@@ -183,11 +183,10 @@ impl JobSetSpec {
             "labels": self.is_kueues.then(|| json!({"kueue.x-k8s.io/queue-name": "q"})),
             "ownerReferences": self.has_owner.then_some([owner]),
         });
-        let policy = json!({"maxRestarts": if self.is_on_its_last_attempt { 0 } else { i32::MAX }});
-        serde_json::from_value(
-            json!({"metadata": metadata, "spec": {"replicatedJobs": jobs, "failurePolicy": policy}}),
-        )
-        .unwrap()
+        let policy =
+            json!({"targetReplicatedJobs": Vec::from_iter(self.is_decided_by_first_part.then_some("p0"))});
+        let spec = json!({"replicatedJobs": jobs, "successPolicy": policy});
+        serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap()
     }
 
     pub fn is_supervised(&self) -> bool {

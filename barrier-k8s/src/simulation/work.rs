@@ -62,7 +62,9 @@ impl WorkLog {
 
     pub fn check_start(&mut self, cluster: &Cluster, pod: Id) {
         let of = cluster.pod_origins[pod].of;
-        let seats = cluster.specs[of.jobset].seats(0) as usize;
+        let seats = (0..cluster.specs[of.jobset].parts.len())
+            .map(|part| cluster.specs[of.jobset].seats(part) as usize)
+            .sum();
         let mut rounds = self.succeeded.range((of.jobset, of.attempt, 0)..(of.jobset, of.attempt + 1, 0));
         let is_done = rounds.any(|(_, pods)| pods.len() >= seats);
         if is_done && cluster.specs[of.jobset].restart_limit.is_some() && !self.excused.contains(&of.jobset) {

@@ -114,6 +114,7 @@ pub fn slice_spec(
         group: template.group().to_owned(),
         width: spec.width(),
         wanted: template.wanted(job),
+        has_failed_seats: job.is_some_and(|job| job.full_strength() > job.wanted()),
         members_per_seat: hold.members(),
         has_waves: spec.has_waves(),
         rejoin: if hold.restarts_in_place { Rejoin::Gang } else { rejoin },

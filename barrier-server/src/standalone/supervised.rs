@@ -27,10 +27,6 @@ use crate::rpc::{
 
 /// How long a member whose command runs has to come back, before the others are stopped.
 const RECONNECT_GRACE: Duration = Duration::from_secs(3);
-/// After a restart of the server, members that have not come by then are no longer waited for. By then a newcomer
-/// has had its turn.
-const ABSENT_AFTER: Duration = RETURN_WITHIN.saturating_add(Duration::from_secs(5));
-
 pub struct SupervisedGang {
     name: String,
     gang: Gang,
@@ -208,9 +204,8 @@ impl SupervisedGang {
         let progress = self.gang.progress();
         let progress =
             Progress { arrived: progress.arrived, expected: progress.expected, detail: String::new() };
-        let ends_of_waits = [RETURN_WITHIN, ABSENT_AFTER].map(|wait| self.waiting_for_members_since() + wait);
         let due = self.gang.deadline().into_iter().chain(self.away.first().map(|&(lost_at, _)| lost_at));
-        let due = due.chain(ends_of_waits.into_iter().filter(|&end| end > now));
+        let due = due.chain(Some(self.members_due_by()).filter(|&due| due > now));
         (self.waits.announce(progress), due.min().filter(|_| self.verdict.is_none()))
     }
 
@@ -223,8 +218,11 @@ impl SupervisedGang {
             );
             return Err(Status::failed_precondition(message));
         }
-        if report.round > 0 && self.origin == Origin::Unknown {
-            self.take_over(now);
+        match self.origin {
+            Origin::Unknown if report.round > 0 => self.take_over(now),
+            // A newcomer may be the next step of a member that has finished, and must not restart the others' last.
+            Origin::EarlierServer(_) => self.advance(now),
+            Origin::Unknown | Origin::ThisServer => {}
         }
         let may_run = report.state != CommandState::Waiting;
         let last_round = self.gang.next_round() - 1;
@@ -373,7 +371,7 @@ impl SupervisedGang {
 
     /// An earlier server may have told the other members that all had succeeded, and died before it told these.
     fn finish_without_absentees(&mut self, now: Time) -> Option<Decision> {
-        let is_due = matches!(self.origin, Origin::EarlierServer(since) if now >= since + ABSENT_AFTER);
+        let is_due = matches!(self.origin, Origin::EarlierServer(since) if now >= since + RETURN_WITHIN);
         let have_succeeded = || self.members.keys().all(|member| self.gang.has_succeeded(0, member.pod));
         (is_due && self.gang.is_running() && have_succeeded()).then(|| self.gang.finish())
     }
@@ -381,7 +379,7 @@ impl SupervisedGang {
     fn review_spares(&mut self, now: Time) {
         let spare = Applicant { may_run: false, has_run: false, is_spare: true };
         let is_free = seating::decide(spare, self.vacancy(self.seat_for_newcomer()), now) == Verdict::Member;
-        if self.origin == Origin::Unknown && now >= self.created + ABSENT_AFTER {
+        if self.origin == Origin::Unknown && now >= self.members_due_by() {
             self.spares.refuse_all(&Status::aborted("the gang that this spare stood by for is gone"));
         } else if is_free && !self.has_called_spares {
             self.spares.refuse_all(&Status::unavailable("a seat has become free"));
@@ -389,8 +387,9 @@ impl SupervisedGang {
         self.has_called_spares = is_free;
     }
 
-    fn waiting_for_members_since(&self) -> Time {
-        if let Origin::EarlierServer(since) = self.origin { since } else { self.created }
+    /// For a gang that an earlier server may have released.
+    fn members_due_by(&self) -> Time {
+        (if let Origin::EarlierServer(since) = self.origin { since } else { self.created }) + RETURN_WITHIN
     }
 
     fn log_first_failure(&mut self) {

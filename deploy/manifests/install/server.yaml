@@ -22,7 +22,8 @@ rules:
   - apiGroups: [jobset.x-k8s.io]
     resources: [jobsets]
     verbs: [list, watch]
-  # Patching a Job's deadline fails an attempt. Deleting it yields its nodes.
+  # Patching a Job's deadline fails an attempt. Deleting it yields its nodes, or has a restart in place get back
+  # a pod that has finished.
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list, watch, patch, delete]

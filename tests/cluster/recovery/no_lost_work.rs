@@ -112,6 +112,24 @@ fn a_pod_that_is_evicted_after_its_command_has_succeeded_fails_nothing_and_runs_
 }
 
 #[test]
+fn a_drain_after_one_command_has_succeeded_restarts_both_and_spends_none_of_the_jobsets_restarts() {
+    let script = "trap 'exit 143' TERM; note started; [ $JOB_COMPLETION_INDEX = 1 ] || await end";
+    let [ours, control] = both_ways(&JobSet::new([workers(2, script)]).in_place());
+    [&ours, &control].map(|space| space.noted("started", 2));
+    let done = name(&ours.pod("train-w-0-1")).to_owned();
+    until("it to succeed", || ours.log(&done), |log| log.contains("waits for its peers"));
+    ours.evict(&done);
+    [&ours, &control].map(|space| space.evict("train-w-0-0"));
+    // Without the label, rank 0 runs again with no peer.
+    for (space, starts) in [(&ours, 4), (&control, 3)] {
+        space.noted("started", starts);
+        space.open("end");
+        assert_eq!(space.ends("train", "Completed")["status"]["restarts"], 0);
+    }
+    assert!(ours.event("JobRemade").contains("train-w-0"));
+}
+
+#[test]
 fn an_exit_code_that_the_job_ignores_spends_no_restart() {
     let policy = "podFailurePolicy: {rules: [{action: Ignore, onExitCodes: {operator: In, values: [75]}}]}";
     let job = workers(1, "note started; mkdir /shared/tried && exit 75; true")
@@ -125,7 +143,8 @@ fn an_exit_code_that_the_job_ignores_spends_no_restart() {
 #[test]
 fn a_helper_that_waits_for_the_trainers_process_to_go_sees_it_go() {
     let mut job = workers(1, ": train.py; await seen; true").pod("shareProcessNamespace: true");
-    let runs = "pgrep -f '[t]rain[.]py'";
+    // What `pgrep -f` does.
+    let runs = "grep -qs '[t]rain[.]py' /proc/[0-9]*/cmdline";
     let script = format!(
         "until {runs}; do sleep 0.1; done; touch /shared/open/seen; while {runs}; do sleep 0.1; done"
     );

@@ -1,4 +1,4 @@
-//! The calls that remove a pod. Each review wants them anew, until the watch shows their effect.
+//! The calls that remove a pod or a Job. Each review wants them anew, until the watch shows their effect.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,7 @@ use crate::{
 
 const MAX_IN_FLIGHT: usize = 16;
 
-/// By the pod's UID.
+/// By the object's UID.
 #[derive(Default)]
 pub struct PodCalls(BTreeMap<String, Call>);
 

@@ -1,4 +1,4 @@
-//! Which pods a gang that restarts in place replaces by itself, and which it has to wait for.
+//! Which pods and Jobs a gang that restarts in place replaces by itself, and which it has to wait for.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -16,7 +16,7 @@ use crate::{
         pod::{Pod, uid},
     },
     coordinator::seats::{Seats, pod_id},
-    request::Request,
+    request::{JobChange, Request},
     workload::layout::SliceId,
 };
 
@@ -33,7 +33,26 @@ pub fn calls(step: &mut Step) -> Vec<Request> {
         calls.push(Request::ReplacePod(pod.clone()));
     }
     events.into_iter().for_each(|(pod, message)| step.warn("PodReplaced", pod, message));
+    calls.extend(remakes(step));
     calls
+}
+
+/// A Job never replaces a pod that it has counted as complete. JobSet makes a deleted Job again, and spends no restart.
+fn remakes(step: &mut Step) -> Vec<Request> {
+    let seats = &*step.seats;
+    let gangs =
+        seats.gangs.iter().enumerate().filter(|_| seats.jobset().ending().is_none() && !step.is_holding);
+    let slices = gangs
+        .flat_map(|(gang, it)| it.slices_to_remake().into_iter().map(move |slice| SliceId { gang, slice }));
+    let jobs: Vec<_> = slices.filter_map(|id| seats.job(id).cloned()).collect();
+    for job in &jobs {
+        let message = format!(
+            "making Job {} again, as a restart in place needs its pods that have finished",
+            job.name_any()
+        );
+        step.warn("JobRemade", uid(&job.metadata), message);
+    }
+    jobs.into_iter().map(|job| Request::ChangeJob(job, JobChange::Delete)).collect()
 }
 
 /// Names the pods whose commands the next round still waits for.

@@ -5,13 +5,16 @@ use std::time::Duration;
 use barrier_core::supervisor::StopSignal;
 use serde_json::json;
 
-use super::in_place::{running, running_with};
+use super::{
+    in_place::{running, running_with},
+    scenario::FOR_EVER,
+};
 use crate::{
     api::{barrier::RestartOrder, names::upstream::OUT_OF_SERVICE},
     simulation::{
         commands::{End, Habits, Leftover},
         leader::Kind,
-        spec::{IGNORED, JobSetSpec, pods},
+        spec::{IGNORED, JobSetSpec, PartSpec, jobset, pods, pools},
         table::Id,
         world::World,
     },
@@ -149,26 +152,57 @@ fn a_gang_that_was_stopped_for_a_pod_of_unknown_fate_finishes_once_that_has_succ
 }
 
 #[test]
-fn the_replacement_of_a_pod_that_is_lost_after_its_success_exits_without_running() {
-    let mut world = running(pods(2), |spec| spec);
-    world.end(1, 0);
-    world.run(1);
-    world.cluster.lose_node(world.cluster.pod_origins[world.pod_of(1)].node.unwrap(), "Unknown");
-    world.run(30);
-    world.end(0, 0);
-    world.completes_with(5, 2);
+fn the_replacement_of_a_pod_that_is_lost_after_its_success_runs_only_if_the_gang_restarts() {
+    for (loss, code) in ["node", "forced", "container"].into_iter().flat_map(|loss| [(loss, 0), (loss, 1)]) {
+        let mut world =
+            running(pods(2), |spec| JobSetSpec { restarts_containers: true, timeout: Some(10), ..spec });
+        let lost = world.pod_of(1);
+        world.end(1, 0);
+        world.run(1);
+        match loss {
+            "node" => world.cluster.lose_node(world.cluster.pod_origins[lost].node.unwrap(), "Unknown"),
+            "forced" => world.cluster.pods.remove(lost),
+            _ => world.kubelets.crash(&mut world.cluster, lost),
+        }
+        world.throughout(30, "its peer works on", |world| world.running(0).len() == 1);
+        world.end(0, code);
+        if code == 0 { world.completes_with(5, 2) } else { world.runs_round(5, 2) }
+    }
 }
 
 #[test]
-fn a_gang_that_lacks_a_finished_pod_goes_on_without_it_only_if_the_jobset_cannot_restart() {
-    for (is_on_its_last_attempt, restarts, running_again) in [(true, 0, 1), (false, 1, 2)] {
-        let mut world = running(pods(2), |spec| JobSetSpec { is_on_its_last_attempt, ..spec });
+fn a_restart_gets_back_a_pod_that_its_job_has_counted_as_complete_and_spends_none_of_the_jobsets() {
+    for part in [pods(2), PartSpec { slices: 2, ..pods(1) }] {
+        let mut world = running(part, |spec| spec);
         world.end(1, 0);
-        world.cluster.delete_pod(world.pod_of(1));
-        world.run(5);
-        world.end(0, 1);
-        world.run(10);
-        assert_eq!((world.restarts(0), world.running(0).len()), (restarts, running_again), "{world}");
+        world.running(0).into_iter().for_each(|pod| world.cluster.delete_pod(pod));
+        world.runs_round(10, 2);
+        assert_eq!((world.restarts(0), world.events(0, "JobRemade").is_empty()), (0, false));
+    }
+}
+
+#[test]
+fn the_success_of_the_deciding_part_stands_if_it_came_before_a_failure_that_was_heard_first() {
+    for is_success_first in [true, false] {
+        let spec = JobSetSpec {
+            runs_for: FOR_EVER,
+            restart_limit: Some(2),
+            is_decided_by_first_part: true,
+            is_fragile: true,
+            ..jobset([pods(1), pods(1)])
+        };
+        let mut world = World::new(pools(&["a"], 2), [spec], 0);
+        world.until(10, "both run", |world| world.running(0).len() == 2);
+        world.run(12);
+        world.cut_link(world.pod_of(0), 5);
+        for (rank, code) in if is_success_first { [(0, 0), (1, 1)] } else { [(1, 1), (0, 0)] } {
+            world.end(rank, code);
+            world.run(1);
+        }
+        match is_success_first {
+            true => world.completes_with(10, 2),
+            false => world.until(10, "both run again", |world| world.promises.starts == 4),
+        }
     }
 }
 

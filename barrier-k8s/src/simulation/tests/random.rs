@@ -244,7 +244,6 @@ fn small_world(seed: u64) -> World {
             restart_grace: (is_in_place && rng.bool()).then_some(1),
             progress_timeout: is_watched.then(|| rng.u64(3..10)),
             has_exit_rules,
-            is_on_its_last_attempt: is_in_place && rng.u8(..4) == 0,
             ..jobset([part])
         }
     };
