@@ -136,9 +136,10 @@ impl Gang {
     }
 
     fn has_finished(&self, stage: Stage) -> bool {
-        let have_all_succeeded = || {
-            self.supervision.commands.active == 0 && (0..self.slices.len()).all(|slice| self.is_done(slice))
-        };
+        let this = &self.supervision;
+        let is_none_left =
+            this.commands.active + this.commands.silent == 0 && this.ending.first_failure.is_none();
+        let have_all_succeeded = || is_none_left && (0..self.slices.len()).all(|slice| self.is_done(slice));
         match stage {
             Stage::Running | Stage::Stopped(StopCause::Crashed) => {
                 have_all_succeeded() || self.has_met_success_policy()
@@ -160,13 +161,18 @@ impl Gang {
             && if policy.is_one_enough { are_done.any(|it| it) } else { are_done.all(|it| it) }
     }
 
-    /// Either the Job has counted the pods that are not connected, or this leader has heard from every pod.
+    /// Either this leader has heard of every seat's success, or each pod that the Job still wants shows one.
     fn is_done(&self, number: usize) -> bool {
-        let Some(spec) = self.slices.get(number).map(|slice| &slice.spec) else { return false };
-        let members = |seats: u32| seats as usize * spec.members_per_seat;
-        let heard = self.supervision.ending.succeeded.get(&number).map_or(0, |members| members.len());
-        self.supervision.commands.succeeded(number) >= members(spec.wanted) as i64
-            || heard >= members(spec.width)
+        let Some(slice) = self.slices.get(number) else { return false };
+        let (this, members) = (&self.supervision, |seats: u32| seats as usize * slice.spec.members_per_seat);
+        let heard = this.ending.succeeded.get(&number).map_or(0, |members| members.len());
+        let is_here = |member: &&MemberId| member.slice == number && self.is_present(**member);
+        let shown =
+            this.commands.succeeded(number) as usize + this.ending.stand_ins.iter().filter(is_here).count();
+        // A pod that is being scaled away may have succeeded, while one that stays was stopped.
+        let is_in_doubt = self.is_stopped() && slice.spec.width < slice.released_width;
+        heard >= members(slice.spec.width.max(slice.released_width))
+            || (shown >= members(slice.spec.wanted) && !is_in_doubt)
     }
 
     /// Like `train-w-0-1-x7k2p (rank 1)`.

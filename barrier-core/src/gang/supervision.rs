@@ -9,7 +9,7 @@ use super::{
     Arrival, Gang, MemberId, PodId, Presence,
     commands::{CommandState, Commands, Exit, ExitHandling, Report},
     departed::Departed,
-    slice::{Member, Slice},
+    slice::Member,
 };
 use crate::{Time, restart::RestartLimit};
 
@@ -97,7 +97,9 @@ pub(super) struct Ending {
     pub leavers: BTreeSet<MemberId>,
     /// By slice, those whose commands have succeeded, even if they are gone since. Each has its completion index.
     pub succeeded: BTreeMap<usize, BTreeMap<MemberId, Option<u32>>>,
-    /// The latest of those in the deciding slices.
+    /// The replacements of such members, which have nothing to run.
+    pub stand_ins: BTreeSet<MemberId>,
+    /// The latest success in the deciding slices.
     pub last_deciding_success: Time,
     /// Those that are known to have outlived their commands.
     pub survivors: BTreeSet<MemberId>,
@@ -167,9 +169,15 @@ impl Gang {
         // Stopping a round takes its releases back.
         let is_released = self.member(member) == Member::Released(nonce)
             || (self.is_present(member) && report.round == self.supervision.round);
-        let wants_seat = report.state == CommandState::Waiting
-            && !self.must_exit(member, &report)
-            && !self.is_surplus(member);
+        let waits = report.state == CommandState::Waiting;
+        if waits && report.round == 0 && self.replaces_a_success(member) {
+            self.supervision.ending.stand_ins.insert(member);
+            self.supervision.may_have_finished = true;
+        }
+        // A stand-in takes its seat if the gang is stopped.
+        let has_no_work =
+            self.is_finished() || (self.is_running() && self.supervision.ending.stand_ins.contains(&member));
+        let wants_seat = waits && !has_no_work && !self.must_exit(member, &report);
         self.supervision.commands.set(member, report, is_released);
         let arrival = if wants_seat { self.arrive(member, nonce) } else { Arrival::Waiting };
         match &arrival {
@@ -234,22 +242,15 @@ impl Gang {
         (0..containers).map(move |container| MemberId { slice, pod, container })
     }
 
-    /// A waiting member that the gang has no work for. If the gang is stopped, it takes its seat then.
-    fn is_surplus(&self, member: MemberId) -> bool {
-        let is_resized = |slice: &Slice| slice.spec.width != slice.released_width;
-        let done = self.supervision.ending.succeeded.get(&member.slice);
-        match (self.stage(), self.presence(member), done) {
-            (Stage::Finished, ..) => true,
-            (Stage::Running, Some(pod), Some(done))
-                if !self.slices.get(member.slice).is_some_and(is_resized) =>
-            {
-                let is_replaced = |(&old, &index): (&MemberId, &Option<u32>)| {
-                    (old.container, index) == (member.container, pod.index) && !self.is_present(old)
-                };
-                done.contains_key(&member) || done.iter().any(is_replaced)
-            }
-            _ => false,
-        }
+    /// Whether a newcomer to a running gang has the seat of a member whose command has succeeded.
+    fn replaces_a_success(&self, member: MemberId) -> bool {
+        let is_resized = self.slices.get(member.slice).is_none_or(|it| it.spec.width != it.released_width);
+        let found = self.presence(member).zip(self.supervision.ending.succeeded.get(&member.slice));
+        let Some((pod, done)) = found.filter(|_| self.is_running() && !is_resized) else { return false };
+        let is_replaced = |(&old, &index): (&MemberId, &Option<u32>)| {
+            (old.container, index) == (member.container, pod.index) && !self.is_present(old)
+        };
+        done.contains_key(&member) || done.iter().any(is_replaced)
     }
 
     /// The command whose failure stopped the round, each time that more is known of it.
@@ -354,7 +355,7 @@ impl Gang {
         }
     }
 
-    fn is_present(&self, member: MemberId) -> bool {
+    pub(super) fn is_present(&self, member: MemberId) -> bool {
         self.presence(member).is_some()
     }
 

@@ -15,6 +15,15 @@ fn workers(pods: u32, script: &str) -> Job {
     Job::new("w", 1, pods).script(script).pod("restartPolicy: Never, terminationGracePeriodSeconds: 60")
 }
 
+#[track_caller]
+fn counts_as_complete(space: &Space, indexes: &str) {
+    until(
+        "the Job to count it",
+        || space.get("jobs/train-w-0"),
+        |job| job["status"]["completedIndexes"] == indexes,
+    );
+}
+
 #[test]
 fn when_one_pod_is_evicted_all_save_with_their_loaders_alive_and_only_a_crash_cuts_that_short() {
     let script = "sleep 600 & loader=$!
@@ -99,11 +108,7 @@ fn a_pod_that_is_evicted_after_its_command_has_succeeded_fails_nothing_and_runs_
     until("it to succeed", || ours.log(&done), |log| log.contains("waits for its peers"));
     ours.evict(&done);
     for space in [&ours, &control] {
-        until(
-            "the Job to count it",
-            || space.get("jobs/train-w-0"),
-            |job| job["status"]["completedIndexes"] == "1",
-        );
+        counts_as_complete(space, "1");
         space.open("end");
         space.ends("train", "Completed");
         space.noted("started", 2);
@@ -119,7 +124,10 @@ fn a_drain_after_one_command_has_succeeded_restarts_both_and_spends_none_of_the_
     let done = name(&ours.pod("train-w-0-1")).to_owned();
     until("it to succeed", || ours.log(&done), |log| log.contains("waits for its peers"));
     ours.evict(&done);
-    [&ours, &control].map(|space| space.evict("train-w-0-0"));
+    for space in [&ours, &control] {
+        counts_as_complete(space, "1");
+        space.evict("train-w-0-0");
+    }
     // Without the label, rank 0 runs again with no peer.
     for (space, starts) in [(&ours, 4), (&control, 3)] {
         space.noted("started", starts);
