@@ -183,11 +183,19 @@ impl Gang {
         if self.open.is_none() && !stopped && self.counts.waiting > 0 {
             self.open = self.open_round(now, |slice| slice.counts().waiting > 0);
         }
+        // Commands that are being stopped have a deadline of their own, and may need all of it to save.
+        let is_stopping = self.is_stopped() && self.has_old_commands();
+        if let Some((open, timeout)) = self.open.as_mut().zip(self.timeout) {
+            if is_stopping || open.was_stopping {
+                open.grace = open.grace.max(now + timeout);
+            }
+            open.was_stopping = is_stopping;
+        }
     }
 
     fn open_round(&self, since: Time, is_opener: impl Fn(&Slice) -> bool) -> Option<OpenRound> {
         let opener = self.slices.iter().position(is_opener)?;
-        Some(OpenRound { since, grace: since, opener, run: self.slices[opener].run() })
+        Some(OpenRound { since, grace: since, was_stopping: false, opener, run: self.slices[opener].run() })
     }
 
     fn release_round(&mut self, now: Time) -> Decision {

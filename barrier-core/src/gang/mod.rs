@@ -67,6 +67,8 @@ struct OpenRound {
     since: Time,
     /// No timeout before this.
     grace: Time,
+    /// At the last decision, the commands of the round before were being stopped.
+    was_stopping: bool,
     /// The first arrival's slice and run. The clock is void once that run is over.
     opener: usize,
     run: Option<JobId>,

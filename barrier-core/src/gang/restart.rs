@@ -39,15 +39,18 @@ impl Gang {
         Decision::Finished
     }
 
-    /// Whether a command of an earlier round may still run. If so, it is told to stop.
+    /// Whether the next round must wait. Any command of an earlier round is told to stop.
     pub(super) fn awaits_old_commands(&mut self) -> bool {
-        let this = &mut self.supervision;
-        let awaits =
-            this.policy.in_place.is_some() && (this.commands.unstopped > 0 || !this.terminating.is_empty());
-        if awaits && std::mem::replace(&mut this.stopped_round, self.rounds) != self.rounds {
+        if self.has_old_commands() && self.supervision.stopped_round != self.rounds {
+            self.supervision.stopped_round = self.rounds;
             self.review_orders();
         }
-        awaits || self.supervision.release_after.is_some()
+        self.has_old_commands() || self.supervision.release_after.is_some()
+    }
+
+    pub(super) fn has_old_commands(&self) -> bool {
+        let this = &self.supervision;
+        self.restarts_in_place() && (this.commands.unstopped > 0 || !this.terminating.is_empty())
     }
 
     /// For a full round. It is decided only now, as a member that never came back shows that its node was at fault.

@@ -79,6 +79,9 @@ fn the_pytorch_example_resumes_from_the_step_at_which_it_was_stopped_and_complet
 
     // Each run has saved, as its last act, the step from which the next goes on.
     let log = log();
+    log.lines()
+        .filter(|line| line.starts_with("saved") || line.starts_with("resumed"))
+        .for_each(|line| println!("{line}"));
     let runs: Vec<_> = log.split("resumed from step ").collect();
     assert_eq!(runs.len(), 4, "{log}");
     for pair in runs.windows(2) {

@@ -46,7 +46,7 @@ impl World {
 fn peers_have_the_pods_grace_period_after_an_eviction_or_by_hand_and_the_restart_grace_after_a_crash() {
     let order = RestartOrder { gang: "p0".into(), round: 1, note: String::new() };
     for (event, end, killed) in [("eviction", 0, 0), ("order", 0, 0), ("crash", 137, 1)] {
-        let mut world = running_with(SAVES, pods(2), |spec| spec);
+        let mut world = running_with(SAVES, pods(2), |spec| JobSetSpec { timeout: Some(5), ..spec });
         // On a JobSet that runs.
         world.set(|spec| spec.restart_grace = Some(2));
         let peer = world.pod_of(0);
