@@ -90,7 +90,7 @@ pub struct SuperviseArgs {
     pub restart_limit: RestartLimit,
     /// How long a command that the gang stops has from SIGTERM to SIGKILL [default: 30s, or --restart-grace if that is longer]
     #[arg(long, env = "BARRIER_TERMINATION_GRACE", value_name = "DURATION", value_parser = parse_duration)]
-    pub termination_grace: Option<Duration>,
+    termination_grace: Option<Duration>,
     /// The same after a crash or a hang [default: --termination-grace]
     #[arg(long, env = "BARRIER_RESTART_GRACE", value_name = "DURATION", value_parser = parse_duration)]
     pub restart_grace: Option<Duration>,
@@ -103,8 +103,18 @@ pub struct SuperviseArgs {
     /// Set by injection: exit with the command
     #[arg(long, hide = true)]
     pub once: bool,
+    /// Set by injection: the container has a preStop hook that can reach the command
+    #[arg(long, hide = true)]
+    pub has_pre_stop_hook: bool,
     #[arg(trailing_var_arg = true)]
     pub command: Vec<OsString>,
+}
+
+impl SuperviseArgs {
+    pub fn termination_grace(&self) -> Duration {
+        let default = barrier_core::restart::TERMINATION_GRACE.max(self.restart_grace.unwrap_or_default());
+        self.termination_grace.unwrap_or(default)
+    }
 }
 
 #[derive(Args)]

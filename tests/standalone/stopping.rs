@@ -125,3 +125,20 @@ fn a_member_that_is_terminated_after_its_success_exits_with_0_and_nothing_runs_a
         [(0, "round 1\n"), (0, "")]
     );
 }
+
+#[test]
+fn output_to_the_agents_own_descriptor_is_progress_and_is_passed_on() {
+    let gang = Gang::start();
+    let script = "for step in $(seq 25); do echo step; sleep 0.2; done >>/proc/$PPID/fd/1";
+    let mut member = gang.member(1, "a", "--progress-timeout 3s --restart-limit 0/1h", script);
+    assert_eq!((member.exit_code(), member.stdout()), (0, format!("round 1\n{}", "step\n".repeat(25))));
+}
+
+#[test]
+fn with_a_hook_an_exit_with_0_is_a_success_unless_sigterm_follows() {
+    for (script, code) in [("true", 0), ("(while kill -0 $$; do sleep 0.02; done; kill $PPID) &", 143)] {
+        let gang = Gang::start();
+        let mut member = gang.member(1, "a", "--has-pre-stop-hook --termination-grace 1s", script);
+        assert_eq!(member.exit_code(), code, "{script}");
+    }
+}

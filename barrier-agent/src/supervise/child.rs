@@ -1,8 +1,14 @@
 //! One run of the command: its processes, its output and its progress.
 
-use std::{io, path::Path, time::Duration};
+use std::{
+    io,
+    os::fd::{AsFd, OwnedFd},
+    path::Path,
+    time::Duration,
+};
 
 use barrier_core::{pod_files::STATE_DIR, restart::STDERR_BYTES};
+use rustix::stdio::dup2_stdout;
 use tokio::time::{Instant, timeout};
 
 use super::{progress::Progress, tree::Tree};
@@ -19,17 +25,41 @@ pub struct Child {
     stderr: Copier,
     /// Standard output is read only to see progress.
     watched: Option<(Progress, Copier)>,
+    redirection: Option<Redirection>,
+}
+
+/// Scripts write to /proc/1/fd/1 to reach the container's log. That is the agent's standard output, so it leads
+/// into the command's pipe too, until this is dropped.
+struct Redirection {
+    original: OwnedFd,
+}
+
+impl Redirection {
+    fn to(pipe: impl AsFd) -> io::Result<Self> {
+        let original = io::stdout().as_fd().try_clone_to_owned()?;
+        dup2_stdout(pipe)?;
+        Ok(Self { original })
+    }
+}
+
+impl Drop for Redirection {
+    fn drop(&mut self) {
+        let _ = dup2_stdout(&self.original);
+    }
 }
 
 impl Child {
     pub fn start(mut command: Pending, seat: &Seat, args: &SuperviseArgs) -> Result<Self, Failure> {
+        let mut redirection = None;
         let watch = |_| {
             let file = match &seat.container {
                 Some(name) => Path::new(STATE_DIR).join(format!("progress-{name}")),
                 None => std::env::temp_dir().join(format!("jobset-barrier-progress-{}", std::process::id())),
             };
             let progress = Progress::new(args.progress_pattern.clone(), file)?;
-            let (stdout, writer) = Copier::start(io::stdout(), 0, Some(progress.scanner()))?;
+            let log = io::stdout().as_fd().try_clone_to_owned()?;
+            let (stdout, writer) = Copier::start(log, 0, Some(progress.scanner()))?;
+            redirection = Some(Redirection::to(&writer)?);
             command.0.env("BARRIER_PROGRESS_FILE", &progress.file).stdout(writer);
             Ok((progress, stdout))
         };
@@ -37,7 +67,7 @@ impl Child {
         let scanner = watched.as_ref().map(|(progress, _)| progress.scanner());
         let (stderr, writer) = Copier::start(io::stderr(), STDERR_BYTES, scanner).map_err(cannot_start)?;
         let tree = Tree::start(command.0.stderr(writer)).map_err(|error| command.cannot_run(&error))?;
-        Ok(Self { tree, stderr, watched })
+        Ok(Self { tree, stderr, watched, redirection })
     }
 
     /// `None` if nobody looks for progress.
@@ -55,6 +85,7 @@ impl Child {
 
     /// Waits until all its output has been passed on, for at most `limit`.
     pub async fn flush(&mut self, limit: Duration) {
+        self.redirection = None;
         let flushed = async {
             self.stderr.finish().await;
             if let Some((_, stdout)) = &mut self.watched {

@@ -1,6 +1,7 @@
 //! Stays as a command's parent. [`Supervisor`] decides, and this connects it to processes, signals and the coordinator.
 
 mod child;
+mod hook;
 mod procfs;
 mod progress;
 mod signals;
@@ -18,11 +19,11 @@ use barrier_client::{
 };
 use barrier_core::{
     gang::Order,
-    restart::TERMINATION_GRACE,
     supervisor::{Action, ExitCause, Input, Link, Settings, StopSignal, Supervisor},
     time::Brief,
 };
 use child::Child;
+use hook::UnconfirmedSuccess;
 pub use progress::{Pattern, Scanner};
 use rustix::process::Signal;
 use signals::Signals;
@@ -60,6 +61,10 @@ struct Parent<'a> {
     last_error: Option<Error>,
     /// The latest run, which is kept after its end for its output.
     child: Option<Child>,
+    /// The supervisor hears of that end only once it is known whether the command had been asked to stop.
+    unconfirmed: Option<UnconfirmedSuccess>,
+    /// It came after that end, so the supervisor hears of it after that too.
+    later_news: Option<News>,
     /// What its processes get, whenever one has ended and at each tick.
     stopping: Option<Stopping>,
     /// The file exists that lets the liveness probe through.
@@ -108,9 +113,7 @@ impl<'a> Parent<'a> {
         let settings = Settings {
             restarts: !args.once,
             is_in_pod: seat.container.is_some(),
-            termination_grace: args
-                .termination_grace
-                .unwrap_or(TERMINATION_GRACE.max(args.restart_grace.unwrap_or_default())),
+            termination_grace: args.termination_grace(),
             restart_grace: args.restart_grace,
             progress_timeout: args.progress_timeout,
             timeout: seat.timeout,
@@ -129,6 +132,8 @@ impl<'a> Parent<'a> {
             release: Release::default(),
             last_error: None,
             child: None,
+            unconfirmed: None,
+            later_news: None,
             stopping: None,
             is_marked_running: false,
             last_tick: None,
@@ -141,9 +146,10 @@ impl<'a> Parent<'a> {
             tokio::select! {
                 biased;
                 signal = signals.next() => self.take_signal(signal).await,
-                Some(news) = news.recv() => self.take_news(news).await,
+                Some(news) = news.recv(), if self.unconfirmed.is_none() => self.take_news(news).await,
                 Some(()) = async { sleep_until(due?).await; Some(()) } => self.tick(),
             }
+            self.confirm_success().await;
             while let Some(action) = self.supervisor.poll() {
                 if let Some(code) = self.carry_out(action).await? {
                     return Ok(code);
@@ -170,6 +176,7 @@ impl<'a> Parent<'a> {
         // A command that has ended just before an order was not asked to, and may have been the first to fail.
         self.reap().await;
         match news {
+            _ if self.unconfirmed.is_some() => self.later_news = Some(news),
             News::Opened => self.handle(Input::Link(Link::Opened)),
             News::Broken(error) => self.take_error(Link::Broken, error),
             News::Unreachable(error) => self.take_error(Link::Unreachable, error),
@@ -198,8 +205,9 @@ impl<'a> Parent<'a> {
     }
 
     fn next_tick(&mut self) -> Option<Instant> {
-        let is_stopping = self.stopping.is_some();
+        let (is_stopping, is_confirming) = (self.stopping.is_some(), self.unconfirmed.is_some());
         let pause = match self.live_child() {
+            _ if is_confirming => Some(STOPPING_TICK),
             None => Some(hold::TICK),
             Some(child) if child.is_watched() => Some(PROGRESS_TICK),
             Some(_) => is_stopping.then_some(STOPPING_TICK),
@@ -211,6 +219,7 @@ impl<'a> Parent<'a> {
     fn tick(&mut self) {
         self.last_tick = Some(Instant::now());
         match self.live_child().map(Child::last_progress) {
+            _ if self.unconfirmed.is_some() => self.handle(Input::Progress(self.clock.now())),
             Some(Some(at)) => self.handle(Input::Progress(self.clock.time_of(at))),
             None if hold::is_bypassed(self.seat) => self.handle(Input::Bypass),
             None => self.log.remind(),
@@ -223,10 +232,33 @@ impl<'a> Parent<'a> {
     async fn reap(&mut self) {
         let Some(child) = &mut self.child else { return };
         let (was_empty, code) = (child.tree.is_empty(), child.tree.reap());
-        if let Some(code) = code {
-            self.supervisor.handle(Input::CommandEnded(code), self.clock.now());
+        match code {
+            Some(0) if self.args.has_pre_stop_hook => {
+                self.unconfirmed = Some(UnconfirmedSuccess::new(self.args.termination_grace()))
+            }
+            Some(code) => self.handle(Input::CommandEnded(code)),
+            None => {}
         }
-        if child.tree.is_empty() && !was_empty {
+        if !was_empty && self.unconfirmed.is_none() {
+            self.note_if_gone().await;
+        }
+    }
+
+    async fn confirm_success(&mut self) {
+        let is_settled =
+            |it: &mut UnconfirmedSuccess| self.supervisor.is_asked_to_stop() || it.is_confirmed();
+        let Some(success) = self.unconfirmed.take_if(is_settled) else { return };
+        // A peer may have failed since, only for want of this command.
+        self.supervisor.handle(Input::CommandEnded(0), self.clock.time_of(success.at));
+        self.handle(Input::Tick);
+        self.note_if_gone().await;
+        if let Some(news) = self.later_news.take() {
+            self.take_news(news).await;
+        }
+    }
+
+    async fn note_if_gone(&mut self) {
+        if let Some(child) = self.child.as_mut().filter(|child| child.tree.is_empty()) {
             child.flush(FLUSH).await;
             self.log = WaitLog::new();
             self.handle(Input::ProcessesGone);
@@ -300,7 +332,7 @@ impl<'a> Parent<'a> {
     }
 
     fn report(&mut self) {
-        if self.is_marked_running && !self.supervisor.is_command_at_work() {
+        if self.is_marked_running && (self.unconfirmed.is_some() || !self.supervisor.is_command_at_work()) {
             self.seat.container.iter().for_each(|name| _ = fs::remove_file(state::running_marker(name)));
             self.is_marked_running = false;
         }

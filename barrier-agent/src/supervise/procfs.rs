@@ -1,7 +1,7 @@
-//! What /proc shows of the agent's descendants.
+//! What /proc shows of the agent's descendants, and of the other processes in its container.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     fs,
     os::unix::fs::{FileTypeExt, MetadataExt},
     path::Path,
@@ -24,7 +24,7 @@ pub type Pipe = (u64, u64);
 /// Parents first, so that none starts a new child for one that it sees die. It reads all of /proc.
 pub fn descendants() -> Vec<Process> {
     let mut children: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for (parent, process) in fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(read) {
+    for (parent, process) in all() {
         children.entry(parent).or_default().push(process);
     }
     let mut children_of = |pid: Pid| children.remove(&pid.as_raw_nonzero().get()).unwrap_or_default();
@@ -34,6 +34,18 @@ pub fn descendants() -> Vec<Process> {
         next += 1;
     }
     found
+}
+
+/// Those that were started from outside, such as a hook, a probe or `kubectl exec`.
+pub fn others_in_container() -> Vec<Pid> {
+    let own: HashSet<_> = descendants().into_iter().map(|process| process.pid).chain([getpid()]).collect();
+    all().map(|(_, process)| process.pid).filter(|&pid| !own.contains(&pid) && is_in_container(pid)).collect()
+}
+
+/// Containers may share their processes, but never their mounts. False once it has ended.
+pub fn is_in_container(pid: Pid) -> bool {
+    let [its, own] = [pid, getpid()].map(|pid| fs::read_link(format!("/proc/{pid}/ns/mnt")).ok());
+    its.is_some() && its == own
 }
 
 /// The pipe that is the process's standard input.
@@ -52,7 +64,11 @@ fn pipe(link: &Path) -> Option<Pipe> {
     link.metadata().ok().filter(|file| file.file_type().is_fifo()).map(|file| (file.dev(), file.ino()))
 }
 
-/// With its parent.
+/// Each with its parent.
+fn all() -> impl Iterator<Item = (i32, Process)> {
+    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(read)
+}
+
 fn read(entry: fs::DirEntry) -> Option<(i32, Process)> {
     let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
     // It reads `PID (NAME) STATE PARENT GROUP SESSION`, and a name may hold anything.

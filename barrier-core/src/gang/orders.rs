@@ -1,7 +1,7 @@
 //! What supervised members are told. Orders follow from the stored stage and from each member's last report, so
 //! any leader gives the same ones.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use super::{CommandState, Gang, MemberId, Report, StopCause, commands::ExitHandling, supervision::Stage};
 
@@ -32,8 +32,40 @@ impl Gang {
         if self.is_storing() {
             return Vec::new();
         }
-        let due = std::mem::take(&mut self.supervision.due);
-        due.into_iter().filter_map(|member| Some((member, self.order_for(member)?))).collect()
+        let mut due = std::mem::take(&mut self.supervision.due);
+        let withholds = self.awaits_signal(&due) && !self.has_failed();
+        if !withholds {
+            due.append(&mut self.supervision.withheld);
+        }
+        let mut orders: Vec<_> =
+            due.into_iter().filter_map(|member| Some((member, self.order_for(member)?))).collect();
+        for (member, order) in &mut orders {
+            if withholds && matches!(order, Order::Stop { .. }) {
+                self.supervision.withheld.insert(*member);
+                *order = self.proceed();
+            }
+        }
+        orders
+    }
+
+    /// Whether the command of a pod that is being deleted still works on. `changed` may have come to do so.
+    fn awaits_signal(&mut self, changed: &BTreeSet<MemberId>) -> bool {
+        let this = &mut self.supervision;
+        let is_at_work = |report: &Report| {
+            report.exit.is_none() && matches!(report.state, CommandState::Running | CommandState::Silent(_))
+        };
+        let is_unsignalled = |member: &MemberId| {
+            this.terminating.contains(&member.pod) && this.commands.get(*member).is_some_and(is_at_work)
+        };
+        this.unsignalled.extend(changed.iter().filter(|member| is_unsignalled(member)));
+        while this.unsignalled.first().is_some_and(|first| !is_unsignalled(first)) {
+            this.unsignalled.pop_first();
+        }
+        !this.unsignalled.is_empty()
+    }
+
+    fn proceed(&self) -> Order {
+        Order::Proceed { progress_timeout: self.supervision.policy.progress_timeout }
     }
 
     pub(super) fn review_orders(&mut self) {
@@ -56,7 +88,7 @@ impl Gang {
 
     fn order_for(&self, member: MemberId) -> Option<Order> {
         let (this, report) = (&self.supervision, self.supervision.commands.get(member)?);
-        let proceed = Order::Proceed { progress_timeout: this.policy.progress_timeout };
+        let proceed = self.proceed();
         let (in_place, round) = (self.restarts_in_place(), report.round);
         Some(match report.state {
             _ if self.must_exit(member, report) => Order::Exit,

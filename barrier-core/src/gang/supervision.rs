@@ -73,6 +73,10 @@ pub(super) struct Supervision {
     pub ending: Ending,
     /// Pods that are being deleted, and whose kubelets are stopping them.
     pub terminating: BTreeSet<PodId>,
+    /// Members of those pods that may not have had their SIGTERM, as while a `preStop` hook runs.
+    pub unsignalled: BTreeSet<MemberId>,
+    /// Those whose order to stop waits for that, so that all can save together.
+    pub withheld: BTreeSet<MemberId>,
     /// When a member last came, went or succeeded. Each of those counts as progress.
     pub last_change: Time,
     /// When `round` was released, if this leader did that.

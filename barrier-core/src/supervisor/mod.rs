@@ -126,6 +126,12 @@ impl Supervisor {
         self.live_run().is_some_and(|run| run.outcome.is_none() && !run.is_ordered_to_stop())
     }
 
+    /// An exit of the command would now say nothing of whether its work is done.
+    pub fn is_asked_to_stop(&self) -> bool {
+        let is_asked = |run: &Run| run.signalled_at.is_some() || run.is_ordered_to_stop();
+        self.deleted_at.is_some() || self.run.as_ref().is_some_and(is_asked)
+    }
+
     /// Whether the status has changed in a way that the coordinator does not know of.
     pub fn take_news(&mut self) -> bool {
         let status = Some(self.status());
@@ -238,11 +244,11 @@ impl Supervisor {
     }
 
     fn end_command(&mut self, code: u8) {
-        let is_deleted = self.deleted_at.is_some();
+        let (is_deleted, is_asked) = (self.deleted_at.is_some(), self.is_asked_to_stop());
         let Some(run) = self.run.as_mut().filter(|run| run.outcome.is_none()) else { return };
         let is_signalled =
             run.signalled_at.is_some() || (run.has_had_quit && code == 128 + StopSignal::Quit as u8);
-        let outcome = Outcome::of(code, is_signalled || is_deleted || run.is_ordered_to_stop());
+        let outcome = Outcome::of(code, is_signalled || is_asked);
         (run.outcome, run.held_signal) = (Some((outcome, self.now)), None);
         // A command that had to be killed has ignored the signal.
         let is_last = !self.settings.restarts || is_deleted || (is_signalled && run.killed_at.is_none());

@@ -162,9 +162,10 @@ impl Rounds {
         self.is_holding = seats.has_current_job(&self.header.yielding_jobs);
         let may_begin = |stops: Stops| match stops {
             _ if seats.watch_is_behind_record() => false,
+            Stops::Everything => true,
+            _ if seats.has_unheard_commands() => false,
             Stops::Nothing => !seats.has_started(),
             Stops::EarlyStage => !seats.has_started() || seats.is_partly_started(),
-            Stops::Everything => true,
         };
         self.header.yielding_jobs = match request {
             HoldRequest::Begin { jobs, stops }

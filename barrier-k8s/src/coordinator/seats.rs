@@ -162,6 +162,18 @@ impl Seats {
         !self.with_results.is_empty() || self.gangs.iter().any(Gang::has_started)
     }
 
+    /// Whether a stopped gang has a container whose agent is not connected, and whose command may so be running on.
+    pub fn has_unheard_commands(&self) -> bool {
+        self.layout.slices().filter(|id| self.gangs[id.gang].is_stopped()).any(|id| {
+            let containers = self.layout.part(id).hold.containers();
+            self.pods_of(id).filter(|pod| !pod.is_over()).any(|pod| {
+                let statuses = containers.iter().filter_map(|name| pod.container_status(name));
+                let running = statuses.filter(|status| status.state.running.is_some());
+                running.count() > self.gangs[id.gang].states_of(id.slice, pod_id(pod)).count()
+            })
+        })
+    }
+
     /// Whether some commands run, and a later stage that is due has none yet.
     pub fn is_partly_started(&self) -> bool {
         let is_due = |id: SliceId| self.job(id).is_some_and(|job| !job.has_succeeded());

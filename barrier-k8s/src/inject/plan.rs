@@ -225,7 +225,7 @@ fn for_main_container(
     };
     if is_exec {
         additions.wrapper =
-            wrapper(name(container), settings, termination_grace(pod)).into_iter().map(Value::from).collect();
+            wrapper(container, settings, termination_grace(pod)).into_iter().map(Value::from).collect();
         // A probe's delay counts from the container's start, so the wait would use it up.
         let delays =
             ["livenessProbe", "readinessProbe"].map(|probe| container[probe]["initialDelaySeconds"].as_u64());
@@ -249,13 +249,17 @@ fn termination_grace(pod: &Value) -> Duration {
     seconds.map_or(restart::TERMINATION_GRACE, Duration::from_secs).clamp(SHORTEST_GRACE, LONGEST_WAIT)
 }
 
-fn wrapper(container: &str, settings: &Settings, grace: Duration) -> Vec<String> {
+fn wrapper(container: &Value, settings: &Settings, grace: Duration) -> Vec<String> {
     let verb = if settings.is_supervised() { SUPERVISE } else { "exec" };
-    let mut words = vec![AGENT.into(), verb.into(), container_flag(container)];
+    let mut words = vec![AGENT.into(), verb.into(), container_flag(name(container))];
     words.extend(settings.framework.map(|framework| format!("--framework={}", framework.name())));
     if settings.is_supervised() {
         words.push(format!("{TERMINATION_GRACE}{}s", grace.as_secs()));
         words.extend((!settings.restarts_in_place).then(|| ONCE.into()));
+        // A hook that only sleeps tells the command nothing.
+        let has_hook =
+            ["exec", "httpGet"].iter().any(|kind| container["lifecycle"]["preStop"][kind].is_object());
+        words.extend(has_hook.then(|| "--has-pre-stop-hook".into()));
     }
     if let Some(timeout) = settings.progress_timeout {
         words.push(format!("--progress-timeout={}ms", timeout.as_millis()));

@@ -83,6 +83,36 @@ fn a_trainer_behind_a_shell_and_a_tee_saves_on_an_eviction_a_restart_by_hand_and
 }
 
 #[test]
+fn a_command_that_its_hook_ends_with_0_runs_again_though_the_api_shows_no_deletion() {
+    // The hook outlasts the command. The second run has nothing left to do.
+    let job = workers(1, "note started; mkdir /shared/tried || exit 0; await stop; note saved")
+        .pod("activeDeadlineSeconds: 25")
+        .main("lifecycle: {preStop: {exec: {command: [sh, -c, 'touch /shared/open/stop; sleep 4']}}}");
+    for space in both_ways(&JobSet::new([job]).in_place()) {
+        space.ends("train", "Completed");
+        space.noted("saved", 1);
+        space.noted("started", 2);
+    }
+}
+
+#[test]
+fn peers_get_no_signal_while_the_hook_of_an_evicted_pod_has_all_save() {
+    let script =
+        "note started; await save; mkdir /shared/$JOB_COMPLETION_INDEX && sleep 3 && note saved; await never";
+    let hook = "touch /shared/open/save; until [ -e /shared/open/done ]; do sleep 0.1; done";
+    let job = workers(2, script)
+        .main(&format!("lifecycle: {{preStop: {{exec: {{command: [sh, -c, '{hook}']}}}}}}"));
+    let [ours, control] = both_ways(&JobSet::new([job]).in_place());
+    for space in [&ours, &control] {
+        space.noted("started", 2);
+        space.evict("train-w-0-1");
+        space.noted("saved", 2);
+        space.open("done");
+    }
+    ours.noted("started", 4);
+}
+
+#[test]
 fn commands_that_all_exit_with_0_when_they_are_evicted_run_again() {
     let job = workers(2, "trap 'sleep 1; exit 0' TERM; note started; await never")
         .job("backoffLimit: 0, podReplacementPolicy: Failed");

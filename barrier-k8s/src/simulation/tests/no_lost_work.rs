@@ -64,6 +64,18 @@ fn peers_have_the_pods_grace_period_after_an_eviction_or_by_hand_and_the_restart
 }
 
 #[test]
+fn a_stopped_gang_yields_only_once_a_command_that_was_out_of_reach_has_ended() {
+    let mut world = running(PartSpec { pool: Some("a"), ..pods(4) }, |spec| spec);
+    world.kubelets.waits_for_peers = false;
+    let [unheard, drained] = [0, 1].map(|rank| world.pod_of(rank));
+    world.cut_link(unheard, 50);
+    world.cluster.drain(world.cluster.pod_origins[drained].node.unwrap(), true);
+    world.add_jobset(JobSetSpec { priority: 1, preempts: false, ..jobset([pods(7)]) });
+    world.throughout(45, "its command runs on", |world| world.end_of(unheard).is_none());
+    world.until(60, "it has yielded", |world| world.yields()[0] == 1);
+}
+
+#[test]
 fn a_deleted_pod_has_its_replacement_while_it_still_saves() {
     let mut world = running_with(SAVES, pods(2), |spec| spec);
     let deleted = world.pod_of(1);
