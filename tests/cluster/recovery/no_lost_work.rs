@@ -32,14 +32,20 @@ fn when_one_pod_is_evicted_all_save_with_their_loaders_alive_and_only_a_crash_cu
         until rm /shared/open/crash-$JOB_COMPLETION_INDEX 2>/dev/null; do sleep 0.1; done; exit 1";
     let jobset = JobSet::new([workers(2, script)]).in_place().setting("restart-grace", "1h");
     let [ours, control] = both_ways(&jobset);
-    [&ours, &control].map(|space| space.noted("started", 2));
+    for space in [&ours, &control] {
+        space.noted("started", 2);
+    }
     ours.patch(
         "jobsets/train",
         json!({"metadata": {"annotations": {"jobset-barrier.dev/restart-grace": "1s"}}}),
     );
     ours.evict("train-w-0-1");
-    ["train-w-0-0", "train-w-0-1"].map(|pod| control.evict(pod));
-    [&ours, &control].map(|space| space.noted("saved", 2));
+    for pod in ["train-w-0-0", "train-w-0-1"] {
+        control.evict(pod);
+    }
+    for space in [&ours, &control] {
+        space.noted("saved", 2);
+    }
 
     ours.noted("started", 4);
     ours.open("crash-1");
@@ -124,7 +130,9 @@ fn commands_that_all_exit_with_0_when_they_are_evicted_run_again() {
         space.noted("started", 2);
         space.delete("pods");
     }
-    [&in_place, &watched].map(|space| space.noted("started", 4));
+    for space in [&in_place, &watched] {
+        space.noted("started", 4);
+    }
     // Kubernetes takes the work for done.
     control.ends("train", "Completed");
 }
@@ -150,7 +158,9 @@ fn a_pod_that_is_evicted_after_its_command_has_succeeded_fails_nothing_and_runs_
 fn a_drain_after_one_command_has_succeeded_restarts_both_and_spends_none_of_the_jobsets_restarts() {
     let script = "trap 'exit 143' TERM; note started; [ $JOB_COMPLETION_INDEX = 1 ] || await end";
     let [ours, control] = both_ways(&JobSet::new([workers(2, script)]).in_place());
-    [&ours, &control].map(|space| space.noted("started", 2));
+    for space in [&ours, &control] {
+        space.noted("started", 2);
+    }
     let done = name(&ours.pod("train-w-0-1")).to_owned();
     until("it to succeed", || ours.log(&done), |log| log.contains("waits for its peers"));
     ours.evict(&done);
@@ -219,7 +229,9 @@ fn a_pod_that_is_cut_off_is_replaced_only_once_its_node_is_declared_off_and_neve
     let jobset = JobSet::new([job("peer"), on_own_nodes]).in_place();
     ours.create(&jobset);
     control.create(&jobset.unlabelled());
-    [&ours, &control].map(|space| space.noted("started", 2));
+    for space in [&ours, &control] {
+        space.noted("started", 2);
+    }
     let lost = until(
         "its container",
         || ours.pod("train-lost"),

@@ -43,7 +43,9 @@ fn the_pytorch_example_resumes_from_the_step_at_which_it_was_stopped_and_complet
     let [script, claim, jobset] = rendered.split("\n---\n").collect::<Vec<_>>()[..] else {
         panic!("{rendered}")
     };
-    [script, claim].map(|object| space.kubectl(&["create", "-f-"], object).unwrap());
+    for object in [script, claim] {
+        space.kubectl(&["create", "-f-"], object).unwrap();
+    }
     fs::write(space.file("steps"), "100000000").unwrap();
     space.create(&for_the_lab(yaml(jobset), &nodes));
 
