@@ -7,6 +7,7 @@ mod calls;
 mod cluster;
 mod commands;
 mod controllers;
+mod evictions;
 mod kubelets;
 mod leader;
 mod placeholders;

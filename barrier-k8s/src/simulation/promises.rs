@@ -6,8 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{
     cluster::{Cluster, JobOrigin},
     commands::Command,
+    evictions::Evictions,
     kubelets::{Kubelets, Nonce, State},
-    spec::{After, JobSetSpec},
+    spec::After,
     table::{Id, id_of},
 };
 use crate::{
@@ -26,6 +27,7 @@ pub struct Promises {
     bound_by: BTreeMap<(Nonce, Option<u64>), usize>,
     released_pods: BTreeSet<Id>,
     last_order: usize,
+    evictions: Evictions,
     /// JobSets whose record was deleted at any moment. Promise 2 rests on it, and so do the ranks of
     /// NonIndexed pods and of resized Jobs.
     pub without_record: BTreeSet<Id>,
@@ -218,19 +220,9 @@ impl Promises {
                     && kubelets
                         .running(cluster, jobset)
                         .all(|(pod, _)| parts[cluster.pod_origins[pod].of.part].after.is_none());
-                let outranks = |other: &JobSetSpec| {
-                    let victim = &cluster.specs[jobset];
-                    let has_domains =
-                        [other, victim].iter().any(|it| it.parts.iter().any(|part| part.is_placed));
-                    other.priority > victim.priority
-                        && other.preempts
-                        && has_domains
-                        && !other.is_kueues
-                        && !victim.is_kueues
-                };
-                let may_be_evicted =
-                    cluster.jobsets.ids().into_iter().any(|other| outranks(&cluster.specs[other]));
-                if runs && !is_only_a_driver && !may_be_evicted && !self.without_record.contains(&jobset) {
+                let has_started = kubelets.running(cluster, jobset).next().is_some() && !is_only_a_driver;
+                let is_evicted = has_started && self.evictions.covers(cluster, job);
+                if runs && !is_only_a_driver && !is_evicted && !self.without_record.contains(&jobset) {
                     return Err(format!("promise 2: a yield deleted Job {job}, whose commands run"));
                 }
             }
@@ -240,6 +232,9 @@ impl Promises {
     }
 
     pub fn check_state(&mut self, cluster: &Cluster, kubelets: &Kubelets) -> Result<(), Broken> {
+        if let Some(victim) = self.evictions.find_needless(cluster) {
+            return Err(format!("promise 2: JobSet {victim} was evicted, and nobody took its nodes"));
+        }
         let (mut ranks, mut domains) = (BTreeSet::new(), BTreeMap::new());
         for (id, _, origin) in cluster.all_pods().filter(|(_, pod, _)| !pod.is_over()) {
             let (Some(node), of, part) = (origin.node, origin.of, cluster.part(origin.of)) else { continue };

@@ -127,7 +127,7 @@ fn suits(cluster: &Cluster, id: Id, node: Id, gone: &[Id], counts_placeholders: 
         && neighbours.clone().map(|other| other.cpus).chain(held).sum::<u32>() + part.cpus
             <= machine.spec.cpus
         && machine.json["spec"]["taints"].as_array().unwrap().iter().all(is_tolerated)
-        && (!matches!(part.rule, Some(Rule::HostPort | Rule::Spread | Rule::HiddenExclusion))
+        && (!part.rule.is_some_and(Rule::allows_one_per_node)
             || neighbours.all(|other| other.rule != part.rule))
 }
 

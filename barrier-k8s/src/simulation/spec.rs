@@ -106,6 +106,12 @@ pub enum Rule {
     Forbidden,
 }
 
+impl Rule {
+    pub fn allows_one_per_node(self) -> bool {
+        matches!(self, Self::HostPort | Self::Spread | Self::HiddenExclusion)
+    }
+}
+
 pub fn nodes(count: usize, pool: &'static str, cpus: u32) -> Vec<NodeSpec> {
     vec![NodeSpec { pool, cpus }; count]
 }

@@ -5,9 +5,14 @@ use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 use barrier_core::admission::Policy;
 use fastrand::Rng;
 
-use super::seeds::{for_each_seed, percentiles, seeds};
+use super::{
+    room::fits_beside,
+    seeds::{for_each_seed, percentiles, seeds},
+};
+use crate::api::pod::Pod;
 use crate::simulation::{
     autoscaler::NodeGroup,
+    cluster::PodOrigin,
     leader::YIELD_AFTER,
     promises::Broken,
     scheduler,
@@ -116,9 +121,13 @@ fn is_shut_out(world: &World, id: Id) -> bool {
     let specs = &world.cluster.specs;
     let stays = |other: Id| {
         let preempts = specs[other].preempts && specs[other].priority > specs[id].priority;
-        other != id && !world.is_complete(other) && (preempts || !world.events(other, "Released").is_empty())
+        other != id && !world.is_complete(other) && (preempts || !world.running(other).is_empty())
     };
-    (0..specs.len()).any(|other| stays(other) && world.bound(other) > 0)
+    let (staying, is_placed) = (
+        Vec::from_iter((0..specs.len()).filter(|&other| stays(other))),
+        specs[id].parts.iter().any(|part| part.is_placed),
+    );
+    (!is_placed && !fits_beside(&world.cluster, id, &staying))
         || (!world.running(id).is_empty() && scheduler::is_in_its_own_way(&world.cluster, id))
 }
 
@@ -266,8 +275,33 @@ impl Incident {
 #[derive(Default)]
 struct Waits {
     has_run: Vec<Id>,
+    attempts: BTreeMap<Id, Attempts>,
     /// By JobSet: since when it has been gated with no such reason.
     unexplained: BTreeMap<Id, u64>,
+}
+
+/// What has come of a JobSet's tries to get its pods and nodes.
+#[derive(Default)]
+struct Attempts {
+    jobs: Vec<Id>,
+    /// Since when the scheduler or the API server has been refusing a pod of those Jobs.
+    refused_since: Option<u64>,
+    was_ever_refused: bool,
+    /// The Jobs before them were refused for `YIELD_AFTER`.
+    has_stalled: bool,
+}
+
+impl Attempts {
+    fn follow(&mut self, jobs: Vec<Id>, is_refused: bool, now: u64) {
+        if self.jobs.iter().any(|job| !jobs.contains(job))
+            && let Some(since) = self.refused_since.take()
+        {
+            self.has_stalled = now - since >= YIELD_AFTER;
+        }
+        self.jobs = jobs;
+        self.refused_since = self.refused_since.or(Some(now)).filter(|_| is_refused);
+        self.was_ever_refused |= is_refused;
+    }
 }
 
 impl Waits {
@@ -279,17 +313,32 @@ impl Waits {
             }
             let spec = &cluster.specs[id];
             let first_stage = (0..spec.parts.len()).filter(|&part| spec.parts[part].after.is_none());
-            let jobs = cluster.jobs.ids().into_iter().filter(|&job| cluster.job_origins[job].jobset == id);
-            let due = jobs.map(|job| cluster.jobs[job].wanted()).sum::<u32>();
+            let mut jobs = cluster.jobs.ids();
+            jobs.retain(|&job| {
+                cluster.job_origins[job].jobset == id
+                    && cluster.jobs[job].metadata.deletion_timestamp.is_none()
+            });
+            let due = jobs.iter().map(|&job| cluster.jobs[job].wanted()).sum::<u32>();
             let has_all_pods = cluster.live_pods(id).count() as u32
                 >= due.max(first_stage.map(|part| spec.seats(part)).sum());
             let is_gated = has_all_pods && world.ungated(id) == 0 && spec.policy == Policy::Ordered;
-            // A slice that lacks a domain has placeholders, or else none can be had that it has not tried.
+            let is_whole = has_all_pods && world.bound(id) == cluster.live_pods(id).count();
+            let attempts = self.attempts.entry(id).or_default();
+            attempts.follow(jobs, !is_whole && !is_gated, now);
+            let was_refused = attempts.was_ever_refused;
+            // It asks for nodes, has been refused in the domains that it has tried, or waits for its victims to leave.
             let is_asking = || {
-                let message = world.admission_message(id);
+                let is_placed = |id: Id| cluster.specs[id].parts.iter().any(|part| part.is_placed);
+                let is_victim = |(_, pod, origin): (Id, &Pod, &PodOrigin)| {
+                    let other = origin.of.jobset;
+                    origin.node.is_some()
+                        && pod.is_over()
+                        && cluster.specs[other].priority < spec.priority
+                        && (is_placed(id) || is_placed(other))
+                };
                 world.has_placeholders(id)
-                    || message.contains("the scheduler refused")
-                    || message.contains("of a lower priority")
+                    || (is_placed(id) && was_refused)
+                    || (spec.preempts && cluster.all_pods().any(is_victim))
             };
             if !is_gated || is_asking() || world.is_complete(id) || self.is_explained(world, id) {
                 self.unexplained.remove(&id);
@@ -312,7 +361,6 @@ impl Waits {
         let named = named.and_then(|name| name.split_once("/s")?.1.parse().ok());
         let is_ahead = named.is_some_and(|other| !world.is_complete(other) && place(other) <= place(id));
         // One that could not start in all that time was not running without the label either.
-        let stalled = format!("{YIELD_AFTER}s");
-        is_ahead || world.events(id, "Yielded").last().is_some_and(|event| event.contains(&stalled))
+        is_ahead || self.attempts[&id].has_stalled
     }
 }

@@ -11,6 +11,7 @@ mod preemption;
 mod queue;
 mod random;
 mod refused_writes;
+mod room;
 mod scenario;
 mod seeds;
 mod two_leaders;
