@@ -39,8 +39,8 @@ generate: ## Rewrite the CRDs, the plug-in's snapshots, the reference of flags a
 	deploy/render deploy/manifests
 
 soak: ## A million seeds of the fault simulation and twice 2,000 with the label and without, or as many as SEEDS says
-	SEEDS=$${SEEDS:-2000} cargo test --locked --release --package barrier-k8s --lib -- --nocapture whatever_runs
-	SEEDS=$${SEEDS:-1000000} cargo test --locked --release --package barrier-k8s --lib -- --nocapture every_promise
+	SEEDS=$${SEEDS:-2000} cargo test --locked --release --package barrier-simulation --lib -- --nocapture whatever_runs
+	SEEDS=$${SEEDS:-1000000} cargo test --locked --release --package barrier-simulation --lib -- --nocapture every_promise
 
 bench: ## Measure against the peers, into target/bench.json. PARTS picks some. Needs root on Linux
 	@tests/run bench $(PARTS)

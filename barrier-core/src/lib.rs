@@ -1,13 +1,10 @@
 //! The barrier's decisions, as state machines with no I/O: facts and the time go in, decisions and
 //! the next deadline come out.
 
-pub mod admission;
-pub mod capacity;
 mod fingerprint;
 mod framework;
 pub mod gang;
 pub mod named;
-pub mod placement;
 pub mod pod_files;
 pub mod restart;
 pub mod supervisor;

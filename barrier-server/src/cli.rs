@@ -1,12 +1,12 @@
 use std::{net::IpAddr, path::PathBuf, time::Duration};
 
 use barrier_core::time::parse_duration;
-use barrier_k8s::{
+use barrier_inject::Installation;
+use barrier_kube::{
     api::names::{CONFIG_MAP, OWNER, STATUS_TAINT},
-    inject::Installation,
-    planner::{Role, Rules, Server},
     workload::topology::DEFAULT_TOPOLOGY_KEYS,
 };
+use barrier_planner::{Role, Rules, Server};
 use clap::{ArgAction, Args, Parser, ValueEnum};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 

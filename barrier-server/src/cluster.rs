@@ -10,7 +10,8 @@ use std::{
 
 use anyhow::{Context, bail};
 use axum::{Router, http::StatusCode, routing::get};
-use barrier_k8s::{api::names::PORT, planner::Planner};
+use barrier_kube::api::names::PORT;
+use barrier_planner::Planner;
 use kube::Client;
 use tokio::{
     runtime::{Builder, Handle},

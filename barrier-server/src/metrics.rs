@@ -8,7 +8,7 @@ use std::{
 
 use axum::{Router, http::header::CONTENT_TYPE, routing::get};
 use barrier_core::{Time, gang::StopCause};
-use barrier_k8s::api::{barrier::BarrierStatus, cause::Cause, history::LossCause};
+use barrier_kube::api::{barrier::BarrierStatus, cause::Cause, history::LossCause};
 use prometheus_client::{
     encoding::text::encode,
     metrics::{

@@ -3,10 +3,8 @@
 use std::{fmt::Debug, sync::Arc};
 
 use axum::{Json, Router, body::Body, extract::State, http::StatusCode, routing::post};
-use barrier_k8s::{
-    api::names::CONFIG_MAP,
-    inject::{self, Installation, Refusal, Warnings},
-};
+use barrier_inject::{Installation, Refusal, Warnings};
+use barrier_kube::api::names::CONFIG_MAP;
 use futures::StreamExt;
 use k8s_openapi::{
     ByteString, NamespaceResourceScope,
@@ -105,10 +103,10 @@ async fn review(State(webhook): State<Arc<Webhook>>, body: Body) -> Result<Json<
 impl Webhook {
     async fn mutate(&self, request: &Request, jobset: &mut Value) -> Result<Warnings, (u16, String)> {
         let outcome = match &request.old_object {
-            Some(stored) => inject::on_update(jobset, stored),
+            Some(stored) => barrier_inject::on_update(jobset, stored),
             None => {
                 let (namespace, installation) = self.read_namespace(&request.namespace, jobset).await?;
-                match inject::on_create(jobset, &namespace, &installation) {
+                match barrier_inject::on_create(jobset, &namespace, &installation) {
                     Ok(warnings) => {
                         self.check_config_map(&request.namespace, jobset).await.map(|()| warnings)
                     }
@@ -142,7 +140,7 @@ impl Webhook {
     async fn check_config_map(&self, namespace: &str, jobset: &Value) -> Result<(), Refusal> {
         let exists = self.cache.agent_configs.lock().contains_key(namespace);
         if !exists
-            && inject::needs_config_map(jobset)
+            && barrier_inject::needs_config_map(jobset)
             && let Some(why) = agent_config::refusal(&self.client, namespace).await
         {
             return Err(Refusal(vec![format!(
@@ -169,7 +167,7 @@ impl Webhook {
             return Ok(installation);
         }
         let accounts = Api::<ServiceAccount>::namespaced(self.client.clone(), namespace);
-        for name in inject::service_accounts(jobset).into_iter().take(MAX_ACCOUNTS) {
+        for name in barrier_inject::service_accounts(jobset).into_iter().take(MAX_ACCOUNTS) {
             let secrets = call(accounts.get_opt(&name)).await?.and_then(|account| account.image_pull_secrets);
             installation
                 .account_secrets

@@ -1,7 +1,7 @@
 //! `kubectl barrier release --bypass`, which works through the API server and the kubelets alone.
 
 use barrier_core::pod_files::BYPASS;
-use barrier_k8s::api::{names::upstream, pod::Pod};
+use barrier_kube::api::{names::upstream, pod::Pod};
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::{api::core::v1::ConfigMap, jiff::Timestamp};
 use kube::{

@@ -4,10 +4,8 @@ use std::{fmt::Debug, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use barrier_core::text::quoted;
-use barrier_k8s::{
-    api::{barrier::Barrier, jobset::JobSet, names::ENABLED, pod::controller_uid},
-    inject::why_not_injected,
-};
+use barrier_inject::why_not_injected;
+use barrier_kube::api::{barrier::Barrier, jobset::JobSet, names::ENABLED, pod::controller_uid};
 use kube::{
     Api, Client, Config, Resource, ResourceExt,
     api::ListParams,

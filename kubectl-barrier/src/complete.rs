@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use barrier_k8s::api::barrier::Barrier;
+use barrier_kube::api::barrier::Barrier;
 use clap::{CommandFactory, FromArgMatches};
 use kube::{Api, ResourceExt, api::ListParams};
 

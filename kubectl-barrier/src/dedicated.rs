@@ -1,15 +1,15 @@
 //! A coordinator for one JobSet, in the JobSet's own namespace.
 
-use barrier_k8s::{
+use barrier_inject::Installation;
+use barrier_kube::{
     api::names::{self, DEDICATED, PORT},
-    inject::{self, Installation},
     workload::settings::Settings,
 };
 use serde_json::{Value, json};
 
 /// Marks `jobset` as dedicated, and returns its server's objects. Injection refuses one that is malformed.
 pub fn server_for(jobset: &mut Value, installation: &Installation) -> Vec<Value> {
-    let replaces_pods = inject::read(jobset).is_ok_and(|typed| {
+    let replaces_pods = barrier_inject::read(jobset).is_ok_and(|typed| {
         typed.spec.replicated_jobs.iter().any(|job| Settings::of(&typed, job).restarts_in_place)
     });
     let Some(metadata) = jobset.get_mut("metadata").filter(|metadata| metadata.is_object()) else {

@@ -3,11 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
-use barrier_k8s::{
-    api::names::ENABLED,
-    inject::{Installation, on_create},
-    workload::topology::DEFAULT_TOPOLOGY_KEYS,
-};
+use barrier_inject::{Installation, on_create};
+use barrier_kube::{api::names::ENABLED, workload::topology::DEFAULT_TOPOLOGY_KEYS};
 use serde_json::Value;
 
 use crate::{

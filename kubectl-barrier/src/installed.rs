@@ -1,6 +1,6 @@
 //! Finding the cluster's server.
 
-use barrier_k8s::api::names::SERVER_VERSION;
+use barrier_kube::api::names::SERVER_VERSION;
 use k8s_openapi::api::{admissionregistration::v1::MutatingWebhookConfiguration, coordination::v1::Lease};
 use kube::{Api, Client, ResourceExt};
 

@@ -23,7 +23,7 @@ use std::{
 };
 
 use barrier_core::text::printable;
-use barrier_k8s::api::barrier::Action;
+use barrier_kube::api::barrier::Action;
 use clap::{Parser, Subcommand};
 
 /// Works with JobSets that start all at once.

@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use barrier_core::text::quoted;
-use barrier_k8s::api::{limit_range::LimitRange, names::PREFIX};
+use barrier_kube::api::{limit_range::LimitRange, names::PREFIX};
 use kube::api::ObjectMeta;
 use serde::Deserialize;
 use serde_json::Value;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use barrier_core::text::{printable, quoted, some_of};
-use barrier_k8s::api::barrier::{Action, Barrier, GangStatus, Order};
+use barrier_kube::api::barrier::{Action, Barrier, GangStatus, Order};
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::{
     Api, Client, ResourceExt,

@@ -7,11 +7,8 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use barrier_core::{
-    capacity::{self, ONE_A_NODE},
-    text::{natural_key, printable, some_of},
-};
-use barrier_k8s::{
+use barrier_core::text::{natural_key, printable, some_of};
+use barrier_kube::{
     api::{
         device::{DeviceClass, ResourceClaim, ResourceClaimTemplate, ResourceSlice},
         job::Job,
@@ -21,13 +18,13 @@ use barrier_k8s::{
         pod::Pod,
         volume::{PersistentVolume, PersistentVolumeClaim},
     },
-    inject,
-    planner::{self, Asks, Preview, Rules},
+    capacity::{self, ONE_A_NODE},
     workload::{
         Workload,
         objects::{ClusterObjects, Indexed},
     },
 };
+use barrier_planner::{Asks, Preview, Rules};
 use k8s_openapi::api::scheduling::v1::PriorityClass;
 use kube::{Api, Client, api::ListParams};
 use serde::de::DeserializeOwned;
@@ -47,7 +44,7 @@ pub async fn run(args: &Args, connection: &Connection) -> anyhow::Result<Output>
     for jobset in documents.iter_mut().flat_map(Document::objects).filter(|object| is_jobset(object)) {
         let subject = format!("JobSet {}", manifest::name(jobset));
         crate::inject::inject(jobset, &namespaces, &installation).context(subject.clone())?;
-        jobsets.push((subject, inject::read(jobset)?));
+        jobsets.push((subject, barrier_inject::read(jobset)?));
     }
     ensure!(!jobsets.is_empty(), "found no JobSet");
 
@@ -71,7 +68,7 @@ pub async fn run(args: &Args, connection: &Connection) -> anyhow::Result<Output>
     let mut output = Output::from(String::new());
     for (subject, mut jobset) in jobsets {
         jobset.metadata.namespace.get_or_insert_with(|| client.default_namespace().to_owned());
-        let preview = planner::preview(&objects, Workload::new(Arc::new(jobset)), &rules);
+        let preview = barrier_planner::preview(&objects, Workload::new(Arc::new(jobset)), &rules);
         output.succeeded &= preview.claims.is_ok();
         describe(&mut output.text, &subject, preview)?;
     }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, bail, ensure};
 use barrier_core::text::{printable, quoted, some_of};
-use barrier_k8s::{
+use barrier_kube::{
     api::{
         barrier::{Barrier, GangStatus, Phase, RestartOrder},
         names::PREFIX,

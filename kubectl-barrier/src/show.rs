@@ -3,7 +3,7 @@
 use std::{fs, path::PathBuf, sync::Arc};
 
 use anyhow::Context;
-use barrier_k8s::api::barrier::Barrier;
+use barrier_kube::api::barrier::Barrier;
 use clap::ValueEnum;
 use kube::{Api, ResourceExt, api::ListParams, core::DeserializeGuard};
 use serde_json::{Value, json};

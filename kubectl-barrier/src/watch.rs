@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::bail;
-use barrier_k8s::api::barrier::{Barrier, Phase};
+use barrier_kube::api::barrier::{Barrier, Phase};
 use futures::StreamExt;
 use kube::{
     Api, ResourceExt,

@@ -6,16 +6,16 @@ use std::{
 };
 
 use barrier_core::Time;
-use barrier_k8s::{
+use barrier_inject::{Installation, on_create};
+use barrier_kube::{
     api::{
         job::Job,
         node::Node,
         pod::{Pod, uid},
     },
-    inject::{Installation, on_create},
-    planner::{Candidate, Pass, Rules},
     workload::{Workload, objects::Indexed},
 };
+use barrier_planner::{Candidate, Pass, Rules};
 use barrier_tests::jobset::JobSet;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};

@@ -6,17 +6,17 @@ use std::{
 };
 
 use barrier_core::Time;
-use barrier_k8s::{
+use barrier_kube::{
     api::{job::Job, jobset, node::Node, pod::Pod},
     fenced::Verb,
     messages::CoordinatorState,
-    planner::{Effect, Input, Planner, Rules, Snapshot},
     request::{Reply, Request, Response},
     workload::{
         WorkloadId,
         objects::{ClusterObjects, Indexed},
     },
 };
+use barrier_planner::{Effect, Input, Planner, Rules, Snapshot};
 use barrier_tests::jobset::JobSet;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};

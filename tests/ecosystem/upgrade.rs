@@ -1,6 +1,6 @@
 //! From the released commit to the checkout, and back to the released server, with JobSets in every state.
 
-use barrier_k8s::api::barrier::Phase;
+use barrier_kube::api::barrier::Phase;
 use barrier_tests::{
     history::is_bound,
     jobset::{Job, JobSet, MODES},

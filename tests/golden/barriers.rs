@@ -1,4 +1,4 @@
-use barrier_k8s::api::barrier::{Action, Barrier, BarrierStatus, Phase};
+use barrier_kube::api::barrier::{Action, Barrier, BarrierStatus, Phase};
 
 use crate::open;
 

@@ -2,7 +2,7 @@
 
 use std::{fs, path::PathBuf};
 
-use barrier_k8s::api::barrier::Phase;
+use barrier_kube::api::barrier::Phase;
 use barrier_tests::{
     jobset::{Job, JobSet, MODES},
     lab::{self, PRODUCT},

@@ -1,7 +1,5 @@
-use barrier_k8s::{
-    inject::{self, Installation},
-    workload::layout::Layout,
-};
+use barrier_inject::Installation;
+use barrier_kube::workload::layout::Layout;
 use barrier_tests::{jobset::MODES, released::golden, yaml};
 use serde_json::{Value, json};
 
@@ -36,7 +34,7 @@ fn each_mode_is_held_by_the_container_that_its_agent_names() {
     for (mode, members) in
         [("exec", [Some(0), None]), ("sidecar", [None, Some(0)]), ("init", [None, Some(0)])]
     {
-        let jobset = inject::read(&stored(mode)).unwrap();
+        let jobset = barrier_inject::read(&stored(mode)).unwrap();
         assert!(jobset.is_injected(), "{mode}");
         let layout = Layout::of(&jobset).unwrap();
         assert_eq!(layout.slices().map(|id| layout.slice_name(id)).collect::<Vec<_>>(), ["w-0", "w-1"]);
@@ -49,7 +47,7 @@ fn each_mode_is_held_by_the_container_that_its_agent_names() {
 fn an_update_that_changes_nothing_leaves_the_jobset_as_it_is() {
     for stored in MODES.map(stored) {
         let mut updated = stored.clone();
-        assert_eq!(inject::on_update(&mut updated, &stored), Ok(Vec::new()));
+        assert_eq!(barrier_inject::on_update(&mut updated, &stored), Ok(Vec::new()));
         assert_eq!(updated, stored);
     }
 }
@@ -58,7 +56,7 @@ fn an_update_that_changes_nothing_leaves_the_jobset_as_it_is() {
 fn the_original_manifest_gets_the_stored_injection_back() {
     for stored in MODES.map(stored) {
         let mut applied = original(&stored);
-        assert_eq!(inject::on_update(&mut applied, &stored), Ok(Vec::new()));
+        assert_eq!(barrier_inject::on_update(&mut applied, &stored), Ok(Vec::new()));
         assert_eq!(pod_spec(&applied), pod_spec(&stored));
         assert_eq!(applied.pointer(POD).unwrap()["metadata"], stored.pointer(POD).unwrap()["metadata"]);
         assert_eq!(applied["metadata"]["annotations"]["jobset-barrier.dev/injected"], "1");
@@ -71,7 +69,7 @@ fn a_copy_that_opts_out_has_the_original_pod_again() {
         let mut copy = stored.clone();
         copy["metadata"]["labels"]["jobset-barrier.dev/enabled"] = json!("false");
         assert_eq!(
-            inject::on_create(&mut copy, &Default::default(), &Installation::default()),
+            barrier_inject::on_create(&mut copy, &Default::default(), &Installation::default()),
             Ok(Vec::new())
         );
         assert_eq!(pod_spec(&copy), pod_spec(&original(&stored)));

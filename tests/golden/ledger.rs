@@ -1,5 +1,5 @@
 use barrier_core::Time;
-use barrier_k8s::api::ledger::{BarrierLedger, LedgerEntry};
+use barrier_kube::api::ledger::{BarrierLedger, LedgerEntry};
 
 use crate::open;
 

@@ -1,4 +1,4 @@
-use barrier_k8s::api::node::{Marks, Node};
+use barrier_kube::api::node::{Marks, Node};
 use barrier_tests::released::golden;
 use serde_json::{Value, json};
 

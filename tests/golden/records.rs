@@ -1,5 +1,5 @@
 use barrier_core::gang::{Assignment, FailureReason, Gang, JobId, JobRun, PodId, SliceSpec, record};
-use barrier_k8s::api::barrier::BarrierRecord;
+use barrier_kube::api::barrier::BarrierRecord;
 use barrier_tests::released::golden;
 
 use crate::open;

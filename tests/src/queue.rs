@@ -1,6 +1,6 @@
 //! What scenarios of the queue set up, and ask.
 
-use barrier_k8s::api::barrier::AdmissionStatus;
+use barrier_kube::api::barrier::AdmissionStatus;
 use serde_json::{Value, json};
 
 use crate::{

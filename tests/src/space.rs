@@ -11,7 +11,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use barrier_k8s::api::{
+use barrier_kube::api::{
     barrier::{BarrierStatus, Phase},
     history::Round,
 };

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use barrier_k8s::{api::cause::Cause, workload::settings::KEYS};
+use barrier_kube::{api::cause::Cause, workload::settings::KEYS};
 use barrier_tests::{checkout, lab::run, programs::program, yaml};
 use serde_json::Value;
 

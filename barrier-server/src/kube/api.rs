@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
-use barrier_k8s::retry::Failure;
+use barrier_kube::retry::Failure;
 use kube::{Client, Config, api::PatchParams, client::ClientBuilder};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use barrier_k8s::workload::{
+use barrier_kube::workload::{
     WorkloadId,
     objects::{ClusterObjects, Indexed},
 };

@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, time::Duration};
 
-use barrier_k8s::api::names::SERVER_VERSION;
+use barrier_kube::api::names::SERVER_VERSION;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use anyhow::Context;
-use barrier_k8s::api::names::PORT;
+use barrier_kube::api::names::PORT;
 use k8s_openapi::{api::core::v1::Service, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use kube::{Api, Client, Resource, api::ObjectMeta};
 

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use barrier_core::text::printable;
-use barrier_k8s::{
+use barrier_kube::{
     api::{
         barrier::Barrier,
         device::{DeviceClass, ResourceClaim, ResourceClaimTemplate, ResourceSlice},

@@ -8,7 +8,7 @@ use std::{
 };
 
 use barrier_core::pod_files::{CA, SERVER, SERVER_NAME};
-use barrier_k8s::{api::names::CONFIG_MAP, retry::FailureKind};
+use barrier_kube::{api::names::CONFIG_MAP, retry::FailureKind};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{

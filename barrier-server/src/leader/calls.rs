@@ -3,7 +3,7 @@
 
 use std::fmt::Debug;
 
-use barrier_k8s::{
+use barrier_kube::{
     api::{
         barrier::{Barrier, BarrierSpec, BarrierStatus},
         job::Job,

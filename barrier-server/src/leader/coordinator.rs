@@ -2,10 +2,12 @@
 
 use std::{convert::Infallible, sync::Arc};
 
+use barrier_coordinator::{
+    Announcement, Coordinator, Effect, Input, Joined, Refusal, RefusalKind, StatusDraft,
+};
 use barrier_core::Time;
-use barrier_k8s::{
+use barrier_kube::{
     api::{jobset::JobSet, pod::Pod},
-    coordinator::{Announcement, Coordinator, Effect, Input, Joined, Refusal, RefusalKind, StatusDraft},
     messages::CoordinatorState,
     request::Request,
     workload::WorkloadId,
@@ -85,7 +87,7 @@ impl CoordinatorHandle {
         let (mut answers, mut share, mut input) = (JoinSet::new(), Share::default(), Input::Tick);
         loop {
             if let Input::Status(status) = &input {
-                share.update(status, clock::now());
+                share.update(&status.status, clock::now());
             }
             self.send(input);
             let work = self.state.lock().as_mut().map(|state| {
@@ -109,7 +111,7 @@ impl CoordinatorHandle {
             }
             if let Some(mut draft) = draft {
                 draft.look_up(&self.term.cache.lock());
-                answers.spawn_blocking(move || Input::Status(Arc::new(draft.finish())));
+                answers.spawn_blocking(move || Input::Status(draft.finish()));
             }
             input = tokio::select! {
                 biased;

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use barrier_core::text::quoted;
-use barrier_k8s::{
+use barrier_kube::{
     api::{names::upstream, pod::Pod},
     workload::{WorkloadId, objects::Indexed},
 };

@@ -12,7 +12,7 @@ mod uninjected;
 use std::sync::Arc;
 
 use agent_config::AgentConfig;
-use barrier_k8s::planner::Planner;
+use barrier_planner::Planner;
 use coordinators::Coordinators;
 use term::Term;
 use tokio::task::JoinSet;

@@ -3,10 +3,7 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use barrier_core::Time;
-use barrier_k8s::{
-    coordinator,
-    planner::{Effect, Input, Planner, Snapshot},
-};
+use barrier_planner::{Effect, Input, Planner, Snapshot};
 use tokio::task::{JoinSet, spawn_blocking};
 
 use super::{
@@ -35,9 +32,9 @@ pub async fn run(mut planner: Planner, term: Term, coordinators: Arc<Coordinator
             match effect {
                 Effect::Call(request) => drop(replies.spawn(calls::make(term.client.clone(), request))),
                 Effect::Direct(id, directive) => {
-                    coordinators
-                        .get(&id)
-                        .inspect(|coordinator| coordinator.send(coordinator::Input::Directive(directive)));
+                    coordinators.get(&id).inspect(|coordinator| {
+                        coordinator.send(barrier_coordinator::Input::Directive(directive))
+                    });
                 }
                 Effect::Event(event) => term.events.record(event),
             }

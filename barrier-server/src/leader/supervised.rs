@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use barrier_coordinator::Input;
 use barrier_core::gang::{CommandState, MemberId, Report};
-use barrier_k8s::{api::pod::Pod, coordinator::Input};
+use barrier_kube::api::pod::Pod;
 use tonic::Status;
 
 use super::coordinator::{CoordinatorHandle, closed, status};

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use barrier_k8s::{messages::CoordinatorState, workload::WorkloadId};
+use barrier_kube::{messages::CoordinatorState, workload::WorkloadId};
 use kube::Client;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, task::JoinError};

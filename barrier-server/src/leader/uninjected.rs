@@ -2,10 +2,8 @@
 
 use std::{collections::BTreeSet, convert::Infallible, time::Duration};
 
-use barrier_k8s::{
-    inject::why_not_injected,
-    request::{JobSetEvent, Severity},
-};
+use barrier_inject::why_not_injected;
+use barrier_kube::request::{JobSetEvent, Severity};
 
 use super::term::Term;
 

@@ -12,7 +12,7 @@ use barrier_core::{
     gang::{Membership, Report, record::MAX_SEATS},
     restart::round_is_over,
 };
-use barrier_k8s::api::names::PORT;
+use barrier_kube::api::names::PORT;
 use barrier_proto::v1::{Attach, JoinRequest, Supervisor};
 use gang::StandaloneGang;
 use journal::Journal;

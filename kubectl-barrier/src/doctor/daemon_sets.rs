@@ -1,7 +1,7 @@
 //! DaemonSets that the taint on a claimed node would keep out.
 
 use barrier_core::text::some_of;
-use barrier_k8s::api::names::{OWNER, STATUS_TAINT};
+use barrier_kube::api::names::{OWNER, STATUS_TAINT};
 use k8s_openapi::api::{apps::v1::DaemonSet, core::v1::Toleration};
 use kube::{Api, ResourceExt, api::ListParams};
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use barrier_core::text::some_of;
-use barrier_k8s::api::{
+use barrier_kube::api::{
     jobset::JobSet,
     names::{CLAIMED_BY, OWNER, SCHEDULING_GATE, upstream},
     node::Node,

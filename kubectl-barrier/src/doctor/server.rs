@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use barrier_core::text::some_of;
-use barrier_k8s::api::pod::Pod;
+use barrier_kube::api::pod::Pod;
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::{Api, ResourceExt, api::ListParams};
 use tokio::time::{Instant, sleep};

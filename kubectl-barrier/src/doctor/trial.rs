@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use barrier_core::time::Brief;
-use barrier_k8s::api::{
+use barrier_kube::api::{
     barrier::{Barrier, BarrierStatus, Missing, Phase},
     cause::Cause,
     jobset::JobSet,

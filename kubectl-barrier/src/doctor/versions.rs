@@ -1,7 +1,7 @@
 //! Kubernetes, JobSet, our CRDs and the server's version.
 
 use barrier_core::text::some_of;
-use barrier_k8s::api::{
+use barrier_kube::api::{
     barrier::{Barrier, BarrierRecord},
     jobset::JobSet,
     ledger::BarrierLedger,

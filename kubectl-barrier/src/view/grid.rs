@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use barrier_k8s::api::barrier::{Barrier, SliceStatus};
+use barrier_kube::api::barrier::{Barrier, SliceStatus};
 use kube::ResourceExt;
 
 use super::{Look, Screen, name, status, width_of};

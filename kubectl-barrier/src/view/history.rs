@@ -1,7 +1,7 @@
 //! The last rounds of a JobSet, and the nodes that it avoids.
 
 use barrier_core::text::printable;
-use barrier_k8s::api::{
+use barrier_kube::api::{
     barrier::BarrierStatus,
     history::{LossCause, Round},
 };

@@ -15,7 +15,7 @@ use std::{
 };
 
 use barrier_core::{text::printable, time::Brief};
-use barrier_k8s::api::cause::{Cause, Stage};
+use barrier_kube::api::cause::{Cause, Stage};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
 
 pub struct Screen {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use barrier_core::{text::printable, time::Brief};
-use barrier_k8s::api::barrier::{Barrier, BarrierStatus, GangStatus, Phase};
+use barrier_kube::api::barrier::{Barrier, BarrierStatus, GangStatus, Phase};
 use kube::ResourceExt;
 
 use super::{Look, Screen, history, name, width_of};

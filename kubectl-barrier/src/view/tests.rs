@@ -1,6 +1,6 @@
 //! `make generate` rewrites the snapshots.
 
-use barrier_k8s::api::barrier::{Barrier, SliceStatus};
+use barrier_kube::api::barrier::{Barrier, SliceStatus};
 
 use super::{timeline::Course, *};
 

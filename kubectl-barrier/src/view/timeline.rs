@@ -1,6 +1,6 @@
 //! Where each slice's time went.
 
-use barrier_k8s::api::barrier::{Barrier, GangStatus, Phase};
+use barrier_kube::api::barrier::{Barrier, GangStatus, Phase};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::ResourceExt;
 use serde::Serialize;

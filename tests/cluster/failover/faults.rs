@@ -3,7 +3,7 @@
 
 use std::{thread::sleep, time::Duration};
 
-use barrier_k8s::api::barrier::Phase;
+use barrier_kube::api::barrier::Phase;
 use barrier_tests::{
     cut::Cut,
     jobset::{Job, JobSet},

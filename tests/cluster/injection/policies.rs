@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use barrier_k8s::api::quantity::Quantity;
+use barrier_kube::api::quantity::Quantity;
 use barrier_tests::{
     jobset::{Job, JobSet},
     lab::send,

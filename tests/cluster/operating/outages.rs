@@ -1,6 +1,6 @@
 //! Scenarios that stop or replace the server.
 
-use barrier_k8s::api::barrier::Phase;
+use barrier_kube::api::barrier::Phase;
 use barrier_tests::{
     eventually,
     history::is_bound,

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fs};
 
-use barrier_k8s::api::barrier::Phase;
+use barrier_kube::api::barrier::Phase;
 use barrier_tests::{
     jobset::{Job, JobSet},
     lab::{self, run},

@@ -1,6 +1,6 @@
 //! The queue, on the real scheduler and JobSet controller.
 
-use barrier_k8s::api::barrier::Phase;
+use barrier_kube::api::barrier::Phase;
 use barrier_tests::{
     history::{History, Moment, is_bound, is_unschedulable, jobsets},
     jobset::{Job, JobSet},

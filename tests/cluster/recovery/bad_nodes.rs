@@ -1,6 +1,6 @@
 //! Nodes on which a command or a check fails.
 
-use barrier_k8s::api::barrier::Phase;
+use barrier_kube::api::barrier::Phase;
 use barrier_tests::{
     jobset::{Job, JobSet, MODES},
     nodes::{Nodes, fragile},

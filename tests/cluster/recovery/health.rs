@@ -1,6 +1,6 @@
 //! A released gang that loses a pod.
 
-use barrier_k8s::api::barrier::Phase;
+use barrier_kube::api::barrier::Phase;
 use barrier_tests::{
     jobset::{Job, JobSet, MODES},
     lab,

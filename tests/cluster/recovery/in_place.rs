@@ -1,6 +1,6 @@
 //! Gangs that restart in their own pods, and gangs that hang.
 
-use barrier_k8s::api::history::Round;
+use barrier_kube::api::history::Round;
 use barrier_tests::{
     jobset::{Job, JobSet, witness},
     lab::{self, name},

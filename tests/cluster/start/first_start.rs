@@ -1,6 +1,6 @@
 //! The first start of a gang.
 
-use barrier_k8s::api::barrier::Phase;
+use barrier_kube::api::barrier::Phase;
 use barrier_tests::{
     jobset::{Job, JobSet, MODES, witness},
     lab::{self, containers, name},

@@ -1,6 +1,6 @@
 //! Restarts, suspension and newcomers.
 
-use barrier_k8s::api::barrier::Phase;
+use barrier_kube::api::barrier::Phase;
 use barrier_tests::{
     jobset::{Job, JobSet},
     lab::{self, name},

@@ -1,6 +1,6 @@
 //! Stages, waves and other shapes of JobSet.
 
-use barrier_k8s::api::barrier::{BarrierStatus, Phase};
+use barrier_kube::api::barrier::{BarrierStatus, Phase};
 use barrier_tests::{
     jobset::{Job, JobSet, MODES},
     space::{Space, learnt},

@@ -1,6 +1,6 @@
 //! `timeout`.
 
-use barrier_k8s::api::barrier::Phase;
+use barrier_kube::api::barrier::Phase;
 use barrier_tests::{
     eventually,
     jobset::{Job, JobSet, MODES},

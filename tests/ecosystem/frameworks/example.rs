@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use barrier_k8s::api::barrier::Phase;
+use barrier_kube::api::barrier::Phase;
 use barrier_tests::{
     checkout,
     jobset::{Job, JobSet},

@@ -1,4 +1,4 @@
-# Generated from the types in barrier-k8s by `make generate`.
+# Generated from the types in barrier-kube by `make generate`.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

@@ -1,0 +1,162 @@
+//! The last rounds, and which pod failed first in each.
+
+use barrier_core::{Time, text::printable};
+use barrier_kube::api::{
+    history::{LossCause, LostPod, POD_LOST, Round},
+    time::{from_api, to_api},
+};
+
+const MAX_ROUNDS: usize = 20;
+pub const MAX_SUSPECTS: usize = 4;
+/// A node is marked as not ready up to this many seconds after it has stopped.
+const NODE_NOTICED_AFTER: u64 = 60;
+
+#[derive(Default)]
+pub struct History(Vec<Round>);
+
+/// A pod that has become a suspect.
+pub struct Added {
+    pub lost: LostPod,
+    /// Its round had none before.
+    pub is_first: bool,
+}
+
+impl History {
+    pub fn new(rounds: Vec<Round>) -> Self {
+        Self(rounds)
+    }
+
+    pub fn rounds(&self) -> &[Round] {
+        &self.0
+    }
+
+    /// The gang's last round that was released.
+    pub fn latest(&self, gang: &str) -> Option<&Round> {
+        self.0.iter().rfind(|round| round.gang == gang && round.released.is_some())
+    }
+
+    pub fn add_release(&mut self, round: Round, now: Time) {
+        self.end(&round.gang, "Rejoined", "more pods were released beside it", now);
+        self.push(Round { released: Some(to_api(now)), ..round });
+    }
+
+    pub fn add_failure(&mut self, round: Round, outcome: &str, message: &str, now: Time) {
+        self.end(&round.gang, outcome, "", now);
+        self.push(Round {
+            ended: Some(to_api(now)),
+            outcome: outcome.into(),
+            message: printable(message, 1000),
+            ..round
+        });
+    }
+
+    /// Does nothing if the gang's last round has ended already.
+    pub fn end(&mut self, gang: &str, outcome: &str, message: &str, now: Time) {
+        if let Some(open) = self.0.iter_mut().rfind(|round| round.gang == gang && round.ended.is_none()) {
+            (open.ended, open.outcome, open.message) = (Some(to_api(now)), outcome.into(), message.into());
+        }
+    }
+
+    /// Sets the message of the gang's last round that was released.
+    pub fn annotate(&mut self, gang: &str, message: &str) {
+        let latest = self.0.iter_mut().rfind(|round| round.gang == gang && round.released.is_some());
+        latest.into_iter().for_each(|round| round.message = message.into());
+    }
+
+    /// Replaces what is known of why a round ended. With no suspects, the next loss becomes the first.
+    pub fn explain(&mut self, gang: &str, round: u64, outcome: &str, mut suspects: Vec<LostPod>) {
+        let Some(entry) = self.released(gang, round) else { return };
+        entry.ended.take_if(|_| suspects.is_empty());
+        entry.has_more_suspects = suspects.len() > MAX_SUSPECTS;
+        suspects.truncate(MAX_SUSPECTS);
+        (entry.outcome, entry.message, entry.suspects) = (outcome.into(), String::new(), suspects);
+    }
+
+    pub fn add_kill(&mut self, gang: &str, round: u64, pod: String) {
+        match self.released(gang, round).filter(|entry| !entry.killed.contains(&pod)) {
+            Some(entry) if entry.killed.len() < MAX_SUSPECTS => entry.killed.push(pod),
+            Some(entry) => entry.has_more_killed = true,
+            None => {}
+        }
+    }
+
+    /// `None` if the pod is known to be a suspect, or known not to have failed first.
+    pub fn add_loss(&mut self, gang: &str, released_in: u64, mut lost: LostPod) -> Option<Added> {
+        let is_since_release = |round: &&mut Round| {
+            round.gang == gang
+                && round.released.is_some()
+                && u64::try_from(round.round).is_ok_and(|it| it >= released_in)
+        };
+        // A node's clock may be behind ours, so the earliest stands for any time before it.
+        let rounds = self.0.iter_mut().filter(is_since_release);
+        let round = rounds.reduce(
+            |earlier, later| if later.released.as_ref() <= Some(&lost.at) { later } else { earlier },
+        )?;
+        lost.at = lost.at.max(round.released.clone()?);
+        let is_first = round.suspects.is_empty();
+        let is_after_the_end = |end| lost.at > end || (lost.at == end && is_removal(&lost));
+        if is_first && round.ended.clone().is_some_and(is_after_the_end) {
+            return None;
+        }
+
+        match round.suspects.iter_mut().find(|known| known.pod == lost.pod) {
+            Some(known) if explains_better(&lost, known) => *known = lost.clone(),
+            Some(_) => return None,
+            None => round.suspects.push(lost.clone()),
+        }
+        narrow(round);
+        (round.outcome, round.message) = (POD_LOST.into(), String::new());
+        round.suspects.contains(&lost).then_some(Added { lost, is_first })
+    }
+
+    fn released(&mut self, gang: &str, round: u64) -> Option<&mut Round> {
+        self.0
+            .iter_mut()
+            .rfind(|it| it.gang == gang && it.released.is_some() && u64::try_from(it.round) == Ok(round))
+    }
+
+    /// A round that goes on is kept, however many of other gangs end meanwhile.
+    fn push(&mut self, round: Round) {
+        self.0.push(round);
+        while self.0.len() > MAX_ROUNDS {
+            let is_latest =
+                |round: &Round| self.latest(&round.gang).is_some_and(|latest| std::ptr::eq(latest, round));
+            let oldest = self.0.iter().position(|round| !is_latest(round));
+            self.0.remove(oldest.unwrap_or_default());
+        }
+    }
+}
+
+pub fn released_at(round: &Round) -> Option<Time> {
+    round.released.as_ref().map(from_api)
+}
+
+/// Keeps the suspects that no other is known to have failed before. Kubernetes gives times in whole seconds.
+fn narrow(round: &mut Round) {
+    let second = |lost: &LostPod| from_api(&lost.at).0.as_secs();
+    let first = round.suspects.iter().map(second).min().unwrap_or_default();
+    // Exits are timed by the clocks of different nodes, so the next second may be no later.
+    let doubt = u64::from(!round.suspects.iter().any(|lost| is_removal(lost) && second(lost) == first));
+    let listed = round.suspects.len();
+    round.suspects.retain(|lost| match () {
+        () if lost.is(LossCause::NodeNotReady) => second(lost) <= first + NODE_NOTICED_AFTER,
+        () if is_removal(lost) => second(lost) == first,
+        () => second(lost) <= first + doubt,
+    });
+    // Within one second they stay in the order in which they were seen, and which their Events have announced.
+    round.suspects.sort_by_key(|lost| (!lost.is(LossCause::NodeNotReady), second(lost)));
+    round.has_more_suspects &= round.suspects.len() + 1 >= listed;
+    round.has_more_suspects |= round.suspects.len() > MAX_SUSPECTS;
+    round.suspects.truncate(MAX_SUSPECTS);
+    round.ended = Some(to_api(Time::from_secs(first)));
+}
+
+/// It was ended from outside.
+fn is_removal(lost: &LostPod) -> bool {
+    [LossCause::Deleted, LossCause::Evicted, LossCause::Preempted].into_iter().any(|cause| lost.is(cause))
+}
+
+/// Of two reports about one pod. A kubelet that evicts a pod reports its containers' end first.
+fn explains_better(new: &LostPod, known: &LostPod) -> bool {
+    new.at < known.at || (new.at == known.at && is_removal(new) && known.is(LossCause::Exited))
+}

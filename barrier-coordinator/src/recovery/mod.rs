@@ -1,0 +1,410 @@
+//! What follows a release: which pods were lost, what that says of their nodes, and how the gang gets going again.
+//!
+//! The Barrier's status is its only store. A new leader reads it, and finds the rest in the pods.
+
+mod blame;
+mod deletion;
+mod history;
+mod in_place;
+pub mod loss;
+mod members;
+mod pod_calls;
+mod preflight;
+mod replacement;
+pub mod stuck;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use barrier_core::{
+    Fingerprint, Time,
+    gang::{Decision, Failure, FailureReason, Phase, Rejoin, StopCause},
+    text::printable,
+};
+use barrier_kube::{
+    api::{
+        barrier::BarrierStatus,
+        history::{AvoidedNode, COMMAND_FAILED, LossCause, NO_PROGRESS, POD_LOST, Round},
+        job::holds,
+        pod::Pod,
+    },
+    request::{JobSetEvent, Reply, Request},
+    workload::layout::SliceId,
+};
+use deletion::Deletion;
+use history::History;
+use kube::ResourceExt;
+use loss::Loss;
+use pod_calls::PodCalls;
+use preflight::Checks;
+use stuck::StuckPod;
+
+use crate::{
+    effect::Effect,
+    rounds::{EndedRound, event_reason},
+    seats::Seats,
+};
+
+pub const COMPLETED: &str = "Completed";
+const RESTARTED: &str = "Restarted";
+/// Pods become overdue, and refused calls are due again, with no event to tell of it.
+const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Recovery {
+    history: History,
+    checks: Checks,
+    calls: PodCalls,
+    /// Those that the history points to.
+    suspected: Vec<AvoidedNode>,
+    deletions: Vec<Deletion>,
+    next_review: Option<Time>,
+    has_begun: bool,
+    /// A gang has been told of a loss that stops it.
+    has_stopped_gang: bool,
+}
+
+/// What a review has found, for the status.
+#[derive(Default)]
+pub struct Findings {
+    pub history: Vec<Round>,
+    pub avoided_nodes: Vec<AvoidedNode>,
+    /// For each gang: its latest round that was released.
+    pub latest: Vec<Option<Round>>,
+    pub stuck: Vec<StuckPod>,
+    pub trouble: Option<String>,
+    /// The pods that must end before a restart in place.
+    pub awaited: Option<String>,
+}
+
+/// What its coordinator lends it for one step.
+pub struct Step<'a> {
+    pub seats: &'a mut Seats,
+    /// The status that the watch shows.
+    pub shown: Option<&'a BarrierStatus>,
+    /// The planner is deleting its Jobs.
+    pub is_holding: bool,
+    /// Agents have had time to find this coordinator.
+    pub is_settled: bool,
+    pub now: Time,
+    pub effects: &'a mut VecDeque<Effect>,
+}
+
+impl Recovery {
+    pub fn deadline(&self) -> Option<Time> {
+        self.deletions.iter().map(|deletion| deletion.due).chain(self.next_review).min()
+    }
+
+    pub fn take_reply(&mut self, reply: Reply, step: &mut Step) {
+        self.calls.take_reply(reply, step);
+    }
+
+    /// Takes in what has happened since the last input, at a cost that does not grow with the gang. Returns
+    /// whether a gang has a new decision to make.
+    pub fn advance(&mut self, ended: Vec<EndedRound>, step: &mut Step) -> bool {
+        if !std::mem::replace(&mut self.has_begun, true) {
+            self.take_over(step);
+        }
+        for (gang, round, failed) in std::mem::take(&mut step.seats.first_failures) {
+            self.history.explain(&step.seats.layout.gangs[gang].name, round, COMMAND_FAILED, vec![failed]);
+            step.seats.note_change();
+        }
+        for (gang, round, pod) in std::mem::take(&mut step.seats.kills) {
+            self.history.add_kill(&step.seats.layout.gangs[gang].name, round, pod);
+        }
+        for loss in std::mem::take(&mut step.seats.losses) {
+            self.take_loss(loss, step);
+        }
+        for deletion in std::mem::take(&mut self.deletions) {
+            let (slice, layout) = (deletion.loss.slice, &step.seats.layout);
+            let has_failed = step.seats.job(slice).is_some_and(|job| job.has_failed());
+            // A Job that fails deletes its other pods.
+            let latest = self.history.latest(&layout.gangs[slice.gang].name);
+            let is_consequence = has_failed && latest.is_some_and(|round| !round.suspects.is_empty());
+            if step.now < deletion.due && !has_failed && ended.is_empty() {
+                self.deletions.push(deletion);
+            } else if !is_consequence && !deletion.was_meant(step) {
+                self.record(deletion.loss, step);
+            }
+        }
+        ended.into_iter().for_each(|round| self.take_round(round, step));
+        if self.next_review.take_if(|due| *due <= step.now).is_some() {
+            step.seats.note_change();
+        }
+        std::mem::take(&mut self.has_stopped_gang)
+    }
+
+    /// Looks at every pod, so it is called only as often as a status is drafted.
+    pub fn review(&mut self, step: &mut Step) -> Findings {
+        for loss in step.seats.losses_to_nodes(step.now) {
+            self.record(loss, step);
+        }
+        for gang in 0..step.seats.gangs.len() {
+            self.follow_gang(gang, step);
+        }
+        let suspected = blame::suspected_nodes(self.history.rounds());
+        for node in suspected.iter().filter(|new| self.suspected.iter().all(|old| old.name != new.name)) {
+            step.note_avoided(node);
+        }
+        self.suspected = suspected;
+
+        let stuck = stuck::find(step.seats, step.now);
+        let mut calls = self.checks.review(&self.history, step);
+        calls.extend(
+            stuck.iter().filter(|pod| pod.is_due_for_force).map(|it| Request::ForceDeletePod(it.pod.clone())),
+        );
+        calls.extend(replacement::calls(step));
+        let awaited = replacement::awaited(step);
+        let is_settling = !step.is_settled && !step.seats.node_troubles.is_empty();
+        let pods = step.seats.workload.pods().values();
+        let is_leaving = pods.clone().any(|pod| pod.metadata.deletion_timestamp.is_some());
+        // An earlier call got only as far as its patch.
+        calls
+            .extend(pods.filter(|pod| !pod.is_over() && pod.is_detached()).cloned().map(Request::ReplacePod));
+        self.next_review =
+            (is_leaving || is_settling || awaited.is_some() || self.checks.is_waiting || !calls.is_empty())
+                .then_some(step.now + REVIEW_INTERVAL);
+        self.calls.make(calls, step);
+
+        let is_listed = |node: &&AvoidedNode| self.checks.nodes.iter().any(|listed| listed.name == node.name);
+        let suspected = self.suspected.iter().filter(|node| !is_listed(node));
+        let explain_use = |node: &AvoidedNode| {
+            let is_new_there = |pod: &Arc<Pod>| {
+                pod.spec.node_name.as_ref() == Some(&node.name)
+                    && pod.metadata.creation_timestamp.as_ref() > Some(&node.at)
+            };
+            let is_used = step.seats.workload.live_pods().any(is_new_there);
+            let note = if is_used {
+                ", and is used all the same, as the JobSet could not be kept off it"
+            } else {
+                ""
+            };
+            AvoidedNode { message: format!("{}{note}", node.message), ..node.clone() }
+        };
+        Findings {
+            history: self.history.rounds().to_vec(),
+            avoided_nodes: self.checks.nodes.iter().cloned().chain(suspected.map(explain_use)).collect(),
+            latest: step.seats.layout.gangs.iter().map(|it| self.history.latest(&it.name).cloned()).collect(),
+            stuck,
+            trouble: self.calls.trouble(),
+            awaited,
+        }
+    }
+
+    fn take_over(&mut self, step: &mut Step) {
+        let Some(shown) = step.shown else { return };
+        self.history = History::new(shown.history.clone());
+        self.checks = Checks::new(&shown.avoided_nodes);
+        self.suspected = blame::suspected_nodes(self.history.rounds());
+        for gang in 0..step.seats.gangs.len() {
+            let name = &step.seats.layout.gangs[gang].name;
+            let Some(since) = self.history.latest(name).and_then(history::released_at) else { continue };
+            for loss in step.seats.losses_so_far(gang, since, step.now) {
+                self.take_loss(loss, step);
+            }
+        }
+    }
+
+    fn take_loss(&mut self, loss: Loss, step: &mut Step) {
+        if !loss.lost.is(LossCause::Deleted) {
+            return self.record(loss, step);
+        }
+        if self.deletions.iter().filter(|it| it.loss.slice.gang == loss.slice.gang).count()
+            <= history::MAX_SUSPECTS
+        {
+            self.deletions.extend(Deletion::new(loss, step));
+        }
+    }
+
+    /// For a gang that restarts in place, whose agents' reports have a finer order than the pods' statuses.
+    /// Returns whether the history is still to take the loss as usual.
+    fn weigh(&mut self, loss: &Loss, step: &mut Step) -> bool {
+        let name = step.seats.layout.gangs[loss.slice.gang].name.clone();
+        if in_place::is_late(loss, step) {
+            self.history.explain(&name, loss.round.saturating_sub(1), POD_LOST, vec![loss.lost.clone()]);
+            step.seats.note_change();
+            return false;
+        }
+        if in_place::is_after_success(loss, step) {
+            return false;
+        }
+        let is_cause = in_place::stop_for(loss, step);
+        self.has_stopped_gang |= is_cause;
+        let Some(latest) = self.history.latest(&name) else { return false };
+        // A pod that an earlier round has left behind is no part of this one.
+        if (1..latest.round as u64).contains(&loss.round) {
+            return false;
+        }
+        if latest.outcome == POD_LOST || !step.seats.gangs[loss.slice.gang].is_stopped() {
+            return true;
+        }
+        let is_first =
+            is_cause || (latest.suspects.is_empty() && step.seats.gangs[loss.slice.gang].was_killed());
+        if is_first {
+            self.history.explain(&name, loss.round, POD_LOST, Vec::new());
+        }
+        is_first
+    }
+
+    fn record(&mut self, loss: Loss, step: &mut Step) {
+        if step.seats.gangs[loss.slice.gang].restarts_in_place() && !self.weigh(&loss, step) {
+            return;
+        }
+        let Loss { slice, round, lost, .. } = loss;
+        let Some(added) = self.history.add_loss(&step.seats.layout.gangs[slice.gang].name, round, lost)
+        else {
+            return;
+        };
+        step.effects.extend(added.is_first.then(|| Effect::PodLost { cause: added.lost.cause.clone() }));
+        step.warn(POD_LOST, (&added.lost.pod, &added.lost.cause, &added.lost.at), added.lost.to_string());
+        step.seats.note_change();
+    }
+
+    fn take_round(
+        &mut self,
+        EndedRound { gang, round, waited, decision, suspects }: EndedRound,
+        step: &mut Step,
+    ) {
+        let entry = step.entry(gang, round, Some(waited));
+        match decision {
+            Decision::Failed(Failure { reason, message, .. }) => {
+                if reason == FailureReason::PreflightFailed {
+                    self.checks.nodes.clear();
+                }
+                let silent =
+                    self.history.latest(&entry.gang).filter(|_| !suspects.is_empty()).map(|it| it.round);
+                if let Some(silent) = silent.and_then(|round| round.try_into().ok()) {
+                    self.history.end(&entry.gang, NO_PROGRESS, "", step.now);
+                    return self.history.explain(&entry.gang, silent, NO_PROGRESS, suspects);
+                }
+                self.history.add_failure(entry, event_reason(reason), &message, step.now);
+            }
+            Decision::Released { seats, .. } => {
+                if seats >= step.seats.gangs[gang].progress().expected as usize {
+                    self.history.end(&entry.gang, RESTARTED, "", step.now);
+                }
+                self.history.add_release(entry, step.now);
+            }
+            Decision::Stopped { round, cause, message } => {
+                step.warn(
+                    "Restarting",
+                    (gang, round),
+                    format!("restarting round {round} in place, as {message}"),
+                );
+                match self.history.latest(&entry.gang).filter(|it| it.outcome == COMMAND_FAILED) {
+                    Some(_) => self.history.end(&entry.gang, COMMAND_FAILED, "", step.now),
+                    None => self.history.end(&entry.gang, RESTARTED, &message, step.now),
+                }
+                if cause == StopCause::Silent && !suspects.is_empty() {
+                    self.history.explain(&entry.gang, round, NO_PROGRESS, suspects);
+                }
+            }
+            Decision::GivenUp(limit) => {
+                let message = format!(
+                    "the gang is past its restart-limit of {limit}, so the JobSet's failure policy decides"
+                );
+                self.history.annotate(&entry.gang, &message);
+                step.warn("RestartLimit", (gang, round), message);
+            }
+            Decision::Passed | Decision::Finished => {}
+        }
+    }
+
+    /// Ends the gang's entry if its run is over, and begins one if it runs whole with none.
+    fn follow_gang(&mut self, number: usize, step: &mut Step) {
+        let (gang, name) = (&step.seats.gangs[number], &step.seats.layout.gangs[number].name);
+        let (progress, ending) = (gang.progress(), why_over(number, step));
+        if let Some((outcome, message)) = &ending {
+            if self.deletions.iter().all(|deletion| deletion.loss.slice.gang != number) {
+                self.history.end(name, outcome, message, step.now);
+            }
+            return;
+        }
+        let latest = self.history.latest(name);
+        let is_unlisted = latest.is_none_or(|latest| u64::try_from(latest.round) != Ok(progress.round));
+        let is_whole_again = || {
+            latest.is_some_and(|latest| latest.ended.is_some())
+                && step.seats.layout.slices_of(number).all(|id| step.seats.lost_seats(id) == 0)
+        };
+        if progress.phase == Phase::Released
+            && gang.has_running_members()
+            && (is_unlisted || is_whole_again())
+        {
+            self.history.add_release(step.entry(number, progress.round, None), step.now);
+        } else if latest.is_some_and(|latest| latest.outcome == POD_LOST)
+            && let Some(fault) = stranded_replacement(number, step.seats)
+        {
+            step.seats.gangs[number].set_fault(fault);
+        }
+    }
+}
+
+impl Step<'_> {
+    fn entry(&self, gang: usize, round: u64, waited: Option<Duration>) -> Round {
+        Round {
+            gang: self.seats.layout.gangs[gang].name.clone(),
+            round: i64::try_from(round).unwrap_or(i64::MAX),
+            attempt: self.seats.workload.attempt(),
+            waited_milliseconds: waited.and_then(|waited| waited.as_millis().try_into().ok()),
+            ..Round::default()
+        }
+    }
+
+    fn note_avoided(&mut self, node: &AvoidedNode) {
+        let message = format!("avoiding node {}: {}", node.name, node.message.replace('\n', ": "));
+        self.warn("NodeAvoided", (&node.name, &node.at), message);
+    }
+
+    /// Records one Event for each `occasion`, even if another leader finds it again.
+    fn warn(&mut self, reason: &'static str, occasion: impl serde::Serialize, message: String) {
+        let occasion = Fingerprint::<6>::of(serde_json::json!(occasion).to_string()).to_string();
+        let event = JobSetEvent::warning(self.seats.jobset(), reason, occasion, message);
+        self.effects.push_back(Effect::Event(event));
+    }
+}
+
+/// An outcome and its message, if the gang's commands have ended or are being stopped.
+fn why_over(gang: usize, step: &Step) -> Option<(&'static str, String)> {
+    let (seats, jobset) = (&*step.seats, step.seats.jobset());
+    let mut jobs = seats.layout.slices_of(gang).map(|id| seats.job(id));
+    let failed = jobs.clone().flatten().find_map(|job| {
+        let failure = holds(&job.status.conditions, &["Failed", "FailureTarget"])?;
+        Some(format!("Job {}: {}", job.name_any(), printable(&failure.message, 300)))
+    });
+    Some(match (jobset.ending(), failed) {
+        (Some(ending), _) if ending.kind == COMPLETED => (COMPLETED, String::new()),
+        (_, Some(message)) => ("JobFailed", message),
+        (Some(ending), _) => ("JobSetFailed", printable(&ending.message, 300)),
+        _ if jobs.all(|job| job.is_some_and(|job| job.has_succeeded())) => (COMPLETED, String::new()),
+        _ if jobset.spec.suspend => ("Suspended", String::new()),
+        _ if step.is_holding && seats.gangs[gang].has_started() => ("Preempted", String::new()),
+        _ if seats.layout.slices_of(gang).all(|id| !seats.gangs[gang].is_released(id.slice))
+            && !seats.gangs[gang].has_started() =>
+        {
+            (RESTARTED, String::new())
+        }
+        _ => return None,
+    })
+}
+
+/// Under `rejoin: gang` a replacement fails the attempt when it arrives. One that gets no node would never do that.
+fn stranded_replacement(number: usize, seats: &Seats) -> Option<Failure> {
+    let gang =
+        seats.gangs.get(number).filter(|gang| gang.has_running_members() && !gang.restarts_in_place())?;
+    let is_in_step = |id: &SliceId| {
+        seats.settings_of(*id).is_some_and(|settings| settings.rejoin() == Rejoin::Gang)
+            && seats.job(*id).is_some_and(|job| !job.spec.has_waves())
+            && gang.is_released(id.slice)
+    };
+    let mut slices = seats.layout.slices_of(number).filter(is_in_step);
+    let id = slices.find(|&id| seats.pods_of(id).any(|pod| !pod.is_over() && pod.is_refused()))?;
+    // Failing a Job in which nothing runs would change nothing where only that Job is restarted.
+    let slice = gang.live_slices().find(|&slice| slice == id.slice).or(gang.live_slices().next())?;
+    let message = format!(
+        "a lost pod of {} has a replacement that gets no node, and rejoin is gang: failing the attempt so that all restart in step",
+        seats.layout.slice_name(id)
+    );
+    let job = seats.job(SliceId { gang: number, slice })?.id();
+    Some(Failure { reason: FailureReason::OutOfStep, message, slice, job })
+}

@@ -1,0 +1,191 @@
+//! What becomes of a pod that has failed its preflight check, and of a check that no node passes.
+
+use std::{sync::Arc, time::Duration};
+
+use barrier_core::{
+    gang::{Failure, FailureReason},
+    text::{printable, some_of},
+};
+use barrier_kube::{
+    api::{
+        history::{AvoidedNode, PREFLIGHT_FAILED},
+        pod::Pod,
+        time::{from_api, to_api},
+    },
+    request::Request,
+    workload::layout::SliceId,
+};
+
+use super::{Step, history::History};
+
+/// Each is a requirement in the node affinity of every new pod.
+const MAX_NODES: usize = 64;
+/// If no pod passes, the check is blamed once it has failed on this many nodes for each pod...
+const NODES_A_POD: usize = 3;
+/// ...and on at least this many.
+const FEWEST_NODES: usize = 5;
+/// A full list makes room only by dropping a node that has been on it this long.
+const KEPT_FOR: Duration = Duration::from_secs(300);
+/// A placed slice's pods have this long to fail too and be replaced at once, as its Job must not be making a pod
+/// when the planner moves it.
+const REPLACE_TOGETHER: Duration = Duration::from_secs(6);
+
+#[derive(Default)]
+pub struct Checks {
+    /// Those that have failed, the oldest failure first.
+    pub nodes: Vec<AvoidedNode>,
+    /// The last review has put off a replacement.
+    pub is_waiting: bool,
+}
+
+/// The bound pods of one ReplicatedJob.
+#[derive(Default)]
+struct Results {
+    passed: Vec<Arc<Pod>>,
+    failed: Vec<(SliceId, Arc<Pod>)>,
+    is_running: bool,
+    seats: usize,
+}
+
+impl Checks {
+    pub fn new(avoided: &[AvoidedNode]) -> Self {
+        Self {
+            nodes: avoided.iter().filter(|node| node.reason == PREFLIGHT_FAILED).cloned().collect(),
+            is_waiting: false,
+        }
+    }
+
+    /// Returns the calls that replace pods.
+    pub fn review(&mut self, history: &History, step: &mut Step) -> Vec<Request> {
+        let gangs = step.seats.layout.gangs.iter().enumerate();
+        let parts =
+            gangs.flat_map(|(gang, layout)| layout.parts.iter().map(move |part| (gang, layout, part)));
+        let checked = parts.filter(|(.., part)| part.hold.has_preflight).map(|(gang, layout, part)| {
+            let last = history.rounds().iter().rfind(|round| round.gang == layout.name);
+            (gang, part.name.clone(), last.is_some_and(|round| round.outcome == PREFLIGHT_FAILED))
+        });
+        let mut calls = Vec::new();
+        self.is_waiting = false;
+        for (gang, part, was_blamed) in Vec::from_iter(checked) {
+            let results = Results::of(gang, &part, step);
+            let has_passed_since =
+                |node: &AvoidedNode| results.passed.iter().any(|pod| is_retry_of(pod, node, step));
+            self.nodes.retain(|node| node.replicated_job != part || !has_passed_since(node));
+            let none_passed = results.passed.is_empty();
+            if !(none_passed && was_blamed) {
+                results.failed.iter().for_each(|(_, pod)| self.note_failure(pod, &part, step));
+            }
+            if !(none_passed && (was_blamed || self.has_tried_enough(&part, results.seats))) {
+                // Not before the planner can see the node, or the new pod could land on it again.
+                let listed_since = |pod: &Pod| {
+                    let mut shown = step.shown.into_iter().flat_map(|status| &status.avoided_nodes);
+                    let node = shown.find(|it| {
+                        it.reason == PREFLIGHT_FAILED && is_on(pod, it) && !is_retry_of(pod, it, step)
+                    });
+                    node.map(|node| from_api(&node.at))
+                };
+                let is_placed = step.seats.settings_named(&part).is_some_and(|it| it.topology().is_some());
+                let delay = if is_placed { REPLACE_TOGETHER } else { Duration::ZERO };
+                for (_, pod) in results.failed {
+                    match listed_since(&pod) {
+                        Some(since) if step.now < since + delay || step.is_holding => self.is_waiting = true,
+                        Some(_) => calls.push(Request::ReplacePod(pod)),
+                        None => {}
+                    }
+                }
+            } else if let Some(fault) = self.fault(&part, &results, step).filter(|_| !results.is_running) {
+                step.seats.gangs[gang].set_fault(fault);
+            }
+        }
+        calls
+    }
+
+    fn note_failure(&mut self, pod: &Pod, part: &str, step: &mut Step) {
+        let failures = match self.nodes.iter().position(|node| is_on(pod, node)) {
+            Some(known) if !is_retry_of(pod, &self.nodes[known], step) => return,
+            Some(known) => self.nodes.remove(known).failures,
+            None if self.nodes.len() < MAX_NODES => 0,
+            None if step.now < from_api(&self.nodes[0].at) + KEPT_FOR => return,
+            None => {
+                self.nodes.remove(0);
+                0
+            }
+        };
+        let created = pod.metadata.creation_timestamp.as_ref().map(from_api).unwrap_or_default();
+        let node = AvoidedNode {
+            name: pod.spec.node_name.clone().unwrap_or_default(),
+            reason: PREFLIGHT_FAILED.into(),
+            replicated_job: part.into(),
+            failures: failures.saturating_add(1),
+            at: to_api(step.now.max(created)),
+            message: format!("the preflight check failed, as {}", report_of(pod)),
+        };
+        step.note_avoided(&node);
+        self.nodes.push(node);
+    }
+
+    /// A node is tried again only if there is no other.
+    fn has_tried_enough(&self, part: &str, seats: usize) -> bool {
+        let mut own = self.nodes.iter().filter(|node| node.replicated_job == part);
+        own.clone().count() >= (NODES_A_POD * seats).clamp(FEWEST_NODES, MAX_NODES)
+            || own.any(|node| node.failures > 1)
+    }
+
+    fn fault(&self, part: &str, results: &Results, step: &Step) -> Option<Failure> {
+        let (id, pod) = results.failed.first()?;
+        let earlier = self.nodes.iter().filter(|node| node.replicated_job == part).map(|node| &node.name);
+        let mut nodes: Vec<_> =
+            earlier.chain(results.failed.iter().filter_map(|(_, it)| it.spec.node_name.as_ref())).collect();
+        nodes.sort_unstable();
+        nodes.dedup();
+        let message = format!(
+            "the preflight check of {part} has failed on every node that was tried ({}), so look at the check itself: {}",
+            some_of(nodes, 3),
+            printable(&report_of(pod).replace('\n', ": "), 600)
+        );
+        Some(Failure {
+            reason: FailureReason::PreflightFailed,
+            message,
+            slice: id.slice,
+            job: step.seats.job(*id)?.id(),
+        })
+    }
+}
+
+impl Results {
+    fn of(gang: usize, part: &str, step: &Step) -> Self {
+        let (seats, mut results) = (&*step.seats, Self::default());
+        for id in seats.layout.slices_of(gang).filter(|&id| seats.layout.part(id).name == part) {
+            let Some(job) = seats.job(id).filter(|job| !job.has_failed() && !job.spec.suspend) else {
+                continue;
+            };
+            results.seats += job.wanted() as usize;
+            for pod in seats.pods_of(id).filter(|pod| pod.spec.node_name.is_some()) {
+                match pod.preflight() {
+                    Some(Ok(())) => results.passed.push(pod.clone()),
+                    _ if pod.is_over() => {}
+                    Some(Err(_)) => results.failed.push((id, pod.clone())),
+                    None => results.is_running = true,
+                }
+            }
+        }
+        results
+    }
+}
+
+/// The pod could have written anything there.
+fn report_of(pod: &Pod) -> String {
+    pod.preflight().and_then(Result::err).unwrap_or_default().trim_end().chars().take(600).collect()
+}
+
+fn is_on(pod: &Pod, node: &AvoidedNode) -> bool {
+    pod.spec.node_name.as_ref() == Some(&node.name)
+}
+
+/// The planner let it go there knowing of the node's last failure, for want of another node. It then excludes none,
+/// so a pod that excludes some was let go before this one was listed.
+fn is_retry_of(pod: &Pod, node: &AvoidedNode, step: &Step) -> bool {
+    is_on(pod, node)
+        && pod.metadata.creation_timestamp.as_ref() > Some(&node.at)
+        && step.seats.jobset().added_exclusions(pod).is_some_and(|added| added.is_empty())
+}

@@ -1,0 +1,58 @@
+//! What the settings and the ledger say of a JobSet's admission.
+
+use std::sync::Arc;
+
+use barrier_core::Time;
+
+/// What becomes of a JobSet that does not fit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Policy {
+    /// It goes all the same unless one ahead has a reservation, so that autoscalers and preemption see its pods.
+    #[default]
+    Ordered,
+    Strict,
+    /// It never queues, though it may wait for domains.
+    Off,
+}
+
+/// Why pods that are wanted do not exist.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Creation {
+    #[default]
+    UnderWay,
+    Refused,
+    OverQuota,
+}
+
+/// What is stored of a JobSet.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Entry {
+    /// Its pods may be scheduled: those of a placed slice once it has a claim.
+    pub admitted: bool,
+    /// It has started before, so it is ahead of first starts.
+    pub has_run: bool,
+    pub claims: Vec<Claim>,
+    pub yields: u32,
+    /// Its last yield.
+    pub yielded: Option<Time>,
+    /// What it still has to wait out from that.
+    pub after_yield: Option<AfterYield>,
+    /// Since when its deleted Jobs have been kept from coming back, as their pods would take quota again.
+    pub parked: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum AfterYield {
+    /// The JobSet of this UID.
+    WaitFor(Arc<str>),
+    /// It yielded to nobody, only to try afresh.
+    BackOff,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub owner: String,
+    pub key: String,
+    pub value: String,
+    pub since: Time,
+}

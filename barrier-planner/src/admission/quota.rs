@@ -1,0 +1,47 @@
+//! What a namespace's ResourceQuotas leave. Pods take quota as they are created, even behind our gate.
+
+use barrier_core::text::printable;
+use barrier_kube::capacity::{Resources, describe};
+
+use super::request::{Part, Request};
+
+#[derive(Clone, Debug, Default)]
+pub struct Quota {
+    pub limits: Vec<Limit>,
+    /// Changes with the quotas, and with the namespace's pods that are of no queued JobSet.
+    pub fingerprint: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Limit {
+    pub resource: String,
+    pub free: i128,
+    /// What is free once all pods that end by themselves have.
+    pub when_drained: i128,
+}
+
+impl Quota {
+    /// What it lacks for `wanted`, like `2 pod slots`, if `credit` were given back.
+    pub(super) fn lack(&self, wanted: &Resources, credit: &Resources) -> Option<String> {
+        self.limits.iter().find_map(|Limit { resource, free, .. }| {
+            let short = wanted.get(resource).saturating_sub(free.saturating_add(credit.get(resource)).max(0));
+            (short > 0).then(|| describe(&printable(resource, 100), short))
+        })
+    }
+
+    pub(super) fn could_hold(&self, whole: &Resources) -> bool {
+        self.limits.iter().all(|limit| whole.get(&limit.resource) <= limit.when_drained.max(0))
+    }
+
+    /// Whether both ask for something that is limited.
+    pub(super) fn is_shared_by(&self, one: &Resources, other: &Resources) -> bool {
+        self.limits.iter().any(|Limit { resource, .. }| one.get(resource) > 0 && other.get(resource) > 0)
+    }
+}
+
+/// What so many pods of each part take.
+pub(super) fn charge(request: &Request, pods: impl Fn(&Part) -> u32) -> Resources {
+    let mut sum = Resources::default();
+    request.parts.iter().for_each(|part| sum.add(&part.charge, pods(part).into()));
+    sum
+}

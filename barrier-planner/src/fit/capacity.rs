@@ -1,0 +1,267 @@
+//! The room on each node, and who uses, reserves or owns it.
+
+use std::{
+    cell::{OnceCell, RefCell},
+    collections::{BTreeMap, BTreeSet, HashMap},
+    rc::Rc,
+    sync::Arc,
+};
+
+use barrier_kube::capacity::{Node, Resources, Shape};
+
+/// A cluster's nodes. Everything else refers to one by its index here.
+#[derive(Debug, Default)]
+pub struct Nodes {
+    list: Vec<Arc<Node>>,
+    domains: RefCell<HashMap<String, Rc<Domains>>>,
+    suited: RefCell<HashMap<Arc<Shape>, Answers>>,
+}
+
+/// One for each node, once it has been asked for.
+type Answers = Rc<[OnceCell<bool>]>;
+
+/// Nodes by a label's value.
+pub type Domains = BTreeMap<String, Vec<usize>>;
+
+/// Amounts by node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Usage(pub BTreeMap<usize, Resources>);
+
+#[derive(Clone, Debug)]
+pub struct Capacity<'a> {
+    pub nodes: &'a Nodes,
+    usage: Vec<NodeUsage>,
+    version: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+struct NodeUsage {
+    used: Resources,
+    /// The part of that which can be preempted, by priority.
+    preemptible: Vec<(i32, Resources)>,
+    /// For pods that are not bound yet.
+    reserved: Resources,
+    /// Who has a Job's pod here, or a reservation: each JobSet, and the highest of all the others.
+    tenants: Vec<Tenant>,
+    owner: Option<Tenant>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tenant {
+    /// Which of the JobSets being planned for, if any.
+    pub jobset: Option<usize>,
+    pub name: Arc<str>,
+    /// It keeps no slice of a priority above this out of its domain, as the scheduler would preempt it.
+    pub priority: i32,
+}
+
+/// The capacity as one JobSet may use it.
+#[derive(Clone)]
+pub struct CapacityFor<'a> {
+    pub capacity: &'a Capacity<'a>,
+    pub jobset: usize,
+    /// Added to what is free.
+    pub credit: Usage,
+    /// Nodes that its other pods need, and that it so must not claim.
+    pub avoided: BTreeSet<usize>,
+    /// Pods of a lower priority than this count as free room.
+    pub preempts_below: i32,
+}
+
+impl Tenant {
+    /// One that no priority displaces pod by pod.
+    pub fn new(jobset: Option<usize>, name: impl Into<Arc<str>>) -> Self {
+        Self { jobset, name: name.into(), priority: i32::MAX }
+    }
+}
+
+impl Nodes {
+    pub fn new(list: Vec<Arc<Node>>) -> Self {
+        Self { list, ..Self::default() }
+    }
+
+    /// [`Shape::suits`] by a node's index. It looks at each node only once, as labels are slow to reach in memory.
+    pub fn suited_by<'a>(&'a self, shape: &'a Arc<Shape>) -> impl Fn(usize) -> bool + 'a {
+        let unknown = || self.iter().map(|_| OnceCell::new()).collect();
+        let answers = self.suited.borrow_mut().entry(shape.clone()).or_insert_with(unknown).clone();
+        move |node| *answers[node].get_or_init(|| shape.suits(&self[node]))
+    }
+
+    pub fn domains(&self, key: &str) -> Rc<Domains> {
+        let group = || {
+            let mut domains = Domains::new();
+            for (index, value) in
+                self.iter().enumerate().filter_map(|(index, node)| Some((index, node.labels.get(key)?)))
+            {
+                domains.entry(value.clone()).or_default().push(index);
+            }
+            Rc::new(domains)
+        };
+        self.domains.borrow_mut().entry(key.to_owned()).or_insert_with(group).clone()
+    }
+
+    pub fn in_domain(&self, key: &str, value: &str) -> Vec<usize> {
+        self.domains(key).get(value).cloned().unwrap_or_default()
+    }
+}
+
+impl std::ops::Deref for Nodes {
+    type Target = [Arc<Node>];
+
+    fn deref(&self) -> &Self::Target {
+        &self.list
+    }
+}
+
+impl Usage {
+    pub fn add_on(&mut self, node: usize, amounts: &Resources, times: i128) {
+        self.0.entry(node).or_default().add(amounts, times);
+    }
+
+    pub fn add(&mut self, other: &Self, times: i128) {
+        other.0.iter().for_each(|(&node, amounts)| self.add_on(node, amounts, times));
+    }
+
+    pub fn raise_to(&mut self, other: &Self) {
+        other.0.iter().for_each(|(&node, amounts)| self.0.entry(node).or_default().raise_to(amounts));
+    }
+
+    pub(super) fn get(&self, node: usize, resource: &str) -> i128 {
+        self.0.get(&node).map_or(0, |amounts| amounts.get(resource))
+    }
+}
+
+impl<'a> Capacity<'a> {
+    /// With nothing running.
+    pub fn new(nodes: &'a Nodes) -> Self {
+        Self { nodes, usage: vec![NodeUsage::default(); nodes.len()], version: 0 }
+    }
+
+    /// It rises with every change.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    fn change(&mut self, node: usize) -> &mut NodeUsage {
+        self.version += 1;
+        &mut self.usage[node]
+    }
+
+    /// Counts a bound pod. Only a Job's pod has a tenant, and makes its domain taken.
+    pub fn bind(&mut self, node: usize, requests: &Resources, tenant: Option<&Tenant>) {
+        self.change(node).used.add(requests, 1);
+        self.change(node).host(tenant);
+    }
+
+    /// Notes that a pod which [`Self::bind`] has counted can be preempted.
+    pub fn allow_preemption(&mut self, node: usize, requests: &Resources, priority: i32) {
+        let levels = &mut self.change(node).preemptible;
+        match levels.iter_mut().find(|(level, _)| *level == priority) {
+            Some((_, amounts)) => amounts.add(requests, 1),
+            None => levels.push((priority, requests.clone())),
+        }
+    }
+
+    pub fn has_pods_below(&self, priority: i32) -> bool {
+        self.usage.iter().flat_map(|usage| &usage.preemptible).any(|(level, _)| *level < priority)
+    }
+
+    /// Counts at least `amounts` as used.
+    pub fn use_at_least(&mut self, node: usize, amounts: &Resources) {
+        self.change(node).used.raise_to(amounts);
+    }
+
+    /// Takes out a JobSet of this priority: its pods, which use `usage`, and its claims.
+    pub fn evict(&mut self, jobset: usize, usage: &Usage, priority: i32) {
+        for (&node, amounts) in &usage.0 {
+            let NodeUsage { used, preemptible, .. } = self.change(node);
+            used.add(amounts, -1);
+            preemptible
+                .iter_mut()
+                .filter(|(level, _)| *level == priority)
+                .for_each(|(_, at)| at.add(amounts, -1));
+        }
+        (0..self.nodes.len())
+            .for_each(|node| self.change(node).tenants.retain(|it| it.jobset != Some(jobset)));
+        self.disown(0..self.nodes.len(), jobset);
+    }
+
+    pub fn cancel_reservation(&mut self, usage: &Usage) {
+        usage.0.iter().for_each(|(&node, amounts)| self.change(node).reserved.add(amounts, -1));
+    }
+
+    /// Whether the scheduler, which knows no reservations, has room for such a pod somewhere.
+    pub fn has_room_for(&self, shape: &Arc<Shape>) -> bool {
+        let suits = self.nodes.suited_by(shape);
+        self.usage.iter().enumerate().any(|(node, usage)| {
+            let free =
+                |resource: &str| self.nodes[node].supply(resource).saturating_sub(usage.used.get(resource));
+            usage.owner.is_none() && suits(node) && shape.copies(free) > 0
+        })
+    }
+
+    pub fn reserve(&mut self, usage: &Usage, tenant: &Tenant) {
+        for (&node, amounts) in usage.0.iter().filter(|(_, amounts)| amounts.iter().next().is_some()) {
+            self.change(node).reserved.add(amounts, 1);
+            self.change(node).host(Some(tenant));
+        }
+    }
+
+    /// A node that has an owner keeps it.
+    pub fn claim(&mut self, nodes: impl IntoIterator<Item = usize>, owner: &Tenant) {
+        for node in nodes {
+            self.change(node).owner.get_or_insert_with(|| owner.clone());
+        }
+    }
+
+    pub fn disown(&mut self, nodes: impl IntoIterator<Item = usize>, jobset: usize) {
+        for node in nodes {
+            self.change(node).owner.take_if(|owner| owner.jobset == Some(jobset));
+        }
+    }
+
+    pub fn for_jobset(&self, jobset: usize, credit: Usage) -> CapacityFor<'_> {
+        CapacityFor { capacity: self, jobset, credit, avoided: BTreeSet::new(), preempts_below: i32::MIN }
+    }
+}
+
+impl NodeUsage {
+    fn host(&mut self, tenant: Option<&Tenant>) {
+        let Some(tenant) = tenant else { return };
+        match self.tenants.iter_mut().find(|known| known.jobset == tenant.jobset) {
+            Some(known) if known.priority < tenant.priority => known.clone_from(tenant),
+            Some(_) => {}
+            None => self.tenants.push(tenant.clone()),
+        }
+    }
+}
+
+impl CapacityFor<'_> {
+    pub fn room(&self, node: usize, resource: &str) -> i128 {
+        let usage = &self.capacity.usage[node];
+        // What is reserved for others on a node of ours is theirs only once we have given it back.
+        let reserved = if self.owns(node) { 0 } else { usage.reserved.get(resource) };
+        let lower = usage.preemptible.iter().filter(|(priority, _)| *priority < self.preempts_below);
+        let used =
+            lower.fold(usage.used.get(resource), |used, (_, amounts)| used - amounts.get(resource).max(0));
+        let free = self.capacity.nodes[node].supply(resource).saturating_sub(used);
+        free.saturating_sub(reserved).saturating_add(self.credit.get(node, resource))
+    }
+
+    pub fn owns(&self, node: usize) -> bool {
+        self.capacity.usage[node].owner.as_ref().is_some_and(|owner| owner.jobset == Some(self.jobset))
+    }
+
+    pub fn other_owner(&self, node: usize) -> Option<&Tenant> {
+        self.capacity.usage[node].owner.as_ref().filter(|_| !self.owns(node))
+    }
+
+    pub fn other_tenant(&self, node: usize) -> Option<&Tenant> {
+        let mut tenants = self.capacity.usage[node].tenants.iter();
+        tenants.find(|tenant| tenant.jobset != Some(self.jobset) && tenant.priority >= self.preempts_below)
+    }
+
+    pub fn without_preemption(&self) -> Self {
+        Self { preempts_below: i32::MIN, ..self.clone() }
+    }
+}

@@ -1,0 +1,63 @@
+//! The cluster as one pass sees it.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use barrier_kube::{
+    admission::Creation,
+    api::{event::FAILED_CREATE, node::Node, pod::Pod},
+    workload::{
+        Uid, Workload, WorkloadId,
+        catalog::Catalog,
+        objects::{ClusterObjects, WorkloadObjects},
+    },
+};
+
+use crate::{admission::BadNode, bad_nodes};
+
+pub struct Snapshot {
+    /// In the order of their names.
+    pub(super) nodes: Vec<Arc<Node>>,
+    pub(super) pods: Vec<Arc<Pod>>,
+    /// The pods that have the label of a placeholder.
+    pub(super) placeholders: Vec<Arc<Pod>>,
+    pub(super) catalog: Catalog,
+    /// Also those that are not ours, or that show no JobSet.
+    pub(super) workloads: Vec<Observed>,
+}
+
+pub(super) struct Observed {
+    pub id: WorkloadId,
+    pub workload: Arc<Workload>,
+    /// It is this server's, and needs nodes.
+    pub is_candidate: bool,
+    /// By Job, why it was last refused a pod.
+    pub refusals: BTreeMap<Uid, Creation>,
+    pub bad_nodes: Vec<BadNode>,
+}
+
+impl Snapshot {
+    pub fn of(objects: &ClusterObjects) -> Self {
+        let observe = |(id, WorkloadObjects { workload, barrier, .. }): (&WorkloadId, &WorkloadObjects)| {
+            let is_candidate = objects.serves(workload.jobset()) && workload.needs_nodes();
+            let jobs = workload.jobs().keys().filter(|_| is_candidate);
+            let refusals =
+                jobs.filter_map(|job| Some((job.clone(), objects.event(FAILED_CREATE, job)?.creation())));
+            Observed {
+                id: id.clone(),
+                workload: workload.clone(),
+                is_candidate,
+                refusals: refusals.collect(),
+                bad_nodes: bad_nodes::of(barrier.as_deref()),
+            }
+        };
+        let workloads: Vec<_> = objects.workloads.iter().map(observe).collect();
+        let has_candidates = workloads.iter().any(|observed| observed.is_candidate);
+        Self {
+            nodes: objects.nodes.values().cloned().collect(),
+            pods: if has_candidates { objects.pods.values().cloned().collect() } else { Vec::new() },
+            placeholders: objects.placeholders.values().cloned().collect(),
+            catalog: objects.catalog.clone(),
+            workloads,
+        }
+    }
+}
