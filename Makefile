@@ -34,8 +34,8 @@ image: ## Write the image to $(ARCHIVE), with no Docker daemon
 dist: ## Write a release into dist/, for amd64 and arm64. REGISTRY and URL say where it will be. Needs Debian 12
 	REGISTRY='$(REGISTRY)' URL='$(URL)' deploy/release/build
 
-generate: ## Rewrite the CRDs, the plug-in's snapshots, the reference of flags and the rendered manifests
-	GENERATE=1 cargo test --workspace --lib --bins --test standalone -- the_charts_crds its_snapshots the_page_of_flags
+generate: ## Rewrite the CRDs, the plug-in's snapshots, the reference of flags and of the queue's reasons, and the rendered manifests
+	GENERATE=1 cargo test --workspace --lib --bins --test standalone -- the_charts_crds its_snapshots the_page_of_flags the_queues_reasons
 	deploy/render deploy/manifests
 
 soak: ## A million seeds of the fault simulation and twice 2,000 with the label and without, or as many as SEEDS says

@@ -1,5 +1,7 @@
 //! Exit codes, from sysexits.h and the shell.
 
+use std::io::{self};
+
 use barrier_client::{Error, ErrorKind};
 
 pub const FAILED: u8 = 1;
@@ -38,4 +40,8 @@ impl From<Error> for Failure {
         };
         Self::new(code, error.to_string())
     }
+}
+
+pub fn cannot_start(error: io::Error) -> Failure {
+    Failure::new(FAILED, format!("cannot start: {error}"))
 }

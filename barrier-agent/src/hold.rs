@@ -19,7 +19,7 @@ use tokio::{
 use crate::{
     cli::Seat,
     command::Pending,
-    exit::{FAILED, Failure, INTERRUPTED, TERMINATED},
+    exit::{FAILED, Failure, INTERRUPTED, TERMINATED, cannot_start},
     log::{self, WaitLog},
     preflight, resolver, state, variables,
 };
@@ -90,10 +90,6 @@ pub fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, 
     // A name look-up that hangs must not delay the exit.
     runtime.shutdown_background();
     result
-}
-
-pub fn cannot_start(error: io::Error) -> Failure {
-    Failure::new(FAILED, format!("cannot start: {error}"))
 }
 
 async fn release_and_publish(seat: &Seat) -> Result<(), Failure> {

@@ -14,8 +14,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{task::spawn_blocking, time::timeout};
 
 use crate::{
-    exit::{FAILED, Failure},
-    hold::cannot_start,
+    exit::{FAILED, Failure, cannot_start},
     log,
     output::Copier,
 };

@@ -34,6 +34,7 @@ mod error;
 mod member;
 mod named;
 pub mod pod;
+mod reconnect;
 #[doc(hidden)]
 pub mod supervised;
 pub mod variables;

@@ -1,17 +1,13 @@
 use std::{net::SocketAddr, time::Duration};
 
-use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use barrier_core::time::{Brief, LONGEST_WAIT};
 use barrier_proto::v1::{
     JoinRequest, Progress, Release, barrier_service_client::BarrierServiceClient, join_response,
 };
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::{Coordinator, Error, ErrorKind, pod};
+use crate::{Coordinator, Error, ErrorKind, pod, reconnect::Reconnect};
 
-const FIRST_RETRY: Duration = Duration::from_millis(50);
-/// Jitter can double it.
-pub(crate) const LONGEST_RETRY: Duration = Duration::from_secs(1);
 /// The coordinator ends a round, so that it ends alike for all. This is how long it may take to say so.
 pub(crate) const VERDICT_GRACE: Duration = Duration::from_secs(3);
 
@@ -59,10 +55,10 @@ impl Member {
     pub async fn join(&self, mut on_event: impl FnMut(Event)) -> Result<Release, Error> {
         let nonce = fastrand::u64(1..);
         let deadline = self.timeout.map(|timeout| Instant::now() + timeout);
-        let (mut delays, mut leader, mut seated) = (retry_delays(), None, None);
+        let (mut reconnect, mut seated) = (Reconnect::default(), None);
         loop {
-            let attempt = self.attempt((nonce, &mut seated), deadline, leader, |progress| {
-                delays = retry_delays();
+            let attempt = self.attempt((nonce, &mut seated), deadline, reconnect.leader, |progress| {
+                reconnect.reset_pauses();
                 on_event(Event::Progress(progress));
             });
             let error = match attempt.await {
@@ -70,12 +66,11 @@ impl Member {
                 Err(error) if self.is_final(&error) => return Err(error),
                 Err(error) => error,
             };
-            // Only once in a row, as two replicas may name each other.
-            if std::mem::replace(&mut leader, error.leader).is_none() && leader.is_some() {
+            if reconnect.follow_redirect(&error) {
                 continue;
             }
             on_event(Event::Retrying(error.clone()));
-            if before(deadline, sleep(delays.next().unwrap_or(LONGEST_RETRY))).await.is_none() {
+            if before(deadline, sleep(reconnect.next_pause())).await.is_none() {
                 let timeout = Brief(self.timeout.unwrap_or_default());
                 return Err(Error::new(error.kind(), format!("gave up after {timeout}: {error}")));
             }
@@ -129,11 +124,6 @@ impl Member {
         }
         Err(Error::new(ErrorKind::Unreachable, "the coordinator closed the stream"))
     }
-}
-
-pub(crate) fn retry_delays() -> ExponentialBackoff {
-    let delays = ExponentialBuilder::new().with_min_delay(FIRST_RETRY).with_max_delay(LONGEST_RETRY);
-    delays.with_jitter().without_max_times().build()
 }
 
 /// What is left until `deadline`, as the API takes it.

@@ -21,9 +21,7 @@ use tokio::{
 use tonic::Streaming;
 
 use crate::{
-    Error, ErrorKind, Member, Progress, Release,
-    coordinator::CONNECT_TIMEOUT,
-    member::{LONGEST_RETRY, retry_delays},
+    Error, ErrorKind, Member, Progress, Release, coordinator::CONNECT_TIMEOUT, reconnect::Reconnect,
 };
 
 /// What the member would report now.
@@ -36,7 +34,7 @@ pub struct Report {
 
 /// What a standalone coordinator must be told.
 #[derive(Clone, Copy, Default)]
-pub struct Terms {
+pub struct GangOptions {
     pub limit: RestartLimit,
     pub progress_timeout: Option<Duration>,
 }
@@ -67,7 +65,7 @@ pub enum Answer {
 
 pub struct Conversation<'a> {
     pub member: &'a Member,
-    pub terms: Terms,
+    pub options: GangOptions,
     pub clock: Clock,
     /// A change is sent if its receivers are notified.
     pub reports: watch::Receiver<Report>,
@@ -98,26 +96,26 @@ impl Conversation<'_> {
     /// Keeps the coordinator told of the latest report, and passes on what comes back.
     pub async fn run(mut self) -> Infallible {
         let process = fastrand::u64(1..);
-        let (mut delays, mut leader, mut pause) = (retry_delays(), None, Duration::ZERO);
+        let (mut reconnect, mut pause) = (Reconnect::default(), Duration::ZERO);
         loop {
             let signalled = begins_to_leave(self.reports.clone());
             let opening = async {
                 if !pause.is_zero() {
                     sleep(pause).await;
                 }
-                self.open(process, leader).await
+                self.open(process, reconnect.leader).await
             };
             // The agent holds a stop signal back for an answer, so a try that may be stuck makes way for a new one.
             let opened = tokio::select! {
                 opened = opening => opened,
                 Some(()) = signalled => {
-                    (leader, pause) = (None, Duration::ZERO);
+                    (reconnect.leader, pause) = (None, Duration::ZERO);
                     continue;
                 }
             };
             let (error, was_open) = match opened {
                 Ok(stream) => {
-                    delays = retry_delays();
+                    reconnect.reset_pauses();
                     let Err(error) = self.converse(stream).await;
                     (error, true)
                 }
@@ -129,12 +127,11 @@ impl Conversation<'_> {
                 self.tell(News::Refused(error)).await;
                 return std::future::pending().await;
             }
-            // Only once in a row, as two replicas may name each other.
-            if std::mem::replace(&mut leader, error.leader).is_none() && leader.is_some() && !was_open {
+            if reconnect.follow_redirect(&error) && !was_open {
                 pause = Duration::ZERO;
                 continue;
             }
-            pause = delays.next().unwrap_or(LONGEST_RETRY);
+            pause = reconnect.next_pause();
             self.tell(if was_open { News::Broken(error) } else { News::Unreachable(error) }).await;
         }
     }
@@ -148,9 +145,9 @@ impl Conversation<'_> {
             process,
             size,
             timeout_ms: milliseconds(self.member.timeout),
-            restart_limit: self.terms.limit.count,
-            restart_window_ms: milliseconds(Some(self.terms.limit.within)),
-            progress_timeout_ms: milliseconds(self.terms.progress_timeout),
+            restart_limit: self.options.limit.count,
+            restart_window_ms: milliseconds(Some(self.options.limit.within)),
+            progress_timeout_ms: milliseconds(self.options.progress_timeout),
         });
         let mut client = SupervisorServiceClient::new(coordinator.open(leader).await?.0);
         let (mut requests, sent) = futures::channel::mpsc::channel(1);
@@ -219,15 +216,15 @@ fn begins_to_leave(mut reports: watch::Receiver<Report>) -> impl Future<Output =
 fn read(response: SuperviseResponse) -> Option<Answer> {
     let duration =
         |milliseconds| (milliseconds > 0).then(|| Duration::from_millis(milliseconds).min(LONGEST_WAIT));
-    let terms = response.stop_terms.unwrap_or_default();
+    let stop = response.stop_terms.unwrap_or_default();
     Some(Answer::Order(match response.event? {
         Event::Progress(progress) => return Some(Answer::Progress(progress)),
         Event::Release(release) => return Some(Answer::Release(release)),
-        Event::Stop(_) if terms.at_once => Order::Kill,
+        Event::Stop(_) if stop.at_once => Order::Kill,
         Event::Stop(why) => Order::Stop {
             why,
-            is_after_failure: terms.after_failure,
-            restart_grace: duration(terms.restart_grace_ms),
+            is_after_failure: stop.after_failure,
+            restart_grace: duration(stop.restart_grace_ms),
         },
         Event::Leave(_) => Order::Exit,
         Event::Proceed(proceed) => Order::Proceed { progress_timeout: duration(proceed.progress_timeout_ms) },

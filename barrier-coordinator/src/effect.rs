@@ -7,15 +7,15 @@ use barrier_core::{
     gang::{Assignment, MemberId, Order, StopCause},
 };
 use barrier_kube::{
+    call::{ApiCall, JobSetEvent},
     messages::CoordinatorState,
-    request::{JobSetEvent, Request},
 };
 
-use crate::{refusal::Refusal, status::StatusDraft};
+use crate::{seats::refusal::Refusal, status::StatusDraft};
 
 pub enum Effect {
     /// Answer it with [`Input::Reply`].
-    Call(Request),
+    Call(ApiCall),
     Release {
         gang: usize,
         members: Vec<(MemberId, Assignment)>,

@@ -26,6 +26,11 @@ impl Add<Duration> for Time {
     }
 }
 
+/// `first`, doubled `times` times, but no more than `most_times`.
+pub fn doubled(first: Duration, times: u32, most_times: u32) -> Duration {
+    first.saturating_mul(2_u32.saturating_pow(times.min(most_times)))
+}
+
 /// Longer than any wait, and short enough for every clock to add.
 pub const LONGEST_WAIT: Duration = Duration::from_secs(365 * 24 * 3600);
 

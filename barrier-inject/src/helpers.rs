@@ -7,12 +7,12 @@ use barrier_kube::api::names::{GATE_CONTAINER, PREFLIGHT_CONTAINER};
 use serde_json::{Value, json};
 
 use crate::{
-    Installation,
     additions::AGENT_IN_IMAGE,
     json::{append, items, set},
-    plan::{container_flag, release_probe, unexpanded},
+    model::Installation,
     resources,
     volumes::mounts,
+    words::{container_flag, release_probe, unexpanded},
 };
 
 pub struct Helpers<'a> {

@@ -4,6 +4,7 @@ mod additions;
 mod helpers;
 mod json;
 mod liveness;
+mod model;
 mod plan;
 mod quota;
 mod replacement;
@@ -13,11 +14,9 @@ mod supervision;
 #[cfg(test)]
 mod tests;
 mod volumes;
+mod words;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use additions::Additions;
 use barrier_core::text::{printable, quoted};
@@ -25,9 +24,7 @@ use barrier_kube::{
     admission::Policy,
     api::{
         jobset::JobSet,
-        limit_range::LimitRange,
         names::{self, DEDICATED, DEFAULTS, ENABLED, INJECTED, PREFIX},
-        quota::ResourceQuota,
     },
     workload::{
         layout::Layout,
@@ -38,33 +35,13 @@ use barrier_kube::{
 };
 use json::{field, items, items_mut, remove_entry, set, without_nulls};
 use kube::{ResourceExt, api::ObjectMeta};
+pub use model::{Installation, Refusal, Warnings};
 use serde_json::Value;
 
 const FORMAT_VERSION: &str = "1";
 const MISPLACED: &str =
     "is not read here: settings go in the annotations of the JobSet or of the Job template";
 const POD_TEMPLATE: &str = "/template/spec/template";
-
-/// What the operator has chosen, and what holds in the JobSet's namespace.
-#[derive(Clone, Debug, Default)]
-pub struct Installation {
-    /// The agent's.
-    pub image: String,
-    pub pull_policy: Option<String>,
-    pub pull_secrets: Vec<String>,
-    /// Those of each of [`service_accounts`], which Kubernetes gives only to a pod that names none itself.
-    pub account_secrets: BTreeMap<String, Vec<String>>,
-    pub limit_ranges: Vec<LimitRange>,
-    pub quotas: Vec<ResourceQuota>,
-    /// The node labels by which domains may be claimed.
-    pub topology_keys: Vec<String>,
-}
-
-pub type Warnings = Vec<String>;
-
-/// Why a JobSet is refused, one problem a line.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub struct Refusal(pub Vec<String>);
 
 /// Strips any old injection, then injects if the JobSet or else its Namespace opts in.
 pub fn on_create(
@@ -361,16 +338,4 @@ fn must_recreate(what: &str) -> Refusal {
     Refusal(vec![format!(
         "{what}, as its pod templates are immutable: delete the JobSet and create it again"
     )])
-}
-
-impl From<String> for Refusal {
-    fn from(problem: String) -> Self {
-        Self(vec![problem])
-    }
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&self.0.join("\n"))
-    }
 }

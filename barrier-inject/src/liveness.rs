@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{
     json::{items, remove, set},
-    plan::unexpanded,
+    words::unexpanded,
 };
 
 const VERB: &str = "live";

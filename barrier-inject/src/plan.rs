@@ -16,13 +16,15 @@ use barrier_kube::{
 use serde_json::{Value, json};
 
 use crate::{
-    Installation, Warnings,
     additions::{Additions, CONFIG_VOLUME, ContainerAdditions, LISTED, STATE_VOLUME, names_our_volume},
     helpers::Helpers,
     json::items,
-    liveness, resources,
+    liveness,
+    model::{Installation, Warnings},
+    resources,
     size::AddedBytes,
     volumes::{self, ReadOnly},
+    words::{container_flag, release_probe, unexpanded},
 };
 
 /// A kubelet gives a container this long from SIGTERM to SIGKILL, even if its pod asks for less.
@@ -268,22 +270,6 @@ fn wrapper(container: &Value, settings: &Settings, grace: Duration) -> Vec<Strin
     }
     words.push("--".into());
     words
-}
-
-/// The kubelet would expand `$(NAME)` and halve `$$`.
-pub(super) fn unexpanded(word: &str) -> String {
-    word.replace('$', "$$")
-}
-
-/// Stays open until the release, and never gives up: a failed startup probe would spend a restart.
-pub(super) fn release_probe(program: &str, container: &str, delay: Option<u64>) -> Value {
-    let mut command = vec![program.to_owned(), "probe".to_owned(), container_flag(container)];
-    command.extend(delay.map(|seconds| format!("--after={seconds}")));
-    json!({"exec": {"command": command}, "periodSeconds": 1, "timeoutSeconds": 660, "failureThreshold": i32::MAX})
-}
-
-pub(super) fn container_flag(name: &str) -> String {
-    format!("--container={name}")
 }
 
 fn name(container: &Value) -> &str {

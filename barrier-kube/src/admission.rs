@@ -7,11 +7,11 @@ use barrier_core::Time;
 /// What becomes of a JobSet that does not fit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Policy {
-    /// It goes all the same unless one ahead has a reservation, so that autoscalers and preemption see its pods.
+    /// The JobSet goes all the same unless one ahead has a reservation, so that autoscalers and preemption see its pods.
     #[default]
     Ordered,
     Strict,
-    /// It never queues, though it may wait for domains.
+    /// The JobSet never queues, though it may wait for domains.
     Off,
 }
 
@@ -35,10 +35,21 @@ pub struct Entry {
     pub yields: u32,
     /// Its last yield.
     pub yielded: Option<Time>,
-    /// What it still has to wait out from that.
+    /// The wait that follows that yield, until it is over.
     pub after_yield: Option<AfterYield>,
     /// Since when its deleted Jobs have been kept from coming back, as their pods would take quota again.
     pub parked: Option<Time>,
+}
+
+impl Entry {
+    /// The JobSet has yielded, and has not been admitted since.
+    pub fn is_yielding(&self) -> bool {
+        !self.admitted && self.yielded.is_some()
+    }
+
+    pub fn claim_of(&self, owner: &str) -> Option<&Claim> {
+        self.claims.iter().find(|claim| claim.owner == owner)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

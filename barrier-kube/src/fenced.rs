@@ -16,7 +16,7 @@ use crate::{
         barrier::BarrierRecord,
         ledger::{self, BarrierLedger},
     },
-    retry::{Backoff, Failure, FailureKind},
+    retry::{Failure, FailureKind, Tries},
 };
 
 /// A failure that could pass by itself counts as an obstacle once it has lasted this long.
@@ -55,24 +55,12 @@ pub struct Fenced<K> {
     wanted: Arc<K>,
     /// What was last acknowledged. `None` until the claim is.
     stored: Option<Arc<K>>,
-    state: State,
-    backoff: Backoff,
-    trouble: Option<Trouble>,
-}
-
-enum State {
-    Stored,
-    Due(Verb),
-    Reading,
-    Writing,
-    /// `wanted` has changed since the write in flight was sent.
-    WritingOutdated,
-}
-
-/// Why the tries since the last acknowledged write have failed.
-struct Trouble {
-    since: Time,
-    failure: Failure,
+    /// The call that is due or in flight. `None` if all that is wanted is stored.
+    verb: Option<Verb>,
+    /// `wanted` has changed since the last call was sent.
+    is_outdated: bool,
+    tries: Tries,
+    /// The worst of the failures since the last acknowledged write.
     severity: Severity,
     is_obstacle: bool,
 }
@@ -91,9 +79,11 @@ impl<K: FencedObject> Fenced<K> {
             metadata: fresh.meta().clone(),
             wanted: Arc::new(fresh),
             stored: None,
-            state: State::Due(Verb::Read),
-            backoff: Backoff::default(),
-            trouble: None,
+            verb: Some(Verb::Read),
+            is_outdated: false,
+            tries: Tries::default(),
+            severity: Severity::Passing,
+            is_obstacle: false,
         }
     }
 
@@ -111,71 +101,67 @@ impl<K: FencedObject> Fenced<K> {
             return;
         }
         change(Arc::make_mut(&mut self.wanted));
-        match self.state {
-            State::Stored => self.state = State::Due(self.write_verb()),
-            State::Writing => self.state = State::WritingOutdated,
-            State::Due(_) | State::Reading | State::WritingOutdated => {}
-        }
+        self.verb = self.verb.or(Some(self.write_verb()));
+        self.is_outdated = true;
     }
 
     pub fn poll(&mut self, now: Time) -> Option<Step<K>> {
-        let State::Due(verb) = self.state else { return None };
-        if verb == Verb::Read && now < self.backoff.until {
-            return None;
-        }
-        self.state = if verb == Verb::Read { State::Reading } else { State::Writing };
+        let verb = self.verb.filter(|_| self.tries.is_due(now))?;
+        self.tries.send();
+        self.is_outdated = false;
         Some(Step { verb, object: self.wanted.clone() })
     }
 
     pub fn deadline(&self) -> Option<Time> {
-        matches!(self.state, State::Due(Verb::Read)).then_some(self.backoff.until)
+        self.tries.next().filter(|_| self.verb == Some(Verb::Read))
     }
 
     /// Takes the answer to the last step. Returns whether all that is wanted is now stored.
     pub fn handle(&mut self, answer: Result<Option<K>, Failure>, now: Time) -> bool {
-        match (answer, &self.state) {
-            (Err(failure), _) => self.fail(failure, Severity::Passing, now),
-            (Ok(found), State::Reading) => self.take_read(found, now),
-            (Ok(written), _) => {
-                self.take_metadata(written.as_ref());
-                if let State::WritingOutdated = self.state {
-                    self.state = State::Due(self.write_verb());
-                } else {
-                    (self.state, self.stored, self.trouble) =
-                        (State::Stored, Some(self.wanted.clone()), None);
-                }
-            }
+        self.tries.continue_with_another();
+        match answer {
+            Err(failure) => self.fail(failure, Severity::Passing, now),
+            Ok(found) if self.verb == Some(Verb::Read) => self.take_read(found, now),
+            Ok(written) => self.take_write(written),
         }
         self.is_stored()
     }
 
     pub fn is_stored(&self) -> bool {
-        matches!(self.state, State::Stored)
+        self.verb.is_none()
     }
 
     /// A try has failed since the last acknowledged write.
     pub fn is_retrying(&self) -> bool {
-        self.trouble.is_some()
+        self.tries.failure().is_some()
     }
 
-    /// Why it cannot be stored, once that is more than a passing failure.
+    /// Why the object cannot be stored, once that is more than a passing failure.
     pub fn obstacle(&self) -> Option<&Failure> {
-        self.trouble.as_ref().filter(|trouble| trouble.is_obstacle).map(|trouble| &trouble.failure)
+        self.tries.failure().filter(|_| self.is_obstacle)
     }
 
-    /// No leader can change it: this one is refused, and earlier ones are fenced off by its claim or have
+    /// No leader can change the object: this leader is refused, and earlier ones are fenced off by its claim or have
     /// had time to step down.
     pub fn is_frozen(&self, now: Time) -> bool {
-        self.trouble.as_ref().is_some_and(|trouble| {
-            trouble.severity == Severity::Obstacle
-                && trouble.failure.kind == FailureKind::Refused
-                && (self.stored.is_some() || now.since(trouble.since) >= STEPPED_DOWN_AFTER)
-        })
+        self.severity == Severity::Obstacle
+            && self.tries.failure().is_some_and(|failure| failure.kind == FailureKind::Refused)
+            && (self.stored.is_some() || self.tries.failing_for(now) >= STEPPED_DOWN_AFTER)
     }
 
-    /// A later leader has claimed it.
+    /// A later leader has claimed the object.
     pub fn is_superseded(&self) -> bool {
-        self.trouble.as_ref().is_some_and(|trouble| trouble.severity == Severity::Superseded)
+        self.severity == Severity::Superseded
+    }
+
+    fn take_write(&mut self, written: Option<K>) {
+        self.take_metadata(written.as_ref());
+        self.verb = self.is_outdated.then(|| self.write_verb());
+        if self.is_stored() {
+            self.tries.succeed();
+            (self.stored, self.severity, self.is_obstacle) =
+                (Some(self.wanted.clone()), Severity::Passing, false);
+        }
     }
 
     fn take_read(&mut self, found: Option<K>, now: Time) {
@@ -193,7 +179,7 @@ impl<K: FencedObject> Fenced<K> {
             Arc::make_mut(&mut self.wanted).set_epoch(ours);
         }
         self.take_metadata(found.as_ref());
-        self.state = State::Due(self.write_verb());
+        self.verb = Some(self.write_verb());
     }
 
     fn take_metadata(&mut self, found: Option<&K>) {
@@ -203,18 +189,17 @@ impl<K: FencedObject> Fenced<K> {
 
     /// Every failure leads to a read: the write may have landed with its reply lost.
     fn fail(&mut self, failure: Failure, least: Severity, now: Time) {
-        let since = self.trouble.as_ref().map_or(now, |trouble| trouble.since);
-        let is_lasting = failure.kind == FailureKind::Refused || now.since(since) >= OBSTACLE_AFTER;
-        let severity = least.max(if is_lasting { Severity::Obstacle } else { Severity::Passing });
-        let severity = self.trouble.as_ref().map_or(severity, |trouble| trouble.severity.max(severity));
-        let is_obstacle = match severity {
+        let failing_for = self.tries.failing_for(now);
+        let is_lasting = failure.kind == FailureKind::Refused || failing_for >= OBSTACLE_AFTER;
+        self.severity =
+            self.severity.max(least).max(if is_lasting { Severity::Obstacle } else { Severity::Passing });
+        self.is_obstacle = match self.severity {
             Severity::Passing => false,
             Severity::Obstacle => true,
-            Severity::Superseded => now.since(since) >= STEPPED_DOWN_AFTER,
+            Severity::Superseded => failing_for >= STEPPED_DOWN_AFTER,
         };
-        self.trouble = Some(Trouble { since, failure, severity, is_obstacle });
-        self.backoff.fail(now);
-        self.state = State::Due(Verb::Read);
+        self.tries.fail(failure, now);
+        self.verb = Some(Verb::Read);
     }
 
     fn write_verb(&self) -> Verb {

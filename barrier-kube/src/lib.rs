@@ -2,10 +2,11 @@
 
 pub mod admission;
 pub mod api;
+pub mod call;
 pub mod capacity;
 pub mod fenced;
 pub mod messages;
-pub mod request;
+pub mod outbox;
 pub mod retry;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;

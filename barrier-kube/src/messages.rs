@@ -1,9 +1,8 @@
 //! All that the planner and a coordinator tell each other. Each message replaces the one before it.
 //!
-//! A yield is a handshake. The planner asks for a hold. Unless more has started than the hold allows, the coordinator
-//! stores the
-//! Jobs in its record, which binds every later leader too, and answers [`CoordinatorState::Holding`].
-//! The planner then stores the ledger, and only after that deletes the Jobs.
+//! A yield is a handshake. The planner asks the coordinator to block the release. Unless more commands run than
+//! the request allows, the coordinator stores the Jobs in its record, which binds every later leader too, and answers
+//! [`CoordinatorState::ReleaseBlocked`]. The planner then stores the ledger, and only after that deletes the Jobs.
 
 use std::collections::BTreeSet;
 
@@ -14,15 +13,15 @@ use crate::api::barrier::{AdmissionStatus, Domain};
 /// From a coordinator to the planner.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum CoordinatorState {
-    /// None runs, or it cannot vouch for its gangs.
+    /// No coordinator runs, or it cannot store its record.
     #[default]
     Unknown,
     NotStarted,
     /// An early stage runs, and a later one has Jobs and has not started.
     PartlyStarted,
     Started,
-    /// It releases nobody while one of these Jobs is current.
-    Holding(BTreeSet<JobId>),
+    /// The coordinator releases nobody while one of these Jobs is current.
+    ReleaseBlocked(BTreeSet<JobId>),
 }
 
 /// From the planner to a coordinator.
@@ -30,13 +29,13 @@ pub enum CoordinatorState {
 pub struct Directive {
     /// `None` if the JobSet is not in the queue's care.
     pub report: Option<AdmissionReport>,
-    pub hold: HoldRequest,
-    /// Unless it has started, it is not released: its nodes may be another gang's.
+    pub block: BlockRequest,
+    /// The JobSet may have taken the nodes of a gang that restarts, so it is not released unless it has started.
     pub is_release_paused: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum HoldRequest {
+pub enum BlockRequest {
     #[default]
     None,
     Begin {
@@ -47,11 +46,11 @@ pub enum HoldRequest {
     Cancel,
 }
 
-/// Which commands may be running when a hold begins.
+/// Which commands may be running when the release is blocked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stops {
     Nothing,
-    /// It may have [partly started](CoordinatorState::PartlyStarted).
+    /// The JobSet may have [partly started](CoordinatorState::PartlyStarted).
     EarlyStage,
     /// For an eviction.
     Everything,
@@ -63,6 +62,6 @@ pub struct AdmissionReport {
     pub admission: AdmissionStatus,
     pub domains: Vec<Domain>,
     pub lacks_domain: bool,
-    /// Which of the planner's writes for it keeps failing, and why.
+    /// Which of the planner's writes for the JobSet keeps failing, and why.
     pub trouble: Option<String>,
 }

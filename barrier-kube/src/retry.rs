@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use barrier_core::{Time, text::printable};
+use barrier_core::{Time, text::printable, time::doubled};
 
 const SHORTEST_DELAY: Duration = Duration::from_millis(100);
 const LONGEST_DELAY: Duration = Duration::from_secs(4);
@@ -44,22 +44,70 @@ impl Failure {
     }
 }
 
-/// The delays between the tries of one object's call.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Backoff {
-    pub failures: u32,
-    /// No try before this.
-    pub until: Time,
+/// The tries of one call: whether one is in flight, when the next is due, and why they fail.
+#[derive(Clone, Debug, Default)]
+pub struct Tries {
+    is_in_flight: bool,
+    failures: u32,
+    not_before: Time,
+    /// The time of the first failure since the last success, and the latest failure.
+    failing: Option<(Time, Failure)>,
 }
 
-impl Backoff {
-    pub fn fail(&mut self, now: Time) {
-        if now.since(self.until) > RESET_AFTER {
+impl Tries {
+    /// `None` while a try is in flight.
+    pub fn next(&self) -> Option<Time> {
+        (!self.is_in_flight).then_some(self.not_before)
+    }
+
+    pub fn is_due(&self, now: Time) -> bool {
+        self.next().is_some_and(|due| due <= now)
+    }
+
+    pub fn is_in_flight(&self) -> bool {
+        self.is_in_flight
+    }
+
+    /// How many have failed of late.
+    pub fn failures(&self) -> u32 {
+        self.failures
+    }
+
+    /// The latest failure, unless a success has followed it.
+    pub fn failure(&self) -> Option<&Failure> {
+        self.failing.as_ref().map(|(_, failure)| failure)
+    }
+
+    pub fn failing_for(&self, now: Time) -> Duration {
+        self.failing.as_ref().map_or(Duration::ZERO, |(since, _)| now.since(*since))
+    }
+
+    pub fn send(&mut self) {
+        self.is_in_flight = true;
+    }
+
+    /// The call was answered, but another must follow before it counts as a success.
+    pub fn continue_with_another(&mut self) {
+        self.is_in_flight = false;
+    }
+
+    pub fn succeed(&mut self) {
+        (self.is_in_flight, self.failing) = (false, None);
+    }
+
+    pub fn fail(&mut self, failure: Failure, now: Time) {
+        if now.since(self.not_before) > RESET_AFTER {
             self.failures = 0;
         }
-        let delay = (SHORTEST_DELAY * (1 << self.failures.min(6))).min(LONGEST_DELAY);
+        let delay = doubled(SHORTEST_DELAY, self.failures, 6).min(LONGEST_DELAY);
         // The clock's low bits are the jitter, so that a simulated run can be repeated.
         let jitter = delay * (now.0.subsec_micros() % 64) / 128;
-        (self.failures, self.until) = (self.failures.saturating_add(1), now + delay + jitter);
+        let since = self.failing.as_ref().map_or(now, |(since, _)| *since);
+        *self = Self {
+            is_in_flight: false,
+            failures: self.failures.saturating_add(1),
+            not_before: now + delay + jitter,
+            failing: Some((since, failure)),
+        };
     }
 }

@@ -12,17 +12,21 @@ use barrier_kube::{
 use kube::ResourceExt;
 
 use crate::{
-    admission::{self, Activity, Cluster, Request},
-    candidate::Candidate,
-    claims,
+    decide::{
+        facts::Facts,
+        rules::eviction::{self, Eviction},
+    },
     fit::{
         capacity::{Capacity, Tenant},
+        estimate::Estimate,
         placement::{self, Misfit, Need, NoPlan},
     },
-    node_index::NodeIndex,
-    rules::Rules,
-    snapshot::Snapshot,
-    usage,
+    model::{
+        cluster::Cluster,
+        config::PlannerConfig,
+        jobset::{Activity, QueuedJobSet},
+    },
+    read::{candidate::Candidate, claims, jobset::read, node_index::NodeIndex, snapshot::Snapshot, usage},
 };
 
 /// Where a JobSet's slices would go now.
@@ -34,11 +38,11 @@ pub struct Preview {
     /// The pods among which the scheduler would preempt, like `team/web-0`.
     pub preemptible: Vec<String>,
     /// How nodes would be asked for, if they are lacking.
-    pub asks: Asks,
+    pub node_source: NodeSource,
     pub surveys: Vec<Survey>,
 }
 
-pub enum Asks {
+pub enum NodeSource {
     Nothing,
     Placeholders,
     /// Of this class.
@@ -54,8 +58,8 @@ pub struct Survey {
     pub domains: Vec<(String, Result<(), Misfit>)>,
 }
 
-/// Takes claims from pods and from the nodes' marks, so that whoever may list nodes and pods can ask.
-pub fn preview(objects: &ClusterObjects, workload: Workload, rules: &Rules) -> Preview {
+/// Takes claims from pods and from the nodes' marks, so that whoever may list nodes and pods can demand.
+pub fn preview(objects: &ClusterObjects, workload: Workload, config: &PlannerConfig) -> Preview {
     let Snapshot { nodes, catalog, workloads, .. } = Snapshot::of(objects);
     let pods: Vec<_> =
         objects.pods.values().filter(|pod| !pod.labels().contains_key(ASKS_FOR)).cloned().collect();
@@ -68,14 +72,16 @@ pub fn preview(objects: &ClusterObjects, workload: Workload, rules: &Rules) -> P
         ..Candidate::default()
     });
     let mut candidates: Vec<_> = running.collect();
-    claims::follow_pods(&mut candidates, &node_index, &rules.topology_keys, Time::default());
+    claims::follow_pods(&mut candidates, &node_index, &config.topology_keys, Time::default());
     let index = candidates.len();
     candidates.push(Candidate { workload: Arc::new(workload), ..Candidate::default() });
-    let (requests, demands): (Vec<_>, Vec<_>) =
-        candidates.iter().map(|it| it.read(&node_index, rules)).unzip();
+    let (queue, inventories): (Vec<_>, Vec<_>) =
+        candidates.iter().map(|it| read(it, &node_index, config)).unzip();
 
-    let usage::NodeUsage { mut current, when_drained, fingerprints } =
-        usage::on_nodes(&node_index, &pods, &requests, rules);
+    let mut cluster = Cluster {
+        quotas: Default::default(),
+        ..usage::cluster(&node_index, &pods, &queue, config, Time::default())
+    };
     for (node, claimed_by) in nodes
         .iter()
         .enumerate()
@@ -83,19 +89,17 @@ pub fn preview(objects: &ClusterObjects, workload: Workload, rules: &Rules) -> P
     {
         let jobset =
             candidates[..index].iter().position(|it| claimed_by.split(' ').next() == Some(&it.name()));
-        current.claim([node], &Tenant::new(jobset, claimed_by.as_str()));
+        cluster.current.claim([node], &Tenant::new(jobset, claimed_by.as_str()));
     }
-    let request = &requests[index];
-    let surveys = request.needs.iter().map(|need| survey(&current, index, request, need)).collect();
-    let (quotas, now, yield_after) = (Default::default(), Time::default(), rules.yield_after);
-    let cluster = Cluster { current: current.clone(), when_drained, quotas, fingerprints, now, yield_after };
-    let outlook = admission::outlook(&requests, cluster, index);
+    let queued = &queue[index];
+    let surveys = queued.needs.iter().map(|need| survey(&cluster.current, index, queued, need)).collect();
+    let facts = Facts::new(&queue, cluster.clone());
+    let outlook = Outlook::of(&facts, index);
 
-    let (view, mut contested) = (current.for_jobset(index, Default::default()), BTreeSet::new());
+    let (view, mut contested) = (cluster.current.for_jobset(index, Default::default()), BTreeSet::new());
     for claim in outlook.claims.iter().flatten() {
         let domain = node_index.nodes.in_domain(&claim.key, &claim.value);
-        let need =
-            request.needs.iter().find(|need| need.owners.iter().any(|owner| owner.name == claim.owner));
+        let need = queued.needs.iter().find(|need| need.owners.iter().any(|owner| owner.name == claim.owner));
         if need.is_some_and(|need| !view.pack(&need.pods, &domain).lacking.is_empty()) {
             contested.extend(domain);
         }
@@ -106,17 +110,17 @@ pub fn preview(objects: &ClusterObjects, workload: Workload, rules: &Rules) -> P
         });
         let is_daemon = pod.owner_references().iter().any(|owner| owner.kind == "DaemonSet");
         node_index.node_of(pod).is_some_and(|node| contested.contains(&node))
-            && Some(pod.spec.priority) < request.preempts_below()
+            && Some(pod.spec.priority) < queued.preempts_below()
             && !is_evicted
             && !is_daemon
     });
     let preemptible: BTreeSet<_> = preemptible
         .map(|pod| format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any()))
         .collect();
-    let asks = match &demands[index].provision {
-        Some(provision) => Asks::ProvisioningRequest(provision.class.clone()),
-        None if request.may_scale_up && outlook.claims.is_err() => Asks::Placeholders,
-        None => Asks::Nothing,
+    let node_source = match &inventories[index].provision {
+        Some(provision) => NodeSource::ProvisioningRequest(provision.class.clone()),
+        None if queued.may_scale_up && outlook.claims.is_err() => NodeSource::Placeholders,
+        None => NodeSource::Nothing,
     };
     let evicted = outlook.victims.iter().map(|&victim| candidates[victim].name()).collect();
     Preview {
@@ -124,14 +128,38 @@ pub fn preview(objects: &ClusterObjects, workload: Workload, rules: &Rules) -> P
         why_none_evicted: outlook.why_no_victims,
         evicted,
         preemptible: preemptible.into_iter().collect(),
-        asks,
+        node_source,
         surveys,
     }
 }
 
-fn survey(capacity: &Capacity, index: usize, request: &Request, need: &Need) -> Survey {
+/// What a JobSet would get if it were the only one that waits.
+struct Outlook {
+    claims: Result<Vec<Claim>, NoPlan>,
+    victims: Vec<usize>,
+    why_no_victims: Option<String>,
+}
+
+impl Outlook {
+    fn of(facts: &Facts, index: usize) -> Self {
+        let Estimate { claims, fit, .. } = facts.estimate_now(index);
+        match (!fit.has_room()).then(|| eviction::choose(facts, index)) {
+            Some(Eviction::Of(victims, estimate)) => {
+                Self { claims: estimate.claims, victims, why_no_victims: None }
+            }
+            Some(Eviction::Withheld(why)) => {
+                Self { claims, victims: Vec::new(), why_no_victims: Some(why.to_string()) }
+            }
+            Some(Eviction::NobodyInTheWay) | None => {
+                Self { claims, victims: Vec::new(), why_no_victims: None }
+            }
+        }
+    }
+}
+
+fn survey(capacity: &Capacity, index: usize, queued: &QueuedJobSet, need: &Need) -> Survey {
     let mut view = capacity.for_jobset(index, Default::default());
-    view.preempts_below = request.preempts_below().unwrap_or(i32::MIN);
+    view.preempts_below = queued.preempts_below().unwrap_or(i32::MIN);
     Survey {
         owners: need.owners.iter().map(|owner| owner.name.clone()).collect(),
         key: need.key.clone(),

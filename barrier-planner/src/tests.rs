@@ -11,8 +11,8 @@ use barrier_kube::{
 };
 
 use crate::{
-    Candidate, Pass, Rules,
-    admission::{Activity, Verdict},
+    Candidate, Pass, PlannerConfig,
+    model::{jobset::Activity, proposal::Verdict},
 };
 
 const YIELD_AFTER: Duration = Duration::from_secs(60);
@@ -98,14 +98,14 @@ fn outcomes(
     candidates: Vec<Candidate>,
 ) -> Vec<(Verdict, usize)> {
     pods.extend(candidates.iter().flat_map(|candidate| candidate.workload.pods().values().cloned()));
-    let rules = Rules::new(vec!["pool".into()], YIELD_AFTER);
+    let config = PlannerConfig::new(vec!["pool".into()], YIELD_AFTER);
     let catalog = Catalog::default();
-    let pass = Pass::decide(&nodes, &pods, &catalog, candidates, &rules, Time::from_secs(9000));
+    let pass = Pass::decide(&nodes, &pods, &catalog, candidates, &config, Time::from_secs(9000));
     let writes = pass.writes(&pass.entries());
     pass.outcomes
         .into_iter()
         .zip(writes.ungates)
-        .map(|(outcome, ungates)| (outcome.verdict, ungates.len()))
+        .map(|(outcome, ungates)| (outcome.verdict().clone(), ungates.len()))
         .collect()
 }
 
@@ -178,7 +178,7 @@ fn a_gang_whose_domain_has_shrunk_yields_once_another_would_fit() {
                 ..train
             },
         )
-        .yields_now
+        .yields_now()
     };
     assert_eq!([yields(&["a1"]), yields(&["a1", "b1", "b2"])], [false, true]);
 }
@@ -193,7 +193,7 @@ fn a_yield_that_was_stored_and_not_carried_out_is_finished_if_a_coordinator_can_
             candidate("train", &[part("w", 2, "", &gated(), "")], &[("w", &[on("a1"), WHOLE_NODE.into()])]);
         let verdict =
             verdict(nodes(&["a1"]), Vec::new(), Candidate { entry: entry.clone(), activity, ..train });
-        assert_eq!((verdict.yields_now, verdict.entry.yields), (is_finished, 1));
+        assert_eq!((verdict.yields_now(), verdict.entry.yields), (is_finished, 1));
     }
 }
 
@@ -205,7 +205,7 @@ fn a_skipped_jobs_pod_does_not_make_a_queued_jobset_partly_scheduled() {
         ..candidate("train", &parts, &[("dashboard", &[on("a1")]), ("w", &[gated()])])
     };
     let verdict = verdict(nodes(&["a1", "a2"]), plain_jobs_pod(on("a2")), train);
-    assert_eq!((verdict.yields_now, verdict.place), (false, Some(1)));
+    assert_eq!((verdict.yields_now(), verdict.place), (false, Some(1)));
 }
 
 /// Which of two JobSets gets the one node, the second being the younger.

@@ -6,26 +6,27 @@ use barrier_core::Time;
 use barrier_kube::{
     admission::Entry,
     api::pod::{Pod, controller, uid},
+    call::{ApiCall, JobSetEvent, Response},
     messages::CoordinatorState,
-    request::{JobSetEvent, Request, Response},
     retry::{Failure, FailureKind},
     workload::{Progress, Uid},
 };
 
 use crate::{
-    admission::Memory,
-    candidate::{Candidate, Ungating},
-    other_queues::queue_of,
-    pass::Outcome,
-    snapshot::Observed,
-    yields::Yield,
+    act::{handshake::Handshake, outcome::Outcome},
+    model::memory::Memory,
+    read::{
+        candidate::{Candidate, Ungating},
+        other_queues::queue_of,
+        snapshot::Observed,
+    },
 };
 
 /// How long a JobSet waits for the read of its owner, before it is queued as if it had none.
 const OWNER_WAIT: Duration = Duration::from_secs(3);
 
 pub struct Tracker {
-    pub yielding: Yield,
+    pub handshake: Handshake,
     memory: Memory,
     /// The Event of a yield that is not stored yet.
     pub pending_event: Option<JobSetEvent>,
@@ -49,7 +50,7 @@ impl Tracker {
     pub fn new(observed: &Observed, now: Time) -> Self {
         let has_owner = controller(&observed.workload.jobset().metadata).is_some();
         Self {
-            yielding: Yield::None,
+            handshake: Handshake::None,
             memory: Memory::default(),
             pending_event: None,
             recorded: BTreeMap::new(),
@@ -86,10 +87,10 @@ impl Tracker {
             bad_nodes: bad_nodes.clone(),
             owners_queue,
             is_paused,
-            is_left_alone: matches!(self.yielding, Yield::Abandoned { .. }),
+            is_left_alone: matches!(self.handshake, Handshake::Abandoned { .. }),
             awaits_exits: false,
             placeholders: Vec::new(),
-            activity: self.yielding.activity(coordinator),
+            activity: self.handshake.activity(coordinator),
             stalled: now.since(self.stall_clock.1),
             entry,
             memory: self.memory.clone(),
@@ -97,9 +98,9 @@ impl Tracker {
     }
 
     /// Takes over what a pass has found out.
-    pub fn remember(&mut self, Outcome { candidate, verdict, .. }: &Outcome, now: Time) {
-        self.memory.clone_from(&verdict.memory);
-        if candidate.awaits_exits {
+    pub fn remember(&mut self, outcome: &Outcome, now: Time) {
+        self.memory.clone_from(&outcome.verdict().memory);
+        if outcome.candidate.awaits_exits {
             self.stall_clock.1 = now;
         }
     }
@@ -128,9 +129,9 @@ impl Tracker {
         ))
     }
 
-    pub fn owner_read(&self, candidate: &Candidate) -> Option<Request> {
+    pub fn owner_read(&self, candidate: &Candidate) -> Option<ApiCall> {
         matches!(self.owner, Owner::Unread { .. })
-            .then(|| Request::ReadOwner(candidate.workload.jobset().clone()))
+            .then(|| ApiCall::ReadOwner(candidate.workload.jobset().clone()))
     }
 
     pub fn take_owner(&mut self, result: &Result<Response, Failure>) {

@@ -6,12 +6,15 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use barrier_core::Time;
 use barrier_kube::{
     api::{jobset::JobSet, ledger::LedgerEntry, pod::uid},
-    request::Request,
+    call::ApiCall,
     workload::{Uid, Workload, WorkloadId},
 };
 use kube::api::ObjectMeta;
 
-use crate::{candidate::Candidate, ledger::Ledger, snapshot::Observed};
+use crate::{
+    act::ledger::Ledger,
+    read::{candidate::Candidate, snapshot::Observed},
+};
 
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
@@ -49,11 +52,11 @@ impl Unseen {
         })
     }
 
-    pub fn requests(&self, now: Time) -> impl Iterator<Item = Request> {
+    pub fn requests(&self, now: Time) -> impl Iterator<Item = ApiCall> {
         self.0
             .values()
             .filter(move |(_, due)| *due <= now)
-            .map(|(jobset, _)| Request::FindJobSet(jobset.clone()))
+            .map(|(jobset, _)| ApiCall::FindJobSet(jobset.clone()))
     }
 
     pub fn take_answer(&mut self, jobset: &JobSet, exists: bool, now: Time) {

@@ -6,7 +6,7 @@ use barrier_kube::{
     api::names::{CONFIG_MAP, OWNER, STATUS_TAINT},
     workload::topology::DEFAULT_TOPOLOGY_KEYS,
 };
-use barrier_planner::{Role, Rules, Server};
+use barrier_planner::{PlannerConfig, Role, Server, Timeouts};
 use clap::{ArgAction, Args, Parser, ValueEnum};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
@@ -107,7 +107,7 @@ pub struct ClusterArgs {
     #[arg(long, env = "BARRIER_SCALE_UP", value_name = "BOOL", default_value_t = true, action = ArgAction::Set)]
     scale_up: bool,
     /// The most placeholder pods at a time
-    #[arg(long, env = "BARRIER_MAX_PLACEHOLDERS", value_name = "N", default_value_t = Rules::MAX_PLACEHOLDERS)]
+    #[arg(long, env = "BARRIER_MAX_PLACEHOLDERS", value_name = "N", default_value_t = PlannerConfig::MAX_PLACEHOLDERS)]
     max_placeholders: usize,
     /// How long a JobSet may make no progress while it holds what another needs
     #[arg(long, env = "BARRIER_YIELD_AFTER", value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
@@ -122,8 +122,8 @@ pub struct ClusterArgs {
 
 impl ClusterArgs {
     /// `namespace` and `service` are this server's.
-    pub fn rules(&self, namespace: &str, service: Option<OwnerReference>) -> Rules {
-        Rules {
+    pub fn rules(&self, namespace: &str, service: Option<OwnerReference>) -> PlannerConfig {
+        PlannerConfig {
             topology_keys: self.topology_keys(),
             taint: self.taint.then_some(if self.status_taint { STATUS_TAINT } else { OWNER }),
             preempt: self.preempt,
@@ -140,7 +140,7 @@ impl ClusterArgs {
                 // `kubectl drain` refuses to evict a pod that has no controller.
                 owner: service.map(|service| OwnerReference { controller: Some(true), ..service }),
             },
-            yield_after: self.yield_after,
+            timeouts: Timeouts::all(self.yield_after),
             role: match (&self.retire, self.scope()) {
                 (Some(_), _) => Role::Retiring,
                 (None, Some(_)) => Role::Scoped,

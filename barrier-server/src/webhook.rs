@@ -154,11 +154,7 @@ impl Webhook {
     where
         K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned,
     {
-        match call(Api::namespaced(self.client.clone(), namespace).list(&ListParams::default())).await {
-            // An older chart does not grant this right.
-            Err(error) if error.has_code(&[403]) => Ok(Vec::new()),
-            listed => Ok(listed?.items),
-        }
+        Ok(call(Api::namespaced(self.client.clone(), namespace).list(&ListParams::default())).await?.items)
     }
 
     async fn with_accounts(&self, namespace: &str, jobset: &Value) -> Result<Installation, ApiError> {

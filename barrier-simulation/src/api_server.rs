@@ -8,8 +8,8 @@ use barrier_kube::{
         pod::PodSpec,
         time::to_api,
     },
+    call::{ApiCall, JobChange, MarkNode, Response, UngatePod},
     fenced::{Step, Verb},
-    request::{JobChange, MarkNode, Request, Response, UngatePod},
     retry::Failure,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -28,27 +28,27 @@ pub fn failure(code: u16) -> Failure {
 }
 
 /// `checks_versions` is false only for a planted mistake.
-pub fn serve(cluster: &mut Cluster, request: &Request, checks_versions: bool) -> Result<Response, Failure> {
+pub fn serve(cluster: &mut Cluster, request: &ApiCall, checks_versions: bool) -> Result<Response, Failure> {
     match request {
-        Request::Record(step) => {
+        ApiCall::Record(step) => {
             let jobset = step.object.metadata.owner_references.as_ref().unwrap()[0].uid[1..].parse().unwrap();
             let mut stored = cluster.records.remove(&jobset);
             let result = fenced(cluster, &mut stored, step, checks_versions);
             cluster.records.extend(stored.clone().map(|record| (jobset, record)));
             return result.map(|()| stored.map(Box::new).map_or(Response::Absent, Response::Record));
         }
-        Request::Ledger(step) => {
+        ApiCall::Ledger(step) => {
             let mut stored = cluster.ledger.take();
             let result = fenced(cluster, &mut stored, step, checks_versions);
             cluster.ledger.clone_from(&stored);
             return result.map(|()| stored.map(Box::new).map_or(Response::Absent, Response::Ledger));
         }
-        Request::ReadOwner(_) => return Ok(Response::Labels(Default::default())),
-        Request::FindJobSet(jobset) if cluster.jobsets.get(id_of(&jobset.metadata)).is_none() => {
+        ApiCall::ReadOwner(_) => return Ok(Response::Labels(Default::default())),
+        ApiCall::FindJobSet(jobset) if cluster.jobsets.get(id_of(&jobset.metadata)).is_none() => {
             return Ok(Response::Absent);
         }
-        Request::FindJobSet(_) => {}
-        Request::WriteStatus { jobset, barrier_uid, status } => {
+        ApiCall::FindJobSet(_) => {}
+        ApiCall::WriteStatus { jobset, barrier_uid, status } => {
             let id = id_of(&jobset.metadata);
             if cluster.barriers.get(id).is_none() && barrier_uid.is_none() {
                 let mut metadata = jobset.owned_metadata(format!("s{id}"));
@@ -58,20 +58,20 @@ pub fn serve(cluster: &mut Cluster, request: &Request, checks_versions: bool) ->
             cluster.barriers.get(id).ok_or(failure(404))?;
             cluster.barriers.update(id, |barrier| barrier.status = Some((**status).clone()));
         }
-        Request::ChangeJob(job, change) => change_job(cluster, id_of(&job.metadata), *change)?,
-        Request::CreatePlaceholder(placeholder) => placeholders::create(cluster, placeholder),
-        Request::CreateProvisioningRequest { .. } | Request::DeleteProvisioningRequest(_) => {
+        ApiCall::ChangeJob(job, change) => change_job(cluster, id_of(&job.metadata), *change)?,
+        ApiCall::CreatePlaceholder(placeholder) => placeholders::create(cluster, placeholder),
+        ApiCall::CreateProvisioningRequest { .. } | ApiCall::DeleteProvisioningRequest(_) => {
             return Err(failure(404));
         }
-        Request::DeletePod(pod) if pod.labels().contains_key(ASKS_FOR) => {
+        ApiCall::DeletePod(pod) if pod.labels().contains_key(ASKS_FOR) => {
             cluster.placeholders.get(id_of(&pod.metadata)).ok_or(failure(404))?;
             cluster.placeholders.remove(id_of(&pod.metadata));
         }
-        Request::DeletePod(pod) => {
+        ApiCall::DeletePod(pod) => {
             cluster.pods.get(id_of(&pod.metadata)).ok_or(failure(404))?;
             cluster.delete_pod(id_of(&pod.metadata));
         }
-        Request::ReplacePod(pod) => {
+        ApiCall::ReplacePod(pod) => {
             cluster.pods.get(id_of(&pod.metadata)).ok_or(failure(404))?;
             let jobset =
                 OwnerReference { uid: pod.labels()[JOBSET_UID].clone(), ..OwnerReference::default() };
@@ -80,12 +80,12 @@ pub fn serve(cluster: &mut Cluster, request: &Request, checks_versions: bool) ->
                 .update(id_of(&pod.metadata), |pod| pod.metadata.owner_references = Some(vec![jobset]));
             cluster.delete_pod(id_of(&pod.metadata));
         }
-        Request::ForceDeletePod(pod) => {
+        ApiCall::ForceDeletePod(pod) => {
             cluster.pods.get(id_of(&pod.metadata)).ok_or(failure(404))?;
             cluster.pods.remove(id_of(&pod.metadata));
         }
-        Request::UngatePod(ungate) => ungate_pod(cluster, ungate)?,
-        Request::MarkNode(mark) => mark_node(cluster, mark)?,
+        ApiCall::UngatePod(ungate) => ungate_pod(cluster, ungate)?,
+        ApiCall::MarkNode(mark) => mark_node(cluster, mark)?,
     }
     Ok(Response::Done)
 }

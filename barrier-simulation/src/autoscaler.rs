@@ -30,14 +30,6 @@ pub struct Autoscaler {
     pub removed_nodes: usize,
 }
 
-/// An unschedulable pod.
-pub struct Pending {
-    /// The pods that must share a pool with it have the same, and no others may be there.
-    pub slice: Option<String>,
-    pub pools: Vec<&'static str>,
-    pub cpus: u32,
-}
-
 impl Autoscaler {
     pub fn step(&mut self, cluster: &mut Cluster) {
         if self.groups.is_empty() {
@@ -83,7 +75,7 @@ impl Autoscaler {
         let nodes = self.groups.iter().flat_map(|group| cluster.nodes_of(group.node.pool));
         let is_empty = |&node: &Id| {
             cluster.all_pods().all(|(.., origin)| origin.node != Some(node))
-                && placeholders::on(cluster, node).next().is_none()
+                && cluster.placeholders_on(node).next().is_none()
         };
         let since = |node: Id| (node, self.empty_since.get(&node).copied().unwrap_or(cluster.now));
         self.empty_since = nodes.filter(is_empty).map(since).collect();

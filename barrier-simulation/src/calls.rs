@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use barrier_core::Time;
 use barrier_kube::{
-    request::{Reply, Request, Response},
+    call::{ApiCall, Reply, Response},
     retry::Failure,
 };
 
@@ -21,7 +21,7 @@ pub struct Calls {
     pub ignores_versions: bool,
 }
 
-pub type Interference = Box<dyn FnMut(Caller, &Request) -> Option<Fate>>;
+pub type Interference = Box<dyn FnMut(Caller, &ApiCall) -> Option<Fate>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Caller {
@@ -42,18 +42,18 @@ pub enum Fate {
 
 struct Call {
     caller: Caller,
-    request: Request,
+    request: ApiCall,
     sent: Time,
     result: Option<Result<Response, Failure>>,
 }
 
 impl Calls {
-    pub fn send(&mut self, caller: Caller, request: Request, now: Time) {
+    pub fn send(&mut self, caller: Caller, request: ApiCall, now: Time) {
         self.in_flight.push(Call { caller, request, sent: now, result: None });
     }
 
     /// Returns the requests that took effect.
-    pub fn serve(&mut self, cluster: &mut Cluster) -> Vec<(Caller, Request)> {
+    pub fn serve(&mut self, cluster: &mut Cluster) -> Vec<(Caller, ApiCall)> {
         let mut served = Vec::new();
         cluster.dice.rng.shuffle(&mut self.in_flight);
         for call in self.in_flight.iter_mut().filter(|call| call.result.is_none()) {

@@ -23,7 +23,7 @@ use serde_json::{Value, json};
 
 use crate::{
     spec::{JobSetSpec, NAMESPACES, NodeSpec, PartSpec},
-    table::{Id, Table},
+    table::{Id, Table, id_of},
 };
 
 pub const START: u64 = 1_000_000;
@@ -160,7 +160,7 @@ impl Cluster {
         self.machines[node].is_dead = true;
         self.machines[node].json["metadata"]["annotations"] = Value::Null;
         self.nodes.remove(node);
-        crate::placeholders::preempt(self, node);
+        self.preempt_placeholders(node);
         self.pods
             .ids()
             .into_iter()
@@ -261,5 +261,24 @@ impl Cluster {
             + self.placeholders.version()
             + self.nodes.version()
             + self.fenced_writes
+    }
+}
+
+impl Cluster {
+    pub fn placeholders_on(&self, node: Id) -> impl Iterator<Item = &Pod> {
+        self.bound_placeholders().filter(move |&(_, at)| at == node).map(|(pod, _)| pod)
+    }
+
+    /// Deletes the placeholders on the node, as a pod of a higher priority would.
+    pub fn preempt_placeholders(&mut self, node: Id) {
+        let victims: Vec<_> = self.placeholders_on(node).map(|pod| id_of(&pod.metadata)).collect();
+        victims.into_iter().for_each(|id| self.placeholders.remove(id));
+    }
+
+    pub fn bound_placeholders(&self) -> impl Iterator<Item = (&Pod, Id)> {
+        self.placeholders
+            .objects
+            .values()
+            .filter_map(|pod| Some((&**pod, pod.spec.node_name.as_ref()?[1..].parse().unwrap())))
     }
 }

@@ -82,26 +82,32 @@ fn outranks(one: &JobSetSpec, victim: &JobSetSpec) -> bool {
     one.priority > victim.priority && one.preempts && has_domains && !one.is_kueues && !victim.is_kueues
 }
 
-#[test]
-fn an_eviction_for_nobody_or_for_one_that_has_a_free_pool_is_found() {
+#[cfg(test)]
+mod tests {
+    use super::*;
     use crate::{
         spec::{jobset, placed, pools},
         world::World,
     };
-    let spec = JobSetSpec { runs_for: 1000, ..jobset([placed(1, 2)]) };
-    let (mut world, mut check) = (World::new(pools(&["a", "b"], 2), [spec.clone()], 0), Evictions::default());
-    let step = |world: &mut World, check: &mut Evictions| {
-        assert!(world.step().is_ok() && world.cluster.elapsed() < 60, "{world}");
-        check.find_needless(&world.cluster)
-    };
-    while world.cluster.elapsed() < 10 {
-        assert_eq!(step(&mut world, &mut check), None);
+
+    #[test]
+    fn an_eviction_for_nobody_or_for_one_that_has_a_free_pool_is_found() {
+        let spec = JobSetSpec { runs_for: 1000, ..jobset([placed(1, 2)]) };
+        let (mut world, mut check) =
+            (World::new(pools(&["a", "b"], 2), [spec.clone()], 0), Evictions::default());
+        let step = |world: &mut World, check: &mut Evictions| {
+            assert!(world.step().is_ok() && world.cluster.elapsed() < 60, "{world}");
+            check.find_needless(&world.cluster)
+        };
+        while world.cluster.elapsed() < 10 {
+            assert_eq!(step(&mut world, &mut check), None);
+        }
+        world.add_jobset(JobSetSpec { priority: 1, ..spec });
+        assert!(!check.covers(&world.cluster, 0));
+        while !check.covers(&world.cluster, 0) {
+            assert_eq!(step(&mut world, &mut check), None);
+        }
+        let needless = std::iter::repeat_with(|| step(&mut world, &mut check)).flatten().next();
+        assert_eq!(needless, Some(0));
     }
-    world.add_jobset(JobSetSpec { priority: 1, ..spec });
-    assert!(!check.covers(&world.cluster, 0));
-    while !check.covers(&world.cluster, 0) {
-        assert_eq!(step(&mut world, &mut check), None);
-    }
-    let needless = std::iter::repeat_with(|| step(&mut world, &mut check)).flatten().next();
-    assert_eq!(needless, Some(0));
 }

@@ -16,9 +16,9 @@ use crate::{
     cluster::Cluster,
     commands::Habits,
     controllers::condition,
-    leader::Mistake,
+    model::{Mistake, Nonce, State},
     spec::{After, CONTAINER, FATAL},
-    supervisors::Supervised,
+    supervised::Supervised,
     table::Id,
     work::WorkLog,
 };
@@ -32,9 +32,6 @@ const FAULT_AFTER: Duration = Duration::from_secs(2);
 /// What a command without an agent knows.
 const ALONE: Assignment =
     Assignment { round: 0, rank: 0, size: 1, slice: 0, slices: 1, rank_in_slice: 0, leader: None };
-
-/// One life of one container.
-pub type Nonce = u64;
 
 #[derive(Default)]
 pub struct Kubelets {
@@ -62,15 +59,6 @@ pub struct Process {
     /// Its kubelet has sent SIGTERM, and sends SIGKILL at this time.
     kill_at: Option<Time>,
     running_since: Time,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum State {
-    /// The agent tries to join, from this time on.
-    Connecting(Time),
-    /// On the stream of this number.
-    Waiting(u64),
-    Running(Assignment),
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -13,19 +13,20 @@ use barrier_kube::{
         barrier::Barrier, event::CoreEvent, job::Job, jobset::JobSet, node::Node, pod::Pod,
         quota::ResourceQuota,
     },
+    call::{ApiCall, JobSetEvent, Reply, Response},
     fenced::Verb,
     messages::CoordinatorState,
-    request::{JobSetEvent, Reply, Request, Response},
     workload::{WorkloadId, objects::ClusterObjects},
 };
-use barrier_planner::{Planner, Rules, Snapshot};
+use barrier_planner::{Planner, PlannerConfig, Snapshot};
 use k8s_openapi::api::scheduling::v1::PriorityClass;
 
 use crate::{
     calls::{Caller, Calls},
     cluster::Cluster,
-    kubelets::{Kubelets, Nonce},
-    promises::{Broken, Holder, Promises},
+    kubelets::Kubelets,
+    model::{Broken, Mistake, Nonce},
+    promises::{Holder, Promises},
     spec::POOL,
     table::{Id, Watch, id_of},
 };
@@ -33,17 +34,6 @@ use crate::{
 pub const YIELD_AFTER: u64 = 20;
 /// How long a stream whose link has died stays open.
 const KEEPALIVE: Duration = Duration::from_secs(16);
-
-/// What the server's or the agent's side does wrong on purpose, to show that the simulation would find it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mistake {
-    ReleaseBeforeTheWrite,
-    CountADeadMember,
-    WriteWithoutFencing,
-    ReleaseBeforeAllHaveStopped,
-    KillAtOnce,
-    ExitWithTheCommandsCode,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -115,8 +105,8 @@ struct Stream {
 }
 
 impl Leader {
-    pub fn new(epoch: i64, now: Time, configure: fn(&mut Rules)) -> Self {
-        let mut rules = Rules::new(vec![POOL.into()], Duration::from_secs(YIELD_AFTER));
+    pub fn new(epoch: i64, now: Time, configure: fn(&mut PlannerConfig)) -> Self {
+        let mut rules = PlannerConfig::new(vec![POOL.into()], Duration::from_secs(YIELD_AFTER));
         rules.server.namespace = "barrier".into();
         configure(&mut rules);
         Self {
@@ -189,7 +179,7 @@ impl Leader {
 
     pub fn take_reply(&mut self, jobset: Option<Id>, reply: Reply, outside: &mut Outside) {
         let is_faked = outside.mistake == Some(Mistake::ReleaseBeforeTheWrite)
-            && matches!(&reply.request, Request::Record(step) if step.verb != Verb::Read && !step.object.spec.data.0.is_empty());
+            && matches!(&reply.request, ApiCall::Record(step) if step.verb != Verb::Read && !step.object.spec.data.0.is_empty());
         match jobset {
             Some(_) if is_faked => {}
             Some(jobset) => self.tell(jobset, barrier_coordinator::Input::Reply(reply), outside),
@@ -345,7 +335,7 @@ impl Leader {
         while let Some(effect) = hosted.coordinator.poll() {
             match effect {
                 Effect::Call(request) => {
-                    if let Request::Record(step) = &request
+                    if let ApiCall::Record(step) = &request
                         && step.verb != Verb::Read
                         && !step.object.spec.data.0.is_empty()
                     {

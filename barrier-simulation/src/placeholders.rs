@@ -2,7 +2,7 @@
 
 use barrier_kube::{
     api::{job::Condition, pod::Pod, time::to_api},
-    request::Placeholder,
+    call::Placeholder,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::{
@@ -11,12 +11,7 @@ use kube::{
 };
 use serde::Deserialize;
 
-use crate::{
-    autoscaler::Pending,
-    cluster::Cluster,
-    spec::POOL,
-    table::{Id, id_of},
-};
+use crate::{cluster::Cluster, model::Pending, spec::POOL, table::Id};
 
 /// That of the chart's PriorityClass.
 pub const PRIORITY: i32 = -10;
@@ -53,18 +48,8 @@ pub fn schedule(cluster: &mut Cluster) {
     }
 }
 
-pub fn on(cluster: &Cluster, node: Id) -> impl Iterator<Item = &Pod> {
-    bound(cluster).filter(move |&(_, at)| at == node).map(|(pod, _)| pod)
-}
-
 pub fn cpus(pod: &Pod) -> u32 {
     (pod.spec.containers[0].resources.requests["cpu"].0 / 1000) as u32
-}
-
-/// Deletes those on the node, as a pod of a higher priority would.
-pub fn preempt(cluster: &mut Cluster, node: Id) {
-    let victims: Vec<_> = on(cluster, node).map(|pod| id_of(&pod.metadata)).collect();
-    victims.into_iter().for_each(|id| cluster.placeholders.remove(id));
 }
 
 pub fn unschedulable<'a>(cluster: &'a Cluster, pools: &'a [&'static str]) -> impl Iterator<Item = Pending> {
@@ -81,22 +66,16 @@ pub fn unschedulable<'a>(cluster: &'a Cluster, pools: &'a [&'static str]) -> imp
     })
 }
 
-fn bound(cluster: &Cluster) -> impl Iterator<Item = (&Pod, Id)> {
-    cluster
-        .placeholders
-        .objects
-        .values()
-        .filter_map(|pod| Some((&**pod, pod.spec.node_name.as_ref()?[1..].parse().unwrap())))
-}
-
 fn suits(cluster: &Cluster, pod: &Pod, node: Id) -> bool {
     let machine = &cluster.machines[node];
     let real = cluster.all_pods().filter(|(_, pod, origin)| {
         !pod.has_finished()
             && (origin.node == Some(node) || pod.status.nominated_node_name == format!("n{node}"))
     });
-    let used =
-        real.map(|(.., origin)| cluster.part(origin.of).cpus).chain(on(cluster, node).map(cpus)).sum::<u32>();
+    let used = real
+        .map(|(.., origin)| cluster.part(origin.of).cpus)
+        .chain(cluster.placeholders_on(node).map(cpus))
+        .sum::<u32>();
     let is_tolerated = |taint: &serde_json::Value| {
         pod.spec.tolerations.iter().any(|it| it.key.as_deref() == taint["key"].as_str())
     };
@@ -112,7 +91,7 @@ fn may_enter(cluster: &Cluster, pod: &Pod, pool: &str) -> bool {
     let mut expressions = terms.flat_map(|term| term.match_expressions.iter().flatten());
     let pools_of = |selector: &Option<LabelSelector>| -> Vec<_> {
         let selector = Selector::try_from(selector.clone().unwrap()).unwrap();
-        let matching = bound(cluster).filter(|(other, _)| selector.matches(other.labels()));
+        let matching = cluster.bound_placeholders().filter(|(other, _)| selector.matches(other.labels()));
         matching.map(|(_, node)| cluster.machines[node].spec.pool).collect()
     };
     let attracting = affinity.pod_affinity.required.iter().map(|term| pools_of(&term.label_selector));

@@ -5,20 +5,18 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use barrier_kube::{
     api::time::from_api,
-    request::{JobChange, Request},
+    call::{ApiCall, JobChange},
 };
 
 use crate::{
     cluster::{Cluster, JobOrigin},
     commands::Command,
     evictions::Evictions,
-    kubelets::{Kubelets, Nonce, State},
+    kubelets::Kubelets,
+    model::{Broken, Nonce, State},
     spec::After,
     table::{Id, id_of},
 };
-
-/// The promise that was broken, and how.
-pub type Broken = String;
 
 #[derive(Default)]
 pub struct Promises {
@@ -187,10 +185,10 @@ impl Promises {
         &mut self,
         cluster: &Cluster,
         kubelets: &Kubelets,
-        request: &Request,
+        request: &ApiCall,
     ) -> Result<(), Broken> {
         match request {
-            Request::Record(step) => {
+            ApiCall::Record(step) => {
                 let name = &step.object.metadata.name;
                 self.last_order += 1;
                 for (&jobset, record) in
@@ -203,14 +201,14 @@ impl Promises {
                     }
                 }
             }
-            Request::Ledger(_) => {
+            ApiCall::Ledger(_) => {
                 let rows = cluster.ledger.iter().flat_map(|ledger| &ledger.spec.job_sets);
                 let domains: Vec<_> = rows.flat_map(|row| &row.claims).map(|claim| &claim.value).collect();
                 if BTreeSet::from_iter(&domains).len() < domains.len() {
                     return Err(format!("promise 5: the ledger gives a domain two owners: {domains:?}"));
                 }
             }
-            Request::ChangeJob(job, JobChange::Delete | JobChange::Park) => {
+            ApiCall::ChangeJob(job, JobChange::Delete | JobChange::Park) => {
                 let (job, jobset) = (id_of(&job.metadata), cluster.job_origins[id_of(&job.metadata)].jobset);
                 let runs = kubelets.running(cluster, jobset).any(|(pod, _)| {
                     cluster.pod_origins[pod].job == job

@@ -6,8 +6,8 @@ use std::cmp::Reverse;
 use barrier_kube::api::job::Condition;
 
 use crate::{
-    autoscaler::Pending,
     cluster::Cluster,
+    model::Pending,
     placeholders,
     spec::{POOL, Rule},
     table::Id,
@@ -76,7 +76,7 @@ fn preempt(cluster: &mut Cluster, id: Id) -> Option<Id> {
     let candidates = (0..cluster.machines.len()).filter_map(victims_on);
     let (node, victims) = candidates.min_by_key(|(_, victims)| victims.len())?;
     victims.into_iter().for_each(|victim| cluster.delete_pod(victim));
-    placeholders::preempt(cluster, node);
+    cluster.preempt_placeholders(node);
     Some(node)
 }
 
@@ -118,7 +118,7 @@ fn suits(cluster: &Cluster, id: Id, node: Id, gone: &[Id], counts_placeholders: 
         let taint = (taint["key"].as_str(), taint["value"].as_str());
         pod.spec.tolerations.iter().any(|given| (given.key.as_deref(), given.value.as_deref()) == taint)
     };
-    let held = placeholders::on(cluster, node).filter(|_| counts_placeholders).map(placeholders::cpus);
+    let held = cluster.placeholders_on(node).filter(|_| counts_placeholders).map(placeholders::cpus);
     let terms = pod.spec.affinity.node_affinity.required.iter().flat_map(|it| &it.node_selector_terms);
     let mut excluded =
         terms.flat_map(|term| term.match_fields.iter().flatten()).flat_map(|it| it.values.iter().flatten());

@@ -10,7 +10,7 @@ use barrier_core::Time;
 use crate::{
     cluster::Cluster,
     commands::{Command, End},
-    promises::Broken,
+    model::Broken,
     table::Id,
 };
 

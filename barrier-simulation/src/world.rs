@@ -3,18 +3,19 @@
 use std::{fmt, time::Duration};
 
 use barrier_core::Time;
-use barrier_kube::request::{JobSetEvent, Request};
-use barrier_planner::Rules;
+use barrier_kube::call::{ApiCall, JobSetEvent};
+use barrier_planner::PlannerConfig;
 
 use crate::{
     autoscaler::Autoscaler,
     calls::Calls,
     cluster::Cluster,
     controllers,
-    kubelets::{Kubelets, State},
-    leader::{Kind, Leader, Mistake, Outside},
+    kubelets::Kubelets,
+    leader::{Kind, Leader, Outside},
+    model::{Broken, Mistake, State},
     placeholders,
-    promises::{Broken, Promises},
+    promises::Promises,
     scheduler,
     spec::{JobSetSpec, NodeSpec},
     table::Id,
@@ -39,7 +40,7 @@ pub struct World {
     pub deposed: Option<Leader>,
     pub mistake: Option<Mistake>,
     /// Changes the rules of the leaders that are elected from now on.
-    pub configure: fn(&mut Rules),
+    pub configure: fn(&mut PlannerConfig),
     epoch: i64,
     /// The JobSets that have yet to be created.
     to_come: Vec<Id>,
@@ -118,7 +119,7 @@ impl World {
         for (caller, request) in calls.serve(cluster) {
             promises.check_call(cluster, kubelets, &request)?;
             // These have no epoch, so only the Lease keeps a deposed leader from making them.
-            let is_unfenced = matches!(request, Request::UngatePod(_) | Request::MarkNode(_));
+            let is_unfenced = matches!(request, ApiCall::UngatePod(_) | ApiCall::MarkNode(_));
             promises.claims_may_be_stale |= is_unfenced && caller.epoch != self.epoch;
         }
         self.is_at_rest = cluster.version() == version && !calls.has_replies() && !kubelets.is_restarting();

@@ -3,22 +3,19 @@
 use std::time::Duration;
 
 use barrier_kube::api::barrier::Barrier;
-use clap::{CommandFactory, FromArgMatches};
+use clap::FromArgMatches;
 use kube::{Api, ResourceExt, api::ListParams};
 
-use crate::{
-    Cli,
-    cluster::{self, Connection},
-};
+use crate::cluster::{self, Connection};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(3);
 const FILES: &str = ":0\n";
 const NO_FILES: &str = ":4\n";
 
 /// The last of `words` is the one being typed.
-pub async fn run(words: &[String]) -> String {
+pub async fn run(cli: clap::Command, words: &[String]) -> String {
     let (typed, earlier) = words.split_last().map_or(("", words), |(typed, earlier)| (typed, earlier));
-    let mut root = Cli::command();
+    let mut root = cli.clone();
     root.build();
     let verb = earlier.iter().find_map(|word| root.find_subcommand(word));
     let flags = verb.unwrap_or(&root).get_arguments().filter(|flag| !flag.is_positional());
@@ -47,7 +44,7 @@ pub async fn run(words: &[String]) -> String {
             .map(|verb| verb.get_name().to_owned())
             .collect(),
         (_, Some(verb)) if verb.get_positionals().next().is_none() => Vec::new(),
-        _ => tokio::time::timeout(LONGEST_WAIT, names(earlier)).await.ok().flatten().unwrap_or_default(),
+        _ => tokio::time::timeout(LONGEST_WAIT, names(cli, earlier)).await.ok().flatten().unwrap_or_default(),
     };
     candidates
         .iter()
@@ -57,9 +54,9 @@ pub async fn run(words: &[String]) -> String {
         + NO_FILES
 }
 
-async fn names(words: &[String]) -> Option<Vec<String>> {
+async fn names(cli: clap::Command, words: &[String]) -> Option<Vec<String>> {
     let line = std::iter::once("kubectl-barrier").chain(words.iter().map(String::as_str));
-    let matches = Cli::command().ignore_errors(true).try_get_matches_from(line).ok()?;
+    let matches = cli.ignore_errors(true).try_get_matches_from(line).ok()?;
     let client = Connection::from_arg_matches(&matches).ok()?.client().await.ok()?;
     let barriers = cluster::list(
         &Api::<kube::core::DeserializeGuard<Barrier>>::default_namespaced(client),

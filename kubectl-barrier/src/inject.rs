@@ -54,7 +54,7 @@ pub fn run(args: &Args, is_dedicated: bool) -> anyhow::Result<String> {
         found |= inject_all(document, &namespaces, &installation)?;
     }
     if !found {
-        crate::complain("warning", "found no JobSet: all is passed through as it is");
+        crate::output::complain("warning", "found no JobSet: all is passed through as it is");
     }
     // After the rest, which may make their namespace.
     let servers = servers.iter().map(|object| Ok(serde_saphyr::to_string(object)?));
@@ -78,7 +78,7 @@ fn inject_all(
         found = true;
         let subject = format!("{origin}: JobSet {}", manifest::name(jobset));
         for warning in inject(jobset, namespaces, installation).context(subject.clone())? {
-            crate::complain("warning", &format!("{subject}: {warning}"));
+            crate::output::complain("warning", &format!("{subject}: {warning}"));
         }
     }
     Ok(found)

@@ -36,7 +36,7 @@ pub async fn webhook_configuration(client: &Client) -> anyhow::Result<Option<Mut
 #[derive(PartialEq)]
 pub struct Leader {
     pub pod: String,
-    /// A server from before `kubectl barrier version` does not say.
+    /// `None` if the Lease does not state it for this holder.
     pub version: Option<String>,
     /// Changes with each renewal.
     pub revision: Option<String>,

@@ -9,6 +9,7 @@ mod inject;
 mod installed;
 mod manifest;
 mod order;
+mod output;
 mod place;
 mod restart;
 mod show;
@@ -17,14 +18,11 @@ mod view;
 mod watch;
 mod yaml;
 
-use std::{
-    io::{self, Write},
-    process::ExitCode,
-};
+use std::process::ExitCode;
 
-use barrier_core::text::printable;
 use barrier_kube::api::barrier::Action;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use output::{Output, complain};
 
 /// Works with JobSets that start all at once.
 #[derive(Parser)]
@@ -81,11 +79,6 @@ enum Command {
     Version(version::Args),
 }
 
-struct Output {
-    text: String,
-    succeeded: bool,
-}
-
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let Cli { command, connection } = Cli::parse();
@@ -102,7 +95,7 @@ async fn main() -> ExitCode {
         }
         Command::Abort(order) => order::run(Action::Abort, &order, &connection).await.map(Output::from),
         Command::Restart(order) => restart::run(&order, &connection).await.map(Output::from),
-        Command::Complete { words } => Ok(complete::run(&words).await.into()),
+        Command::Complete { words } => Ok(complete::run(Cli::command(), &words).await.into()),
         Command::Inject { args, dedicated } => inject::run(&args, dedicated).map(Output::from),
         Command::Place(args) => place::run(&args, &connection).await,
         Command::Doctor(args) => doctor::run(&args, &connection).await,
@@ -114,24 +107,4 @@ async fn main() -> ExitCode {
         Err(error) => complain("error", &format!("{error:#}")),
     }
     ExitCode::FAILURE
-}
-
-impl Output {
-    fn print(self) -> anyhow::Result<bool> {
-        match io::stdout().write_all(self.text.as_bytes()) {
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-            _ => Ok(self.succeeded),
-        }
-    }
-}
-
-impl From<String> for Output {
-    fn from(text: String) -> Self {
-        Self { text, succeeded: true }
-    }
-}
-
-fn complain(kind: &str, text: &str) {
-    let lines: Vec<_> = text.lines().map(|line| printable(line, 1000)).collect();
-    let _ = writeln!(io::stderr(), "{kind}: {}", lines.join("\n  "));
 }

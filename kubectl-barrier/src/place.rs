@@ -24,16 +24,16 @@ use barrier_kube::{
         objects::{ClusterObjects, Indexed},
     },
 };
-use barrier_planner::{Asks, Preview, Rules};
+use barrier_planner::{NodeSource, PlannerConfig, Preview};
 use k8s_openapi::api::scheduling::v1::PriorityClass;
 use kube::{Api, Client, api::ListParams};
 use serde::de::DeserializeOwned;
 
 use crate::{
-    Output,
     cluster::{Connection, list},
     inject::Args,
     manifest::{self, Document, is_jobset},
+    output::Output,
 };
 
 pub async fn run(args: &Args, connection: &Connection) -> anyhow::Result<Output> {
@@ -63,7 +63,7 @@ pub async fn run(args: &Args, connection: &Connection) -> anyhow::Result<Output>
     if add::<Job>(&client, all().labels(upstream::JOBSET_NAME), &mut objects).await.is_ok() {
         let _ = add::<JobSet>(&client, all(), &mut objects).await;
     }
-    let rules = Rules::new(installation.topology_keys, Duration::ZERO);
+    let rules = PlannerConfig::new(installation.topology_keys, Duration::ZERO);
 
     let mut output = Output::from(String::new());
     for (subject, mut jobset) in jobsets {
@@ -125,12 +125,12 @@ fn describe(out: &mut String, subject: &str, mut preview: Preview) -> std::fmt::
 }
 
 fn describe_asks(out: &mut String, preview: &Preview) -> std::fmt::Result {
-    match &preview.asks {
-        Asks::Nothing => return Ok(()),
-        Asks::ProvisioningRequest(class) => {
+    match &preview.node_source {
+        NodeSource::Nothing => return Ok(()),
+        NodeSource::ProvisioningRequest(class) => {
             return writeln!(out, "\nIt would first wait for a ProvisioningRequest of the class {class}.");
         }
-        Asks::Placeholders => {
+        NodeSource::Placeholders => {
             writeln!(out, "\nPlaceholder pods would ask an autoscaler for what is missing of:")?
         }
     }

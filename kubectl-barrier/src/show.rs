@@ -69,7 +69,7 @@ pub async fn status(args: &StatusArgs, connection: &Connection) -> anyhow::Resul
         return format.print(if args.name.is_some() { &list["items"][0] } else { &list });
     }
     if barriers.is_empty() {
-        crate::complain(
+        crate::output::complain(
             "note",
             if args.all_namespaces { "no JobSet is held" } else { "no JobSet in this namespace is held" },
         );
@@ -88,7 +88,7 @@ async fn readable(api: &Api<DeserializeGuard<Barrier>>) -> anyhow::Result<Vec<Ar
             Ok(barrier) => barriers.push(Arc::new(barrier.clone())),
             Err(error) => {
                 let name = guarded.name_any();
-                crate::complain(
+                crate::output::complain(
                     "warning",
                     &format!("cannot read the Barrier {name}: {error}. A newer plug-in may"),
                 );
@@ -122,7 +122,7 @@ pub async fn history(args: &HistoryArgs, connection: &Connection) -> anyhow::Res
         return format.print(&json!({"rounds": status.history, "avoidedNodes": status.avoided_nodes}));
     }
     if status.history.is_empty() {
-        crate::complain("note", "no round has been released or has failed yet");
+        crate::output::complain("note", "no round has been released or has failed yet");
     }
     Ok(view::history::table(&status, &Screen::detect()))
 }

@@ -4,9 +4,9 @@ use anyhow::Context;
 use barrier_core::text::{printable, quoted};
 
 use crate::{
-    Output,
     cluster::Connection,
     installed::{self, Location},
+    output::Output,
 };
 
 pub const OWN: &str = env!("CARGO_PKG_VERSION");
@@ -32,6 +32,6 @@ pub async fn run(args: &Args, connection: &Connection) -> anyhow::Result<Output>
     let leader = installed::leader(&client, &namespace).await?.with_context(|| {
         format!("no server leads in the namespace {}: run kubectl barrier doctor", quoted(&namespace))
     })?;
-    let version = leader.version.as_deref().unwrap_or("unknown, as it is too old to say");
+    let version = leader.version.as_deref().unwrap_or("unknown");
     Ok(format!("Server: {}\n", printable(version, 100)).into())
 }

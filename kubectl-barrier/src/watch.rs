@@ -53,7 +53,7 @@ pub async fn run(name: &str, follow: bool, connection: &Connection) -> anyhow::R
             Some(Ok(Event::Delete(_) | Event::InitDone)) => bail!("the JobSet has been deleted"),
             Some(Err(error)) if barrier.is_none() => bail!("cannot watch its Barrier: {error}"),
             Some(Err(error)) => {
-                crate::complain("warning", &format!("{error}; retrying"));
+                crate::output::complain("warning", &format!("{error}; retrying"));
                 painter.lines = 0;
             }
             None => {}

@@ -15,7 +15,7 @@ use barrier_kube::{
     },
     workload::{Workload, objects::Indexed},
 };
-use barrier_planner::{Candidate, Pass, Rules};
+use barrier_planner::{Candidate, Pass, PlannerConfig};
 use barrier_tests::jobset::JobSet;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -39,7 +39,7 @@ pub fn run(report: &mut Report) {
     let nodes: Vec<_> =
         (0..pods.len()).map(|number| trimmed::<Node>(fleet::node(number, NODES_A_DOMAIN))).collect();
 
-    let rules = Rules::new(vec!["rack".into()], Duration::from_secs(300));
+    let rules = PlannerConfig::new(vec!["rack".into()], Duration::from_secs(300));
     let pass = |_| {
         let started = Instant::now();
         let candidate = Candidate { workload: workload.clone(), ..Candidate::default() };

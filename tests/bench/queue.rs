@@ -8,15 +8,15 @@ use std::{
 use barrier_core::Time;
 use barrier_kube::{
     api::{job::Job, jobset, node::Node, pod::Pod},
+    call::{ApiCall, Reply, Response},
     fenced::Verb,
     messages::CoordinatorState,
-    request::{Reply, Request, Response},
     workload::{
         WorkloadId,
         objects::{ClusterObjects, Indexed},
     },
 };
-use barrier_planner::{Effect, Input, Planner, Rules, Snapshot};
+use barrier_planner::{Effect, Input, Planner, PlannerConfig, Snapshot};
 use barrier_tests::jobset::JobSet;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -50,7 +50,8 @@ struct Leader {
 impl Leader {
     /// A Job's pod has all the accelerators of each node, and a DaemonSet's pod runs beside it.
     fn with_queue(jobsets: usize) -> Self {
-        let (rules, now) = (Rules::new(vec!["rack".into()], Duration::from_secs(300)), Time::from_secs(1));
+        let (rules, now) =
+            (PlannerConfig::new(vec!["rack".into()], Duration::from_secs(300)), Time::from_secs(1));
         let planner = Planner::new(rules, "ledger", 1, now);
         let mut leader = Self { objects: ClusterObjects::default(), planner, now, last_place: 0 };
         for node in 0..NODES {
@@ -111,11 +112,11 @@ impl Leader {
     }
 
     /// As the API server and the scheduler of a full cluster would.
-    fn answer(&mut self, request: Request) {
+    fn answer(&mut self, request: ApiCall) {
         let response = match &request {
-            Request::Ledger(step) if step.verb == Verb::Read => Response::Absent,
-            Request::Ledger(step) => Response::Ledger(Box::new((*step.object).clone())),
-            Request::UngatePod(ungate) => {
+            ApiCall::Ledger(step) if step.verb == Verb::Read => Response::Absent,
+            ApiCall::Ledger(step) => Response::Ledger(Box::new((*step.object).clone())),
+            ApiCall::UngatePod(ungate) => {
                 let mut pod = Pod::clone(&ungate.pod);
                 let refused = json!([{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]);
                 pod.spec.scheduling_gates.clear();

@@ -7,7 +7,7 @@ use std::{
 
 use barrier_client::{
     Member,
-    supervised::{Answer, Clock, Conversation, News, Report, Terms},
+    supervised::{Answer, Clock, Conversation, GangOptions, News, Report},
 };
 use barrier_core::{
     restart::{RestartLimit, TERMINATION_GRACE},
@@ -107,11 +107,11 @@ async fn supervise(member: Arc<Member>, crash: Arc<Notify>, started: mpsc::Sende
             });
         }
     };
-    let terms = Terms { limit, progress_timeout: None };
+    let options = GangOptions { limit, progress_timeout: None };
     tokio::select! {
         biased;
         () = obey => {}
-        never = Conversation { member: &member, terms, clock, reports: latest, news }.run() => match never {},
+        never = Conversation { member: &member, options, clock, reports: latest, news }.run() => match never {},
     }
 }
 

@@ -1,4 +1,4 @@
-//! From the released commit to the checkout, and back to the released server, with JobSets in every state.
+//! From each released commit to the checkout, with JobSets in every state.
 
 use barrier_kube::api::barrier::Phase;
 use barrier_tests::{
@@ -19,9 +19,13 @@ const CLIENT_SIDE: &[&str] = &["apply", "-f-"];
 const SERVER_SIDE: &[&str] = &["apply", "--server-side", "-f-"];
 
 #[test]
-fn jobsets_that_run_wait_or_queue_live_through_an_upgrade_and_the_old_servers_return() {
+fn jobsets_that_run_wait_or_queue_live_through_an_upgrade_from_each_released_commit() {
+    released::commits().iter().for_each(|commit| upgrade_from(commit));
+}
+
+fn upgrade_from(commit: &str) {
     let running = Space::alone();
-    let released = Released::install();
+    let released = Released::install(commit);
     let (held, queued, nodes) = (running.sibling(), running.sibling(), Nodes::new(&running));
 
     // The released version runs one JobSet in the only pool, queues a second, and holds a third.
@@ -65,7 +69,7 @@ fn jobsets_that_run_wait_or_queue_live_through_an_upgrade_and_the_old_servers_re
     assert_eq!((learnt(&first_round, "RANK"), learnt(&first_round, "ROUND")), (vec![0, 1], vec![1, 1]));
     let queued_claim = Claimed::watch(&queued, &nodes, "b");
 
-    // Two more, which the new version injects, and which the released server will have to start.
+    // Two more, which the new version injects.
     let (new_held, new_queued) = (running.sibling(), running.sibling());
     new_held.create(&every_mode_and_one_late());
     new_queued.create(&in_a_pool(&nodes));
@@ -91,24 +95,8 @@ fn jobsets_that_run_wait_or_queue_live_through_an_upgrade_and_the_old_servers_re
         assert!(all.contains(&format!("{}/train", space.namespace)), "{all}");
     }
 
-    // Only up to here, as a released server blanks the domains for a moment when it takes over.
     running_claim.assert_shown();
     queued_claim.assert_shown();
-
-    released.bring_servers_back();
-    await_takeover();
-    // The Job is NonIndexed, so only the new server's record says which rank is free and which round is next.
-    let second = first_round.iter().find(|start| &start["BARRIER_RANK"] == "1").unwrap();
-    queued.delete_pod(&second["POD"]);
-    let replacement = queued.started(3).remove(2);
-    assert_eq!(
-        (&replacement["BARRIER_RANK"], &replacement["BARRIER_ROUND"], queued.restarts()),
-        ("1", "2", 0)
-    );
-    assert_eq!(pools(&queued, &nodes, "train", 2), ["b"]);
-    assert_eq!(learnt(&new_held.open_to_start("train", 0, 4), "RANK"), [0, 1, 2, 3]);
-    is_queued(&new_queued);
-
     running_pods.assert_so();
     running_claim.assert_kept(&ledger);
     queued_claim.assert_kept(&ledger);
@@ -117,10 +105,21 @@ fn jobsets_that_run_wait_or_queue_live_through_an_upgrade_and_the_old_servers_re
         .iter()
         .for_each(|watch| watch.assert_constant(|object| object["metadata"]["resourceVersion"].clone()));
 
-    // The released server also ends a claim that the new one made, and hands its domain on.
-    queued.delete("jobsets/train");
+    // The Job is NonIndexed, so only the released server's record says which rank is free and which round is next.
+    let starts = running.starts();
+    running.delete_pod(&starts.iter().find(|start| &start["BARRIER_RANK"] == "1").unwrap()["POD"]);
+    let replacement = running.started(3).remove(2);
+    assert_eq!(
+        (&replacement["BARRIER_RANK"], &replacement["BARRIER_ROUND"], running.restarts()),
+        ("1", "2", 0)
+    );
+    assert_eq!(learnt(&new_held.open_to_start("train", 0, 4), "RANK"), [0, 1, 2, 3]);
+    is_queued(&new_queued);
+
+    // The new server also ends a claim that the released one made, and hands its domain on.
+    running.delete("jobsets/train");
     assert_eq!(learnt(&new_queued.started(2), "RANK"), [0, 1]);
-    assert_eq!(pools(&new_queued, &nodes, "train", 2), ["b"]);
+    assert_eq!(pools(&new_queued, &nodes, "train", 2), ["a"]);
 }
 
 /// Two pods that take half of a pool's one node, so that only the claim keeps a second such JobSet out.

@@ -1,4 +1,4 @@
-//! `tests/run golden DIRECTORY`: has the released commit store one of everything, and writes that down.
+//! `tests/run golden DIRECTORY`: has the last released commit store one of everything, and writes that down.
 
 use std::{fs, path::PathBuf};
 
@@ -8,7 +8,7 @@ use barrier_tests::{
     lab::{self, PRODUCT},
     nodes::Nodes,
     placement::{by_pool, pools},
-    released::Released,
+    released::{self, Released},
     space::{Space, Start},
     until, yaml,
 };
@@ -20,11 +20,13 @@ fn main() {
     let files = Files(std::env::args().nth(1).expect("name a directory").into());
     fs::create_dir(&files.0).expect("golden files never change: name a new directory");
     let space = Space::alone();
-    let released = Released::install();
+    let released = Released::install(&released::commits().pop().unwrap());
 
     injected_jobsets(&files, &space);
     a_released_gang(&files, &space.sibling());
     an_aborted_gang(&files, &space.sibling(), &released);
+    a_gang_that_has_restarted_in_place(&files, &space.sibling());
+    a_hung_gang(&files, &space.sibling());
     claims_and_a_queue(&files, &space.sibling());
 
     let mut secret =
@@ -68,6 +70,39 @@ fn an_aborted_gang(files: &Files, space: &Space, released: &Released) {
     space.status("the last update", |status| status.conditions.iter().any(|it| it.type_ == "JobSetEnded"));
     files.save("barrier-aborted", space, "barrier/train");
     files.save("record-aborted", space, &record(space));
+}
+
+/// Rank 1 crashes twice, which also makes its node a suspect.
+fn a_gang_that_has_restarted_in_place(files: &Files, space: &Space) {
+    let jobset = JobSet::new([Job::new("w", 1, 2).staying().pod("restartPolicy: Never")]).in_place();
+    let suspended = jobset.clone().named("in-place").spec("suspend: true");
+    space.kubectl(&["apply", "-f-"], &suspended.0.to_string().replace("SHARED", "/shared")).unwrap();
+    files.save("jobset-in-place", space, "jobset/in-place");
+    space.delete("jobsets/in-place");
+    until("its record to go", || space.list("barrierrecords"), Vec::is_empty);
+
+    space.create(&jobset);
+    let starts = space.started(2);
+    let second = starts.iter().find(|start| &start["BARRIER_RANK"] == "1").unwrap();
+    for started in [4, 6] {
+        space.end(&second["POD"], 3);
+        space.started(started);
+    }
+    space.status("round 3", |status| (status.phase, status.history.len()) == (Phase::Released, 3));
+    files.save("barrier-restarted", space, "barrier/train");
+    files.save("record-restarted", space, &record(space));
+    files.save_identities("record-restarted-uids", space, &starts);
+}
+
+fn a_hung_gang(files: &Files, space: &Space) {
+    let job = Job::new("w", 1, 1).staying().env("TALK", "1");
+    space.create(&JobSet::new([job]).setting("progress-timeout", "4s").setting("progress-pattern", "^step$"));
+    let starts = space.started(1);
+    files.save_identities("record-hung-uids", space, &starts);
+    until("some progress", || space.log(&starts[0]["POD"]), |log| log.contains("step"));
+    space.open("quiet");
+    space.ends("train", "Failed");
+    files.save("record-hung", space, &record(space));
 }
 
 fn claims_and_a_queue(files: &Files, space: &Space) {

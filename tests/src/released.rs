@@ -1,4 +1,4 @@
-//! The released commit: its installation on the lab, and the golden files of what it stored.
+//! The released commits: their installation on the lab, and the golden files of what they stored.
 
 use std::{fs, path::Path, process::Command};
 
@@ -23,9 +23,11 @@ pub struct Released {
 
 impl Released {
     /// Deletes the product and all that it stored, and installs the release. Needs a [`Space::alone`].
-    pub fn install() -> Self {
-        let released =
-            Self { directory: lab(&["released"]).lines().next().unwrap().to_owned(), _restore: lab::Restore };
+    pub fn install(commit: &str) -> Self {
+        let released = Self {
+            directory: lab(&["released", commit]).lines().next().unwrap().to_owned(),
+            _restore: lab::Restore,
+        };
         lab::await_rollout();
         assert_eq!(lab::image(), IMAGE);
         released
@@ -42,18 +44,16 @@ impl Released {
         assert_eq!(memory, "256Mi", "a default that has changed since the release");
     }
 
-    /// Brings the released servers back under the new CRDs, as when one of them leads during an upgrade.
-    pub fn bring_servers_back(&self) {
-        lab::kubectl(PRODUCT, &["rollout", "undo", "deployment", PRODUCT], "").unwrap();
-        lab::await_rollout();
-        assert_eq!(lab::image(), IMAGE);
-    }
-
     /// The released `kubectl barrier`.
     pub fn barrier(&self, space: &Space, arguments: &str) -> Result<String, String> {
         let mut command = Command::new(Path::new(&self.directory).join("kubectl-barrier"));
         run(command.args(["-n", &space.namespace]).args(arguments.split(' ')), "")
     }
+}
+
+/// The oldest first.
+pub fn commits() -> Vec<String> {
+    fs::read_to_string(checkout("tests/released/commits")).unwrap().lines().map(str::to_owned).collect()
 }
 
 /// Like `v1/ledger`.

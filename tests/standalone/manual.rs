@@ -7,6 +7,7 @@ use std::{
 };
 
 use barrier_kube::{api::cause::Cause, workload::settings::KEYS};
+use barrier_planner::{GateReason, MoveCause, NoReservation, YieldCause};
 use barrier_tests::{checkout, lab::run, programs::program, yaml};
 use serde_json::Value;
 
@@ -82,6 +83,26 @@ fn every_exit_code_and_every_cause_is_listed() {
         listed.collect::<BTreeSet<_>>(),
         Cause::ALL.map(|cause| (cause.name(), cause.words().into())).into()
     );
+}
+
+#[test]
+fn the_tables_of_the_queues_reasons_are_those_of_the_code() {
+    let (path, mut page) = ("docs/reference/admission.md", read("docs/reference/admission.md"));
+    for (header, rows) in [
+        ("| Reason | A JobSet stays gated if |", GateReason::ROWS),
+        ("| Reason | A JobSet gets no reservation if |", NoReservation::ROWS),
+        ("| Cause | A JobSet yields if | Without progress for | Then it waits for |", YieldCause::ROWS),
+        ("| Cause | A slice moves if |", MoveCause::ROWS),
+    ] {
+        let (before, table) = page.split_once(header).unwrap();
+        let rule = "|---".repeat(header.matches('|').count() - 1);
+        let rows: String = rows.iter().map(|(name, text)| format!("| `{name}` |{text} |\n")).collect();
+        page = format!("{before}{header}\n{rule}|\n{rows}\n{}", table.split_once("\n\n").unwrap().1);
+    }
+    if std::env::var_os("GENERATE").is_some() {
+        fs::write(checkout(path), &page).unwrap();
+    }
+    assert!(read(path) == page, "{path} is stale: run `make generate`");
 }
 
 #[test]

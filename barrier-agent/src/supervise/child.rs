@@ -15,8 +15,7 @@ use super::{progress::Progress, tree::Tree};
 use crate::{
     cli::{Seat, SuperviseArgs},
     command::Pending,
-    exit::Failure,
-    hold::cannot_start,
+    exit::{Failure, cannot_start},
     output::Copier,
 };
 

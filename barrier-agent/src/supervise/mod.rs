@@ -15,7 +15,7 @@ use std::{
 
 use barrier_client::{
     Error, Event, Release,
-    supervised::{Answer, Clock, Conversation, News, Report, Terms},
+    supervised::{Answer, Clock, Conversation, GangOptions, News, Report},
 };
 use barrier_core::{
     gang::Order,
@@ -35,8 +35,8 @@ use tokio::{
 use crate::{
     cli::{Seat, SuperviseArgs},
     command::Pending,
-    exit::{FAILED, Failure, NO_COORDINATOR, USAGE},
-    hold::{self, block_on, cannot_start},
+    exit::{FAILED, Failure, NO_COORDINATOR, USAGE, cannot_start},
+    hold::{self, block_on},
     log::{self, WaitLog},
     resolver, state, variables,
 };
@@ -95,7 +95,7 @@ pub fn run(seat: &Seat, args: &SuperviseArgs) -> Result<u8, Failure> {
         let (news, received) = mpsc::channel(1);
         let conversation = Conversation {
             member: &seat.member,
-            terms: Terms { limit: args.restart_limit, progress_timeout: args.progress_timeout },
+            options: GangOptions { limit: args.restart_limit, progress_timeout: args.progress_timeout },
             clock: parent.clock,
             reports: parent.reports.subscribe(),
             news,

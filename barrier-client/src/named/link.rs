@@ -15,10 +15,7 @@ use tokio::{
 };
 
 use super::route::{Route, Wire};
-use crate::{
-    Error, ErrorKind,
-    member::{LONGEST_RETRY, retry_delays, timeout_ms},
-};
+use crate::{Error, ErrorKind, member::timeout_ms, reconnect::Reconnect};
 
 /// How long an arrival waits for the seat's other ranks, so that one message serves all.
 const GATHER: Duration = Duration::from_millis(50);
@@ -104,13 +101,13 @@ impl Link {
 
 impl Task {
     async fn run(mut self, mut route: Route, report: watch::Sender<Option<Error>>) -> Result<(), Error> {
-        let mut delays = retry_delays();
+        let mut reconnect = Reconnect::default();
         loop {
             let Some(opened) = self.meanwhile(route.open(self.attach.clone())).await else { return Ok(()) };
             let error = match opened {
                 Ok(wire) => {
                     report.send_replace(None);
-                    delays = retry_delays();
+                    reconnect.reset_pauses();
                     let Err(error) = self.converse(wire).await else { return Ok(()) };
                     error
                 }
@@ -120,7 +117,7 @@ impl Task {
             if route.is_final(&error) {
                 return Err(error);
             }
-            self.meanwhile(sleep(delays.next().unwrap_or(LONGEST_RETRY))).await;
+            self.meanwhile(sleep(reconnect.next_pause())).await;
             if self.orders.is_closed() {
                 return Ok(());
             }

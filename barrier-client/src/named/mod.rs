@@ -2,6 +2,7 @@
 //! a link of the same kind.
 
 mod claim;
+mod frames;
 mod link;
 mod rank;
 pub mod relay;

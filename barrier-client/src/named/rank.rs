@@ -86,6 +86,14 @@ impl Barrier {
     }
 }
 
+impl Setup {
+    /// Takes the rank, and connects in the background. Once it has, peers learn if this process dies.
+    /// Call it inside a Tokio runtime that keeps running while the program computes.
+    pub fn connect(&self) -> Result<Rank, Error> {
+        Rank::new(self)
+    }
+}
+
 impl Rank {
     pub(super) fn new(setup: &Setup) -> Result<Self, Error> {
         let claim = Claim::take(setup)?;

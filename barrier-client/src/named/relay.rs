@@ -8,26 +8,23 @@ use std::{collections::HashSet, fs, io, path::Path, pin::Pin, time::Duration};
 use barrier_core::named::{MAX_LOCAL_RANKS, MAX_OPEN_MEETINGS};
 use barrier_proto::v1::{Attach, MeetRequest, MeetResponse, meet_request::Event};
 use futures::{
-    Sink, SinkExt, Stream, StreamExt,
-    future::ready,
+    Sink, SinkExt, StreamExt,
     stream::{BoxStream, FuturesUnordered},
 };
-use prost::Message;
 use tokio::{
     net::{UnixListener, UnixStream},
     time::{Instant, sleep, timeout},
 };
-use tokio_util::{bytes::Bytes, codec::LengthDelimitedCodec};
 
 use super::{
     claim,
+    frames::frames,
     link::Link,
     route::Route,
     setup::{Home, environment},
 };
 use crate::Error;
 
-const MAX_FRAME_BYTES: usize = 16 * 1024;
 const FIRST_RANK: Duration = Duration::from_secs(10);
 /// How long it stays with no rank. One that comes later starts another.
 const LINGER: Duration = Duration::from_secs(1);
@@ -77,23 +74,23 @@ async fn relay(listener: UnixListener, socket: &Path, home: Home) -> Result<(), 
 }
 
 /// A rank's connection.
-struct Guest {
+struct LocalRank {
     local_rank: u32,
     answers: Pin<Box<dyn Sink<MeetResponse, Error = io::Error> + Send>>,
     requests: BoxStream<'static, io::Result<MeetRequest>>,
 }
 
-async fn greet(stream: UnixStream) -> Option<(Attach, Guest)> {
+async fn greet(stream: UnixStream) -> Option<(Attach, LocalRank)> {
     let (answers, requests) = frames::<MeetResponse, MeetRequest>(stream);
     let mut requests = requests.boxed();
     let Event::Attach(attach) = timeout(FIRST_RANK, requests.next()).await.ok()??.ok()?.event? else {
         return None;
     };
     let local_rank = attach.only_local_rank.filter(|&rank| rank < attach.local_ranks)?;
-    Some((attach, Guest { local_rank, answers: Box::pin(answers), requests }))
+    Some((attach, LocalRank { local_rank, answers: Box::pin(answers), requests }))
 }
 
-impl Guest {
+impl LocalRank {
     async fn serve(mut self, link: &Link) {
         let (mut waits, mut awaited) = (FuturesUnordered::new(), HashSet::new());
         loop {
@@ -121,15 +118,4 @@ impl Guest {
         }
         link.depart(self.local_rank).await;
     }
-}
-
-pub(super) fn frames<Sent: Message, Received: Message + Default>(
-    stream: UnixStream,
-) -> (impl Sink<Sent, Error = io::Error>, impl Stream<Item = io::Result<Received>>) {
-    let (sink, stream) =
-        LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME_BYTES).new_framed(stream).split();
-    (
-        sink.with(|message: Sent| ready(Ok(Bytes::from(message.encode_to_vec())))),
-        stream.map(|frame| Received::decode(frame?).map_err(io::Error::other)),
-    )
 }

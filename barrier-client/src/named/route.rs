@@ -26,9 +26,8 @@ use tokio::{
     sync::oneshot,
     time::{sleep, timeout},
 };
-use tonic::Code;
 
-use super::{relay::frames, setup::Home};
+use super::{frames::frames, setup::Home};
 use crate::{Error, ErrorKind, coordinator::CONNECT_TIMEOUT, pod, variables::Variables};
 
 /// A relay that keeps ending has been refused, and the rank learns why by asking for itself.
@@ -112,13 +111,7 @@ impl Route {
         let (channel, descriptor) = coordinator.open(self.leader).await?;
         let mut client = BarrierServiceClient::new(channel);
         let (requests, sent) = futures::channel::mpsc::channel(16);
-        let answers = client.meet(coordinator.request(futures::stream::iter([first]).chain(sent))).await;
-        let answers = answers.map_err(|status| match status.code() {
-            Code::Unimplemented => {
-                Error::invalid("the coordinator is too old to serve named barriers: upgrade it")
-            }
-            _ => status.into(),
-        })?;
+        let answers = client.meet(coordinator.request(futures::stream::iter([first]).chain(sent))).await?;
         let lost = |_| Error::new(ErrorKind::Unreachable, "lost the connection to the coordinator");
         Ok(Wire {
             _in_use: self.descriptor.set(descriptor),

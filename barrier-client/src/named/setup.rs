@@ -8,7 +8,6 @@ use barrier_core::{
     time::parse_duration,
 };
 
-use super::Rank;
 use crate::{
     Coordinator, Credentials, Error, Member, Release, pod,
     variables::{self, Variables, number, text},
@@ -126,12 +125,6 @@ impl Setup {
             local_size: self.local_size,
             seat: self.release.clone(),
         }
-    }
-
-    /// Takes the rank, and connects in the background. Once it has, peers learn if this process dies.
-    /// Call it inside a Tokio runtime that keeps running while the program computes.
-    pub fn connect(&self) -> Result<Rank, Error> {
-        Rank::new(self)
     }
 }
 

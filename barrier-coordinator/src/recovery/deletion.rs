@@ -5,7 +5,8 @@ use std::time::Duration;
 use barrier_core::Time;
 use barrier_kube::api::{job::holds, pod::controller_uid};
 
-use super::{Step, loss::Loss};
+use super::step::Step;
+use crate::seats::{loss::Loss, released::lost_seats};
 
 /// The watches run apart, so a pod's deletion may show before the suspension or the restart that it is due to.
 const WATCH_SKEW: Duration = Duration::from_millis(500);
@@ -22,7 +23,7 @@ impl Deletion {
     /// `None` if its slice has all the pods that it should have.
     pub fn new(loss: Loss, step: &Step) -> Option<Self> {
         let width = step.seats.job(loss.slice)?.spec.width();
-        (step.seats.lost_seats(loss.slice) > 0).then_some(Self { loss, due: step.now + WATCH_SKEW, width })
+        (lost_seats(step.seats, loss.slice) > 0).then_some(Self { loss, due: step.now + WATCH_SKEW, width })
     }
 
     /// Whether its Job is suspended, replaced, failed by a deadline or scaled down.
@@ -39,7 +40,7 @@ impl Deletion {
         is_stopped
             || seats.jobset().spec.suspend
             || job.spec.suspend
-            || step.is_holding
+            || step.is_release_blocked
             || job.spec.width() < self.width
     }
 }

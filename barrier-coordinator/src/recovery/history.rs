@@ -6,8 +6,9 @@ use barrier_kube::api::{
     time::{from_api, to_api},
 };
 
+use crate::seats::suspects::MAX_SUSPECTS;
+
 const MAX_ROUNDS: usize = 20;
-pub const MAX_SUSPECTS: usize = 4;
 /// A node is marked as not ready up to this many seconds after it has stopped.
 const NODE_NOTICED_AFTER: u64 = 60;
 

@@ -2,69 +2,14 @@
 
 use std::sync::Arc;
 
-use barrier_core::{
-    Time,
-    gang::{CommandState, Decision, ExitHandling, Failure, FailureReason, MemberId, StopCause},
-    restart::describe_exit,
-};
-use barrier_kube::{
-    api::{
-        history::{LossCause, LostPod},
-        pod::{Pod, uid},
-    },
-    workload::layout::SliceId,
+use barrier_core::gang::{CommandState, ExitHandling, StopCause};
+use barrier_kube::api::{
+    history::LossCause,
+    pod::{Pod, uid},
 };
 
-use super::{
-    Step,
-    history::MAX_SUSPECTS,
-    loss::{Loss, lost},
-    replacement::is_cut_off,
-};
-use crate::seats::{Seats, pod_id};
-
-impl Seats {
-    /// Hands the history the command that failed first, if that is news.
-    pub(crate) fn note_first_failure(&mut self, gang: usize) {
-        let Some((member, exit)) = self.gangs[gang].take_first_failure() else { return };
-        let failed = self.suspect(gang, member, LossCause::Exited, describe_exit(exit.code), exit.at);
-        let failed =
-            failed.map(|it| LostPod { exit_code: Some(exit.code), termination_message: exit.stderr, ..it });
-        self.first_failures.extend(failed.map(|failed| (gang, self.gangs[gang].next_round() - 1, failed)));
-    }
-
-    /// One more than a history lists, so that it can tell that there are more.
-    pub(crate) fn silent_suspects(&self, gang: usize, decision: &Decision, now: Time) -> Vec<LostPod> {
-        let (Decision::Stopped { cause: StopCause::Silent, .. }
-        | Decision::Failed(Failure { reason: FailureReason::NoProgress, .. })) = decision
-        else {
-            return Vec::new();
-        };
-        let suspect = |&(member, since): &(MemberId, Option<Time>)| {
-            let what = if since.is_some() { "fell silent" } else { "is out of reach" };
-            self.suspect(gang, member, LossCause::Silent, what.into(), since.unwrap_or(now))
-        };
-        self.gangs[gang].silent_first().iter().filter_map(suspect).take(MAX_SUSPECTS + 1).collect()
-    }
-
-    fn suspect(
-        &self,
-        gang: usize,
-        member: MemberId,
-        cause: LossCause,
-        what: String,
-        at: Time,
-    ) -> Option<LostPod> {
-        let id = SliceId { gang, slice: member.slice };
-        let pod = self.pods_of(id).find(|pod| pod_id(pod) == member.pod)?;
-        let message = match self.layout.part(id).hold.containers() {
-            [_] => what,
-            several => format!("{what} in container {}", several.get(member.container)?),
-        };
-        let rank = self.gangs[gang].place_of(member.slice, member.pod).map(|told| told.rank);
-        Some(LostPod { rank, ..lost(pod, cause, message, at) })
-    }
-}
+use super::{replacement::is_cut_off, step::Step};
+use crate::seats::{Seats, loss::Loss, pod_id};
 
 /// True if the kubelet reports an old exit of a container that has restarted since.
 pub fn is_late(loss: &Loss, step: &Step) -> bool {

@@ -1,109 +1,112 @@
-//! What follows a release: which pods were lost, what that says of their nodes, and how the gang gets going again.
+//! Acts on what has gone wrong: it keeps the history, blames nodes, replaces pods and fails attempts.
 //!
 //! The Barrier's status is its only store. A new leader reads it, and finds the rest in the pods.
 
+mod attempt;
 mod blame;
+mod calls;
 mod deletion;
+pub mod findings;
 mod history;
 mod in_place;
-pub mod loss;
-mod members;
-mod pod_calls;
 mod preflight;
 mod replacement;
+pub mod step;
 pub mod stuck;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
+use attempt::AttemptFailer;
 use barrier_core::{
-    Fingerprint, Time,
+    Time,
     gang::{Decision, Failure, FailureReason, Phase, Rejoin, StopCause},
     text::printable,
 };
 use barrier_kube::{
     api::{
-        barrier::BarrierStatus,
-        history::{AvoidedNode, COMMAND_FAILED, LossCause, NO_PROGRESS, POD_LOST, Round},
+        history::{AvoidedNode, COMMAND_FAILED, LossCause, NO_PROGRESS, POD_LOST},
         job::holds,
         pod::Pod,
     },
-    request::{JobSetEvent, Reply, Request},
+    call::{ApiCall, JobChange, Reply},
     workload::layout::SliceId,
 };
+use calls::Calls;
 use deletion::Deletion;
+use findings::{COMPLETED, Findings};
 use history::History;
 use kube::ResourceExt;
-use loss::Loss;
-use pod_calls::PodCalls;
 use preflight::Checks;
-use stuck::StuckPod;
+use step::Step;
 
 use crate::{
     effect::Effect,
     rounds::{EndedRound, event_reason},
-    seats::Seats,
+    seats::{
+        Seats,
+        loss::Loss,
+        released::{losses_so_far, losses_to_nodes, lost_seats},
+        suspects::MAX_SUSPECTS,
+    },
 };
 
-pub const COMPLETED: &str = "Completed";
 const RESTARTED: &str = "Restarted";
 /// Pods become overdue, and refused calls are due again, with no event to tell of it.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
+/// The same for a gang that waits, in which a pod may have failed its check.
+const IDLE_REVIEW_INTERVAL: Duration = Duration::from_secs(2);
+/// A review looks at every pod, so the pause between two grows with the JobSet.
+const PAUSE_PER_POD: Duration = Duration::from_micros(25);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct Recovery {
     history: History,
     checks: Checks,
-    calls: PodCalls,
-    /// Those that the history points to.
+    calls: Calls,
+    /// The nodes that the history points to.
     suspected: Vec<AvoidedNode>,
     deletions: Vec<Deletion>,
+    /// When a review is due even if nothing changes.
     next_review: Option<Time>,
+    pause_until: Time,
+    /// Nothing has changed since the last review.
+    is_reviewed: bool,
+    findings: Findings,
+    attempts: AttemptFailer,
     has_begun: bool,
     /// A gang has been told of a loss that stops it.
     has_stopped_gang: bool,
 }
 
-/// What a review has found, for the status.
-#[derive(Default)]
-pub struct Findings {
-    pub history: Vec<Round>,
-    pub avoided_nodes: Vec<AvoidedNode>,
-    /// For each gang: its latest round that was released.
-    pub latest: Vec<Option<Round>>,
-    pub stuck: Vec<StuckPod>,
-    pub trouble: Option<String>,
-    /// The pods that must end before a restart in place.
-    pub awaited: Option<String>,
-}
-
-/// What its coordinator lends it for one step.
-pub struct Step<'a> {
-    pub seats: &'a mut Seats,
-    /// The status that the watch shows.
-    pub shown: Option<&'a BarrierStatus>,
-    /// The planner is deleting its Jobs.
-    pub is_holding: bool,
-    /// Agents have had time to find this coordinator.
-    pub is_settled: bool,
-    pub now: Time,
-    pub effects: &'a mut VecDeque<Effect>,
-}
-
 impl Recovery {
-    pub fn deadline(&self) -> Option<Time> {
-        self.deletions.iter().map(|deletion| deletion.due).chain(self.next_review).min()
+    pub fn deadline(&self, may_review: bool, now: Time) -> Option<Time> {
+        let review = (may_review && !self.is_reviewed).then_some(self.pause_until);
+        let deletions = self.deletions.iter().map(|deletion| deletion.due);
+        deletions.chain(self.next_review).chain(review).chain(self.attempts.deadline(now)).min()
+    }
+
+    /// `None` until the latest change has been reviewed.
+    pub fn findings(&self) -> Option<&Findings> {
+        self.is_reviewed.then_some(&self.findings)
     }
 
     pub fn take_reply(&mut self, reply: Reply, step: &mut Step) {
-        self.calls.take_reply(reply, step);
+        match reply.request {
+            ApiCall::ChangeJob(_, JobChange::Fail) => self.attempts.calls.take_reply(reply, step),
+            _ => self.calls.take_reply(reply, step),
+        }
     }
 
     /// Takes in what has happened since the last input, at a cost that does not grow with the gang. Returns
     /// whether a gang has a new decision to make.
     pub fn advance(&mut self, ended: Vec<EndedRound>, step: &mut Step) -> bool {
-        if !std::mem::replace(&mut self.has_begun, true) {
+        self.attempts.advance(step);
+        if !self.has_begun {
+            self.has_begun = true;
             self.take_over(step);
         }
         for (gang, round, failed) in std::mem::take(&mut step.seats.first_failures) {
@@ -135,9 +138,26 @@ impl Recovery {
         std::mem::take(&mut self.has_stopped_gang)
     }
 
-    /// Looks at every pod, so it is called only as often as a status is drafted.
-    pub fn review(&mut self, step: &mut Step) -> Findings {
-        for loss in step.seats.losses_to_nodes(step.now) {
+    pub fn note_change(&mut self) {
+        self.is_reviewed = false;
+    }
+
+    /// Acts on all that needs a look at every pod, if anything has changed and the pause is over. Returns whether it did.
+    pub fn review_if_due(&mut self, step: &mut Step) -> bool {
+        if self.is_reviewed || step.now < self.pause_until {
+            return false;
+        }
+        let pause = PAUSE_PER_POD.saturating_mul(step.seats.workload.pods().len() as u32);
+        self.pause_until = step.now + pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        self.findings = self.review(step);
+        // What the review itself has changed is in its findings.
+        step.seats.take_changed();
+        self.is_reviewed = true;
+        true
+    }
+
+    fn review(&mut self, step: &mut Step) -> Findings {
+        for loss in losses_to_nodes(step.seats, step.now) {
             self.record(loss, step);
         }
         for gang in 0..step.seats.gangs.len() {
@@ -152,7 +172,7 @@ impl Recovery {
         let stuck = stuck::find(step.seats, step.now);
         let mut calls = self.checks.review(&self.history, step);
         calls.extend(
-            stuck.iter().filter(|pod| pod.is_due_for_force).map(|it| Request::ForceDeletePod(it.pod.clone())),
+            stuck.iter().filter(|pod| pod.is_due_for_force).map(|it| ApiCall::ForceDeletePod(it.pod.clone())),
         );
         calls.extend(replacement::calls(step));
         let awaited = replacement::awaited(step);
@@ -161,10 +181,14 @@ impl Recovery {
         let is_leaving = pods.clone().any(|pod| pod.metadata.deletion_timestamp.is_some());
         // An earlier call got only as far as its patch.
         calls
-            .extend(pods.filter(|pod| !pod.is_over() && pod.is_detached()).cloned().map(Request::ReplacePod));
-        self.next_review =
-            (is_leaving || is_settling || awaited.is_some() || self.checks.is_waiting || !calls.is_empty())
-                .then_some(step.now + REVIEW_INTERVAL);
+            .extend(pods.filter(|pod| !pod.is_over() && pod.is_detached()).cloned().map(ApiCall::ReplacePod));
+        let is_busy =
+            is_leaving || is_settling || awaited.is_some() || self.checks.is_waiting || !calls.is_empty();
+        let is_waiting = step.seats.gangs.iter().any(|gang| gang.progress().phase == Phase::Waiting)
+            && step.seats.jobset().ending().is_none();
+        let interval =
+            if is_busy { Some(REVIEW_INTERVAL) } else { is_waiting.then_some(IDLE_REVIEW_INTERVAL) };
+        self.next_review = interval.map(|interval| step.now + interval);
         self.calls.make(calls, step);
 
         let is_listed = |node: &&AvoidedNode| self.checks.nodes.iter().any(|listed| listed.name == node.name);
@@ -187,8 +211,10 @@ impl Recovery {
             avoided_nodes: self.checks.nodes.iter().cloned().chain(suspected.map(explain_use)).collect(),
             latest: step.seats.layout.gangs.iter().map(|it| self.history.latest(&it.name).cloned()).collect(),
             stuck,
-            trouble: self.calls.trouble(),
-            awaited,
+            troubles: [self.attempts.calls.trouble(), self.calls.trouble(), awaited]
+                .into_iter()
+                .flatten()
+                .collect(),
         }
     }
 
@@ -200,7 +226,7 @@ impl Recovery {
         for gang in 0..step.seats.gangs.len() {
             let name = &step.seats.layout.gangs[gang].name;
             let Some(since) = self.history.latest(name).and_then(history::released_at) else { continue };
-            for loss in step.seats.losses_so_far(gang, since, step.now) {
+            for loss in losses_so_far(step.seats, gang, since, step.now) {
                 self.take_loss(loss, step);
             }
         }
@@ -210,9 +236,7 @@ impl Recovery {
         if !loss.lost.is(LossCause::Deleted) {
             return self.record(loss, step);
         }
-        if self.deletions.iter().filter(|it| it.loss.slice.gang == loss.slice.gang).count()
-            <= history::MAX_SUSPECTS
-        {
+        if self.deletions.iter().filter(|it| it.loss.slice.gang == loss.slice.gang).count() <= MAX_SUSPECTS {
             self.deletions.extend(Deletion::new(loss, step));
         }
     }
@@ -325,7 +349,7 @@ impl Recovery {
         let is_unlisted = latest.is_none_or(|latest| u64::try_from(latest.round) != Ok(progress.round));
         let is_whole_again = || {
             latest.is_some_and(|latest| latest.ended.is_some())
-                && step.seats.layout.slices_of(number).all(|id| step.seats.lost_seats(id) == 0)
+                && step.seats.layout.slices_of(number).all(|id| lost_seats(step.seats, id) == 0)
         };
         if progress.phase == Phase::Released
             && gang.has_running_members()
@@ -337,30 +361,6 @@ impl Recovery {
         {
             step.seats.gangs[number].set_fault(fault);
         }
-    }
-}
-
-impl Step<'_> {
-    fn entry(&self, gang: usize, round: u64, waited: Option<Duration>) -> Round {
-        Round {
-            gang: self.seats.layout.gangs[gang].name.clone(),
-            round: i64::try_from(round).unwrap_or(i64::MAX),
-            attempt: self.seats.workload.attempt(),
-            waited_milliseconds: waited.and_then(|waited| waited.as_millis().try_into().ok()),
-            ..Round::default()
-        }
-    }
-
-    fn note_avoided(&mut self, node: &AvoidedNode) {
-        let message = format!("avoiding node {}: {}", node.name, node.message.replace('\n', ": "));
-        self.warn("NodeAvoided", (&node.name, &node.at), message);
-    }
-
-    /// Records one Event for each `occasion`, even if another leader finds it again.
-    fn warn(&mut self, reason: &'static str, occasion: impl serde::Serialize, message: String) {
-        let occasion = Fingerprint::<6>::of(serde_json::json!(occasion).to_string()).to_string();
-        let event = JobSetEvent::warning(self.seats.jobset(), reason, occasion, message);
-        self.effects.push_back(Effect::Event(event));
     }
 }
 
@@ -378,7 +378,7 @@ fn why_over(gang: usize, step: &Step) -> Option<(&'static str, String)> {
         (Some(ending), _) => ("JobSetFailed", printable(&ending.message, 300)),
         _ if jobs.all(|job| job.is_some_and(|job| job.has_succeeded())) => (COMPLETED, String::new()),
         _ if jobset.spec.suspend => ("Suspended", String::new()),
-        _ if step.is_holding && seats.gangs[gang].has_started() => ("Preempted", String::new()),
+        _ if step.is_release_blocked && seats.gangs[gang].has_started() => ("Preempted", String::new()),
         _ if seats.layout.slices_of(gang).all(|id| !seats.gangs[gang].is_released(id.slice))
             && !seats.gangs[gang].has_started() =>
         {

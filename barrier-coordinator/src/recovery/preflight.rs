@@ -12,11 +12,11 @@ use barrier_kube::{
         pod::Pod,
         time::{from_api, to_api},
     },
-    request::Request,
+    call::ApiCall,
     workload::layout::SliceId,
 };
 
-use super::{Step, history::History};
+use super::{history::History, step::Step};
 
 /// Each is a requirement in the node affinity of every new pod.
 const MAX_NODES: usize = 64;
@@ -56,7 +56,7 @@ impl Checks {
     }
 
     /// Returns the calls that replace pods.
-    pub fn review(&mut self, history: &History, step: &mut Step) -> Vec<Request> {
+    pub fn review(&mut self, history: &History, step: &mut Step) -> Vec<ApiCall> {
         let gangs = step.seats.layout.gangs.iter().enumerate();
         let parts =
             gangs.flat_map(|(gang, layout)| layout.parts.iter().map(move |part| (gang, layout, part)));
@@ -88,8 +88,10 @@ impl Checks {
                 let delay = if is_placed { REPLACE_TOGETHER } else { Duration::ZERO };
                 for (_, pod) in results.failed {
                     match listed_since(&pod) {
-                        Some(since) if step.now < since + delay || step.is_holding => self.is_waiting = true,
-                        Some(_) => calls.push(Request::ReplacePod(pod)),
+                        Some(since) if step.now < since + delay || step.is_release_blocked => {
+                            self.is_waiting = true
+                        }
+                        Some(_) => calls.push(ApiCall::ReplacePod(pod)),
                         None => {}
                     }
                 }

@@ -12,15 +12,15 @@ use barrier_kube::{
         names::{PREFIX, upstream::OUT_OF_SERVICE},
         pod::{Pod, uid},
     },
-    request::{JobChange, Request},
+    call::{ApiCall, JobChange},
     workload::layout::SliceId,
 };
 use kube::ResourceExt;
 
-use super::Step;
+use super::step::Step;
 use crate::seats::{Seats, pod_id};
 
-pub fn calls(step: &mut Step) -> Vec<Request> {
+pub fn calls(step: &mut Step) -> Vec<ApiCall> {
     let (mut calls, mut events) = (Vec::new(), Vec::new());
     for (id, pod) in pods(step.seats) {
         if let Some(why) = why_it_cannot_arrive(id, pod, step) {
@@ -30,7 +30,7 @@ pub fn calls(step: &mut Step) -> Vec<Request> {
         } else if !is_deleted_with_work_left(id, pod, step) {
             continue;
         }
-        calls.push(Request::ReplacePod(pod.clone()));
+        calls.push(ApiCall::ReplacePod(pod.clone()));
     }
     events.into_iter().for_each(|(pod, message)| step.warn("PodReplaced", pod, message));
     calls.extend(remakes(step));
@@ -38,10 +38,13 @@ pub fn calls(step: &mut Step) -> Vec<Request> {
 }
 
 /// A Job never replaces a pod that it has counted as complete. JobSet makes a deleted Job again, and spends no restart.
-fn remakes(step: &mut Step) -> Vec<Request> {
+fn remakes(step: &mut Step) -> Vec<ApiCall> {
     let seats = &*step.seats;
-    let gangs =
-        seats.gangs.iter().enumerate().filter(|_| seats.jobset().ending().is_none() && !step.is_holding);
+    let gangs = seats
+        .gangs
+        .iter()
+        .enumerate()
+        .filter(|_| seats.jobset().ending().is_none() && !step.is_release_blocked);
     let slices = gangs
         .flat_map(|(gang, it)| it.slices_to_remake().into_iter().map(move |slice| SliceId { gang, slice }));
     let jobs: Vec<_> = slices.filter_map(|id| seats.job(id).cloned()).collect();
@@ -52,7 +55,7 @@ fn remakes(step: &mut Step) -> Vec<Request> {
         );
         step.warn("JobRemade", uid(&job.metadata), message);
     }
-    jobs.into_iter().map(|job| Request::ChangeJob(job, JobChange::Delete)).collect()
+    jobs.into_iter().map(|job| ApiCall::ChangeJob(job, JobChange::Delete)).collect()
 }
 
 /// Names the pods whose commands the next round still waits for.
@@ -130,7 +133,7 @@ fn is_deleted_with_work_left(id: SliceId, pod: &Pod, step: &Step) -> bool {
         seats.job(id).is_some_and(|job| !job.has_failed() && !job.has_succeeded() && !job.spec.suspend)
             && !seats.jobset().spec.suspend
             && seats.jobset().ending().is_none()
-            && !step.is_holding;
+            && !step.is_release_blocked;
     if !pod.is_over() || !is_wanted {
         return false;
     }

@@ -14,6 +14,7 @@ use crate::seats::Seats;
 /// A kubelet that works has ended a pod this long after its grace period.
 const OVERDUE_AFTER: Duration = Duration::from_secs(30);
 
+#[derive(Clone)]
 pub struct StuckPod {
     pub pod: Arc<Pod>,
     /// `None` if it is in no gang.

@@ -8,7 +8,8 @@ use barrier_kube::{
     testing::yaml,
 };
 
-use super::{blame::suspected_nodes, history::History, loss};
+use super::{blame::suspected_nodes, history::History};
+use crate::seats::loss;
 
 const DELETED: &str = "deletionTimestamp: '1970-01-01T00:01:20Z', deletionGracePeriodSeconds: 30";
 

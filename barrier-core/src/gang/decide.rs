@@ -1,87 +1,15 @@
 //! How a round ends.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
 
 use super::{
-    Gang, JobId, MemberId, OpenRound, Phase, Presence, Rejoin, StopCause,
-    ranks::Ranks,
+    Gang, JobId, MemberId, OpenRound, Phase, Presence, Rejoin,
+    decision::{Decision, Failure, FailureReason, Override},
+    facts::PodId,
+    ranks::{Extension, Ranks},
     slice::{Counts, Slice},
 };
-use crate::{Time, restart::RestartLimit, time::Brief};
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Decision {
-    Released {
-        round: u64,
-        seats: usize,
-        waited: Duration,
-        /// An operator did not wait for these seats.
-        left_empty: u32,
-    },
-    /// Members that the rule does not hold go, with no round of their own.
-    Passed,
-    Failed(Failure),
-    /// The commands of `round` are to stop, and to start again in place.
-    Stopped {
-        round: u64,
-        cause: StopCause,
-        message: String,
-    },
-    /// The commands that have ended with 0 have done the gang's work, and their agents exit.
-    Finished,
-    /// It is past this limit, so the agents whose commands have failed exit.
-    GivenUp(RestartLimit),
-}
-
-/// An attempt that must fail. It stands until its Job has been replaced.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Failure {
-    pub reason: FailureReason,
-    pub message: String,
-    /// The Job to fail. One is enough: the JobSet's failure policy does the rest.
-    pub slice: usize,
-    pub job: JobId,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FailureReason {
-    TimedOut,
-    OutOfStep,
-    Aborted,
-    PreflightFailed,
-    NoProgress,
-    RestartLimit,
-}
-
-/// An operator's way to end a round.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Override {
-    /// Those who wait go without the rest.
-    Release,
-    /// The attempt fails, with this message.
-    Abort(String),
-}
-
-impl Decision {
-    /// Whether it uses up a round's number.
-    pub fn ends_a_wait(&self) -> bool {
-        matches!(self, Self::Released { .. } | Self::Failed(_))
-    }
-
-    pub fn is_by_operator(&self) -> bool {
-        matches!(
-            self,
-            Self::Released { left_empty: 1.., .. }
-                | Self::Failed(Failure { reason: FailureReason::Aborted, .. })
-        )
-    }
-}
-
-impl Failure {
-    pub(super) fn stands(&self, slices: &[Slice]) -> bool {
-        slices[self.slice].spec.job.is_some_and(|current| current.job == self.job)
-    }
-}
+use crate::{Time, time::Brief};
 
 impl Gang {
     /// Ends the round if it is due. After `Some`, store the record and call [`Gang::stored`].
@@ -113,7 +41,7 @@ impl Gang {
         if counts.unrankable_slices > 0 {
             return self.fail_for_lost_ranks();
         }
-        if !self.is_blocked && (counts.passing > 0 || (counts.free > 0 && beside_peers)) {
+        if !self.is_record_unwritable && (counts.passing > 0 || (counts.free > 0 && beside_peers)) {
             self.release(|slice, pod| {
                 slice.is_later_wave(pod) || (slice.spec.rejoin == Rejoin::Free && beside_peers)
             });
@@ -125,7 +53,7 @@ impl Gang {
         }
         // A surplus pod that has not arrived again may still run its command.
         let is_full = counts.unfilled_slices == 0 && !(self.is_stopped() && counts.present > counts.arrived);
-        if !self.is_blocked && counts.waiting > 0 && is_full && !self.awaits_old_commands() {
+        if !self.is_record_unwritable && counts.waiting > 0 && is_full && !self.awaits_old_commands() {
             let refusal = self.fail_if_short().or_else(|| self.give_up_if_spent(now));
             let may_release = !self.is_paused && self.short_slices().is_empty();
             return refusal.or_else(|| may_release.then(|| self.release_round(now)));
@@ -164,8 +92,10 @@ impl Gang {
 
     fn obey(&mut self, order: Override, now: Time) -> Option<Decision> {
         match order {
-            Override::Release => (self.counts.waiting > 0 && !self.is_blocked && !self.awaits_old_commands())
-                .then(|| self.release_round(now)),
+            Override::Release => {
+                (self.counts.waiting > 0 && !self.is_record_unwritable && !self.awaits_old_commands())
+                    .then(|| self.release_round(now))
+            }
             Override::Abort(_) if self.progress().phase != Phase::Waiting => None,
             Override::Abort(message) => {
                 Some(self.fail(self.find_late_job()?, FailureReason::Aborted, message))
@@ -335,5 +265,28 @@ impl Gang {
         self.to_notify = Some(Default::default());
         self.failure = Some(failure.clone());
         Decision::Failed(failure)
+    }
+}
+
+impl Gang {
+    /// The pods that the record has a release for.
+    pub fn released_pods(&self, slice: usize) -> impl Iterator<Item = PodId> {
+        let occupants = self.slices.get(slice).into_iter().flat_map(|slice| &slice.occupants);
+        occupants.filter(|(_, occupant)| occupant.place.is_some()).map(|(&pod, _)| pod)
+    }
+
+    /// Gives every seat a rank. With `keeps_ranks`, none that has one gets another.
+    pub(super) fn lay_out_ranks(&mut self, keeps_ranks: bool) -> Vec<Extension> {
+        if !keeps_ranks {
+            self.slices.iter_mut().for_each(|slice| slice.released_width = slice.spec.width);
+            return Vec::new();
+        }
+        let mut extensions: Vec<_> = self.ranks.extensions().cloned().collect();
+        let mut widths: Vec<_> = self.slices.iter().map(|slice| slice.released_width).collect();
+        extensions.iter().for_each(|extension| widths[extension.slice] = extension.seats.end);
+        let seats = self.slices.iter().zip(widths).map(|(slice, width)| width..slice.spec.width);
+        let grown = seats.enumerate().filter(|(_, seats)| !seats.is_empty());
+        extensions.extend(grown.map(|(slice, seats)| Extension { slice, seats }));
+        extensions
     }
 }

@@ -1,16 +1,11 @@
 //! Pods that have left a gang which restarts in place, and whose commands may still run. A pod that is deleted by
 //! force is gone from Kubernetes at once, so only the record lets a new leader know its agent.
 
-use std::collections::BTreeMap;
-
 use super::{Gang, PodId};
 use crate::Time;
 
 /// Each takes about 9 bytes of the record.
 pub(super) const MAX_DEPARTED: usize = 4096;
-
-/// The slice of each, and the round that last released it.
-pub(super) type Departed = BTreeMap<PodId, (usize, u64)>;
 
 impl Gang {
     /// The slice of a pod whose command may run, whether or not the pod still exists.

@@ -7,6 +7,7 @@
 
 mod commands;
 mod decide;
+mod decision;
 mod departed;
 mod facts;
 mod membership;
@@ -15,6 +16,7 @@ mod progress;
 mod ranks;
 pub mod record;
 mod restart;
+mod run_state;
 mod silence;
 mod slice;
 mod supervision;
@@ -24,16 +26,16 @@ mod tests;
 use std::{collections::BTreeSet, time::Duration};
 
 pub use commands::{CommandState, Exit, ExitHandling, Report};
-pub use decide::{Decision, Failure, FailureReason, Override};
+pub use decision::{Decision, Failure, FailureReason, Override};
 pub use facts::{JobId, JobRun, Life, MemberId, Nonce, PodId, Presence, Rejoin, SliceSpec};
 pub use membership::Membership;
 pub use orders::Order;
 pub use progress::{Phase, Progress, Shortfall, SliceProgress, time_to_notify};
 pub use ranks::Assignment;
 use ranks::Ranks;
+use run_state::Supervision;
+pub use run_state::{Policy, StopCause};
 use slice::{Counts, Member, Occupant, Slice};
-use supervision::Supervision;
-pub use supervision::{Policy, StopCause};
 
 use crate::Time;
 
@@ -45,7 +47,7 @@ pub struct Gang {
     ranks: Ranks,
     timeout: Option<Duration>,
     suspended: bool,
-    is_blocked: bool,
+    is_record_unwritable: bool,
     is_paused: bool,
     /// With the round that it is for.
     pending_override: Option<(u64, Override)>,
@@ -58,8 +60,6 @@ pub struct Gang {
     supervision: Supervision,
     /// Present from a decision until it is stored: the members to tell then.
     to_notify: Option<BTreeSet<MemberId>>,
-    /// What a later release put into its record, in protobuf.
-    unknown_fields: Vec<u8>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -111,8 +111,8 @@ impl Gang {
     }
 
     /// While its record cannot be stored nobody is released, and a round can only fail.
-    pub fn set_blocked(&mut self, is_blocked: bool) {
-        self.is_blocked = is_blocked;
+    pub fn set_record_unwritable(&mut self, is_record_unwritable: bool) {
+        self.is_record_unwritable = is_record_unwritable;
     }
 
     /// While paused a full round is not released, except on an operator's order.
@@ -257,6 +257,16 @@ impl Gang {
             (0..self.slices.len()).filter(move |&slice| count(self.slices[slice].counts()) > 0)
         };
         with(|counts| counts.waiting).chain(with(|counts| counts.running))
+    }
+
+    /// What a pod was told at its latest release.
+    pub fn place_of(&self, slice: usize, pod: PodId) -> Option<Assignment> {
+        self.ranks.assignment(slice, self.slices.get(slice)?.occupants.get(&pod)?.place?)
+    }
+
+    /// The seats of the group that `slice` is in, as they stand for those who were released in `round`.
+    pub fn membership(&self, slice: usize, round: u64) -> Membership {
+        self.ranks.membership(&self.slices, slice, round)
     }
 
     fn occupant(&self, member: MemberId) -> Option<&Occupant> {

@@ -1,9 +1,9 @@
-//! What supervised members are told. Orders follow from the stored stage and from each member's last report, so
+//! What supervised members are told. Orders follow from the stored state and from each member's last report, so
 //! any leader gives the same ones.
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::{CommandState, Gang, MemberId, Report, StopCause, commands::ExitHandling, supervision::Stage};
+use super::{CommandState, Gang, MemberId, Report, StopCause, commands::ExitHandling, run_state::RunState};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Order {
@@ -75,13 +75,13 @@ impl Gang {
     /// Whether the member is to exit, and not to take a seat again.
     pub(super) fn must_exit(&self, member: MemberId, report: &Report) -> bool {
         let is_current = self.is_released(member.slice) && report.round == self.supervision.round;
-        match (&report.exit, self.stage()) {
+        match (&report.exit, self.state()) {
             (Some(exit), _) if exit.handling == ExitHandling::Fatal => true,
             // Any other exit could fail its Job before the JobSet has counted the success, and deleted the rest.
-            (Some(exit), Stage::Finished) => is_current && exit.code == 0,
+            (Some(exit), RunState::Finished) => is_current && exit.code == 0,
             // It replaces a member that was lost after its work was done.
-            (None, Stage::Finished) => report.round == 0,
-            (Some(exit), Stage::GivenUp) => is_current && exit.code != 0,
+            (None, RunState::Finished) => report.round == 0,
+            (Some(exit), RunState::GivenUp) => is_current && exit.code != 0,
             _ => false,
         }
     }
@@ -109,9 +109,9 @@ impl Gang {
 
     /// It has been stopped by a crash or a hang, and the Job's policy does not say to ignore that.
     pub(super) fn has_failed(&self) -> bool {
-        match self.stage() {
-            Stage::Stopped(StopCause::Crashed) => !self.supervision.ending.is_failure_ignored(),
-            stage => matches!(stage, Stage::Stopped(StopCause::Silent | StopCause::Killed)),
+        match self.state() {
+            RunState::Stopped(StopCause::CommandFailed) => !self.supervision.ending.is_failure_ignored(),
+            state => matches!(state, RunState::Stopped(StopCause::Silent | StopCause::Killed)),
         }
     }
 }

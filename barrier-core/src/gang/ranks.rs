@@ -3,7 +3,7 @@
 use std::{collections::HashMap, net::IpAddr, ops::Range};
 
 use super::{
-    Gang, Membership, PodId,
+    Membership,
     slice::{Place, Slice},
 };
 
@@ -52,25 +52,18 @@ struct Group {
     leader: Option<IpAddr>,
 }
 
-impl Gang {
-    /// What a pod was told at its latest release.
-    pub fn place_of(&self, slice: usize, pod: PodId) -> Option<Assignment> {
-        self.ranks.assignment(slice, self.slices.get(slice)?.occupants.get(&pod)?.place?)
-    }
-
-    /// The seats of the group that `slice` is in, as they stand for those who were released in `round`.
-    pub fn membership(&self, slice: usize, round: u64) -> Membership {
-        let group = self.ranks.slices.get(slice).map(|offset| offset.group);
+impl Ranks {
+    pub fn membership(&self, slices: &[Slice], slice: usize, round: u64) -> Membership {
+        let group = self.slices.get(slice).map(|offset| offset.group);
         let mut membership = Membership::default();
-        let firsts = self.slices.iter().zip(&self.ranks.slices).enumerate();
+        let firsts = slices.iter().zip(&self.slices).enumerate();
         let firsts =
             firsts.map(|(number, (slice, offset))| (number, 0..slice.released_width, offset.first_rank));
-        let added = self.ranks.extensions.iter().map(|(it, first)| (it.slice, it.seats.clone(), *first));
+        let added = self.extensions.iter().map(|(it, first)| (it.slice, it.seats.clone(), *first));
         for (number, seats, first_rank) in
-            firsts.chain(added).filter(|(number, ..)| Some(self.ranks.slices[*number].group) == group)
+            firsts.chain(added).filter(|(number, ..)| Some(self.slices[*number].group) == group)
         {
-            let (slice, rank) =
-                (&self.slices[number], |seat: u32| first_rank.saturating_add(seat - seats.start));
+            let (slice, rank) = (&slices[number], |seat: u32| first_rank.saturating_add(seat - seats.start));
             let pods = slice.occupants.values().filter_map(|occupant| {
                 let place =
                     occupant.place.filter(|it| it.round == round && seats.contains(&it.rank_in_slice))?;
@@ -88,29 +81,6 @@ impl Gang {
         membership
     }
 
-    /// The pods that the record has a release for.
-    pub fn released_pods(&self, slice: usize) -> impl Iterator<Item = PodId> {
-        let occupants = self.slices.get(slice).into_iter().flat_map(|slice| &slice.occupants);
-        occupants.filter(|(_, occupant)| occupant.place.is_some()).map(|(&pod, _)| pod)
-    }
-
-    /// Gives every seat a rank. With `keeps_ranks`, none that has one gets another.
-    pub(super) fn lay_out_ranks(&mut self, keeps_ranks: bool) -> Vec<Extension> {
-        if !keeps_ranks {
-            self.slices.iter_mut().for_each(|slice| slice.released_width = slice.spec.width);
-            return Vec::new();
-        }
-        let mut extensions: Vec<_> = self.ranks.extensions().cloned().collect();
-        let mut widths: Vec<_> = self.slices.iter().map(|slice| slice.released_width).collect();
-        extensions.iter().for_each(|extension| widths[extension.slice] = extension.seats.end);
-        let seats = self.slices.iter().zip(widths).map(|(slice, width)| width..slice.spec.width);
-        let grown = seats.enumerate().filter(|(_, seats)| !seats.is_empty());
-        extensions.extend(grown.map(|(slice, seats)| Extension { slice, seats }));
-        extensions
-    }
-}
-
-impl Ranks {
     /// `leader` is asked for each slice in turn, until its group has one.
     pub fn new(
         slices: &[Slice],

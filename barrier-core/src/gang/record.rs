@@ -1,20 +1,16 @@
 //! What a successor must know of a JobSet's gangs, as protobuf with one column for each field of a
-//! seat. Fields may be added to the record and to a gang, where a release that does not know them keeps
-//! them. Any other change needs a new [`VERSION`] and a migration.
+//! seat. Fields may be added. Any other change needs a new [`VERSION`] and a migration.
 
 use std::collections::BTreeSet;
 
-use prost::{
-    Message as _,
-    encoding::{DecodeContext, decode_key, skip_field},
-};
+use prost::Message as _;
 
 use super::{
     Failure, FailureReason, Gang, JobId, Nonce, PodId, StopCause,
-    departed::{Departed, MAX_DEPARTED},
+    departed::MAX_DEPARTED,
     ranks::{Extension, Ranks},
+    run_state::{Departed, RunState},
     slice::{Member, Occupant, Place, Slice},
-    supervision::Stage,
 };
 use crate::{Time, restart::RestartLimit};
 
@@ -43,22 +39,17 @@ pub enum RecordError {
 struct Record {
     #[prost(uint32, tag = "1")]
     version: u32,
-    /// Each is a [`GangRecord`].
-    #[prost(bytes = "vec", repeated, tag = "2")]
-    gangs: Vec<Vec<u8>>,
+    #[prost(message, repeated, tag = "2")]
+    gangs: Vec<GangRecord>,
     #[prost(bytes = "vec", tag = "3")]
     yielding_jobs: Vec<u8>,
 }
-
-const LAST_RECORD_TAG: u32 = 3;
-const LAST_GANG_TAG: u32 = 6;
 
 /// What a record holds beside the gangs.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Header {
     /// Jobs that a leader may delete at any time. Nobody is released while one of them is current.
     pub yielding_jobs: BTreeSet<JobId>,
-    unknown_fields: Vec<u8>,
 }
 
 #[derive(prost::Message)]
@@ -81,7 +72,7 @@ struct GangRecord {
 #[derive(prost::Message)]
 struct InPlaceRecord {
     #[prost(uint32, tag = "1")]
-    stage: u32,
+    state: u32,
     #[prost(uint64, tag = "2")]
     round: u64,
     #[prost(uint64, tag = "3")]
@@ -135,51 +126,44 @@ struct FailureRecord {
     slice: u64,
     #[prost(bytes = "vec", tag = "4")]
     job: Vec<u8>,
-    /// If set, it stands for `reason`, which gets no new value as an earlier release could not read one.
+    /// Read only: some stored records count the reasons after `Aborted` here, from 0.
     #[prost(uint32, optional, tag = "5")]
-    later_reason: Option<u32>,
+    reason_after_aborted: Option<u32>,
 }
 
-/// By their stored number. The last also stands for those that have none.
-const REASONS: [FailureReason; 3] =
-    [FailureReason::TimedOut, FailureReason::OutOfStep, FailureReason::Aborted];
-const LATER_REASONS: [FailureReason; 3] =
-    [FailureReason::PreflightFailed, FailureReason::NoProgress, FailureReason::RestartLimit];
+/// By their stored number.
+const REASONS: [FailureReason; 6] = [
+    FailureReason::TimedOut,
+    FailureReason::OutOfStep,
+    FailureReason::Aborted,
+    FailureReason::PreflightFailed,
+    FailureReason::NoProgress,
+    FailureReason::RestartLimit,
+];
 
-/// By their stored number. The first also stands for those of a later release, as a restart is always safe.
-const STAGES: [Stage; 9] = [
-    Stage::Stopped(StopCause::Changed),
-    Stage::Running,
-    Stage::Finished,
-    Stage::GivenUp,
-    Stage::Stopped(StopCause::Crashed),
-    Stage::Stopped(StopCause::Silent),
-    Stage::Stopped(StopCause::Killed),
-    Stage::Stopped(StopCause::Removed),
-    Stage::Stopped(StopCause::Operator),
+/// By their stored number.
+const RUN_STATES: [RunState; 9] = [
+    RunState::Stopped(StopCause::Changed),
+    RunState::Running,
+    RunState::Finished,
+    RunState::GivenUp,
+    RunState::Stopped(StopCause::CommandFailed),
+    RunState::Stopped(StopCause::Silent),
+    RunState::Stopped(StopCause::Killed),
+    RunState::Stopped(StopCause::Removed),
+    RunState::Stopped(StopCause::Operator),
 ];
 
 impl Header {
     pub fn decode(bytes: &[u8]) -> Result<Self, RecordError> {
         let jobs = decode(bytes)?.yielding_jobs;
-        Ok(Self {
-            yielding_jobs: jobs.chunks(size_of::<JobId>()).filter_map(JobId::from_slice).collect(),
-            unknown_fields: fields_after(LAST_RECORD_TAG, bytes).ok_or(RecordError::Damaged)?,
-        })
+        Ok(Self { yielding_jobs: jobs.chunks(size_of::<JobId>()).filter_map(JobId::from_slice).collect() })
     }
 
     pub fn encode<'a>(&self, gangs: impl IntoIterator<Item = &'a Gang>) -> Vec<u8> {
-        let with = |mut known: Vec<u8>, unknown: &[u8]| {
-            known.extend(unknown);
-            known
-        };
-        let gang = |gang: &Gang| with(encode_gang(gang).encode_to_vec(), &gang.unknown_fields);
-        let record = Record {
-            version: VERSION,
-            gangs: gangs.into_iter().map(gang).collect(),
-            yielding_jobs: self.yielding_jobs.iter().flat_map(|job| job.0).collect(),
-        };
-        with(record.encode_to_vec(), &self.unknown_fields)
+        let gangs = gangs.into_iter().map(encode_gang).collect();
+        let yielding_jobs = self.yielding_jobs.iter().flat_map(|job| job.0).collect();
+        Record { version: VERSION, gangs, yielding_jobs }.encode_to_vec()
     }
 }
 
@@ -194,30 +178,13 @@ pub fn restore(gangs: &[Gang], bytes: &[u8]) -> Result<Vec<Gang>, RecordError> {
     if record.gangs.len() != gangs.len() {
         return Err(RecordError::Damaged);
     }
-    let restored = gangs.iter().zip(record.gangs).map(|(gang, bytes)| {
-        let gang = Gang { unknown_fields: fields_after(LAST_GANG_TAG, &bytes)?, ..gang.clone() };
-        restore_gang(gang, GangRecord::decode(&*bytes).ok()?)
-    });
+    let restored = gangs.iter().zip(record.gangs).map(|(gang, stored)| restore_gang(gang.clone(), stored));
     restored.collect::<Option<_>>().ok_or(RecordError::Damaged)
 }
 
 fn decode(bytes: &[u8]) -> Result<Record, RecordError> {
     let record = Record::decode(bytes).map_err(|_| RecordError::Damaged)?;
     if record.version > VERSION { Err(RecordError::TooNew(record.version)) } else { Ok(record) }
-}
-
-/// The fields of a message whose tags are above `last_known`, as they were encoded. prost drops them.
-fn fields_after(last_known: u32, mut message: &[u8]) -> Option<Vec<u8>> {
-    let mut fields = Vec::new();
-    while !message.is_empty() {
-        let start = message;
-        let (tag, wire_type) = decode_key(&mut message).ok()?;
-        skip_field(wire_type, tag, &mut message, DecodeContext::default()).ok()?;
-        if tag > last_known {
-            fields.extend(&start[..start.len() - message.len()]);
-        }
-    }
-    Some(fields)
 }
 
 fn encode_gang(gang: &Gang) -> GangRecord {
@@ -233,20 +200,16 @@ fn encode_gang(gang: &Gang) -> GangRecord {
             .map(|leader| leader.map(|ip| ip.to_string()).unwrap_or_default())
             .collect(),
         failure: gang.failure.as_ref().map(|failure| FailureRecord {
-            reason: REASONS.iter().position(|reason| *reason == failure.reason).unwrap_or(REASONS.len() - 1)
-                as u32,
+            reason: REASONS.iter().position(|reason| *reason == failure.reason).unwrap_or_default() as u32,
             message: failure.message.clone(),
             slice: failure.slice as u64,
             job: failure.job.0.to_vec(),
-            later_reason: LATER_REASONS
-                .iter()
-                .position(|reason| *reason == failure.reason)
-                .map(|it| it as u32),
+            reason_after_aborted: None,
         }),
         extensions: gang.ranks.extensions().map(extension).collect(),
-        in_place: STAGES.iter().position(|stage| *stage == gang.supervision.stage).map(|stage| {
+        in_place: RUN_STATES.iter().position(|state| *state == gang.supervision.state).map(|state| {
             InPlaceRecord {
-                stage: stage as u32,
+                state: state as u32,
                 round: gang.supervision.round,
                 stopped_round: gang.supervision.stopped_round,
                 restarts: gang.supervision.restarts.iter().map(|time| time.0.as_secs()).collect(),
@@ -293,21 +256,20 @@ fn restore_gang(mut gang: Gang, record: GangRecord) -> Option<Gang> {
             });
         });
     }
-    let extensions = restore_extensions(&record.extensions, &gang.slices);
+    let extensions = restore_extensions(&record.extensions, gang.slices.len())?;
     gang.ranks = Ranks::new(&gang.slices, extensions, |group, _| record.leaders.get(group)?.parse().ok());
     if let Some(in_place) = record.in_place {
         gang.supervision.departed = restore_departed(&in_place, gang.slices.len());
-        let InPlaceRecord { stage, round, stopped_round, restarts, .. } = in_place;
-        let (this, stage) = (&mut gang.supervision, *STAGES.get(stage as usize).unwrap_or(&STAGES[0]));
-        (this.stage, this.round, this.stopped_round) = (stage, round, stopped_round);
+        let InPlaceRecord { state, round, stopped_round, restarts, .. } = in_place;
+        let (this, state) = (&mut gang.supervision, *RUN_STATES.get(state as usize)?);
+        (this.state, this.round, this.stopped_round) = (state, round, stopped_round);
         this.restarts = restarts.into_iter().take(RestartLimit::MOST as usize).map(Time::from_secs).collect();
-        gang.set_stopped(matches!(stage, Stage::Stopped(_) | Stage::GivenUp));
+        gang.set_stopped(matches!(state, RunState::Stopped(_) | RunState::GivenUp));
     }
     if let Some(failure) = record.failure {
-        let later = failure.later_reason.and_then(|reason| LATER_REASONS.get(reason as usize));
+        let reason = failure.reason_after_aborted.map_or(failure.reason as usize, |after| after as usize + 3);
         gang.failure = Some(Failure {
-            // The failure stands whatever its reason, and the message still tells that.
-            reason: *later.or(REASONS.get(failure.reason as usize)).unwrap_or(&FailureReason::Aborted),
+            reason: *REASONS.get(reason)?,
             message: failure.message,
             slice: usize::try_from(failure.slice).ok().filter(|&slice| slice < gang.slices.len())?,
             job: JobId::from_slice(&failure.job)?,
@@ -323,15 +285,12 @@ fn restore_departed(stored: &InPlaceRecord, slices: usize) -> Departed {
     pods.zip(places).filter(|&(_, (slice, _))| slice < slices).take(MAX_DEPARTED).collect()
 }
 
-/// An earlier release may have laid the ranks out afresh since, and kept these as unknown fields.
-fn restore_extensions(stored: &[ExtensionRecord], slices: &[Slice]) -> Vec<Extension> {
-    let mut widths: Vec<_> = slices.iter().map(|slice| slice.released_width).collect();
-    let follows = |&ExtensionRecord { slice, start, end }: &ExtensionRecord| {
-        let width = widths.get_mut(slice as usize).filter(|width| **width == start && start < end)?;
-        *width = end;
-        Some(Extension { slice: slice as usize, seats: start..end })
+fn restore_extensions(stored: &[ExtensionRecord], slices: usize) -> Option<Vec<Extension>> {
+    let restore = |&ExtensionRecord { slice, start, end }: &ExtensionRecord| {
+        let is_sound = (slice as usize) < slices && start < end && u64::from(end) <= MAX_SEATS;
+        is_sound.then_some(Extension { slice: slice as usize, seats: start..end })
     };
-    stored.iter().filter(|stored| u64::from(stored.end) <= MAX_SEATS).filter_map(follows).collect()
+    stored.iter().map(restore).collect()
 }
 
 fn restore_occupants(record: &SliceRecord, members: usize, rounds: u64) -> Option<Vec<(PodId, Occupant)>> {

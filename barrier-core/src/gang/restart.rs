@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::{
-    CommandState, Decision, FailureReason, Gang, MemberId,
+    CommandState, Decision, FailureReason, Gang, MemberId, StopCause,
+    run_state::{Ending, RunState},
     slice::Member,
-    supervision::{Ending, Stage, StopCause},
 };
 use crate::{Time, restart::describe_exit, text::printable};
 
@@ -15,17 +15,17 @@ const SHORTEST_IGNORED_ROUND: Duration = Duration::from_secs(1);
 impl Gang {
     /// Ends a round whose commands run, if it has failed or its work is done.
     pub(super) fn end_run(&mut self, now: Time) -> Option<Decision> {
-        let stage = self.stage();
+        let state = self.state();
         let may_have_finished = std::mem::take(&mut self.supervision.may_have_finished);
         // Whatever has been lost meanwhile, work that is done is not run again.
-        if may_have_finished && self.has_finished(stage) {
+        if may_have_finished && self.has_finished(state) {
             return Some(self.finish());
         }
-        if stage != Stage::Running {
+        if state != RunState::Running {
             return None;
         }
         // A restart that could not be stored is left to the rule, which fails the attempt.
-        let (cause, message) = self.why_stop(now).filter(|_| !self.is_blocked)?;
+        let (cause, message) = self.why_stop(now).filter(|_| !self.is_record_unwritable)?;
         Some(self.stop(cause, message))
     }
 
@@ -35,7 +35,7 @@ impl Gang {
         self.connected().into_iter().for_each(|(member, _)| self.set_member(member, |_| Member::Absent));
         self.set_stopped(false);
         self.open = None;
-        self.enter(Stage::Finished);
+        self.enter(RunState::Finished);
         Decision::Finished
     }
 
@@ -57,14 +57,14 @@ impl Gang {
     pub(super) fn give_up_if_spent(&mut self, now: Time) -> Option<Decision> {
         let limit = self.supervision.policy.in_place?;
         self.supervision.restarts.retain(|&restart| restart + limit.within > now);
-        if self.stage() == Stage::GivenUp && self.counts.unreleased_slices == 0 {
+        if self.state() == RunState::GivenUp && self.counts.unreleased_slices == 0 {
             let message = format!("the gang is past its restart-limit of {limit}: failing the attempt");
             return Some(self.fail(self.find_late_job()?, FailureReason::RestartLimit, message));
         }
         if !self.is_restart_charged() || self.supervision.restarts.len() < limit.count as usize {
             return None;
         }
-        self.enter(Stage::GivenUp);
+        self.enter(RunState::GivenUp);
         let failed = self.reports().filter(|(member, report)| self.must_exit(*member, report));
         for member in Vec::from_iter(failed.map(|(member, _)| member)) {
             self.set_member(member, |_| Member::Absent);
@@ -82,7 +82,7 @@ impl Gang {
         let this = &mut self.supervision;
         (this.round, this.released_at, this.ending) = (self.rounds, now, Ending::default());
         if this.policy.in_place.is_some() {
-            this.stage = Stage::Running;
+            this.state = RunState::Running;
         }
     }
 
@@ -108,7 +108,7 @@ impl Gang {
                 (StopCause::Changed, "a member is being terminated".into())
             }
             (_, Some((member, exit)), _) => {
-                (StopCause::Crashed, format!("{} {}", self.describe(*member), describe_exit(exit.code)))
+                (StopCause::CommandFailed, format!("{} {}", self.describe(*member), describe_exit(exit.code)))
             }
             (.., Some((_, words))) => (StopCause::Operator, words.clone()),
             _ if self.counts.waiting > 0 => (StopCause::Changed, "a new member has arrived".into()),
@@ -129,26 +129,26 @@ impl Gang {
         for (member, nonce) in Vec::from_iter(waiting.map(|(member, report)| (member, report.nonce))) {
             self.arrive(member, nonce);
         }
-        self.enter(Stage::Stopped(cause));
+        self.enter(RunState::Stopped(cause));
         Decision::Stopped { round: self.supervision.round, cause, message }
     }
 
-    fn enter(&mut self, stage: Stage) {
-        (self.supervision.stage, self.to_notify) = (stage, Some(Default::default()));
+    fn enter(&mut self, state: RunState) {
+        (self.supervision.state, self.to_notify) = (state, Some(Default::default()));
         self.review_orders();
     }
 
-    fn has_finished(&self, stage: Stage) -> bool {
+    fn has_finished(&self, state: RunState) -> bool {
         let this = &self.supervision;
         let is_none_left =
             this.commands.active + this.commands.silent == 0 && this.ending.first_failure.is_none();
         let have_all_succeeded = || is_none_left && (0..self.slices.len()).all(|slice| self.is_done(slice));
-        match stage {
-            Stage::Running | Stage::Stopped(StopCause::Crashed) => {
+        match state {
+            RunState::Running | RunState::Stopped(StopCause::CommandFailed) => {
                 have_all_succeeded() || self.has_met_success_policy()
             }
-            Stage::Stopped(_) => have_all_succeeded(),
-            Stage::Idle | Stage::GivenUp | Stage::Finished => false,
+            RunState::Stopped(_) => have_all_succeeded(),
+            RunState::Idle | RunState::GivenUp | RunState::Finished => false,
         }
     }
 

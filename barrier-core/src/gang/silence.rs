@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{CommandState, Decision, FailureReason, Gang, MemberId, slice::Member, supervision::Stage};
+use super::{CommandState, Decision, FailureReason, Gang, MemberId, run_state::RunState, slice::Member};
 use crate::{Time, text::some_of, time::Brief};
 
 /// Lets commands that were waiting for a paused coordinator show progress again.
@@ -20,7 +20,7 @@ impl Gang {
     pub(super) fn watch_silence(&mut self, now: Time) {
         let is_watched = !self.suspended
             && self.failure.is_none()
-            && matches!(self.stage(), Stage::Idle | Stage::Running)
+            && matches!(self.state(), RunState::Idle | RunState::Running)
             && self.counts.waiting == 0;
         let this = &mut self.supervision;
         let is_silent =

@@ -1,122 +1,12 @@
 //! A gang whose agents stay as their commands' parents: what they report, and what is known of the round's end.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
-
 use super::{
-    Arrival, Gang, MemberId, PodId, Presence,
-    commands::{CommandState, Commands, Exit, ExitHandling, Report},
-    departed::Departed,
+    Arrival, Gang, MemberId, PodId, Policy, Presence,
+    commands::{CommandState, Exit, Report},
+    run_state::{RunState, StopCause},
     slice::Member,
 };
-use crate::{Time, restart::RestartLimit};
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Policy {
-    /// `Some` if it restarts in place.
-    pub in_place: Option<RestartLimit>,
-    pub progress_timeout: Option<Duration>,
-    /// The slices whose success ends its work, if that does not take all.
-    pub deciding_slices: BTreeSet<usize>,
-    /// The success of any one of those is enough.
-    pub is_one_enough: bool,
-    /// By slice: the time from SIGTERM to SIGKILL after a crash or a hang, where that is set.
-    pub restart_graces: Vec<Option<Duration>>,
-}
-
-/// Of a gang that restarts in place.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Stage {
-    #[default]
-    Idle,
-    Running,
-    Stopped(StopCause),
-    /// It has stopped, and has no restart left.
-    GivenUp,
-    Finished,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum StopCause {
-    Crashed,
-    Silent,
-    /// A container has ended, and its agent with it.
-    Killed,
-    /// A pod was taken away, or its node is lost.
-    Removed,
-    Operator,
-    /// A member has come or is going, and why is not known yet.
-    Changed,
-}
-
-impl StopCause {
-    pub const ALL: [Self; 6] =
-        [Self::Crashed, Self::Silent, Self::Killed, Self::Removed, Self::Operator, Self::Changed];
-}
-
-#[derive(Clone, Debug, Default)]
-pub(super) struct Supervision {
-    pub policy: Policy,
-    pub stage: Stage,
-    /// The round that `stage` is about.
-    pub round: u64,
-    /// Commands of this round, and of earlier ones, must stop.
-    pub stopped_round: u64,
-    /// The restarts that count against the limit.
-    pub restarts: Vec<Time>,
-    pub departed: Departed,
-
-    // The rest is not stored.
-    pub commands: Commands,
-    pub ending: Ending,
-    /// Pods that are being deleted, and whose kubelets are stopping them.
-    pub terminating: BTreeSet<PodId>,
-    /// Members of those pods that may not have had their SIGTERM, as while a `preStop` hook runs.
-    pub unsignalled: BTreeSet<MemberId>,
-    /// Those whose order to stop waits for that, so that all can save together.
-    pub withheld: BTreeSet<MemberId>,
-    /// When a member last came, went or succeeded. Each of those counts as progress.
-    pub last_change: Time,
-    /// When `round` was released, if this leader did that.
-    pub released_at: Time,
-    /// The next round is not released before this.
-    pub release_after: Option<Time>,
-    /// When a gang that is silent now counts as hung.
-    pub hung_at: Option<Time>,
-    pub restart_order: Option<(u64, String)>,
-    pub may_have_finished: bool,
-    /// Whose orders may have changed.
-    pub due: BTreeSet<MemberId>,
-}
-
-/// What is known of how the latest round ends.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Ending {
-    pub first_failure: Option<(MemberId, Exit)>,
-    pub is_failure_news: bool,
-    pub loss: Option<(StopCause, String)>,
-    /// Those that have been told to end. Their peers' failures may be due to that.
-    pub leavers: BTreeSet<MemberId>,
-    /// By slice, those whose commands have succeeded, even if they are gone since. Each has its completion index.
-    pub succeeded: BTreeMap<usize, BTreeMap<MemberId, Option<u32>>>,
-    /// The replacements of such members, which have nothing to run.
-    pub stand_ins: BTreeSet<MemberId>,
-    /// The latest success in the deciding slices.
-    pub last_deciding_success: Time,
-    /// Those that are known to have outlived their commands.
-    pub survivors: BTreeSet<MemberId>,
-    /// Why it was stopped, for the agents' logs.
-    pub reason: String,
-    pub silent_first: Vec<(MemberId, Option<Time>)>,
-}
-
-impl Ending {
-    pub fn is_failure_ignored(&self) -> bool {
-        self.first_failure.as_ref().is_some_and(|(_, exit)| exit.handling == ExitHandling::Ignored)
-    }
-}
+use crate::Time;
 
 impl Gang {
     pub fn set_policy(&mut self, policy: Policy) {
@@ -214,13 +104,17 @@ impl Gang {
         if !is_of_this_round || self.has_outlived_its_commands(slice, pod) || self.has_succeeded(slice, pod) {
             return false;
         }
-        let (stage, had_failed, this) = (self.stage(), self.has_failed(), &mut self.supervision);
-        match stage {
-            Stage::Running if this.ending.loss.is_none() => this.ending.loss = Some((cause, message.into())),
+        let (state, had_failed, this) = (self.state(), self.has_failed(), &mut self.supervision);
+        match state {
+            RunState::Running if this.ending.loss.is_none() => {
+                this.ending.loss = Some((cause, message.into()))
+            }
             // The commands that failed meanwhile only missed their peer.
-            Stage::Stopped(StopCause::Crashed | StopCause::Changed) => this.stage = Stage::Stopped(cause),
-            Stage::Stopped(StopCause::Silent) if cause == StopCause::Removed => {
-                this.stage = Stage::Stopped(cause)
+            RunState::Stopped(StopCause::CommandFailed | StopCause::Changed) => {
+                this.state = RunState::Stopped(cause)
+            }
+            RunState::Stopped(StopCause::Silent) if cause == StopCause::Removed => {
+                this.state = RunState::Stopped(cause)
             }
             _ => return false,
         }
@@ -259,7 +153,7 @@ impl Gang {
 
     /// The command whose failure stopped the round, each time that more is known of it.
     pub fn take_first_failure(&mut self) -> Option<(MemberId, Exit)> {
-        let is_cause = self.stage() == Stage::Stopped(StopCause::Crashed) && !self.is_storing();
+        let is_cause = self.state() == RunState::Stopped(StopCause::CommandFailed) && !self.is_storing();
         let ending = &mut self.supervision.ending;
         (is_cause && std::mem::take(&mut ending.is_failure_news)).then(|| ending.first_failure.clone())?
     }
@@ -270,22 +164,22 @@ impl Gang {
 
     /// Its last round has been stopped, and the next is not released yet.
     pub fn is_stopped(&self) -> bool {
-        matches!(self.stage(), Stage::Stopped(_) | Stage::GivenUp)
+        matches!(self.state(), RunState::Stopped(_) | RunState::GivenUp)
     }
 
     /// It restarts in place, and its last round has been neither stopped nor finished.
     pub fn is_running(&self) -> bool {
-        self.stage() == Stage::Running
+        self.state() == RunState::Running
     }
 
     /// Its work is done.
     pub fn is_finished(&self) -> bool {
-        self.stage() == Stage::Finished
+        self.state() == RunState::Finished
     }
 
     /// It has been stopped as a container has ended.
     pub fn was_killed(&self) -> bool {
-        self.stage() == Stage::Stopped(StopCause::Killed)
+        self.state() == RunState::Stopped(StopCause::Killed)
     }
 
     /// Of the members that are connected.
@@ -297,9 +191,9 @@ impl Gang {
         self.supervision.commands.of_pod(slice, pod).map(|(_, report)| report.state)
     }
 
-    /// A stage lasts only as long as a Job that it was for.
-    pub(super) fn stage(&self) -> Stage {
-        if self.counts.released_slices > 0 { self.supervision.stage } else { Stage::Idle }
+    /// A state lasts only as long as a Job that it was for.
+    pub(super) fn state(&self) -> RunState {
+        if self.counts.released_slices > 0 { self.supervision.state } else { RunState::Idle }
     }
 
     /// It counts as running from the moment that it is told to, which saves a report.
@@ -324,8 +218,8 @@ impl Gang {
             return;
         }
         self.set_member(member, |_| Member::Released(report.nonce));
-        if self.restarts_in_place() && self.stage() == Stage::Idle {
-            (self.supervision.stage, self.supervision.round) = (Stage::Running, round);
+        if self.restarts_in_place() && self.state() == RunState::Idle {
+            (self.supervision.state, self.supervision.round) = (RunState::Running, round);
             self.mark_released();
         }
     }

@@ -68,10 +68,6 @@ pub struct Order {
 pub enum Action {
     Release,
     Abort,
-    // A later release's. It is never written.
-    #[serde(other)]
-    #[schemars(skip)]
-    Unknown,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -107,9 +103,6 @@ pub struct BarrierStatus {
     /// of a pod until its gang is whole again. JobSetEnded appears with the last update.
     #[serde(default)]
     pub conditions: Vec<Condition>,
-    #[serde(flatten)]
-    #[schemars(skip)]
-    pub unknown: UnknownFields,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -121,10 +114,6 @@ pub enum Phase {
     Suspended,
     Failed,
     Finished,
-    // A later release's. It is never written.
-    #[serde(other)]
-    #[schemars(skip)]
-    Unknown,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -253,13 +242,7 @@ pub struct BarrierRecordSpec {
     #[serde(default)]
     #[schemars(with = "String")]
     pub data: ByteString,
-    #[serde(flatten)]
-    #[schemars(skip)]
-    pub unknown: UnknownFields,
 }
-
-/// What a later release has stored. It is written back as it was read.
-pub type UnknownFields = BTreeMap<String, serde_json::Value>;
 
 pub const RELEASED: &str = "Released";
 pub const HEALTHY: &str = "Healthy";
@@ -334,20 +317,6 @@ mod tests {
     use kube::CustomResourceExt;
 
     use super::*;
-
-    #[test]
-    fn a_later_releases_phase_action_and_fields_are_read() {
-        let barrier: Barrier = crate::testing::yaml(
-            "{metadata: {}, spec: {override: {action: Restart, gang: w, round: 1}},
-              status: {phase: Healing, expected: 2, arrived: 1, later: [1]}}",
-        );
-        let status = barrier.status.unwrap();
-        assert_eq!((barrier.spec.order.unwrap().action, status.phase), (Action::Unknown, Phase::Unknown));
-        assert_eq!(
-            serde_json::to_value(BarrierStatus { phase: Phase::Waiting, ..status }).unwrap()["later"][0],
-            1
-        );
-    }
 
     #[test]
     fn the_charts_crds_match_the_types() {

@@ -28,7 +28,7 @@ pub enum Cause {
 
 /// How far a pod has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Stage {
+pub enum Milestone {
     Queued,
     Scheduling,
     /// On a node: pulling, and running its init containers.
@@ -97,11 +97,11 @@ impl Cause {
         }
     }
 
-    pub fn stage(self) -> Stage {
+    pub fn milestone(self) -> Milestone {
         match self {
-            _ if self <= Self::NoDomain => Stage::Queued,
-            _ if self <= Self::Unschedulable => Stage::Scheduling,
-            _ => Stage::Pulling,
+            _ if self <= Self::NoDomain => Milestone::Queued,
+            _ if self <= Self::Unschedulable => Milestone::Scheduling,
+            _ => Milestone::Pulling,
         }
     }
 

@@ -6,7 +6,6 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::barrier::UnknownFields;
 use crate::admission::{AfterYield, Claim, Entry};
 
 pub const VERSION: i32 = 1;
@@ -26,9 +25,6 @@ pub struct BarrierLedgerSpec {
     pub epoch: i64,
     #[serde(default)]
     pub job_sets: Vec<LedgerEntry>,
-    #[serde(flatten)]
-    #[schemars(skip)]
-    pub unknown: UnknownFields,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -48,9 +44,6 @@ pub struct LedgerEntry {
     /// Since when its Jobs have been kept from taking quota, in seconds since the Unix epoch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parked: Option<i64>,
-    #[serde(flatten)]
-    #[schemars(skip)]
-    pub unknown: UnknownFields,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -60,9 +53,6 @@ pub struct LedgerClaim {
     pub value: String,
     /// In seconds since the Unix epoch.
     pub since: i64,
-    #[serde(flatten)]
-    #[schemars(skip)]
-    pub unknown: UnknownFields,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -78,9 +68,6 @@ pub struct Yield {
     /// It yielded to nobody, and has yet to try afresh.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub backs_off: bool,
-    #[serde(flatten)]
-    #[schemars(skip)]
-    pub unknown: UnknownFields,
 }
 
 impl LedgerEntry {
@@ -91,7 +78,6 @@ impl LedgerEntry {
             key: claim.key.clone(),
             value: claim.value.clone(),
             since: seconds(claim.since),
-            unknown: UnknownFields::new(),
         };
         Self {
             name,
@@ -107,25 +93,8 @@ impl LedgerEntry {
                     Some(AfterYield::BackOff) | None => None,
                 },
                 backs_off: entry.after_yield == Some(AfterYield::BackOff),
-                ..Yield::default()
             }),
             parked: entry.parked.map(seconds),
-            unknown: UnknownFields::new(),
-        }
-    }
-
-    /// Keeps what a later release stored in `old`, and in the claims and the yield that still stand.
-    pub fn keep_unknown_fields(&mut self, old: &Self) {
-        self.unknown.clone_from(&old.unknown);
-        for old in old.claims.iter().filter(|claim| !claim.unknown.is_empty()) {
-            let same =
-                self.claims.iter_mut().filter(|new| (&new.owner, &new.value) == (&old.owner, &old.value));
-            same.for_each(|new| new.unknown.clone_from(&old.unknown));
-        }
-        if let (Some(new), Some(old)) = (&mut self.last_yield, &old.last_yield)
-            && new.number == old.number
-        {
-            new.unknown.clone_from(&old.unknown);
         }
     }
 

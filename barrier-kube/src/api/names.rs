@@ -56,6 +56,7 @@ pub const PORT: u16 = 7600;
 
 /// Those of JobSet, the Job controller, Kueue and the autoscalers.
 pub mod upstream {
+    pub const API_VERSION: &str = "jobset.x-k8s.io/v1alpha2";
     pub const JOBSET_NAME: &str = "jobset.sigs.k8s.io/jobset-name";
     pub const JOBSET_UID: &str = "jobset.sigs.k8s.io/jobset-uid";
     pub const REPLICATED_JOB: &str = "jobset.sigs.k8s.io/replicatedjob-name";

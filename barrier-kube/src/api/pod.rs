@@ -13,7 +13,6 @@ use serde_json::{Value, json};
 
 use super::{
     job::{Condition, holds},
-    jobset::JobSet,
     names::{
         ASKS_FOR, NAMED_DOMAIN, NUDGED, PLACEHOLDER_OF, PREFLIGHT_CONTAINER, REVISION, SCHEDULING_GATE,
         upstream,
@@ -274,8 +273,7 @@ impl Pod {
     pub fn detaching(&self) -> Value {
         let label = |key| self.labels().get(key);
         let (name, uid) = (label(upstream::JOBSET_NAME), label(upstream::JOBSET_UID));
-        let jobset =
-            json!({"apiVersion": JobSet::api_version(&()), "kind": "JobSet", "name": name, "uid": uid});
+        let jobset = json!({"apiVersion": upstream::API_VERSION, "kind": "JobSet", "name": name, "uid": uid});
         let job = controller_uid(&self.metadata).map(|job| json!({"$patch": "delete", "uid": job}));
         json!({"metadata": {
             "uid": self.metadata.uid,

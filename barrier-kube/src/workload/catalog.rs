@@ -1,5 +1,5 @@
 //! The objects that pods and namespaces refer to by name, and that bear on where a pod can run.
-//! A kind that cannot be listed is empty here, and what refers to it is then unknown.
+//! A kind that the cluster does not serve is empty here, and what refers to it is then unknown.
 
 use std::{collections::BTreeMap, sync::Arc};
 

@@ -126,7 +126,7 @@ impl Usage {
         other.0.iter().for_each(|(&node, amounts)| self.0.entry(node).or_default().raise_to(amounts));
     }
 
-    pub(super) fn get(&self, node: usize, resource: &str) -> i128 {
+    pub fn get(&self, node: usize, resource: &str) -> i128 {
         self.0.get(&node).map_or(0, |amounts| amounts.get(resource))
     }
 }
@@ -254,6 +254,11 @@ impl CapacityFor<'_> {
 
     pub fn other_owner(&self, node: usize) -> Option<&Tenant> {
         self.capacity.usage[node].owner.as_ref().filter(|_| !self.owns(node))
+    }
+
+    /// The nodes that no other JobSet has claimed.
+    pub fn unclaimed_nodes(&self) -> Vec<usize> {
+        (0..self.capacity.nodes.len()).filter(|&node| self.other_owner(node).is_none()).collect()
     }
 
     pub fn other_tenant(&self, node: usize) -> Option<&Tenant> {

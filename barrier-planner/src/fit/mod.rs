@@ -1,7 +1,11 @@
 //! Whether pods fit nodes and domains. The scheduler knows more rules, so a fit is an estimate.
 
 pub mod capacity;
+pub mod estimate;
+pub mod memo;
+pub mod node_set;
 mod pack;
 pub mod placement;
+pub mod quota;
 #[cfg(test)]
 pub mod testing;

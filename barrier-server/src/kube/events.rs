@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 
 use barrier_core::text::printable;
-use barrier_kube::request::JobSetEvent;
+use barrier_kube::call::JobSetEvent;
 use k8s_openapi::{api::events::v1::Event, apimachinery::pkg::apis::meta::v1::MicroTime};
 use kube::{
     Api, Client, Resource, ResourceExt,

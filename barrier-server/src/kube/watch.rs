@@ -40,7 +40,7 @@ use super::{
 use crate::cli::ClusterArgs;
 
 const RELIST_PAUSE: Duration = Duration::from_millis(200);
-/// How often an optional kind that cannot be listed is tried again.
+/// How often a kind that the cluster does not serve is tried again.
 const ABSENT_PAUSE: Duration = Duration::from_secs(60);
 
 /// Returns once every kind has been listed.
@@ -109,7 +109,7 @@ impl Watches<'_> {
         self.add(api, config, |guarded| decoded(guarded).map(trimmed), Cache::apply);
     }
 
-    /// For a kind that the cluster may not serve, or an older chart may not let us read.
+    /// For a kind that the cluster may not serve.
     fn add_optional<K: Watched + Indexed>(&mut self, client: &Client, config: Config) {
         let (api, read) = (Api::all(client.clone()), |guarded| decoded::<K>(guarded).map(trimmed));
         self.spawn(Source { api, config, open: cached, read, is_optional: true }, Cache::apply);
@@ -169,13 +169,11 @@ async fn follow<W: Watched, K: Watched>(
         match event {
             // The watch fell behind, which is routine, and lists again.
             Err(Error::WatchError(status)) if status.code == 410 => tokio::time::sleep(RELIST_PAUSE).await,
-            Err(Error::InitialListFailed(kube::Error::Api(status)))
-                if is_optional && matches!(status.code, 403 | 404) =>
-            {
+            Err(Error::InitialListFailed(kube::Error::Api(status))) if is_optional && status.code == 404 => {
                 if let Some(listed) = listed.take() {
                     let why = printable(&status.message, 300);
                     tracing::warn!(
-                        "the queue does without {}, which cannot be listed: {why}",
+                        "the queue does without {}, which the cluster does not serve: {why}",
                         K::plural(&())
                     );
                     let _ = listed.send(());

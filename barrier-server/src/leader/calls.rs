@@ -13,8 +13,8 @@ use barrier_kube::{
         pod::{Pod, controller, controller_uid},
         provisioning::ProvisioningRequest,
     },
+    call::{ApiCall, JobChange, Reply, Response},
     fenced::{Step, Verb},
-    request::{JobChange, Reply, Request, Response},
     retry::FailureKind,
 };
 use k8s_openapi::{NamespaceResourceScope, api::core::v1::PodTemplate};
@@ -42,12 +42,12 @@ static FENCED_CALLS: Semaphore = Semaphore::const_new(64);
 /// For all JobSets together, so that statuses do not crowd out releases.
 static STATUS_WRITES: Semaphore = Semaphore::const_new(16);
 
-pub async fn make(client: Client, request: Request) -> Reply {
+pub async fn make(client: Client, request: ApiCall) -> Reply {
     let result = Box::pin(send(&client, &request)).await.map_err(|error| error.to_failure());
     // The object has gone or changed, which is routine, and its watch will tell.
     let is_routine = |kind| {
         matches!(kind, FailureKind::NotFound | FailureKind::Conflict)
-            && !matches!(request, Request::Record(_) | Request::Ledger(_))
+            && !matches!(request, ApiCall::Record(_) | ApiCall::Ledger(_))
     };
     if let Some(failure) = result.as_ref().err().filter(|failure| !is_routine(failure.kind)) {
         METRICS.api_errors.inc();
@@ -60,45 +60,45 @@ pub async fn make(client: Client, request: Request) -> Reply {
     Reply { request, result }
 }
 
-async fn send(client: &Client, request: &Request) -> Result<Response, ApiError> {
+async fn send(client: &Client, request: &ApiCall) -> Result<Response, ApiError> {
     let (name, params) = (request.object().name.as_deref().unwrap_or_default(), patch_params());
     match request {
-        Request::Record(step) => {
+        ApiCall::Record(step) => {
             return Ok(fenced(api_of(client, &*step.object), step)
                 .await?
                 .map_or(Response::Absent, Response::Record));
         }
-        Request::Ledger(step) => {
+        ApiCall::Ledger(step) => {
             return Ok(fenced(Api::all(client.clone()), step)
                 .await?
                 .map_or(Response::Absent, Response::Ledger));
         }
-        Request::ReadOwner(jobset) => return read_owner(client, jobset).await,
-        Request::FindJobSet(jobset) => return find_jobset(client, jobset).await,
-        Request::WriteStatus { jobset, barrier_uid, status } => {
+        ApiCall::ReadOwner(jobset) => return read_owner(client, jobset).await,
+        ApiCall::FindJobSet(jobset) => return find_jobset(client, jobset).await,
+        ApiCall::WriteStatus { jobset, barrier_uid, status } => {
             write_status(client, jobset, barrier_uid, status).await?
         }
-        Request::ChangeJob(job, change) => change_job(client, job, *change).await?,
-        Request::DeletePod(pod) => delete_pod(client, pod, None, DeleteParams::default()).await?,
-        Request::ReplacePod(pod) => {
+        ApiCall::ChangeJob(job, change) => change_job(client, job, *change).await?,
+        ApiCall::DeletePod(pod) => delete_pod(client, pod, None, DeleteParams::default()).await?,
+        ApiCall::ReplacePod(pod) => {
             delete_pod(client, pod, Some(pod.detaching()), DeleteParams::default()).await?
         }
-        Request::ForceDeletePod(pod) => {
+        ApiCall::ForceDeletePod(pod) => {
             // Under `podReplacementPolicy: Failed`, the Job controller would keep it until its kubelet reports.
             let untrack = json!({"metadata": {"uid": pod.uid(), "$deleteFromPrimitiveList/finalizers": [JOB_TRACKING]}});
             delete_pod(client, pod, Some(untrack), DeleteParams::default().grace_period(0)).await?
         }
-        Request::UngatePod(ungate) => {
+        ApiCall::UngatePod(ungate) => {
             call(api_of(client, &*ungate.pod).patch(name, &params, &Patch::Json::<()>(ungate.patch())))
                 .await?;
         }
-        Request::MarkNode(mark) => {
+        ApiCall::MarkNode(mark) => {
             call(Api::<Node>::all(client.clone()).patch(name, &params, &Patch::Merge(mark.patch()))).await?;
         }
-        Request::CreatePlaceholder(placeholder) => {
+        ApiCall::CreatePlaceholder(placeholder) => {
             create::<Pod>(client, &placeholder.metadata, &placeholder.object()).await?
         }
-        Request::CreateProvisioningRequest { request, templates } => {
+        ApiCall::CreateProvisioningRequest { request, templates } => {
             for template in templates {
                 create::<PodTemplate>(client, &request.metadata, template).await?;
             }
@@ -106,7 +106,7 @@ async fn send(client: &Client, request: &Request) -> Result<Response, ApiError> 
             let object = json!({"apiVersion": version, "kind": kind, "metadata": request.metadata, "spec": request.spec});
             create::<ProvisioningRequest>(client, &request.metadata, &object).await?
         }
-        Request::DeleteProvisioningRequest(request) => {
+        ApiCall::DeleteProvisioningRequest(request) => {
             let params = DeleteParams::default().preconditions(only(&**request));
             call(api_of(client, &**request).delete(name, &params)).await?;
         }

@@ -8,8 +8,8 @@ use barrier_coordinator::{
 use barrier_core::Time;
 use barrier_kube::{
     api::{jobset::JobSet, pod::Pod},
+    call::ApiCall,
     messages::CoordinatorState,
-    request::Request,
     workload::WorkloadId,
 };
 use barrier_proto::v1::{Attach, Progress};
@@ -58,7 +58,7 @@ pub(super) struct State {
     /// The gangs and rounds whose named barriers its task is to fail. It cannot be done under this lock.
     stopped: Vec<(usize, u64)>,
     /// For its task to start. The coordinator asks for one of each kind at a time.
-    calls: Vec<Request>,
+    calls: Vec<ApiCall>,
     draft: Option<Box<StatusDraft>>,
     /// When its task will next look by itself.
     deadline: Option<Time>,

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, convert::Infallible, time::Duration};
 
 use barrier_inject::why_not_injected;
-use barrier_kube::request::{JobSetEvent, Severity};
+use barrier_kube::call::{JobSetEvent, Severity};
 
 use super::term::Term;
 

@@ -3,17 +3,18 @@
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use barrier_proto::v1::{
-    Attach, JoinRequest, JoinResponse, MeetRequest, MeetResponse, Progress, Release, SuperviseRequest,
-    SuperviseResponse, Supervisor,
+    Attach, JoinRequest, JoinResponse, MeetRequest, MeetResponse, SuperviseRequest, SuperviseResponse,
+    Supervisor,
     barrier_service_server::{BarrierService, BarrierServiceServer},
     join_response::Event,
     meet_request,
     supervisor_service_server::{SupervisorService, SupervisorServiceServer},
 };
-use futures::{StreamExt, stream::BoxStream};
+use futures::StreamExt;
 use tonic::{Request, Response, Status, Streaming, service::Routes};
 
 use super::{
+    answers::{Answers, LARGE_GANG, LINGER, Sent, as_seen_through, next},
     join_streams::JoinStream,
     listen::Ends,
     preauth::CallPermit,
@@ -24,8 +25,6 @@ use crate::metrics::METRICS;
 
 const MAX_MESSAGE_BYTES: usize = 16 * 1024;
 const MAX_NAME_BYTES: usize = 253;
-const LARGE_GANG: u32 = 1000;
-const LINGER: Duration = Duration::from_secs(1);
 const ATTACH_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Whatever has seats to give.
@@ -74,8 +73,6 @@ pub async fn routes<V: Backend>(backend: Arc<V>) -> anyhow::Result<axum::Router>
         .add_service(reflection().build_v1alpha()?.max_decoding_message_size(MAX_MESSAGE_BYTES));
     Ok(routes.prepare().into_axum_router())
 }
-
-pub(super) type Answers<T> = BoxStream<'static, Result<T, Status>>;
 
 struct Service<V>(Arc<V>);
 
@@ -225,46 +222,4 @@ fn responses(wait: JoinStream, local: IpAddr) -> Answers<JoinResponse> {
         Some((Ok(JoinResponse { event: Some(event) }), Some((wait, sent))))
     });
     stream.boxed()
-}
-
-/// A stream's last message.
-pub(super) enum Sent {
-    Nothing,
-    Progress(Progress),
-    Release { size: u32 },
-}
-
-pub(super) async fn next(wait: &mut JoinStream, sent: &Sent) -> Result<Event, Status> {
-    if let Some(first) = wait.first.take().filter(|_| wait.verdict.is_empty()) {
-        return Ok(Event::Progress(first));
-    }
-    loop {
-        let news = async {
-            wait.progress.changed().await.ok()?;
-            if !wait.lag.is_zero() {
-                Box::pin(tokio::time::sleep(wait.lag)).await;
-            }
-            Some(())
-        };
-        tokio::select! {
-            biased;
-            verdict = &mut wait.verdict => {
-                return verdict.unwrap_or_else(|_| Err(stepping_down())).map(Event::Release);
-            }
-            Some(()) = news => {
-                let progress = wait.progress.borrow_and_update();
-                if !matches!(sent, Sent::Progress(last) if *last == *progress) {
-                    return Ok(Event::Progress(progress.clone()));
-                }
-            }
-        }
-    }
-}
-
-/// A leader that came over loopback is on this host, which others reach as they reached us.
-pub(super) fn as_seen_through(local: IpAddr, mut release: Release) -> Release {
-    if release.leader_addr.parse().is_ok_and(|leader: IpAddr| leader.is_loopback()) {
-        release.leader_addr = local.to_string();
-    }
-    release
 }

@@ -1,5 +1,6 @@
 //! gRPC streams, listening, TLS, and the limits before authentication. Nothing here knows Kubernetes.
 
+mod answers;
 pub mod grpc;
 pub mod join_streams;
 mod keepalive;

@@ -16,7 +16,7 @@ use tokio::sync::watch;
 use tonic::{Status, Streaming};
 
 use super::{
-    grpc::{Answers, Sent, as_seen_through, next},
+    answers::{Answers, Sent, as_seen_through, next},
     join_streams::JoinStream,
     rank_groups::stepping_down,
 };

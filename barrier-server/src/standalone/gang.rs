@@ -10,13 +10,13 @@ use std::{
 use barrier_core::{
     Time,
     gang::{Arrival, Assignment, Gang, Life, MemberId, Nonce, PodId, Presence, Report, SliceSpec},
-    text::{printable, quoted, some_of},
-    time::{Brief, LONGEST_WAIT},
+    time::Brief,
 };
-use barrier_proto::v1::{JoinRequest, Progress, Release};
+use barrier_proto::v1::{JoinRequest, Release};
 use tonic::Status;
 
 use super::{
+    driver::{Driver, duration, slice_of},
     journal::{self, Journal, StoredRelease},
     supervised::{Caller, SupervisedGang},
 };
@@ -26,9 +26,7 @@ use crate::rpc::join_streams::{JoinStream, JoinStreams, Ticket};
 const MEMORY: Duration = Duration::from_secs(600);
 
 pub struct StandaloneGang {
-    name: String,
-    gang: Gang,
-    streams: JoinStreams,
+    driver: Driver,
     size: u32,
     waiting: HashMap<MemberId, Waiter>,
     deadlines: BTreeSet<(Time, MemberId)>,
@@ -58,9 +56,7 @@ struct Waiter {
 impl StandaloneGang {
     pub fn new(name: &str, journal: Arc<Journal>, now: Time) -> Self {
         Self {
-            name: quoted(name),
-            gang: Gang::new([SliceSpec::default()]),
-            streams: JoinStreams::with_round_id(),
+            driver: Driver::new(name, SliceSpec::default()),
             supervised: None,
             size: 0,
             waiting: HashMap::new(),
@@ -95,22 +91,26 @@ impl StandaloneGang {
         self.agree_on(request.size)?;
         self.last_used = now;
 
-        self.gang.observe(0, member.pod, Some(Presence::standalone(&request.member, address, Life::Pending)));
-        if self.gang.arrive(member, Nonce::of(request.nonce.to_be_bytes())) != Arrival::Waiting {
+        self.driver.gang.observe(
+            0,
+            member.pod,
+            Some(Presence::standalone(&request.member, address, Life::Pending)),
+        );
+        if self.driver.gang.arrive(member, Nonce::of(request.nonce.to_be_bytes())) != Arrival::Waiting {
             return Err(Status::internal("the member has no seat"));
         }
-        let (ticket, wait) = self.streams.open(member, None, self.gang.progress());
-        let deadline = (request.timeout_ms > 0)
-            .then(|| now + Duration::from_millis(request.timeout_ms).min(LONGEST_WAIT));
+        let (ticket, wait) = self.driver.waits.open(member, None, self.driver.gang.progress());
+        let deadline = duration(request.timeout_ms).map(|timeout| now + timeout);
         self.stop_waiting(member);
         self.deadlines.extend(deadline.map(|deadline| (deadline, member)));
         self.waiting.insert(member, Waiter { nonce: request.nonce, since: now, deadline });
 
-        if self.gang.decide(now).is_some() {
-            let released = self.gang.stored();
-            self.store(&released);
-            self.streams.deliver(released, None);
-            tracing::info!(gang = self.name, "released {} members", self.size);
+        let store = |waits: &JoinStreams, released: &[(MemberId, Assignment)]| {
+            if let Some((_, first)) = released.iter().find(|(_, told)| told.rank == 0) {
+                self.journal.store(&self.key, waits.release(first, None), processes(released, &self.waiting));
+            }
+        };
+        if self.driver.decide(now, store).is_some() {
             self.end_round(Ok(()));
         }
         Ok((Some(ticket), wait))
@@ -137,8 +137,8 @@ impl StandaloneGang {
     }
 
     pub fn leave(&mut self, ticket: Ticket, now: Time) {
-        if self.streams.close(ticket) {
-            self.gang.forget(0, ticket.member.pod);
+        if self.driver.waits.close(ticket) {
+            self.driver.gang.forget(0, ticket.member.pod);
             self.stop_waiting(ticket.member);
             self.last_used = now;
         }
@@ -161,10 +161,7 @@ impl StandaloneGang {
             return (now < expiry && has_memories).then_some((Duration::ZERO, expiry));
         }
         let due = self.deadlines.first().map_or(now + MEMORY, |&(deadline, _)| deadline);
-        let progress = self.gang.progress();
-        let progress =
-            Progress { arrived: progress.arrived, expected: progress.expected, detail: String::new() };
-        Some((self.streams.announce(progress), due))
+        Some((self.driver.announce(), due))
     }
 
     pub fn idle_since(&self) -> Option<Time> {
@@ -177,23 +174,9 @@ impl StandaloneGang {
         self.journal.remove(&self.key);
     }
 
-    fn store(&self, released: &[(MemberId, Assignment)]) {
-        let mut processes = vec![0; released.len()];
-        for (member, told) in released {
-            if let Some((process, waiter)) =
-                processes.get_mut(told.rank as usize).zip(self.waiting.get(member))
-            {
-                *process = journal::process(*member, waiter.nonce);
-            }
-        }
-        if let Some((_, first)) = released.iter().find(|(_, told)| told.rank == 0) {
-            self.journal.store(&self.key, self.streams.release(first, None), processes);
-        }
-    }
-
     fn mixed_verbs(&self) -> Status {
         let message =
-            format!("members disagree on gang {}: run all of them with supervise, or none", self.name);
+            format!("members disagree on gang {}: run all of them with supervise, or none", self.driver.name);
         Status::failed_precondition(message)
     }
 
@@ -204,16 +187,13 @@ impl StandaloneGang {
         if !self.waiting.is_empty() {
             return Err(Status::failed_precondition(format!(
                 "members disagree on the size of gang {}: this one says {size}, and those that wait ({}) say {}",
-                self.name,
-                self.arrived(),
+                self.driver.name,
+                self.driver.arrived(),
                 self.size
             )));
         }
         self.size = size;
-        self.gang.set_slice(
-            0,
-            SliceSpec { width: size, wanted: size, members_per_seat: 1, ..SliceSpec::default() },
-        );
+        self.driver.gang.set_slice(0, slice_of(size));
         Ok(())
     }
 
@@ -226,17 +206,17 @@ impl StandaloneGang {
             Brief(waited),
             self.waiting.len(),
             self.size,
-            self.arrived()
+            self.driver.arrived()
         );
-        tracing::warn!(gang = self.name, "{message}");
+        tracing::warn!(gang = self.driver.name, "{message}");
         let status = Status::deadline_exceeded(message);
-        self.streams.refuse_all(&status);
+        self.driver.waits.refuse_all(&status);
         self.end_round(Err(status));
         self.last_used = now;
     }
 
     fn end_round(&mut self, verdict: Result<(), Status>) {
-        let (gang, members) = (self.gang.vacate(), std::mem::take(&mut self.waiting));
+        let (gang, members) = (self.driver.gang.vacate(), std::mem::take(&mut self.waiting));
         self.last_round = Some(Ended { members, verdict: verdict.map(|()| gang) });
         self.deadlines.clear();
     }
@@ -251,7 +231,7 @@ impl StandaloneGang {
         let ended = self.last_round.as_ref()?;
         ended.members.get(&member).filter(|waiter| waiter.nonce == nonce)?;
         Some(match &ended.verdict {
-            Ok(gang) => Ok(self.streams.release(&gang.place_of(0, member.pod)?, None)),
+            Ok(gang) => Ok(self.driver.waits.release(&gang.place_of(0, member.pod)?, None)),
             Err(status) => Err(status.clone()),
         })
     }
@@ -261,8 +241,15 @@ impl StandaloneGang {
             self.deadlines.remove(&(deadline, member));
         }
     }
+}
 
-    fn arrived(&self) -> String {
-        some_of(self.gang.holders().into_iter().map(|name| printable(name, 40)), 16)
+/// The [`journal::process`] of each rank.
+fn processes(released: &[(MemberId, Assignment)], waiting: &HashMap<MemberId, Waiter>) -> Vec<u64> {
+    let mut processes = vec![0; released.len()];
+    for (member, told) in released {
+        if let Some((process, waiter)) = processes.get_mut(told.rank as usize).zip(waiting.get(member)) {
+            *process = journal::process(*member, waiter.nonce);
+        }
     }
+    processes
 }

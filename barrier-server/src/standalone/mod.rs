@@ -1,5 +1,6 @@
 //! A coordinator without Kubernetes: members name their gang and its size.
 
+mod driver;
 mod gang;
 mod journal;
 mod seating;
@@ -17,7 +18,7 @@ use barrier_proto::v1::{Attach, JoinRequest, Supervisor};
 use gang::StandaloneGang;
 use journal::Journal;
 use parking_lot::Mutex;
-use supervised::Terms;
+use supervised::GangOptions;
 use tokio::sync::Notify;
 use tonic::Status;
 
@@ -150,10 +151,10 @@ impl Backend for Standalone {
         self.authenticate(caller.token.as_deref())?;
         caller.permit.authenticated();
         check_member(&who.member, who.size)?;
-        let (terms, stream) = (Terms::of(&who)?, OrderSender::default());
+        let (options, stream) = (GangOptions::of(&who)?, OrderSender::default());
         let orders = stream.subscribe();
         let caller =
-            supervised::Caller { who, terms, address: caller.address, stream, role: None, is_spare: false };
+            supervised::Caller { who, options, address: caller.address, stream, role: None, is_spare: false };
         Ok((SupervisedMember { server: self.clone(), caller, entry: None }, orders))
     }
 }

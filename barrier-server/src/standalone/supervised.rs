@@ -9,29 +9,30 @@ use std::{
 use barrier_core::{
     Time,
     gang::{
-        Arrival, CommandState, Decision, FailureReason, Gang, JobId, JobRun, Life, MemberId, Order, PodId,
-        Policy, Presence, Rejoin, Report, SliceSpec, StopCause, record::MAX_SEATS,
+        Arrival, CommandState, Decision, FailureReason, JobId, JobRun, Life, MemberId, Order, PodId, Policy,
+        Presence, Rejoin, Report, SliceSpec, StopCause, record::MAX_SEATS,
     },
     restart::{RestartLimit, describe_exit},
-    text::{printable, quoted, some_of},
-    time::{Brief, LONGEST_WAIT},
+    text::printable,
+    time::Brief,
 };
-use barrier_proto::v1::{Progress, Supervisor};
+use barrier_proto::v1::Supervisor;
 use tonic::Status;
 
-use super::seating::{self, Applicant, Origin, RETURN_WITHIN, Seat, State, Vacancy, Verdict};
+use super::{
+    driver::{Driver, duration, slice_of},
+    seating::{self, Applicant, Origin, RETURN_WITHIN, Seat, State, Vacancy, Verdict},
+};
 use crate::rpc::{
-    join_streams::{JoinStream, JoinStreams},
+    join_streams::JoinStream,
     supervise::{OrderSender, OrderStreams},
 };
 
 /// How long a member whose command runs has to come back, before the others are stopped.
 const RECONNECT_GRACE: Duration = Duration::from_secs(3);
 pub struct SupervisedGang {
-    name: String,
-    gang: Gang,
-    terms: Terms,
-    waits: JoinStreams,
+    driver: Driver,
+    options: GangOptions,
     /// Those of members, and of displaced processes.
     orders: OrderStreams,
     spares: OrderStreams,
@@ -50,7 +51,7 @@ pub struct SupervisedGang {
 
 /// What all members must agree on.
 #[derive(Clone, PartialEq)]
-pub struct Terms {
+pub struct GangOptions {
     size: u32,
     limit: RestartLimit,
     progress_timeout: Option<Duration>,
@@ -67,7 +68,7 @@ struct Known {
 /// One stream.
 pub struct Caller {
     pub who: Supervisor,
-    pub terms: Terms,
+    pub options: GangOptions,
     pub address: IpAddr,
     pub stream: OrderSender,
     /// `None` until its first report has been taken.
@@ -82,7 +83,7 @@ pub enum Role {
     Displaced,
 }
 
-impl Terms {
+impl GangOptions {
     pub fn of(who: &Supervisor) -> Result<Self, Status> {
         let limit = RestartLimit::new(who.restart_limit, duration(who.restart_window_ms).unwrap_or_default());
         let wrong =
@@ -111,22 +112,14 @@ impl Caller {
 
 impl SupervisedGang {
     pub fn new(first: &Caller, now: Time) -> Self {
-        let (Terms { size, limit, progress_timeout }, run) = (first.terms.clone(), JobId::of(""));
-        let mut gang = Gang::new([SliceSpec {
-            width: size,
-            wanted: size,
-            members_per_seat: 1,
-            rejoin: Rejoin::Gang,
-            job: Some(JobRun { job: run, run }),
-            ..SliceSpec::default()
-        }]);
-        gang.set_policy(Policy { in_place: Some(limit), progress_timeout, ..Policy::default() });
-        gang.set_timeout(duration(first.who.timeout_ms));
+        let (GangOptions { size, limit, progress_timeout }, run) = (first.options.clone(), JobId::of(""));
+        let slice = SliceSpec { rejoin: Rejoin::Gang, job: Some(JobRun { job: run, run }), ..slice_of(size) };
+        let mut driver = Driver::new(&first.who.gang, slice);
+        driver.gang.set_policy(Policy { in_place: Some(limit), progress_timeout, ..Policy::default() });
+        driver.gang.set_timeout(duration(first.who.timeout_ms));
         Self {
-            name: quoted(&first.who.gang),
-            gang,
-            terms: first.terms.clone(),
-            waits: JoinStreams::with_round_id(),
+            driver,
+            options: first.options.clone(),
             orders: OrderStreams::default(),
             spares: OrderStreams::default(),
             members: HashMap::new(),
@@ -145,8 +138,8 @@ impl SupervisedGang {
     }
 
     pub fn is_over(&self, round: u64) -> bool {
-        let last = self.gang.next_round() - 1;
-        round < last || (round == last && self.gang.is_stopped())
+        let last = self.driver.gang.next_round() - 1;
+        round < last || (round == last && self.driver.gang.is_stopped())
     }
 
     pub fn report(
@@ -165,7 +158,7 @@ impl SupervisedGang {
             Role::Member => self.hear_member(caller, report, now),
             Role::Displaced if report.state == CommandState::Waiting => return Err(superseded()),
             Role::Displaced => {
-                self.gang.report(member, Report { exit: None, ..report }, now);
+                self.driver.gang.report(member, Report { exit: None, ..report }, now);
                 None
             }
         };
@@ -179,9 +172,9 @@ impl SupervisedGang {
         if !streams.close(member, &caller.stream) || role == Role::Spare {
             return;
         }
-        let may_run = self.runs(member) && !self.gang.is_finished();
-        self.waits.refuse(member, || Status::cancelled(""));
-        self.gang.disconnect(member, now);
+        let may_run = self.runs(member) && !self.driver.gang.is_finished();
+        self.driver.waits.refuse(member, || Status::cancelled(""));
+        self.driver.gang.disconnect(member, now);
         match self.members.get_mut(&member) {
             Some(known) if may_run && known.state != CommandState::Leaving => {
                 self.away.insert((*known.lost_at.insert(now + RECONNECT_GRACE), member));
@@ -198,23 +191,20 @@ impl SupervisedGang {
             self.away.pop_first();
             self.lose(member);
         }
-        let waiting = self.gang.holders().into_iter().map(|name| printable(name, 40));
-        self.gang.set_explanation(format!("all but {}", some_of(waiting, 16)));
+        self.driver.gang.set_explanation(format!("all but {}", self.driver.arrived()));
         self.advance(now);
-        let progress = self.gang.progress();
-        let progress =
-            Progress { arrived: progress.arrived, expected: progress.expected, detail: String::new() };
-        let due = self.gang.deadline().into_iter().chain(self.away.first().map(|&(lost_at, _)| lost_at));
+        let due =
+            self.driver.gang.deadline().into_iter().chain(self.away.first().map(|&(lost_at, _)| lost_at));
         let due = due.chain(Some(self.members_due_by()).filter(|&due| due > now));
-        (self.waits.announce(progress), due.min().filter(|_| self.verdict.is_none()))
+        (self.driver.announce(), due.min().filter(|_| self.verdict.is_none()))
     }
 
     fn admit(&mut self, caller: &Caller, report: &Report, now: Time) -> Result<Role, Status> {
-        if caller.terms != self.terms {
-            let (theirs, ours) = (caller.terms.describe(), self.terms.describe());
+        if caller.options != self.options {
+            let (theirs, ours) = (caller.options.describe(), self.options.describe());
             let message = format!(
                 "members disagree on gang {}: this one has {theirs}, and the others {ours}",
-                self.name
+                self.driver.name
             );
             return Err(Status::failed_precondition(message));
         }
@@ -225,7 +215,7 @@ impl SupervisedGang {
             Origin::Unknown | Origin::ThisServer => {}
         }
         let may_run = report.state != CommandState::Waiting;
-        let last_round = self.gang.next_round() - 1;
+        let last_round = self.driver.gang.next_round() - 1;
         // It is left from another gang of this name, and no order of this one would stop it.
         let is_foreign = self.origin == Origin::ThisServer && report.round > last_round;
         let applicant = Applicant { may_run, has_run: report.round > 0, is_spare: caller.is_spare };
@@ -241,11 +231,13 @@ impl SupervisedGang {
             }
             Verdict::Spare => {
                 self.spares.open(caller.id_as(Role::Spare), &caller.stream);
-                let order = if self.gang.is_finished() { Order::Exit } else { Order::StandBy };
+                let order = if self.driver.gang.is_finished() { Order::Exit } else { Order::StandBy };
                 self.spares.send(caller.id_as(Role::Spare), order);
                 Ok(Role::Spare)
             }
-            Verdict::Displaced if report.round >= last_round && !self.gang.is_stopped() => Err(superseded()),
+            Verdict::Displaced if report.round >= last_round && !self.driver.gang.is_stopped() => {
+                Err(superseded())
+            }
             Verdict::Displaced => {
                 self.orders.open(caller.id_as(Role::Displaced), &caller.stream);
                 Ok(Role::Displaced)
@@ -259,9 +251,9 @@ impl SupervisedGang {
         for member in std::mem::take(&mut self.members).into_keys() {
             let why = || Status::unavailable("the server has restarted, and a gang of this name runs");
             self.orders.refuse(member, why());
-            self.waits.refuse(member, why);
-            self.gang.disconnect(member, now);
-            self.gang.forget(0, member.pod);
+            self.driver.waits.refuse(member, why);
+            self.driver.gang.disconnect(member, now);
+            self.driver.gang.forget(0, member.pod);
         }
     }
 
@@ -271,7 +263,7 @@ impl SupervisedGang {
             Some(known) if known.process == caller.who.process => Seat::Own,
             Some(_)
                 if self.runs(member)
-                    || (self.gang.is_running() && self.gang.has_succeeded(0, member.pod)) =>
+                    || (self.driver.gang.is_running() && self.driver.gang.has_succeeded(0, member.pod)) =>
             {
                 Seat::Taken
             }
@@ -282,13 +274,13 @@ impl SupervisedGang {
     }
 
     fn seat_for_newcomer(&self) -> Seat {
-        if self.members.len() < self.terms.size as usize { Seat::Free } else { Seat::Taken }
+        if self.members.len() < self.options.size as usize { Seat::Free } else { Seat::Taken }
     }
 
     fn vacancy(&self, seat: Seat) -> Vacancy {
         let state = match () {
-            () if self.gang.is_finished() => State::Finished,
-            () if self.gang.is_running() => State::Running,
+            () if self.driver.gang.is_finished() => State::Finished,
+            () if self.driver.gang.is_running() => State::Running,
             () => State::Waiting,
         };
         Vacancy { seat, state, origin: self.origin }
@@ -297,13 +289,13 @@ impl SupervisedGang {
     fn seat(&mut self, caller: &Caller, now: Time) {
         let member = caller.id_as(Role::Member);
         if self.orders.open(member, &caller.stream) {
-            self.gang.disconnect(member, now);
+            self.driver.gang.disconnect(member, now);
         }
         if let Some(lost_at) = self.members.get(&member).and_then(|known| known.lost_at) {
             self.away.remove(&(lost_at, member));
         }
         let presence = Presence::standalone(&caller.who.member, caller.address, Life::FirstProcess);
-        self.gang.observe(0, member.pod, Some(presence));
+        self.driver.gang.observe(0, member.pod, Some(presence));
     }
 
     fn hear_member(&mut self, caller: &Caller, report: Report, now: Time) -> Option<JoinStream> {
@@ -311,29 +303,33 @@ impl SupervisedGang {
         let mut killed_in = self.members.get(&member).map_or(0, |known| known.killed_in);
         if report.was_killed && killed_in != report.round {
             killed_in = report.round;
-            let who = self.gang.describe(member);
-            tracing::warn!(gang = self.name, "{who} sent SIGKILL to its processes of round {killed_in}");
+            let who = self.driver.gang.describe(member);
+            tracing::warn!(
+                gang = self.driver.name,
+                "{who} sent SIGKILL to its processes of round {killed_in}"
+            );
         }
         caller.stream.withdraw();
         self.members.insert(member, Known { process: caller.who.process, state, killed_in, lost_at: None });
-        let missed = match self.gang.report(member, report, now) {
-            Arrival::Released(told) => Some(self.waits.release(&told, None)),
+        let missed = match self.driver.gang.report(member, report, now) {
+            Arrival::Released(told) => Some(self.driver.waits.release(&told, None)),
             Arrival::Waiting | Arrival::NoSeat => None,
         };
-        (state == CommandState::Waiting).then(|| self.waits.open(member, missed, self.gang.progress()).1)
+        (state == CommandState::Waiting)
+            .then(|| self.driver.waits.open(member, missed, self.driver.gang.progress()).1)
     }
 
     fn runs(&self, member: MemberId) -> bool {
-        self.gang.states_of(0, member.pod).any(|state| state != CommandState::Waiting)
+        self.driver.gang.states_of(0, member.pod).any(|state| state != CommandState::Waiting)
     }
 
     fn lose(&mut self, member: MemberId) {
-        let message = format!("{} is gone", self.gang.describe(member));
-        if self.gang.is_running() && self.gang.has_succeeded(0, member.pod) {
-            tracing::info!(gang = self.name, "{message}, after its command had succeeded");
+        let message = format!("{} is gone", self.driver.gang.describe(member));
+        if self.driver.gang.is_running() && self.driver.gang.has_succeeded(0, member.pod) {
+            tracing::info!(gang = self.driver.name, "{message}, after its command had succeeded");
         }
-        self.gang.note_loss((0, member.pod), 0, StopCause::Removed, &message);
-        self.gang.forget(0, member.pod);
+        self.driver.gang.note_loss((0, member.pod), 0, StopCause::Removed, &message);
+        self.driver.gang.forget(0, member.pod);
         self.members.remove(&member);
         self.has_called_spares = false;
     }
@@ -341,17 +337,18 @@ impl SupervisedGang {
     fn advance(&mut self, now: Time) {
         while self.verdict.is_none() {
             self.log_first_failure();
-            let Some(decision) = self.gang.decide(now).or_else(|| self.finish_without_absentees(now)) else {
+            let Some(decision) =
+                self.driver.decide(now, |_, _| ()).or_else(|| self.finish_without_absentees(now))
+            else {
                 break;
             };
-            self.waits.deliver(self.gang.stored(), None);
             match decision {
-                Decision::Released { round, seats, .. } => {
-                    self.origin = Origin::ThisServer;
-                    tracing::info!(gang = self.name, "released {seats} members in round {round}");
-                }
+                Decision::Released { .. } => self.origin = Origin::ThisServer,
                 Decision::Stopped { round, message, .. } => {
-                    tracing::warn!(gang = self.name, "restarting round {round} in place, as {message}");
+                    tracing::warn!(
+                        gang = self.driver.name,
+                        "restarting round {round} in place, as {message}"
+                    );
                     self.stopped_rounds.push(round);
                 }
                 Decision::GivenUp(limit) => {
@@ -365,15 +362,25 @@ impl SupervisedGang {
                 Decision::Passed => {}
             }
         }
-        self.gang.take_orders().into_iter().for_each(|(member, order)| self.orders.send(member, order));
+        self.driver
+            .gang
+            .take_orders()
+            .into_iter()
+            .for_each(|(member, order)| self.orders.send(member, order));
         self.review_spares(now);
     }
 
     /// An earlier server may have told the other members that all had succeeded, and died before it told these.
     fn finish_without_absentees(&mut self, now: Time) -> Option<Decision> {
         let is_due = matches!(self.origin, Origin::EarlierServer(since) if now >= since + RETURN_WITHIN);
-        let have_succeeded = || self.members.keys().all(|member| self.gang.has_succeeded(0, member.pod));
-        (is_due && self.gang.is_running() && have_succeeded()).then(|| self.gang.finish())
+        let have_succeeded =
+            || self.members.keys().all(|member| self.driver.gang.has_succeeded(0, member.pod));
+        (is_due && self.driver.gang.is_running() && have_succeeded()).then(|| {
+            let decision = self.driver.gang.finish();
+            // Nothing is stored standalone, so the decision holds at once.
+            self.driver.gang.stored();
+            decision
+        })
     }
 
     fn review_spares(&mut self, now: Time) {
@@ -393,10 +400,10 @@ impl SupervisedGang {
     }
 
     fn log_first_failure(&mut self) {
-        if let Some((member, exit)) = self.gang.take_first_failure() {
-            let (who, said) = (self.gang.describe(member), printable(&exit.stderr, 1000));
+        if let Some((member, exit)) = self.driver.gang.take_first_failure() {
+            let (who, said) = (self.driver.gang.describe(member), printable(&exit.stderr, 1000));
             tracing::warn!(
-                gang = self.name,
+                gang = self.driver.name,
                 stderr = said,
                 "first to fail: {who} {}",
                 describe_exit(exit.code)
@@ -405,7 +412,7 @@ impl SupervisedGang {
     }
 
     fn end(&mut self, verdict: Status) {
-        tracing::warn!(gang = self.name, "{}", verdict.message());
+        tracing::warn!(gang = self.driver.name, "{}", verdict.message());
         self.orders.refuse_all(&verdict);
         self.spares.refuse_all(&verdict);
         self.members.clear();
@@ -416,8 +423,4 @@ impl SupervisedGang {
 
 fn superseded() -> Status {
     Status::aborted("superseded: another process has taken this member's seat")
-}
-
-fn duration(milliseconds: u64) -> Option<Duration> {
-    (milliseconds > 0).then(|| Duration::from_millis(milliseconds).min(LONGEST_WAIT))
 }

@@ -1,6 +1,6 @@
 //! Domains that an autoscaler has yet to make.
 
-use barrier_kube::{admission::Policy, request::Request};
+use barrier_kube::{admission::Policy, call::ApiCall};
 
 use super::scenario::FOR_EVER;
 use crate::{
@@ -137,11 +137,11 @@ fn a_driver_starts_so_that_its_workers_can_ask_for_their_pools() {
 
 #[test]
 fn placeholders_keep_the_pool_while_its_nodes_cannot_be_marked_and_each_refusal_is_quoted() {
-    type Picks = fn(&Request) -> bool;
+    type Picks = fn(&ApiCall) -> bool;
     let refusals: [(Picks, _, _); 3] = [
-        (|request| matches!(request, Request::MarkNode(_)), "cannot mark the node n", 2),
-        (|request| matches!(request, Request::UngatePod(_)), "cannot lift the scheduling gate of the pod", 0),
-        (|request| matches!(request, Request::CreatePlaceholder(_)), "cannot create the placeholder pod", 0),
+        (|request| matches!(request, ApiCall::MarkNode(_)), "cannot mark the node n", 2),
+        (|request| matches!(request, ApiCall::UngatePod(_)), "cannot lift the scheduling gate of the pod", 0),
+        (|request| matches!(request, ApiCall::CreatePlaceholder(_)), "cannot create the placeholder pod", 0),
     ];
     for (is_picked, quoted, placeholders) in refusals {
         let mut world = growing(vec![], &[("a", 2)], [jobset([placed(1, 2)])]);
@@ -162,7 +162,7 @@ fn placeholders_keep_the_pool_while_its_nodes_cannot_be_marked_and_each_refusal_
 #[test]
 fn a_jobsets_other_pods_wait_until_its_domains_are_tainted() {
     let mut world = World::new(pools(&["a", "b"], 2), [jobset([placed(1, 2), pods(1)])], 0);
-    world.interfere(Fate::Delayed, |request| matches!(request, Request::MarkNode(_)));
+    world.interfere(Fate::Delayed, |request| matches!(request, ApiCall::MarkNode(_)));
     world.throughout(5, "all are gated", |world| world.ungated(0) == 0);
     world.calls.interference = None;
     world.until(3, "it runs", |world| world.pools(0) == ["a", "a", "b"]);

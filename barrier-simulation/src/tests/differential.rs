@@ -13,7 +13,7 @@ use crate::{
     autoscaler::NodeGroup,
     cluster::PodOrigin,
     leader::YIELD_AFTER,
-    promises::Broken,
+    model::Broken,
     scheduler,
     spec::{After, JobSetSpec, NAMESPACES, NodeSpec, PartSpec, Rule, jobset, nodes},
     table::Id,

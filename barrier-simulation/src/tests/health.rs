@@ -3,7 +3,7 @@
 use barrier_core::gang::Rejoin;
 use barrier_kube::{
     api::barrier::{HEALTHY, Phase},
-    request::Request,
+    call::ApiCall,
 };
 
 use super::scenario::FOR_EVER;
@@ -87,7 +87,7 @@ fn a_restart_waits_for_a_stuck_pod_and_only_one_on_an_unreachable_node_is_forced
 #[test]
 fn a_refused_forced_deletion_is_quoted() {
     let mut world = running(pods(1), |spec| JobSetSpec { force_delete_after: Some(1), ..spec });
-    world.interfere(Fate::Refused(403), |request| matches!(request, Request::ForceDeletePod(_)));
+    world.interfere(Fate::Refused(403), |request| matches!(request, ApiCall::ForceDeletePod(_)));
     let (pod, node) = (world.running(0)[0], world.nodes(0)[0]);
     world.cluster.lose_node(node, "Unknown");
     world.cluster.delete_pod(pod);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use barrier_kube::{
     api::{barrier::RestartOrder, history::Round},
-    request::Request,
+    call::ApiCall,
 };
 
 use super::scenario::FOR_EVER;
@@ -210,7 +210,7 @@ fn a_gang_whose_record_is_lost_still_restarts_and_one_whose_record_is_refused_fa
     world.end(0, 1);
     world.runs_round(3, 2);
 
-    world.interfere(Fate::Refused(403), |request| matches!(request, Request::Record(_)));
+    world.interfere(Fate::Refused(403), |request| matches!(request, ApiCall::Record(_)));
     world.end(0, 1);
     world.until(30, "the JobSet restarts", |world| world.restarts(0) == 1);
 }

@@ -1,8 +1,5 @@
 //! Stored objects that are deleted, too new or too large, and watches that lag behind them.
 
-use barrier_kube::api::barrier::{Action, Order, Phase};
-use serde_json::json;
-
 use super::scenario::FOR_EVER;
 use crate::{
     leader::Kind,
@@ -143,38 +140,4 @@ fn a_full_ledger_keeps_what_it_has_and_lets_nobody_else_through() {
     assert!(world.status(1).message.contains("ledger is full"), "{world}");
     world.cluster.jobsets.remove(0);
     world.until(10, "the second runs", |world| world.running(1).len() == 1);
-}
-
-#[test]
-fn what_a_later_release_stored_is_kept_and_stops_nothing() {
-    let mut world = World::new(nodes(1, "a", 1), [placed(1)], 0);
-    world.run(10);
-    let later = || [("later".to_owned(), json!({"n": 1}))].into();
-    let ledger = &mut world.cluster.ledger.as_mut().unwrap().spec;
-    (ledger.unknown, ledger.job_sets[0].unknown, ledger.job_sets[0].claims[0].unknown) =
-        (later(), later(), later());
-    world.cluster.records.get_mut(&0).unwrap().spec.unknown = later();
-    world.cluster.barriers.update(0, |barrier| {
-        barrier.spec.order =
-            Some(Order { action: Action::Unknown, gang: "p0".into(), round: 2, note: String::new() });
-        let status = barrier.status.as_mut().unwrap();
-        (status.phase, status.gangs[0].phase, status.unknown) = (Phase::Unknown, Phase::Unknown, later());
-    });
-
-    world.fail_over(&[]);
-    world.add_jobset(jobset([pods(1)]));
-    world.cluster.add_node(NodeSpec { pool: "b", cpus: 1 });
-    world.cluster.delete_pod(world.running(0)[0]);
-    world.until(20, "both have run", |world| world.is_complete(1) && world.running(0).len() == 1);
-    let (ledger, status) = (&world.cluster.ledger.as_ref().unwrap().spec, world.status(0));
-    let row = &ledger.job_sets[0];
-    let kept = [
-        &ledger.unknown,
-        &row.unknown,
-        &row.claims[0].unknown,
-        &world.cluster.records[&0].spec.unknown,
-        &status.unknown,
-    ];
-    assert_eq!(kept, [&later(); 5]);
-    assert_eq!((status.phase, status.gangs[0].round), (Phase::Released, 2));
 }

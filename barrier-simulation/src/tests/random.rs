@@ -9,7 +9,7 @@ use barrier_core::{gang::Rejoin, supervisor::StopSignal};
 use barrier_kube::{
     admission::Policy,
     api::barrier::{Action, Order},
-    request::Request,
+    call::ApiCall,
 };
 use fastrand::Rng;
 
@@ -17,8 +17,8 @@ use super::seeds::{for_each_seed, percentiles, seeds};
 use crate::{
     autoscaler::NodeGroup,
     calls::Fate,
-    leader::{Kind, Mistake, YIELD_AFTER},
-    promises::Broken,
+    leader::{Kind, YIELD_AFTER},
+    model::{Broken, Mistake},
     spec::{FATAL, IGNORED, JobSetSpec, NodeSpec, PartSpec, Rule, jobset},
     world::World,
 };
@@ -143,11 +143,11 @@ fn strike(world: &mut World, elected: &mut u64) {
         (13, ..) => {
             let (picked, fate) =
                 (rng.u8(..5), rng.choice([Fate::Refused(403), Fate::Refused(422), Fate::Delayed]));
-            let is_picked = move |request: &Request| match request {
-                Request::Record(_) => picked == 0,
-                Request::Ledger(_) => picked == 1,
-                Request::ChangeJob(..) => picked == 2,
-                Request::MarkNode(_) => picked == 3,
+            let is_picked = move |request: &ApiCall| match request {
+                ApiCall::Record(_) => picked == 0,
+                ApiCall::Ledger(_) => picked == 1,
+                ApiCall::ChangeJob(..) => picked == 2,
+                ApiCall::MarkNode(_) => picked == 3,
                 _ => picked == 4,
             };
             calls.interference = Some(Box::new(move |_, request| fate.filter(|_| is_picked(request))));

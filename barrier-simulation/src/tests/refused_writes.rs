@@ -4,7 +4,7 @@ use barrier_core::gang::Rejoin;
 use barrier_kube::{
     admission::Policy,
     api::barrier::Action,
-    request::{JobChange, Request},
+    call::{ApiCall, JobChange},
 };
 
 use super::scenario::FOR_EVER;
@@ -22,11 +22,11 @@ fn two_slices() -> PartSpec {
     PartSpec { slices: 2, ..pods(1) }
 }
 
-fn fails_a_job(request: &Request) -> bool {
-    matches!(request, Request::ChangeJob(_, JobChange::Fail))
+fn fails_a_job(request: &ApiCall) -> bool {
+    matches!(request, ApiCall::ChangeJob(_, JobChange::Fail))
 }
 
-fn is_in(request: &Request, namespace: &str) -> bool {
+fn is_in(request: &ApiCall, namespace: &str) -> bool {
     request.object().namespace.as_deref() == Some(namespace)
 }
 
@@ -36,7 +36,7 @@ fn a_refused_record_is_reported_and_the_timeout_frees_the_nodes() {
         let mut world =
             World::new(nodes(1, "a", 1), [JobSetSpec { timeout: Some(60), ..jobset([pods(2)]) }], 0);
         world.run(refused_from);
-        world.interfere(Fate::Refused(403), |request| matches!(request, Request::Record(_)));
+        world.interfere(Fate::Refused(403), |request| matches!(request, ApiCall::Record(_)));
         world.cluster.add_node(NodeSpec { pool: "a", cpus: 1 });
         world.until(5, "the status says why", |world| {
             world.status(0).message.contains("cannot be stored: status 403")
@@ -117,7 +117,7 @@ fn a_namespace_whose_writes_fail_slows_no_other() {
     for fate in [Fate::Refused(403), Fate::Refused(500), Fate::Delayed] {
         let locked = JobSetSpec { namespace: "locked", ..jobset([pods(120)]) };
         let mut world = World::new(nodes(2, "a", 100), [locked], 0);
-        world.interfere(fate, |request| matches!(request, Request::UngatePod(_)) && is_in(request, "locked"));
+        world.interfere(fate, |request| matches!(request, ApiCall::UngatePod(_)) && is_in(request, "locked"));
         world.run(60);
         world.throughout(20, "its status says why", |world| {
             world.status(0).message.contains("cannot lift the scheduling gate")
@@ -133,7 +133,7 @@ fn a_namespace_whose_writes_fail_slows_no_other() {
 fn an_owner_that_cannot_be_read_delays_only_its_own_jobset_and_not_for_long() {
     let owned = JobSetSpec { has_owner: true, ..jobset([pods(1)]) };
     let mut world = World::new(nodes(2, "a", 1), [owned, jobset([pods(1)])], 0);
-    world.interfere(Fate::Delayed, |request| matches!(request, Request::ReadOwner(_)));
+    world.interfere(Fate::Delayed, |request| matches!(request, ApiCall::ReadOwner(_)));
     world.until(1, "the other's pod is bound", |world| world.bound(1) == 1);
     assert_eq!(world.ungated(0), 0);
     world.until(5, "its own pod is bound", |world| world.bound(0) == 1);
@@ -153,7 +153,7 @@ fn a_node_that_cannot_be_marked_keeps_only_its_own_slice_gated() {
 fn a_refused_ledger_lifts_no_new_gate_and_says_so_while_a_running_gang_still_gets_its_replacement() {
     let mut world = World::new(nodes(2, "a", 1), [JobSetSpec { runs_for: FOR_EVER, ..jobset([pods(1)]) }], 0);
     world.run(10);
-    world.interfere(Fate::Refused(403), |request| matches!(request, Request::Ledger(_)));
+    world.interfere(Fate::Refused(403), |request| matches!(request, ApiCall::Ledger(_)));
     world.add_jobset(jobset([pods(1)]));
     world.throughout(10, "the new one is gated", |world| world.ungated(1) == 0);
     assert!(world.status(1).message.contains("the BarrierLedger cannot be stored"), "{world}");
@@ -167,7 +167,7 @@ fn a_jobset_whose_jobs_may_not_be_deleted_is_not_held_for_ever_by_its_yield() {
     let mut world =
         World::new(nodes(1, "a", 2), [JobSetSpec { policy: Policy::Strict, ..jobset([part]) }], 0);
     world
-        .interfere(Fate::Refused(403), |request| matches!(request, Request::ChangeJob(_, JobChange::Delete)));
+        .interfere(Fate::Refused(403), |request| matches!(request, ApiCall::ChangeJob(_, JobChange::Delete)));
     world.until(YIELD_AFTER + 10, "it is to yield", |world| world.yields() == [1]);
     world.cluster.add_node(NodeSpec { pool: "a", cpus: 1 });
     world.until(90, "it is complete", |world| world.is_complete(0));

@@ -6,15 +6,15 @@ use barrier_kube::{
         barrier::{Action, BarrierStatus, Order},
         names::{ASKS_FOR, CLAIMED_BY},
     },
-    request::Request,
+    call::ApiCall,
 };
-use barrier_planner::Rules;
+use barrier_planner::PlannerConfig;
 use kube::ResourceExt;
 
 use crate::{
     calls::Fate,
-    kubelets::State,
     leader::Kind,
+    model::State,
     table::{Id, id_of},
     world::World,
 };
@@ -59,7 +59,7 @@ impl World {
         self.elect(0, stalled);
     }
 
-    pub fn interfere(&mut self, fate: Fate, is_picked: impl Fn(&Request) -> bool + 'static) {
+    pub fn interfere(&mut self, fate: Fate, is_picked: impl Fn(&ApiCall) -> bool + 'static) {
         self.calls.interference = Some(Box::new(move |_, request| is_picked(request).then_some(fate)));
     }
 
@@ -152,7 +152,7 @@ impl World {
     }
 
     /// Starts a leader with other rules.
-    pub fn configured(mut self, configure: fn(&mut Rules)) -> Self {
+    pub fn configured(mut self, configure: fn(&mut PlannerConfig)) -> Self {
         self.configure = configure;
         self.fail_over(&[]);
         self

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, env, ops::Range, panic, sync::Mutex, thread};
 
-use crate::promises::Broken;
+use crate::model::Broken;
 
 const LISTED_FAILURES: usize = 5;
 

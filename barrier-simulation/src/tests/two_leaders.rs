@@ -3,13 +3,13 @@
 use barrier_kube::{
     admission::Policy,
     api::barrier::Action,
-    request::{JobChange, Request},
+    call::{ApiCall, JobChange},
 };
 
 use crate::{
     calls::Fate,
-    kubelets::State,
     leader::{Kind, YIELD_AFTER},
+    model::State,
     spec::{JobSetSpec, NodeSpec, PartSpec, Rule, jobset, nodes, pods},
     world::World,
 };
@@ -24,8 +24,8 @@ fn stuck(seed: u64) -> World {
     )
 }
 
-fn deletes_a_job(request: &Request) -> bool {
-    matches!(request, Request::ChangeJob(_, JobChange::Delete))
+fn deletes_a_job(request: &ApiCall) -> bool {
+    matches!(request, ApiCall::ChangeJob(_, JobChange::Delete))
 }
 
 #[test]
@@ -109,13 +109,13 @@ fn a_leader_that_is_refused_the_record_makes_no_gang_yield_that_the_last_one_rel
     world.until(5, "both run", |world| world.running(0).len() == 2);
     successor.stalled = vec![Kind::Pod, Kind::Node];
     (world.leader, world.deposed) = (Some(successor), None);
-    world.interfere(Fate::Refused(403), |request| matches!(request, Request::Record(_)));
+    world.interfere(Fate::Refused(403), |request| matches!(request, ApiCall::Record(_)));
     world.throughout(28, "both run", |world| world.running(0).len() == 2);
 }
 
 #[test]
 fn a_gang_whose_record_no_leader_could_claim_still_yields() {
     let mut world = stuck(0);
-    world.interfere(Fate::Refused(403), |request| matches!(request, Request::Record(_)));
+    world.interfere(Fate::Refused(403), |request| matches!(request, ApiCall::Record(_)));
     world.until(YIELD_AFTER + 30, "it has yielded", |world| world.yields() == [1]);
 }

@@ -7,7 +7,7 @@ use k8s_openapi::{
 use kube::Api;
 use x509_parser::pem::Pem;
 
-use super::{Cluster, REAPPLY, Verdict, failed, flag, skip, warning};
+use super::model::{Cluster, REAPPLY, Verdict, failed, flag, skip, warning};
 use crate::{
     cluster::call,
     installed::{self, NAME},

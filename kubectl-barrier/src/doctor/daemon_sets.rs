@@ -5,7 +5,7 @@ use barrier_kube::api::names::{OWNER, STATUS_TAINT};
 use k8s_openapi::api::{apps::v1::DaemonSet, core::v1::Toleration};
 use kube::{Api, ResourceExt, api::ListParams};
 
-use super::{Cluster, Verdict, flag, skip, warning};
+use super::model::{Cluster, Verdict, flag, skip, warning};
 use crate::cluster::list;
 
 pub async fn check(cluster: &Cluster) -> anyhow::Result<Verdict> {

@@ -11,7 +11,7 @@ use barrier_kube::api::{
 };
 use kube::{Api, ResourceExt, api::ListParams, core::DeserializeGuard};
 
-use super::{Cluster, Verdict, failed};
+use super::model::{Cluster, Verdict, failed};
 use crate::cluster::list;
 
 /// Long enough for a leader to clean up after a JobSet that has just ended.

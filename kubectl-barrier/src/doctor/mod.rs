@@ -4,61 +4,24 @@ mod certificate;
 mod chart;
 mod daemon_sets;
 mod leftovers;
+mod model;
 mod rights;
 mod server;
 mod trial;
 mod versions;
 mod webhook;
 
-use std::time::Duration;
-
 use anyhow::{Context, ensure};
-use barrier_core::{
-    text::{printable, quoted},
-    time::parse_duration,
-};
-use k8s_openapi::api::{apps::v1::Deployment, core::v1::Node};
-use kube::{Api, Client};
+use barrier_core::text::{printable, quoted};
+use k8s_openapi::api::core::v1::Node;
+use kube::Api;
+pub use model::Args;
+use model::{Cluster, Verdict, failed, skip};
 
 use crate::{
-    Output,
     cluster::{Connection, call, has_code},
-    installed::{Location, NAME},
+    output::Output,
 };
-
-const REAPPLY: &str = "restore the chart's objects with helm upgrade --reset-then-reuse-values --force-conflicts, or apply install.yaml again";
-
-#[derive(clap::Args)]
-pub struct Args {
-    /// Run the trial pod on this node, whatever its taints [default: any node with no taint]
-    #[arg(long, value_name = "NAME")]
-    node: Option<String>,
-    /// How long the trial pod may take to pull the agent's image and reach the server
-    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = parse_duration)]
-    timeout: Duration,
-    #[command(flatten)]
-    location: Location,
-}
-
-enum Verdict {
-    Passed(String),
-    /// It affects only some JobSets, or only later.
-    Warning {
-        problem: String,
-        fix: String,
-    },
-    Failed {
-        problem: String,
-        fix: String,
-    },
-    Skipped(String),
-}
-
-/// The client's default namespace is the user's.
-struct Cluster {
-    client: Client,
-    server_namespace: String,
-}
 
 #[derive(Default)]
 struct Report {
@@ -153,29 +116,4 @@ impl Report {
         self.skipped += usize::from(matches!(verdict, Verdict::Skipped(_)));
         Ok(!has_failed)
     }
-}
-
-impl Cluster {
-    async fn deployment(&self) -> anyhow::Result<Option<Deployment>> {
-        call(Api::namespaced(self.client.clone(), &self.server_namespace).get_opt(NAME)).await
-    }
-}
-
-/// The value of a flag that the chart gives the server. The last one wins.
-fn flag<'a>(deployment: &'a Deployment, name: &str) -> Option<&'a str> {
-    let pod = deployment.spec.as_ref()?.template.spec.as_ref()?;
-    let args = pod.containers.iter().find(|container| container.name == "server")?.args.as_ref()?;
-    args.iter().rev().find_map(|arg| arg.strip_prefix(name)?.strip_prefix('='))
-}
-
-fn failed(problem: impl Into<String>, fix: impl Into<String>) -> Verdict {
-    Verdict::Failed { problem: problem.into(), fix: fix.into() }
-}
-
-fn warning(problem: impl Into<String>, fix: impl Into<String>) -> Verdict {
-    Verdict::Warning { problem: problem.into(), fix: fix.into() }
-}
-
-fn skip(why: &str) -> anyhow::Result<Verdict> {
-    Ok(Verdict::Skipped(why.into()))
 }

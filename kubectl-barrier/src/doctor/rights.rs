@@ -9,7 +9,10 @@ use k8s_openapi::api::{
 };
 use kube::{Api, api::PostParams};
 
-use super::{Cluster, REAPPLY, Verdict, chart, failed, flag, skip};
+use super::{
+    chart,
+    model::{Cluster, REAPPLY, Verdict, failed, flag, skip},
+};
 use crate::{cluster::call, installed::NAME};
 
 pub async fn check(cluster: &Cluster) -> anyhow::Result<Verdict> {

@@ -8,7 +8,10 @@ use k8s_openapi::api::apps::v1::Deployment;
 use kube::{Api, ResourceExt, api::ListParams};
 use tokio::time::{Instant, sleep};
 
-use super::{Cluster, Verdict, failed, leftovers, warning};
+use super::{
+    leftovers,
+    model::{Cluster, Verdict, failed, warning},
+};
 use crate::{
     cluster::{call, list},
     installed::{self, NAME},

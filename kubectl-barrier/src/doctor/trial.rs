@@ -20,7 +20,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{Args, Cluster, Verdict, failed};
+use super::model::{Args, Cluster, Verdict, failed};
 use crate::cluster::{call, list};
 
 const POLL: Duration = Duration::from_millis(300);
@@ -89,7 +89,7 @@ pub async fn run(cluster: &Cluster, args: &Args, image: &str) -> anyhow::Result<
         _ = terminate.recv() => interrupted(),
     };
     if let Err(error) = call(jobsets.delete(&name, &DeleteParams::background())).await {
-        crate::complain("warning", &format!("cannot delete the JobSet {name}: {error}"));
+        crate::output::complain("warning", &format!("cannot delete the JobSet {name}: {error}"));
     }
     verdict
 }

@@ -10,7 +10,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::{Api, CustomResourceExt, Resource, ResourceExt};
 use serde_json::{Value, json};
 
-use super::{Cluster, REAPPLY, Verdict, failed, skip, warning};
+use super::model::{Cluster, REAPPLY, Verdict, failed, skip, warning};
 use crate::{
     cluster::{call, has_code},
     installed, version,
@@ -87,7 +87,7 @@ pub async fn server(cluster: &Cluster) -> anyhow::Result<Verdict> {
         return skip("it needs a leader");
     };
     let own = version::OWN;
-    Ok(match leader.version.as_deref().unwrap_or("older") {
+    Ok(match leader.version.as_deref().unwrap_or("unknown") {
         version if version == own => Verdict::Passed(format!("the server and the plug-in are {own}")),
         version => warning(
             format!("the plug-in is {own}, and the server is {version}"),

@@ -2,7 +2,11 @@
 
 use kube::api::{DynamicObject, PostParams};
 
-use super::{Cluster, REAPPLY, Verdict, chart, failed, trial, warning};
+use super::{
+    chart,
+    model::{Cluster, REAPPLY, Verdict, failed, warning},
+    trial,
+};
 use crate::{
     cluster::{call, has_code},
     installed::{self, NAME},

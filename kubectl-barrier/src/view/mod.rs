@@ -15,7 +15,7 @@ use std::{
 };
 
 use barrier_core::{text::printable, time::Brief};
-use barrier_kube::api::cause::{Cause, Stage};
+use barrier_kube::api::cause::{Cause, Milestone};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
 
 pub struct Screen {
@@ -74,10 +74,10 @@ impl Screen {
 
 impl Look {
     fn of(cause: &str) -> Self {
-        match Cause::named(cause).filter(|cause| !cause.is_fault()).map(Cause::stage) {
-            Some(Stage::Queued) => Self::Queued,
-            Some(Stage::Scheduling) => Self::Scheduling,
-            Some(Stage::Pulling | Stage::Held) => Self::Starting,
+        match Cause::named(cause).filter(|cause| !cause.is_fault()).map(Cause::milestone) {
+            Some(Milestone::Queued) => Self::Queued,
+            Some(Milestone::Scheduling) => Self::Scheduling,
+            Some(Milestone::Pulling | Milestone::Held) => Self::Starting,
             None => Self::Fault,
         }
     }

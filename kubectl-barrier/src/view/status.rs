@@ -75,7 +75,6 @@ pub(super) fn headline(subject: &str, status: &BarrierStatus, gang: &GangStatus,
         ),
         Phase::Suspended => "suspended".into(),
         Phase::Finished => "finished".into(),
-        Phase::Unknown => "in a phase that this plug-in does not know: upgrade it".into(),
     };
     let which = if status.gangs.len() > 1 { format!(", gang {}", name(&gang.name)) } else { String::new() };
     format!("{subject}{which}: {state}")

@@ -68,7 +68,7 @@ impl Course {
         let state = match self.phase {
             Phase::Queued | Phase::Waiting => "open for",
             Phase::Released | Phase::Finished => "released after",
-            Phase::Failed | Phase::Suspended | Phase::Unknown => "ended after",
+            Phase::Failed | Phase::Suspended => "ended after",
         };
         format!(
             "{}, gang {}, round {}: {state} {}",

@@ -54,15 +54,6 @@ fn a_record_from_a_newer_release_is_not_guessed_at() {
 }
 
 #[test]
-fn fields_of_a_later_release_are_written_back() {
-    let (of_gang, of_record) = ([0x48, 0x07], [0x52, 0x02, b'h', b'i']);
-    let two_empty_slices = [0x12, 0x00, 0x12, 0x00];
-    let stored = [&[0x08, 0x01, 0x12, 0x06][..], &two_empty_slices, &of_gang, &of_record].concat();
-    let gangs = restore(&[two_by_two(Rejoin::Alone).0], &stored).unwrap();
-    assert!(Header::decode(&stored).unwrap().encode(&gangs).ends_with(&[&of_gang[..], &of_record].concat()));
-}
-
-#[test]
 fn the_largest_jobset_fits_one_object() {
     let width = (MAX_SEATS / MAX_SLICES) as u32;
     let doubled = ((MAX_MEMBERS - MAX_SEATS) / u64::from(width)) as usize;

@@ -43,7 +43,7 @@ pub struct Owner {
     /// How many of its pods the scheduler refuses, for a reason that another domain or node might not have.
     pub refused: u32,
     /// The domains in which the scheduler has refused it.
-    pub struck: Vec<String>,
+    pub refused_in: Vec<String>,
 }
 
 /// Why a domain cannot be had.
@@ -52,7 +52,7 @@ pub enum Misfit {
     NotListed,
     Claimed(Arc<str>),
     Occupied(Arc<str>),
-    Struck,
+    Refused,
     NoRoom(String),
 }
 
@@ -111,8 +111,8 @@ pub fn check(
     if need.is_forbidden || !is_listed {
         return Err(Misfit::NotListed);
     }
-    if owner.struck.iter().any(|struck| struck == value) {
-        return Err(Misfit::Struck);
+    if owner.refused_in.iter().any(|refused_in| refused_in == value) {
+        return Err(Misfit::Refused);
     }
     check_vacant(view, nodes)?;
     view.explain(&view.pack(&need.pods, nodes), nodes).map_or(Ok(()), |lack| Err(Misfit::NoRoom(lack)))
@@ -165,7 +165,7 @@ impl Planner<'_> {
             };
             match claim.filter(|claim| owner.pinned || fits(claim)) {
                 Some(claim) => self.take(owner, &need.key, &claim.value, &nodes),
-                None => open.entry(&owner.struck).or_default().push(owner),
+                None => open.entry(&owner.refused_in).or_default().push(owner),
             }
         }
         open.into_values().map(|owners| (need, owners)).collect()
@@ -186,9 +186,9 @@ impl Planner<'_> {
                 open.iter().all(|(need, owners)| check(gentle, need, owners[0], value, nodes).is_err())
             });
             // What has refused one slice is likely to refuse its siblings.
-            let is_struck = open.iter().any(|(_, owners)| owners[0].struck.contains(value));
+            let was_refused = open.iter().any(|(_, owners)| owners[0].refused_in.contains(value));
             let cpu = nodes.iter().map(|&node| all[node].allocatable.get("cpu")).sum::<i128>();
-            (preempts, is_struck, !nodes.iter().any(|&node| self.view.owns(node)), nodes.len(), cpu)
+            (preempts, was_refused, !nodes.iter().any(|&node| self.view.owns(node)), nodes.len(), cpu)
         });
 
         let wanted: Vec<_> = open.iter().map(|(_, owners)| owners.len()).collect();
@@ -229,7 +229,7 @@ impl Planner<'_> {
         let is_selected = |&node: &usize| need.pods.iter().any(|pods| pods.shape.selects(&all[node]));
         survey.retain(|(value, _)| all.in_domain(&need.key, value).iter().any(is_selected));
         // Only the first few are shown.
-        survey.sort_by_key(|(_, fit)| *fit != Err(Misfit::Struck));
+        survey.sort_by_key(|(_, fit)| *fit != Err(Misfit::Refused));
         let (key, wanted) = (&need.key, need.owners.len());
         let owners = some_of(need.owners.iter().map(|owner| &owner.name), 2);
         let misfits = survey.iter().filter_map(|(value, fit)| {
@@ -256,7 +256,7 @@ impl fmt::Display for Misfit {
             Self::NotListed => out.write_str("not among its domains"),
             Self::Claimed(owner) => write!(out, "claimed by {owner}"),
             Self::Occupied(tenant) => write!(out, "in use by {tenant}"),
-            Self::Struck => out.write_str("the scheduler refused its pods there"),
+            Self::Refused => out.write_str("the scheduler refused its pods there"),
             Self::NoRoom(lack) => out.write_str(lack),
         }
     }

@@ -1,5 +1,7 @@
-use barrier_kube::capacity::{Node, Taint};
-use barrier_kube::testing::seeded;
+use barrier_kube::{
+    capacity::{Node, Taint},
+    testing::seeded,
+};
 use proptest::prelude::*;
 
 use super::*;

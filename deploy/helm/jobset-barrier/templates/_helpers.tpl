@@ -38,11 +38,7 @@ namespace: {{ .Release.Namespace }}
 {{- .Values.image.repository }}{{ with .Values.image.digest }}@{{ . }}{{ else }}:{{ $tag }}{{ end }}
 {{- end }}
 
-{{/* Empty if the server keeps a CA of its own. The brackets are for --reuse-values, which gives no new defaults. */}}
+{{/* Empty if the server keeps a CA of its own. */}}
 {{- define "barrier.tlsSecret" -}}
-{{ (.Values.tls).secretName | default (ternary "jobset-barrier-tls" "" (((.Values.tls).certManager).enabled | default false)) }}
-{{- end }}
-
-{{- define "barrier.scaleUp" -}}
-{{ dig "scaleUp" true .Values.placement }}
+{{ .Values.tls.secretName | default (ternary "jobset-barrier-tls" "" .Values.tls.certManager.enabled) }}
 {{- end }}

@@ -17,8 +17,8 @@ spec:
 
 {{- define "barrier.pod" -}}
 {{- $isInstalled := eq .name "jobset-barrier" }}
-{{- $webhookPort := (.Values.ports).webhook | default 9443 | int }}
-{{- $httpPort := (.Values.ports).http | default 8080 | int }}
+{{- $webhookPort := .Values.ports.webhook | int }}
+{{- $httpPort := .Values.ports.http | int }}
 {{- if ne (list 7600 $webhookPort $httpPort | uniq | len) 3 }}
 {{- fail "ports.webhook and ports.http must differ from each other, and from 7600, which agents use" }}
 {{- end -}}
@@ -43,10 +43,10 @@ containers:
       - --agent-pull-policy={{ .Values.image.pullPolicy }}
       - --topology-keys={{ join "," .Values.placement.topologyKeys }}
       - --taint={{ .Values.placement.taint }}
-      - --status-taint={{ dig "statusTaint" false .Values.placement }}
-      - --preempt={{ dig "preempt" true .Values.placement }}
-      - --scale-up={{ include "barrier.scaleUp" . }}
-      - --max-placeholders={{ dig "maxPlaceholders" 10000 .Values.placement | int64 }}
+      - --status-taint={{ .Values.placement.statusTaint }}
+      - --preempt={{ .Values.placement.preempt }}
+      - --scale-up={{ .Values.placement.scaleUp }}
+      - --max-placeholders={{ .Values.placement.maxPlaceholders | int64 }}
       - --yield-after={{ .Values.admission.yieldAfter }}
       {{- with .Values.image.pullSecrets }}
       - --agent-pull-secrets={{ join "," . }}

@@ -1,4 +1,4 @@
-{{- if ((.Values.tls).certManager).enabled }}
+{{- if .Values.tls.certManager.enabled }}
 apiVersion: cert-manager.io/v1
 kind: Certificate
 metadata:

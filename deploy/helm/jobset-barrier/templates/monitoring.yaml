@@ -2,10 +2,10 @@
 name: {{ .name }}
 namespace: {{ .root.Release.Namespace }}
 labels:
-  {{- merge (dict) ((.root.Values.monitoring).labels | default dict) (.labels | default dict) (include "barrier.labels" .root | fromYaml) | toYaml | nindent 2 }}
+  {{- merge (dict) (.root.Values.monitoring.labels | default dict) (.labels | default dict) (include "barrier.labels" .root | fromYaml) | toYaml | nindent 2 }}
 {{- end }}
 
-{{- if (.Values.monitoring).serviceMonitor }}
+{{- if .Values.monitoring.serviceMonitor }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
@@ -19,7 +19,7 @@ spec:
     - port: http
 {{- end }}
 
-{{- if (.Values.monitoring).alerts }}
+{{- if .Values.monitoring.alerts }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -29,7 +29,7 @@ spec:
   {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
 {{- end }}
 
-{{- if (.Values.monitoring).dashboard }}
+{{- if .Values.monitoring.dashboard }}
 ---
 apiVersion: v1
 kind: ConfigMap

@@ -1,4 +1,4 @@
-{{- if (.Values.networkPolicy).enabled }}
+{{- if .Values.networkPolicy.enabled }}
 {{- range $name, $metadata := dict "jobset-barrier" "barrier.metadata" "jobset-barrier-retiring" "barrier.retiring" }}
 ---
 apiVersion: networking.k8s.io/v1

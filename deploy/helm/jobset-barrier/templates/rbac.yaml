@@ -41,7 +41,7 @@ metadata:
   {{- include "barrier.metadata" . | nindent 2 }}
 rules:
   {{- include "barrier.namespaceRules" . | nindent 2 }}
-  {{- if eq (include "barrier.scaleUp" .) "true" }}
+  {{- if .Values.placement.scaleUp }}
   # Placeholders.
   - apiGroups: [""]
     resources: [pods]

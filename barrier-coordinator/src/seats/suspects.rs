@@ -1,0 +1,56 @@
+//! The members that their agents' reports blame for the end of a round.
+
+use barrier_core::{
+    Time,
+    gang::{Decision, Failure, FailureReason, MemberId, StopCause},
+    restart::describe_exit,
+};
+use barrier_kube::{
+    api::history::{LossCause, LostPod},
+    workload::layout::SliceId,
+};
+
+use super::{Seats, loss::lost, pod_id};
+
+pub const MAX_SUSPECTS: usize = 4;
+
+/// Hands the history the command that failed first, if that is news.
+pub fn note_first_failure(seats: &mut Seats, gang: usize) {
+    let Some((member, exit)) = seats.gangs[gang].take_first_failure() else { return };
+    let failed = suspect(seats, gang, member, LossCause::Exited, describe_exit(exit.code), exit.at);
+    let failed =
+        failed.map(|it| LostPod { exit_code: Some(exit.code), termination_message: exit.stderr, ..it });
+    seats.first_failures.extend(failed.map(|failed| (gang, seats.gangs[gang].next_round() - 1, failed)));
+}
+
+/// One more than a history lists, so that it can tell that there are more.
+pub fn silent_suspects(seats: &Seats, gang: usize, decision: &Decision, now: Time) -> Vec<LostPod> {
+    let (Decision::Stopped { cause: StopCause::Silent, .. }
+    | Decision::Failed(Failure { reason: FailureReason::NoProgress, .. })) = decision
+    else {
+        return Vec::new();
+    };
+    let suspect = |&(member, since): &(MemberId, Option<Time>)| {
+        let what = if since.is_some() { "fell silent" } else { "is out of reach" };
+        suspect(seats, gang, member, LossCause::Silent, what.into(), since.unwrap_or(now))
+    };
+    seats.gangs[gang].silent_first().iter().filter_map(suspect).take(MAX_SUSPECTS + 1).collect()
+}
+
+fn suspect(
+    seats: &Seats,
+    gang: usize,
+    member: MemberId,
+    cause: LossCause,
+    what: String,
+    at: Time,
+) -> Option<LostPod> {
+    let id = SliceId { gang, slice: member.slice };
+    let pod = seats.pods_of(id).find(|pod| pod_id(pod) == member.pod)?;
+    let message = match seats.layout.part(id).hold.containers() {
+        [_] => what,
+        several => format!("{what} in container {}", several.get(member.container)?),
+    };
+    let rank = seats.gangs[gang].place_of(member.slice, member.pod).map(|told| told.rank);
+    Some(LostPod { rank, ..lost(pod, cause, message, at) })
+}

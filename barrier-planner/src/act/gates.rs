@@ -1,0 +1,75 @@
+//! Which gates are lifted, and which nodes are marked first.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use barrier_kube::{
+    admission::Entry,
+    api::{child::Child, pod::Pod},
+    call::{Destination, MarkNode, UngatePod},
+};
+
+use super::{marks, outcome::Outcome};
+use crate::{
+    model::{
+        config::{PlannerConfig, Role},
+        jobset::Activity,
+    },
+    read::node_index::NodeIndex,
+};
+
+pub struct Writes {
+    /// For each outcome.
+    pub ungates: Vec<Vec<UngatePod>>,
+    pub marks: Vec<MarkNode>,
+}
+
+/// `granted` is, for each outcome, the part of its entry that may be acted on. The nodes of its other
+/// claims are left as they are.
+pub fn writes(outcomes: &[Outcome], granted: &[Entry], index: &NodeIndex, config: &PlannerConfig) -> Writes {
+    let (mut ungates, mut destinations, mut withheld) = (Vec::new(), Vec::new(), BTreeSet::new());
+    for (outcome, granted) in outcomes.iter().zip(granted) {
+        let (Outcome { candidate, inventory, .. }, verdict) = (outcome, outcome.verdict());
+        let owners: BTreeSet<_> = granted.claims.iter().map(|claim| claim.owner.as_str()).collect();
+        let mut claimed = BTreeMap::new();
+        for claim in &verdict.entry.claims {
+            let (marks, resources) =
+                (inventory.marks(candidate, claim, config), inventory.extended_resources(&claim.owner));
+            let destination = Arc::new(Destination { claim: claim.clone(), marks, resources });
+            if owners.contains(claim.owner.as_str()) {
+                claimed.insert(claim.owner.as_str(), destination.clone());
+            } else {
+                withheld.insert(destination.marks.owner.clone());
+            }
+            destinations.push(destination);
+        }
+        let is_suspended = candidate.workload.jobset().spec.suspend && config.role != Role::Retiring;
+        let avoids: Arc<[String]> = verdict.avoided_nodes.clone().into();
+        let ungate = |(pod, owner): &(Arc<Pod>, Option<String>)| {
+            let to = match owner {
+                Some(owner) => Some(claimed.get(owner.as_str())?.clone()),
+                None => None,
+            };
+            let consumes = inventory.provision.as_ref().and_then(|provision| {
+                provision.consumed_by(pod.position()?.0, candidate.activity == Activity::Started)
+            });
+            Some(UngatePod { pod: pod.clone(), to, consumes, avoids: avoids.clone() })
+        };
+        ungates.push(
+            inventory
+                .gated
+                .iter()
+                .filter(|_| granted.admitted && !is_suspended && !verdict.awaits_provisioning())
+                .filter_map(ungate)
+                .collect(),
+        );
+    }
+    let mut marks = match config.role {
+        Role::Retiring => marks::removals(index.objects, outcomes.iter().map(|outcome| &outcome.candidate)),
+        Role::Cluster | Role::Scoped => marks::corrections(index.objects, &index.nodes, destinations),
+    };
+    marks.retain(|mark| mark.owner().is_none_or(|owner| !withheld.contains(owner)));
+    Writes { ungates, marks }
+}

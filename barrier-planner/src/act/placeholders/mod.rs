@@ -1,0 +1,66 @@
+//! Keeps the placeholder pods as the verdicts ask for them.
+
+pub mod group;
+mod named_domains;
+
+use barrier_core::Time;
+use barrier_kube::{api::names::NAMED_DOMAIN, call::ApiCall};
+use group::{Changes, Group, samples};
+use kube::ResourceExt;
+
+use super::outcome::Outcome;
+use crate::{
+    model::{config::PlannerConfig, node_demand::NodeDemand},
+    read::{node_index::NodeIndex, placeholders::by_owner},
+};
+
+/// For each outcome. JobSets that have placeholders keep their share of the limit.
+pub fn changes<'a>(
+    outcomes: &'a [Outcome],
+    index: &NodeIndex,
+    config: &PlannerConfig,
+    now: Time,
+) -> Vec<Changes> {
+    let existing = |outcome: &Outcome| outcome.candidate.placeholders.len();
+    let mut left = config.max_placeholders.saturating_sub(outcomes.iter().map(existing).sum());
+    let all = outcomes.iter().flat_map(|outcome| &outcome.candidate.placeholders);
+    let mut named = all.filter_map(|pod| pod.annotations().get(NAMED_DOMAIN)).cloned().collect();
+    let of_one = |outcome: &'a Outcome| {
+        let (candidate, verdict) = (&outcome.candidate, outcome.verdict());
+        if candidate.is_paused {
+            return Changes::default();
+        }
+        let wanted: usize = verdict
+            .demands
+            .iter()
+            .flat_map(|demand| samples(outcome, demand))
+            .map(|it| it.count as usize)
+            .sum();
+        let room_left = left.checked_sub(wanted.saturating_sub(existing(outcome)));
+        left = room_left.unwrap_or(left);
+
+        let (mut changes, mut unasked) = (Changes::default(), by_owner(candidate));
+        let group = |demand: &'a NodeDemand| Group {
+            outcome,
+            demand,
+            existing: unasked.remove(demand.owner.as_str()).unwrap_or_default(),
+            named: None,
+        };
+        let mut groups: Vec<_> = verdict.demands.iter().map(group).collect();
+        named_domains::assign(&mut groups, index, &mut named);
+        groups
+            .iter()
+            .for_each(|group| group.reconcile(&mut changes, room_left.is_some(), index, config, now));
+        changes.deletions.extend(unasked.into_values().flatten().cloned().map(ApiCall::DeletePod));
+        let bound = candidate.placeholders.iter().filter(|pod| pod.spec.node_name.is_some()).count();
+        changes.note = (wanted > 0).then(|| match room_left {
+            Some(_) => format!("asking for nodes with placeholder pods: {bound} of {wanted} have one"),
+            None => format!(
+                "cannot ask for nodes: {wanted} placeholder pods would exceed the cluster's placement.maxPlaceholders of {}",
+                config.max_placeholders
+            ),
+        });
+        changes
+    };
+    outcomes.iter().map(of_one).collect()
+}

@@ -1,0 +1,252 @@
+//! JobSets that block each other yield to the first of them. Deadlock is found from what the scheduler and the API server
+//! refuse. The estimate is used only to rule out a yield that cannot help.
+
+use std::collections::BTreeSet;
+
+use barrier_core::time::doubled;
+use barrier_kube::{admission::Policy, capacity::Resources};
+
+use crate::{
+    decide::facts::Facts,
+    fit::{
+        capacity::{Capacity, Usage},
+        estimate::FitQuery,
+        node_set::NodeSet,
+    },
+    model::{
+        jobset::Activity,
+        proposal::{Proposal, State},
+        reasons::{Holding, YieldCause},
+        timeouts::SETTLED_AFTER,
+    },
+};
+
+/// A JobSet that cannot start.
+struct Waiter {
+    index: usize,
+    /// The nodes that it is short of. `None` if it is short of quota.
+    nodes: Option<NodeSet>,
+}
+
+pub fn propose(facts: &Facts) -> Vec<(usize, Proposal)> {
+    let (mut proposals, mut involved) = (Vec::new(), BTreeSet::new());
+    for &index in &facts.order {
+        let Some(waiter) = Waiter::of(facts, index).filter(|_| !involved.contains(&index)) else { continue };
+        let mut rivals = facts.order.clone();
+        rivals.retain(|&rival| {
+            !involved.contains(&rival)
+                && waiter.is_blocked_by(facts, rival)
+                && must_yield(facts, rival, index)
+        });
+        // A driver that runs is stopped only if the other rivals' nodes are not enough.
+        let unstarted: Vec<_> =
+            rivals.iter().copied().filter(|&rival| facts.jobsets[rival].may_yield()).collect();
+        let Some(rivals) = [unstarted, rivals].into_iter().find(|rivals| waiter.would_gain(facts, rivals))
+        else {
+            continue;
+        };
+        for &rival in &rivals {
+            let noted =
+                facts.remember(rival, |memory| memory.yielded_out_of_order = facts.is_ahead(rival, index));
+            proposals.extend(
+                noted.into_iter().chain([Proposal::Yield(waiter.cause(facts, rival))]).map(|it| (rival, it)),
+            );
+        }
+        involved.extend(rivals.into_iter().chain([index]));
+    }
+    proposals
+}
+
+fn must_yield(facts: &Facts, rival: usize, waiter: usize) -> bool {
+    let (theirs, ours, state) = (&facts.jobsets[rival], &facts.jobsets[waiter], facts.state(rival));
+    let is_for_quota = facts.waits_for_quota(waiter);
+    let waiter_holds_some = ours.held_nodes().next().is_some() || (is_for_quota && ours.has_pods());
+    let may_yield = match theirs.activity {
+        Activity::NotStarted => true,
+        // A waiter that has just made progress may yet get the room of pods that are leaving.
+        Activity::PartlyStarted => facts.has_stalled(rival) && waiter_holds_some && facts.has_stalled(waiter),
+        Activity::Started | Activity::Unknown => false,
+    };
+    if !may_yield || theirs.policy == Policy::Off || facts.verdict(rival).yields_now() {
+        return false;
+    }
+    if facts.has_displaced(rival, waiter) && !is_for_quota {
+        return true;
+    }
+    let cannot_start = !matches!(state, State::Idle | State::Starting) && theirs.stalled >= SETTLED_AFTER;
+    let has_precedence =
+        facts.is_ahead(waiter, rival) && (waiter_holds_some || facts.state(waiter).has_reservation());
+    // The rival may be waiting for the waiter's own pods to end, which they never do while the waiter is short of quota.
+    let waits_in_vain = state.is_stuck() || (is_for_quota && facts.is_permanent(waiter));
+    let is_hopeless =
+        waits_in_vain && facts.has_stalled(rival) && (is_for_quota || !theirs.would_preempt(ours));
+    cannot_start && (has_precedence || is_hopeless)
+}
+
+impl Waiter {
+    /// `None` unless the JobSet's pods are refused, or it is gated as the first that waits for nodes.
+    fn of(facts: &Facts, index: usize) -> Option<Self> {
+        let (jobset, verdict) = (&facts.jobsets[index], facts.verdict(index));
+        let waits = !matches!(facts.state(index), State::Idle | State::Starting | State::Behind);
+        let has_settled = jobset.stalled >= SETTLED_AFTER || (jobset.has_run() && jobset.has_refused_pods());
+        if !waits || !has_settled || verdict.victims.is_some() || verdict.yields_now() {
+            return None;
+        }
+        if facts.waits_for_quota(index) {
+            return Some(Self { index, nodes: None });
+        }
+        let is_gated_for_room =
+            verdict.place.is_some() && jobset.uncreated == 0 && jobset.count(|part| part.gated) > 0;
+        if jobset.is_whole() || !(jobset.has_refused_pods() || is_gated_for_room) {
+            return None;
+        }
+        let mut nodes = facts.wanted_nodes[index].clone();
+        if verdict.lacks_domain() {
+            nodes.widen_to_domains(&jobset.needs, facts.cluster.current.nodes);
+        }
+        Some(Self { index, nodes: Some(nodes) })
+    }
+
+    /// Whether the rival has a pod or a claim that takes what the waiter is short of.
+    fn needs_room_of(&self, facts: &Facts, rival: usize) -> bool {
+        let theirs = &facts.jobsets[rival];
+        match &self.nodes {
+            Some(nodes) => theirs
+                .held_nodes()
+                .chain(facts.nodes_of(&theirs.entry.claims))
+                .any(|node| nodes.contains(node)),
+            None => theirs.namespace == facts.jobsets[self.index].namespace && theirs.has_pods(),
+        }
+    }
+
+    /// Also if the rival holds nothing yet, but its pending pods would take what comes free.
+    fn is_blocked_by(&self, facts: &Facts, rival: usize) -> bool {
+        let theirs = &facts.jobsets[rival];
+        let competes = match &self.nodes {
+            Some(nodes) => theirs.has_refused_pods() && facts.wanted_nodes[rival].overlaps(nodes),
+            None => theirs.lacks_quota() && theirs.namespace == facts.jobsets[self.index].namespace,
+        };
+        rival != self.index && (competes || self.needs_room_of(facts, rival))
+    }
+
+    fn would_gain(&self, facts: &Facts, rivals: &[usize]) -> bool {
+        let backs_off = facts.verdict(self.index).memory.failed_yields.is_some_and(|(count, last)| {
+            facts.cluster.now < last + doubled(facts.cluster.timeouts.back_off, count, 4)
+        });
+        // The scheduler does not know that a domain's taint would go with its owner.
+        let is_beyond_help = facts.jobsets[self.index].parts.iter().any(|part| part.is_refused_outright)
+            && rivals.iter().all(|&rival| facts.jobsets[rival].entry.claims.is_empty());
+        if backs_off
+            || is_beyond_help
+            || !rivals.iter().any(|&rival| self.needs_room_of(facts, rival))
+            || facts.is_too_large(self.index)
+        {
+            return false;
+        }
+        if self.nodes.is_none() {
+            let mut freed = Resources::default();
+            for &rival in rivals {
+                freed
+                    .add(&facts.jobsets[rival].charge(|part| if part.ungated { 0 } else { part.created }), 1);
+            }
+            return facts.lacking_quota(self.index, &freed).is_none();
+        }
+        let query = FitQuery { counts_awaited: false, ..facts.query(self.index) };
+        !query.estimate(&self.capacity_without(facts, rivals), &Usage::default()).fit.is_ruled_out()
+    }
+
+    /// Without the rivals, and without the reservations of the waiter and of all behind it.
+    fn capacity_without<'a>(&self, facts: &Facts<'a>, rivals: &[usize]) -> Capacity<'a> {
+        let mut capacity = facts.cluster.current.clone();
+        for &rival in rivals {
+            let theirs = &facts.jobsets[rival];
+            capacity.evict(rival, &theirs.bound_usage(|part| !part.ungated), theirs.priority);
+        }
+        for &other in
+            facts.order.iter().filter(|&other| !facts.is_ahead(*other, self.index) || rivals.contains(other))
+        {
+            capacity.cancel_reservation(facts.reserved(other));
+            if facts.jobsets[other].count(|part| part.bound.len() as u32) == 0
+                && facts.verdict(other).entry.claims.is_empty()
+            {
+                capacity.evict(other, &Usage::default(), 0);
+            }
+        }
+        capacity
+    }
+
+    fn cause(&self, facts: &Facts, rival: usize) -> YieldCause {
+        let (theirs, waiter) = (&facts.jobsets[rival], facts.jobsets[self.index].as_other());
+        let held = match self.nodes {
+            Some(_) => Holding::Nodes(
+                BTreeSet::from_iter(theirs.held_nodes().chain(facts.nodes_of(&theirs.entry.claims))).len(),
+            ),
+            None => Holding::Quota(theirs.count(|part| part.created)),
+        };
+        match () {
+            () if facts.has_displaced(rival, self.index) => YieldCause::ToRestartingGang(waiter, held),
+            () if facts.is_ahead(self.index, rival) => YieldCause::ToOneAhead(waiter, held),
+            () => YieldCause::Stalled(waiter, held),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        decide::testing::*,
+        model::{jobset::QueuedJobSet, reasons::NoReservation},
+    };
+
+    #[test]
+    fn a_jobset_yields_only_where_that_lets_another_start() {
+        let half = |name, node, seconds| gated(name, 2).on(&[node]).stalled_for(seconds);
+        let case = |first, second| {
+            given(&["a1", "a2"], [first, second])
+                .after([in_state(0, State::WaitingForNodes), in_state(1, State::Behind)])
+        };
+        let failed =
+            |seconds_ago| half("t", 0, 3).with(|it| it.memory.failed_yields = Some((1, ago(seconds_ago))));
+        let too_large = |seconds| {
+            let jobsets = [gated("t", 3).on(&[0]).stalled_for(seconds), half("s", 1, 3)];
+            given(&["a1", "a2"], jobsets).after([
+                in_state(0, State::Stuck(NoReservation::TooLarge)),
+                in_state(1, State::WaitingForNodes),
+            ])
+        };
+        let short = |name| QueuedJobSet::stalled_for(gated(name, 2).short_of(1), 3);
+        let to_first = |held| vec![(1, YieldCause::ToOneAhead(other("t"), held))];
+        let yields = |facts: &mut Facts| {
+            let cause = |(index, proposal)| {
+                if let Proposal::Yield(cause) = proposal { Some((index, cause)) } else { None }
+            };
+            Vec::from_iter(propose(facts).into_iter().filter_map(cause))
+        };
+        check(
+            |given| given.facts(yields),
+            [
+                ("each has half", case(half("t", 0, 3), half("s", 1, 3)), to_first(Holding::Nodes(1))),
+                ("pods are still moving", case(half("t", 0, 3), half("s", 1, 2)), vec![]),
+                ("the rival runs", case(half("t", 0, 3), half("s", 1, 3).running()), vec![]),
+                ("a yield has just failed", case(failed(2 * YIELD_AFTER - 1), half("s", 1, 3)), vec![]),
+                (
+                    "that back-off is over",
+                    case(failed(2 * YIELD_AFTER), half("s", 1, 3)),
+                    to_first(Holding::Nodes(1)),
+                ),
+                (
+                    "each has half the quota",
+                    case(short("t"), short("s")).quota(2),
+                    to_first(Holding::Quota(1)),
+                ),
+                ("the first is too large", too_large(YIELD_AFTER - 1), vec![]),
+                (
+                    "and has stalled",
+                    too_large(YIELD_AFTER),
+                    vec![(0, YieldCause::Stalled(other("s"), Holding::Nodes(1)))],
+                ),
+            ],
+        );
+    }
+}

@@ -1,0 +1,17 @@
+//! One file for each rule, with its table test.
+
+pub mod afresh;
+pub mod after_yield;
+pub mod avoidance;
+pub mod behind;
+pub mod deadlock;
+pub mod eviction;
+pub mod own_needs;
+pub mod parking;
+pub mod provisioning;
+pub mod refusals;
+pub mod refused_domains;
+pub mod reservation;
+pub mod restarts;
+pub mod scale_up;
+pub mod shortage;

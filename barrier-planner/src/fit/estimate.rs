@@ -1,0 +1,147 @@
+//! Whether one JobSet fits the cluster.
+
+use std::{collections::HashSet, sync::Arc};
+
+use barrier_core::Time;
+use barrier_kube::{admission::Claim, capacity::Pods};
+
+use super::{
+    capacity::{Capacity, CapacityFor, Usage},
+    placement::{self, NoPlan},
+};
+use crate::model::jobset::{Part, QueuedJobSet};
+
+#[derive(Clone)]
+pub struct Estimate {
+    pub fit: Fit,
+    pub claims: Result<Vec<Claim>, NoPlan>,
+    /// What its unbound pods would use outside its domains.
+    pub usage: Usage,
+    /// The pods that have no room.
+    pub lacking: Vec<Pods>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fit {
+    Yes,
+    /// There is room as far as it is counted, but the scheduler has rules that are not.
+    Unknown,
+    /// It lacks this.
+    No(String),
+    /// It seems to lack this, but the estimate may be wrong.
+    Doubtful(String),
+}
+
+/// What to demand.
+#[derive(Clone, Copy)]
+pub struct FitQuery<'a> {
+    pub index: usize,
+    pub jobset: &'a QueuedJobSet,
+    /// The capacity does not count its own pods and claims, and all its pods are to be placed.
+    pub is_from_scratch: bool,
+    /// Stages that wait for another to be Ready count too.
+    pub counts_awaited: bool,
+    pub now: Time,
+}
+
+impl Fit {
+    pub fn lack(&self) -> Option<&str> {
+        match self {
+            Self::Yes | Self::Unknown => None,
+            Self::No(lack) | Self::Doubtful(lack) => Some(lack),
+        }
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.lack().is_none()
+    }
+
+    pub fn is_ruled_out(&self) -> bool {
+        matches!(self, Self::No(_))
+    }
+}
+
+impl FitQuery<'_> {
+    /// `credit` is added to what is free.
+    pub fn estimate(&self, capacity: &Capacity, credit: &Usage) -> Estimate {
+        let (jobset, mut view) = (self.jobset, capacity.for_jobset(self.index, credit.clone()));
+        let estimate = self.leaving_room_for_unplaced_pods(&view);
+        // The scheduler, too, preempts only if it must.
+        let is_lacking =
+            |part: &&Part| estimate.lacking.iter().any(|pods| Arc::ptr_eq(&pods.shape, &part.shape));
+        let lowest = jobset.parts.iter().filter(is_lacking).map(|part| part.preempts_below).min().flatten();
+        let Some(priority) = lowest.filter(|&priority| capacity.has_pods_below(priority)) else {
+            return estimate;
+        };
+        view.preempts_below = priority;
+        self.leaving_room_for_unplaced_pods(&view)
+    }
+
+    /// The pods that it still has to find room for.
+    pub fn pods(&self, counts: impl Fn(&Part) -> bool) -> Vec<Pods> {
+        let parts =
+            self.jobset.parts.iter().filter(|part| counts(part) && (self.counts_awaited || !part.is_awaited));
+        let pods =
+            parts.map(|part| if self.is_from_scratch { part.pods(part.wanted) } else { part.unbound() });
+        pods.filter(|pods| pods.count > 0).collect()
+    }
+
+    /// Its domains may take the only nodes that its other pods can use. If so, those are placed first.
+    fn leaving_room_for_unplaced_pods(&self, view: &CapacityFor) -> Estimate {
+        let estimate = self.estimate_in(view);
+        if self.jobset.needs.is_empty() || estimate.claims.is_err() || estimate.fit.has_room() {
+            return estimate;
+        }
+        let mut second = view.clone();
+        second.avoided = view.pack(&estimate.lacking, &view.unclaimed_nodes()).usage.0.into_keys().collect();
+        Some(self.estimate_in(&second)).filter(|second| second.fit.has_room()).unwrap_or(estimate)
+    }
+
+    fn estimate_in(&self, view: &CapacityFor) -> Estimate {
+        let (jobset, nodes, stands) = (self.jobset, view.capacity.nodes, !self.is_from_scratch);
+        let with_credit = |own: &Usage| {
+            let mut view = view.clone();
+            view.credit.add(own, stands.into());
+            view
+        };
+        let held = if stands { &jobset.entry.claims[..] } else { &[] };
+        let claims = match placement::plan(&with_credit(&jobset.placed_usage), &jobset.needs, held, self.now)
+        {
+            Ok(claims) => claims,
+            Err(why) => {
+                let lacking = jobset.needs.iter().flat_map(|need| need.pods.clone()).collect();
+                return Estimate {
+                    fit: Fit::No(why.to_string()),
+                    claims: Err(why),
+                    usage: Usage::default(),
+                    lacking,
+                };
+            }
+        };
+        let has_unknown_rules = jobset.parts.iter().any(|part| part.shape.has_unknown_rules);
+        let fit = if has_unknown_rules { Fit::Unknown } else { Fit::Yes };
+        let pods = self.pods(|part| !part.placed);
+        if pods.is_empty() {
+            return Estimate { fit, claims: Ok(claims), usage: Usage::default(), lacking: Vec::new() };
+        }
+
+        let claimed: HashSet<_> =
+            claims.iter().flat_map(|claim| nodes.in_domain(&claim.key, &claim.value)).collect();
+        let is_open = |node: &usize| !claimed.contains(node) && view.other_owner(*node).is_none();
+        let (open, view): (Vec<_>, _) =
+            ((0..nodes.len()).filter(is_open).collect(), with_credit(&jobset.leaving));
+        let packing = view.pack(&pods, &open);
+        // The scheduler has bound a pod where the estimate sees no such resource.
+        let is_disproved = || {
+            jobset.parts.iter().any(|part| {
+                part.bound.iter().any(|&node| part.shape.copies(|resource| nodes[node].supply(resource)) == 0)
+            })
+        };
+        let fit = match view.explain(&packing, &open) {
+            None => fit,
+            Some(lack) if packing.is_inconclusive || is_disproved() => Fit::Doubtful(lack),
+            Some(lack) => Fit::No(lack),
+        };
+        Estimate { fit, claims: Ok(claims), usage: packing.usage, lacking: packing.lacking }
+    }
+}

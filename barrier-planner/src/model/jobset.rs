@@ -1,0 +1,293 @@
+//! What the rules are told of each JobSet.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use barrier_core::Time;
+use barrier_kube::{
+    admission::{Creation, Entry, Policy},
+    capacity::{Operator, Pods, Requirement, Resources, Shape},
+};
+
+use super::{
+    memory::Memory,
+    reasons::{NoEviction, Other, Shortage},
+};
+use crate::fit::{capacity::Usage, placement::Need};
+
+/// A JobSet that is neither over nor stopped by a suspension.
+#[derive(Clone, Debug, Default)]
+pub struct QueuedJobSet {
+    pub uid: Arc<str>,
+    pub namespace: String,
+    pub name: String,
+    /// The highest of its parts.
+    pub priority: i32,
+    pub created: Time,
+    pub policy: Policy,
+    /// The ReplicatedJobs that run at the same time. A stage that waits for another to complete is not among them.
+    pub parts: Vec<Part>,
+    pub needs: Vec<Need>,
+    /// What the pods of its placed parts use, of any attempt. That is room for those parts.
+    pub placed_usage: Usage,
+    /// What its terminating pods use.
+    pub leaving: Usage,
+    /// Pods that its Jobs want now and do not have.
+    pub uncreated: u32,
+    pub creation: Creation,
+    /// A volume claim that its pods name, and that was not found.
+    pub missing_volume: Option<String>,
+    /// Its pods are about to go. Meanwhile it keeps what it has, and asks for nothing.
+    pub suspended: bool,
+    pub activity: Activity,
+    /// Some of its pods are past our gate.
+    pub has_ungated_pods: bool,
+    /// How long ago a pod was last created, let through, bound or removed.
+    pub stalled: Duration,
+    /// Pods of others are within their grace period on nodes that are meant for it.
+    pub awaits_exits: bool,
+    /// Why the JobSet may evict no other, whatever its priority.
+    pub may_not_evict: Option<NoEviction>,
+    pub may_be_evicted: bool,
+    /// Placeholder pods may ask an autoscaler for its domains.
+    pub may_scale_up: bool,
+    /// The placeholders that exist, by owner.
+    pub placeholders: BTreeMap<String, Placeholders>,
+    pub provisioning: Provisioning,
+    pub bad_nodes: Vec<BadNode>,
+    pub entry: Entry,
+    pub memory: Memory,
+}
+
+/// How far a JobSet's ProvisioningRequest has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Provisioning {
+    /// The JobSet needs none.
+    #[default]
+    Unused,
+    /// Gated pods have no request that is still good.
+    Due,
+    Pending,
+    Provided,
+    /// The request has failed or expired since the pods were let through.
+    Lapsed,
+}
+
+/// Whether a JobSet has work that a yield would destroy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Activity {
+    #[default]
+    NotStarted,
+    /// An early stage runs, such as a driver, and no command of a later one does.
+    PartlyStarted,
+    /// A command of this attempt has run, so it must not be disturbed.
+    Started,
+    /// No coordinator can block its release just now, so the JobSet does not yield.
+    Unknown,
+}
+
+/// A ReplicatedJob.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Part {
+    pub shape: Arc<Shape>,
+    pub priority: i32,
+    /// Its pods may preempt those of a priority below this.
+    pub preempts_below: Option<i32>,
+    /// What one pod takes of a ResourceQuota.
+    pub charge: Resources,
+    /// How many pods it still runs at once.
+    pub wanted: u32,
+    /// How many of those exist.
+    pub created: u32,
+    /// The node of each bound pod.
+    pub bound: Vec<usize>,
+    /// How many are behind our gate.
+    pub gated: u32,
+    /// How many are past it, with no answer from the scheduler yet.
+    pub unanswered: u32,
+    /// How many the scheduler has found no node for, not even by preemption.
+    pub refused: u32,
+    /// For one of the refused pods, the scheduler says that no other pod is the cause.
+    pub is_refused_outright: bool,
+    /// Its Jobs are created once another part is Ready.
+    pub is_awaited: bool,
+    /// It runs in domains of its own.
+    pub placed: bool,
+    /// Its pods have no gate of ours, and a yield leaves them where they are.
+    pub ungated: bool,
+}
+
+/// A node that a JobSet would rather not use.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BadNode {
+    pub name: String,
+    /// When the node last failed the JobSet's preflight check. With `None` the node is only suspected.
+    pub failed_check: Option<Time>,
+}
+
+/// The placeholders that one owner has.
+#[derive(Clone, Debug, Default)]
+pub struct Placeholders {
+    /// The node of each bound pod.
+    pub nodes: Vec<usize>,
+    pub has_unbound: bool,
+    /// The domain that they ask for, unless they leave that to the scheduler and the autoscaler.
+    pub named_domain: Option<String>,
+    /// When the oldest was created.
+    pub created: Time,
+    /// The scheduler refuses a pod that could use one of `nodes`, and that may not preempt.
+    pub is_in_the_way: bool,
+}
+
+impl QueuedJobSet {
+    /// If so, a yield to `other` would only end in its preemption. Placed pods enter no domain that `other` is in.
+    pub fn would_preempt(&self, other: &Self) -> bool {
+        self.parts.iter().any(|part| !part.placed && part.preempts_below > Some(other.priority))
+    }
+
+    /// Tells each owner the domains in which the scheduler has refused it. Call it once the needs are complete.
+    pub fn recall_refused_domains(&mut self) {
+        for owner in self.needs.iter_mut().flat_map(|need| &mut need.owners) {
+            owner.refused_in = self.memory.refused_domains.of(&owner.name).to_vec();
+        }
+    }
+
+    /// The priority below which all its placed pods may preempt, or all its pods if none is placed.
+    pub fn preempts_below(&self) -> Option<i32> {
+        let parts = self.parts.iter().filter(|part| part.placed || self.needs.is_empty());
+        parts.map(|part| part.preempts_below).min().flatten()
+    }
+
+    /// Every pod that its Jobs want now exists, and so has passed its namespace's quota and policies.
+    pub fn has_all_pods(&self) -> bool {
+        self.uncreated == 0 && self.count(|part| part.created) > 0
+    }
+
+    /// Whether it has pods without a node, or is still to get some.
+    pub fn lacks_nodes(&self) -> bool {
+        self.parts.iter().any(|part| part.unbound().count > 0)
+    }
+
+    pub fn bound_usage(&self, counts: impl Fn(&Part) -> bool) -> Usage {
+        let mut usage = Usage::default();
+        for part in self.parts.iter().filter(|part| counts(part)) {
+            part.bound.iter().for_each(|&node| usage.add_on(node, &part.shape.requests, 1));
+        }
+        usage
+    }
+
+    /// The first reason why the JobSet does not have all the pods that are due.
+    pub fn missing_pods(&self) -> Option<Shortage> {
+        match (self.uncreated, self.creation) {
+            (0, _) if self.has_pods() => None,
+            (0, _) => Some(Shortage::NoPods),
+            (count, Creation::OverQuota) => Some(Shortage::PodsOverQuota(count)),
+            (count, _) => Some(Shortage::PodsNotCreated(count)),
+        }
+    }
+
+    pub fn has_pods(&self) -> bool {
+        self.parts.iter().any(|part| part.created > 0)
+    }
+
+    /// Once a pod is past the gate, so are its peers and its replacements.
+    pub fn is_past_the_gate(&self) -> bool {
+        self.has_started()
+            || (self.entry.admitted && (self.has_ungated_pods || !self.entry.claims.is_empty()))
+    }
+
+    /// Whether none of the need's commands runs, so that its slices may change domains.
+    pub fn may_move(&self, need: &Need) -> bool {
+        self.activity == Activity::NotStarted
+            || (self.activity == Activity::PartlyStarted && need.is_later_stage)
+    }
+
+    /// The JobSet as if the owners that `moves` picks were free to leave their domains.
+    pub fn unpinned(&self, moves: impl Fn(&String) -> bool) -> Self {
+        let mut jobset = self.clone();
+        for owner in jobset.needs.iter_mut().flat_map(|need| &mut need.owners) {
+            owner.pinned &= !moves(&owner.name);
+        }
+        jobset
+    }
+
+    /// As if its gated pods could not run on `nodes`.
+    pub fn without(&self, nodes: &[String]) -> Self {
+        let mut jobset = self.clone();
+        let exclusion = Requirement { key: None, operator: Operator::NotIn(nodes.to_vec()) };
+        for part in jobset.parts.iter_mut().filter(|part| !part.ungated && !nodes.is_empty()) {
+            let mut shape = Shape::clone(&part.shape);
+            shape.affinities.push(vec![vec![exclusion.clone()]]);
+            let old = std::mem::replace(&mut part.shape, Arc::new(shape));
+            let placed = jobset.needs.iter_mut().flat_map(|need| &mut need.pods);
+            placed
+                .filter(|pods| Arc::ptr_eq(&pods.shape, &old))
+                .for_each(|pods| pods.shape = part.shape.clone());
+        }
+        jobset
+    }
+
+    /// What so many pods of each part take of a quota.
+    pub fn charge(&self, pods: impl Fn(&Part) -> u32) -> Resources {
+        let mut sum = Resources::default();
+        self.parts.iter().for_each(|part| sum.add(&part.charge, pods(part).into()));
+        sum
+    }
+
+    pub fn as_other(&self) -> Other {
+        Other { uid: self.uid.clone(), name: self.full_name() }
+    }
+
+    /// Like `team/train`.
+    pub fn full_name(&self) -> Arc<str> {
+        format!("{}/{}", self.namespace, self.name).into()
+    }
+
+    pub fn has_started(&self) -> bool {
+        match self.activity {
+            Activity::NotStarted => false,
+            Activity::PartlyStarted | Activity::Started => true,
+            Activity::Unknown => self.entry.admitted && self.entry.has_run,
+        }
+    }
+
+    pub fn has_run(&self) -> bool {
+        self.entry.has_run || (self.entry.admitted && self.has_started())
+    }
+
+    /// A yield would destroy nothing.
+    pub fn may_yield(&self) -> bool {
+        self.activity == Activity::NotStarted && self.policy != Policy::Off
+    }
+
+    /// Every pod that is due has a node.
+    pub fn is_whole(&self) -> bool {
+        self.parts.iter().all(|part| part.is_awaited || part.unbound().count == 0)
+    }
+
+    pub fn count(&self, pods: impl Fn(&Part) -> u32) -> u32 {
+        self.parts.iter().map(pods).fold(0, u32::saturating_add)
+    }
+
+    pub fn has_refused_pods(&self) -> bool {
+        self.parts.iter().any(|part| part.refused > 0)
+    }
+
+    pub fn lacks_quota(&self) -> bool {
+        self.creation == Creation::OverQuota && self.uncreated > 0
+    }
+
+    /// The nodes of the pods that a yield would delete.
+    pub fn held_nodes(&self) -> impl Iterator<Item = usize> {
+        self.parts.iter().filter(|part| !part.ungated).flat_map(|part| part.bound.iter().copied())
+    }
+}
+
+impl Part {
+    pub fn pods(&self, count: u32) -> Pods {
+        Pods { shape: self.shape.clone(), count }
+    }
+
+    pub fn unbound(&self) -> Pods {
+        self.pods(self.wanted.saturating_sub(self.bound.len() as u32))
+    }
+}

@@ -1,0 +1,319 @@
+//! Reads one JobSet, with its Jobs and pods, as the rules see it.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use barrier_kube::{
+    admission::{Creation, Policy},
+    api::{
+        child::Child,
+        jobset::ReplicatedJob,
+        names::{OWNER, STATUS_TAINT, upstream},
+        pod::{Pod, uid},
+        time::from_api,
+    },
+    capacity::{Shape, Toleration},
+    workload::{
+        Slice,
+        layout::prerequisites,
+        settings::{Settings, Strategy},
+        stages::Stages,
+        topology,
+    },
+};
+use kube::ResourceExt;
+
+use super::{
+    bad_nodes,
+    candidate::Candidate,
+    inventory::{Inventory, Reader, extended, sample_of},
+    node_index::NodeIndex,
+    other_queues,
+    provision::Provision,
+    sample_pods::SamplePods,
+};
+use crate::model::{
+    config::{PlannerConfig, Role},
+    jobset::{Part, QueuedJobSet},
+    reasons::NoEviction,
+};
+
+const KUEUE_PLACES: &str = "not placed here, as Kueue's topology-aware scheduling picks its nodes";
+const KUEUE_AND_SELECTOR: &str = "not placed here, as Kueue's topology-aware scheduling picks its nodes. No node gets \
+    the label that its pods select: create it again without alpha.jobset.sigs.k8s.io/node-selector";
+
+pub fn read(
+    candidate: &Candidate,
+    node_index: &NodeIndex,
+    config: &PlannerConfig,
+) -> (QueuedJobSet, Inventory) {
+    let jobset = &**candidate.workload.jobset();
+    let slices = candidate.workload.slices();
+    let is_complete =
+        |number: &usize| slices[*number].iter().all(|slice| slice.job.is_some_and(|job| job.has_succeeded()));
+    let complete: BTreeSet<_> = (0..slices.len()).filter(is_complete).collect();
+    let queued = QueuedJobSet {
+        uid: candidate.id.uid.clone(),
+        namespace: jobset.namespace().unwrap_or_default(),
+        name: jobset.name_any(),
+        created: jobset.metadata.creation_timestamp.as_ref().map(from_api).unwrap_or_default(),
+        policy: Policy::Off,
+        activity: candidate.activity,
+        suspended: jobset.spec.suspend || candidate.is_paused,
+        stalled: if candidate.awaits_exits { Duration::ZERO } else { candidate.stalled },
+        awaits_exits: candidate.awaits_exits,
+        bad_nodes: candidate.bad_nodes.clone(),
+        entry: candidate.entry.clone(),
+        memory: candidate.memory.clone(),
+        ..QueuedJobSet::default()
+    };
+    let mut builder = Reader { candidate, node_index, config, queued, inventory: Inventory::default() };
+    let present = Stages::of(jobset).present(&complete);
+    for (number, slices) in slices.iter().enumerate() {
+        if present.contains(&number) || slices.iter().any(|slice| !slice.pods.is_empty()) {
+            builder.read_part(number, slices);
+        }
+    }
+    let Reader { mut queued, mut inventory, .. } = builder;
+    for (node, pod) in
+        candidate.workload.leaving_pods().filter_map(|pod| Some((node_index.node_of(pod)?, pod)))
+    {
+        queued.leaving.add_on(node, &node_index.constraints.whole_usage(&pod.spec, &queued.namespace), 1);
+    }
+
+    let manager = other_queues::manager(jobset)
+        .or(candidate.owners_queue.map(|system| format!("{system}, through its owner")));
+    inventory.not_queued = manager.map(|manager| format!("not queued here, as it is managed by {manager}"));
+    let is_ours_to_queue = inventory.not_queued.is_none();
+    // Pods that another gate holds could not ask for nodes themselves.
+    let may_be_scheduled = inventory.gated.iter().all(|(pod, _)| pod.spec.scheduling_gates.len() == 1);
+    queued.may_scale_up = config.max_placeholders > 0
+        && queued.policy != Policy::Strict
+        && may_be_scheduled
+        && !jobset.spec.replicated_jobs.iter().any(consumes_anothers_request);
+    queued.may_not_evict = match () {
+        () if !is_ours_to_queue => Some(NoEviction::OtherQueue),
+        () if !config.preempt => Some(NoEviction::TurnedOff),
+        () => None,
+    };
+    // Deleting a Job that has failed would hide that from the failure policy.
+    queued.may_be_evicted = is_ours_to_queue
+        && !candidate.is_left_alone
+        && !candidate.workload.current_jobs().any(|job| job.has_failed());
+    queued.provisioning = inventory.provision.as_ref().map(Provision::state).unwrap_or_default();
+    inventory.has_all_pods = queued.uncreated == 0 && may_be_scheduled;
+    queued.recall_refused_domains();
+    if !is_ours_to_queue || config.role != Role::Cluster {
+        queued.policy = Policy::Off;
+    }
+    if !queued.needs.is_empty() {
+        let unseen = (config.role != Role::Cluster)
+            .then(|| "domains are given out only by a server for the whole cluster".to_owned());
+        inventory.cannot_place =
+            unseen.or(topology::check_topology_keys(jobset, &config.topology_keys).err());
+    }
+    if inventory.cannot_place.is_some() {
+        queued.needs.iter_mut().for_each(|need| need.is_forbidden = true);
+        queued.may_scale_up = false;
+    }
+    (queued, inventory)
+}
+
+impl Reader<'_> {
+    fn read_part(&mut self, number: usize, slices: &[Slice]) {
+        let jobset = &**self.candidate.workload.jobset();
+        let template = &jobset.spec.replicated_jobs[number];
+        let settings = Settings::of(jobset, template);
+        let is_gated = template.pod().gate().is_some();
+        let is_by_hand = || {
+            slices
+                .iter()
+                .any(|slice| self.node_index.reserved_by_hand.contains(self.namespaced_job(slice).as_str()))
+        };
+        let mut topology = settings
+            .topology()
+            .filter(|&(_, strategy)| is_gated && !(strategy == Strategy::NodeSelector && is_by_hand()));
+        match topology.take_if(|(_, strategy)| {
+            *strategy != Strategy::Leader && other_queues::is_placed_by_kueue(template)
+        }) {
+            Some((_, Strategy::NodeSelector)) => self.inventory.ignored = Some(KUEUE_AND_SELECTOR),
+            Some(_) => self.inventory.ignored = Some(KUEUE_PLACES),
+            None => {}
+        }
+        let placed = matches!(topology, Some((_, Strategy::Ours | Strategy::NodeSelector)));
+
+        let pods = || slices.iter().flat_map(|slice| &slice.pods);
+        let sample =
+            pods().min_by_key(|pod| (pod.spec.gate().is_none(), &pod.metadata.name)).map(|pod| &***pod);
+        let shape = Arc::new(self.shape(template, sample, &settings));
+        let missing = sample
+            .and_then(|pod| self.node_index.constraints.missing_volume(&pod.spec, &self.queued.namespace));
+        self.queued.missing_volume = self.queued.missing_volume.take().or(missing);
+        let is_first_stage = prerequisites(jobset, number).is_empty();
+        let (priority, preempts) = self.note_priority(template, sample);
+        let mut part = Part {
+            shape: shape.clone(),
+            priority,
+            preempts_below: (preempts && (self.config.preempt || !placed)).then_some(priority),
+            charge: sample.map_or(template.pod(), |pod| &pod.spec).charge(),
+            wanted: slices.iter().map(|slice| self.wanted(slice, template)).fold(0, u32::saturating_add),
+            is_awaited: !is_first_stage && slices.iter().all(|slice| slice.job.is_none()),
+            placed,
+            ungated: !is_gated,
+            ..Part::default()
+        };
+        for pod in slices.iter().flat_map(|slice| self.counted_pods(slice)) {
+            part.created += 1;
+            match self.node_index.node_of(pod) {
+                Some(node) => part.bound.push(node),
+                None if self.candidate.is_behind_gate(pod) => part.gated += 1,
+                None if pod.is_refused() => {
+                    part.refused += 1;
+                    part.is_refused_outright |= pod.is_refused_outright();
+                }
+                None => part.unanswered += 1,
+            }
+        }
+        let is_waiting = part.gated == part.created;
+        self.queued.parts.push(part);
+        if !is_gated {
+            return;
+        }
+        if let Some(class) =
+            settings.provisioning_class.as_ref().filter(|_| !consumes_anothers_request(template))
+        {
+            self.add_to_provision(class, template, sample_of(&shape, slices), is_waiting);
+        }
+        self.queued.policy = match (self.queued.policy, settings.admission) {
+            (Policy::Strict, _) | (_, Policy::Strict) => Policy::Strict,
+            (Policy::Off, other) | (other, _) => other,
+        };
+
+        for slice in slices {
+            let owner = placed.then(|| settings.domain_owner(&slice.name));
+            let behind_gate = slice.pods.iter().filter(|pod| self.candidate.needs_ungating(pod));
+            self.inventory.gated.extend(behind_gate.map(|pod| ((*pod).clone(), owner.map(str::to_owned))));
+            // JobSet refuses to create followers until their leader is bound.
+            let awaits_leader = matches!(topology, Some((_, Strategy::Leader)))
+                && slice.pods.iter().all(|pod| pod.spec.node_name.is_none());
+            let most = if awaits_leader { 1 } else { u32::MAX };
+            let is_due = slice.job.map_or(is_first_stage, |job| !job.spec.suspend);
+            self.count_pods(slice, if is_due { self.wanted(slice, template).min(most) } else { 0 });
+        }
+        match topology {
+            Some((key, Strategy::Leader)) => self.note_leaders(key, slices),
+            Some(topology) => {
+                let bound = self
+                    .candidate
+                    .workload
+                    .pods()
+                    .values()
+                    .filter_map(|pod| Some((self.node_index.node_of(pod)?, pod)));
+                for (node, pod) in
+                    bound.filter(|(_, pod)| pod.position().is_some_and(|(name, _)| name == template.name))
+                {
+                    let usage = self.node_index.constraints.whole_usage(&pod.spec, &self.queued.namespace);
+                    self.queued.placed_usage.add_on(node, &usage, 1);
+                }
+                self.add_need(topology, &settings, number, slices, shape);
+            }
+            None => {}
+        }
+    }
+
+    /// Once a pod has succeeded, a slice is ending or runs in waves. It is then no gang, and the queue neither
+    /// keeps nor takes back room for its later pods. After a suspension, those must be admitted like any others.
+    fn is_past_its_start(&self, slice: &Slice) -> bool {
+        slice.has_succeeded_pods && self.candidate.entry.admitted
+    }
+
+    fn wanted(&self, slice: &Slice, template: &ReplicatedJob) -> u32 {
+        if self.is_past_its_start(slice) {
+            self.counted_pods(slice).count() as u32
+        } else {
+            slice.wanted(template)
+        }
+    }
+
+    fn counted_pods<'a>(&self, slice: &Slice<'a>) -> impl Iterator<Item = &'a Arc<Pod>> {
+        let counts_all = !self.is_past_its_start(slice);
+        slice.pods.iter().copied().filter(move |pod| counts_all || pod.spec.node_name.is_some())
+    }
+
+    fn count_pods(&mut self, slice: &Slice, due: u32) {
+        let uncreated = due.saturating_sub(slice.pods.len() as u32);
+        self.queued.uncreated = self.queued.uncreated.saturating_add(uncreated);
+        self.queued.has_ungated_pods |= slice.pods.iter().any(|pod| !self.candidate.is_behind_gate(pod));
+        let Some(job) = slice.job.filter(|job| !job.has_succeeded()) else { return };
+        self.inventory.unfinished_jobs.push(job.clone());
+        let refusal = self.candidate.refusals.get(uid(&job.metadata)).filter(|_| uncreated > 0);
+        self.queued.creation = self.queued.creation.max(refusal.copied().unwrap_or_default());
+        if refusal == Some(&Creation::OverQuota) {
+            self.inventory.starved_jobs.push(job.clone());
+        }
+    }
+
+    fn add_to_provision(
+        &mut self,
+        class: &str,
+        template: &ReplicatedJob,
+        sample: Option<SamplePods>,
+        is_waiting: bool,
+    ) {
+        if self.config.role != Role::Cluster {
+            self.inventory.ignored =
+                Some("provisioning-class has no effect: only a server for the whole cluster asks for nodes");
+            return;
+        }
+        let (jobset, catalog) = (self.candidate.workload.jobset(), self.node_index.constraints.catalog);
+        let provision =
+            self.inventory.provision.get_or_insert_with(|| Provision::new(jobset, class, catalog));
+        sample.inspect(|sample| provision.add(&template.name, sample, is_waiting, self.config));
+    }
+
+    /// Returns the priority of the part's pods, and whether they may preempt.
+    fn note_priority(&mut self, template: &ReplicatedJob, pod: Option<&Pod>) -> (i32, bool) {
+        let (priority, preempts) = match pod {
+            Some(pod) => (pod.spec.priority, pod.spec.may_preempt()),
+            None => self.node_index.constraints.priority(template.pod()),
+        };
+        let queued = &mut self.queued;
+        if queued.parts.is_empty() || priority > queued.priority {
+            queued.priority = priority;
+        }
+        (priority, preempts)
+    }
+
+    /// A real pod says more than its template: admission gives it defaults, overhead and tolerations.
+    fn shape(&self, template: &ReplicatedJob, pod: Option<&Pod>, settings: &Settings) -> Shape {
+        let mut labels = template.template.spec.template.metadata.labels.clone();
+        labels.insert(upstream::JOBSET_NAME.into(), self.queued.name.clone());
+        labels.insert(upstream::REPLICATED_JOB.into(), template.name.clone());
+        let spec = pod.map_or(template.pod(), |pod| &pod.spec);
+        let mut shape = self.node_index.constraints.shape(spec, &self.queued.namespace, &labels);
+        bad_nodes::forget_exclusions(&mut shape, spec, template);
+        // While a pod is behind our gate, a domain in its selector is a demand of somebody else's.
+        let is_gated = pod.is_some_and(|pod| pod.spec.gate().is_some());
+        let added = settings.topology().filter(|&(_, strategy)| !is_gated || strategy == Strategy::Leader);
+        let sent_there =
+            |key: &str| key == upstream::NAMESPACED_JOB || added.is_some_and(|(topology, _)| topology == key);
+        shape.selector.retain(|key, _| !sent_there(key) || template.pod().node_selector.contains_key(key));
+        shape
+            .tolerations
+            .retain(|toleration| !matches!(toleration.key.as_deref(), Some(OWNER | STATUS_TAINT)));
+        if pod.is_none() {
+            // What most accelerator clusters, and JobSet, will add.
+            let by_selector = matches!(settings.topology(), Some((_, Strategy::NodeSelector)))
+                .then_some(upstream::NO_SCHEDULE);
+            let keys: Vec<_> = extended(&shape).chain(by_selector).map(str::to_owned).collect();
+            shape
+                .tolerations
+                .extend(keys.into_iter().map(|key| Toleration { key: Some(key), ..Toleration::default() }));
+        }
+        shape
+    }
+}
+
+/// Kueue, say, has asked for its nodes already.
+fn consumes_anothers_request(template: &ReplicatedJob) -> bool {
+    template.template.spec.template.metadata.annotations.contains_key(upstream::CONSUMES_REQUEST)
+}
