@@ -65,6 +65,8 @@ with_rows! {
         InItsOwnWay,
         /// What it lacks is held by a stuck JobSet, which has already yielded to it without effect
         YieldFailed,
+        /// Stuck JobSets of a higher priority leave no room for it, and do not yield as they would preempt it again
+        ShutOut,
         /// Its pods name a volume claim that does not exist
         MissingVolume,
         /// The scheduler refuses a pod for which the estimate sees room

@@ -219,3 +219,13 @@ fn a_strict_one_whose_volume_claim_is_missing_reserves_nothing_and_says_why() {
         assert_eq!(world.status(1).admission.unwrap().message, "its volume claim absent was not found");
     }
 }
+
+#[test]
+fn a_jobset_that_a_stuck_higher_priority_shuts_out_holds_up_nobody() {
+    let stuck =
+        JobSetSpec { priority: 1, ..jobset([pods(1), PartSpec { pool: Some("nowhere"), ..pods(1) }]) };
+    let shut_out = JobSetSpec { arrives: 2, policy: Policy::Strict, ..jobset([pods(3)]) };
+    let small = JobSetSpec { arrives: 4, ..jobset([pods(2)]) };
+    let mut world = World::new(nodes(3, "a", 1), [stuck, shut_out, small], 0);
+    world.until(3 * YIELD_AFTER, "the small one is complete", |world| world.is_complete(2));
+}

@@ -4,7 +4,10 @@ use barrier_kube::{admission::Creation, capacity::Resources};
 
 use crate::{
     decide::{facts::Facts, turn::Turn},
-    fit::{capacity::Usage, estimate::Estimate},
+    fit::{
+        capacity::Usage,
+        estimate::{Estimate, FitQuery},
+    },
     model::{
         jobset::QueuedJobSet,
         proposal::{Proposal, Reservation, State},
@@ -81,6 +84,7 @@ fn obstacle(facts: &Facts, turn: &Turn) -> Option<NoReservation> {
         () if turn.when_drained.is_some() && has_failed_yield_in_the_way(facts, index) => {
             NoReservation::YieldFailed
         }
+        () if turn.when_drained.is_some() && is_shut_out(facts, index) => NoReservation::ShutOut,
         () if jobset.missing_volume.is_some() => NoReservation::MissingVolume,
         () if facts.verdict(index).memory.is_refused_despite_room() => NoReservation::RefusedDespiteRoom,
         () => return None,
@@ -99,6 +103,27 @@ fn has_failed_yield_in_the_way(facts: &Facts, index: usize) -> bool {
     facts.verdict(index).memory.failed_yields.is_some()
         && has_stalled(index)
         && facts.jobsets.iter().enumerate().any(is_in_the_way)
+}
+
+/// A stuck JobSet does not yield to one that it would preempt again. Whether such JobSets leave no room for this one.
+fn is_shut_out(facts: &Facts, index: usize) -> bool {
+    let (jobset, mut credit) = (&facts.jobsets[index], Usage::default());
+    for &other in facts.ahead_of(index) {
+        let theirs = &facts.jobsets[other];
+        if facts.state(other).is_stuck()
+            && facts.has_stalled(other)
+            && theirs.may_yield()
+            && theirs.would_preempt(jobset)
+        {
+            credit.add(&theirs.bound_usage(|_| true), -1);
+        }
+    }
+    if credit.0.is_empty() {
+        return false;
+    }
+    credit.add(&jobset.bound_usage(|_| facts.is_permanent(index)), 1);
+    let query = FitQuery { is_from_scratch: true, ..facts.query(index) };
+    !query.estimate(&facts.cluster.when_drained, &credit).fit.has_room()
 }
 
 /// The room that running work will free for the JobSet. Smaller JobSets are kept off it, or they could starve this one.
@@ -127,6 +152,10 @@ mod tests {
             gated("s", 1).on(&[]).with(|it| (it.parts[0].refused, it.parts[0].unanswered) = (0, 1));
         let misjudged = gated("s", 1).on(&[]).with(|it| it.memory.refusal = Some(Refusal::Unexplained(0)));
         let half = |name, node| gated(name, 2).on(&[node]).stalled_for(YIELD_AFTER);
+        let behind_stuck = |priority| {
+            pair(half("t", 0).of_priority(priority), gated("s", 2))
+                .after([in_state(0, State::Stuck(NoReservation::TooLarge))])
+        };
         let state_and_nodes = |facts: &Facts, turn: &Turn| match propose(facts, turn, &[]) {
             Some(Proposal::Reserve(Reservation { state, room, .. })) => (state, room.0.len()),
             other => panic!("{other:?}"),
@@ -146,6 +175,8 @@ mod tests {
                     pair(runs(), gated("s", 1).short_of(1)).quota(1),
                     (State::WaitingForQuota, 0),
                 ),
+                ("a stuck higher priority leaves no room", behind_stuck(1), stuck(NoReservation::ShutOut)),
+                ("a stuck equal will yield", behind_stuck(0), (State::WaitingForNodes, 2)),
                 ("too large", alone(gated("s", 3)), stuck(NoReservation::TooLarge)),
                 ("over its quota", alone(gated("s", 2).short_of(1)).quota(1), stuck(NoReservation::TooLarge)),
                 (
