@@ -27,7 +27,9 @@ pub fn propose(facts: &Facts) -> Vec<(usize, Proposal)> {
 
 fn cause(facts: &Facts, index: usize) -> Option<YieldCause> {
     let jobset = &facts.jobsets[index];
-    if !jobset.has_refused_pods()
+    // A slice that has left a domain waits behind the gate, where the scheduler cannot refuse it.
+    let is_blocked = jobset.has_refused_pods() || (facts.verdict(index).lacks_domain() && !jobset.is_whole());
+    if !is_blocked
         || !facts.has_stalled(index)
         || !jobset.may_yield()
         || facts.verdict(index).deletion.is_some()
@@ -75,7 +77,7 @@ fn has_better_domains(facts: &Facts, index: usize) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::decide::testing::*;
+    use crate::{decide::testing::*, model::reasons::GateReason};
 
     #[test]
     fn a_stalled_jobset_starts_afresh_only_if_that_can_help() {
@@ -89,6 +91,10 @@ mod tests {
             .on(&[0])
             .stalled_for(YIELD_AFTER)
             .with(|it| it.parts.extend(gated("s", 1).on(&[]).with(|it| it.parts[0].shape = choosy).parts));
+        let with_driver = gated("s", 1).placed(None).stalled_for(YIELD_AFTER).with(|it| {
+            it.needs[0].allowed = vec!["a".into()];
+            it.parts.insert(0, gated("s", 1).on(&[0]).parts.remove(0));
+        });
         let yields = |index, cause| vec![(index, Proposal::Yield(cause))];
         check(
             |given| given.facts(|facts| propose(facts)),
@@ -105,6 +111,11 @@ mod tests {
                     vec![],
                 ),
                 ("it is in its own way", given(&["a1", "b1"], [crowded]), yields(0, YieldCause::LandedBadly)),
+                (
+                    "its driver is in the only domain left",
+                    given(&["a1", "b1"], [with_driver]).after([(0, Proposal::Gate(GateReason::NoDomain))]),
+                    yields(0, YieldCause::LandedBadly),
+                ),
                 ("no other domain fits", given(&["a1", "b1"], [in_a()]), vec![]),
                 (
                     "another domain fits",

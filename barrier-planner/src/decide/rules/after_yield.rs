@@ -1,6 +1,6 @@
 //! A JobSet that has yielded stays gated until the other JobSet has had its chance, or until its back-off is over.
 
-use barrier_kube::admission::{AfterYield, Policy};
+use barrier_kube::admission::{AfterYield, Entry, Policy};
 
 use crate::{
     decide::facts::Facts,
@@ -53,12 +53,17 @@ pub fn end_waits(facts: &Facts) -> Vec<(usize, Proposal)> {
         let Some(AfterYield::WaitFor(uid)) = &entry.after_yield else { continue };
         let Some(other) = facts.find(uid) else { continue };
         let (theirs, state) = (&facts.jobsets[other], facts.state(other));
-        let is_overdue =
-            now.since(entry.yielded.unwrap_or(now)) >= facts.cluster.timeouts.stall.max(LONGEST_PARKING);
+        let is_overdue = is_overdue(facts, entry);
         let has_left = jobset.held_nodes().next().is_none() && jobset.leaving.0.is_empty();
         // A Job controller that was refused a pod backs off, but is nudged for as long as other Jobs are parked.
         let chance = if theirs.lacks_quota() { 2 * SCHEDULER_RETRY } else { SCHEDULER_RETRY };
         let is_over = match state {
+            // A JobSet that is too large would only take the nodes for as long as the other backs off.
+            State::Behind
+                if theirs.entry.after_yield == Some(AfterYield::BackOff) && facts.is_too_large(index) =>
+            {
+                is_overdue
+            }
             State::Idle | State::Behind => true,
             State::Stuck(_) => is_overdue || (has_left && jobset.stalled.min(theirs.stalled) >= chance),
             _ => theirs.is_whole() || (is_overdue && facts.is_ahead(index, other)),
@@ -76,6 +81,19 @@ pub fn end_waits(facts: &Facts) -> Vec<(usize, Proposal)> {
         proposals.push((index, Proposal::EndWait(next.flatten())));
     }
     proposals
+}
+
+/// The wait has a bound. It lasts longer while further JobSets yield to the same one: stuck JobSets would otherwise
+/// come back as fast as they yield, and take the nodes in turns for ever.
+fn is_overdue(facts: &Facts, entry: &Entry) -> bool {
+    let (now, stall) = (facts.cluster.now, facts.cluster.timeouts.stall);
+    let has_just_followed = |theirs: &Entry| {
+        theirs.after_yield == entry.after_yield
+            && theirs.yielded > entry.yielded
+            && theirs.yielded.is_some_and(|time| now < time + stall + SCHEDULER_RETRY)
+    };
+    now.since(entry.yielded.unwrap_or(now)) >= stall.max(LONGEST_PARKING)
+        && !facts.jobsets.iter().any(|other| has_just_followed(&other.entry))
 }
 
 /// A JobSet that cannot start lets every JobSet go first that was waiting when it yielded. If only one went for each
@@ -144,6 +162,16 @@ mod tests {
             let yielder = gated("s", 1).yielded(Some("t"), seconds).stalled_for(seconds);
             given(&["a1"], [recipient.stalled_for(seconds), yielder]).after([in_state(0, state)])
         };
+        let behind = |seconds| {
+            let yielded =
+                |name, seconds, priority| gated(name, 1).yielded(Some("t"), seconds).of_priority(priority);
+            given(&["a1"], [gated("t", 1), yielded("s", 60, 1), yielded("u", seconds, 0)])
+                .after([in_state(0, State::WaitingForNodes)])
+        };
+        let backing_off = |pods| {
+            given(&["a1"], [gated("t", 1).yielded(None, 0), gated("s", pods).yielded(Some("t"), 9)])
+                .after([in_state(0, State::Behind)])
+        };
         let stuck = || State::Stuck(NoReservation::RefusedDespiteRoom);
         let ends_and_fails = |facts: &mut Facts| {
             end_waits(facts).into_iter().for_each(|(index, proposal)| facts.settle(index, vec![proposal]));
@@ -154,6 +182,10 @@ mod tests {
             [
                 ("it is being scheduled", case(gated("t", 1), State::Starting, 0), (false, None)),
                 ("it has its node", case(gated("t", 1).on(&[0]), State::Idle, 0), (true, None)),
+                ("it backs off", backing_off(1), (true, None)),
+                ("it backs off, and the yielder is too large", backing_off(2), (false, None)),
+                ("it waits too long", behind(60), (true, None)),
+                ("another has yielded to it since", behind(59), (false, None)),
                 ("the scheduler may yet retry", case(gated("t", 1).on(&[]), stuck(), 11), (false, None)),
                 (
                     "the yield has not helped",

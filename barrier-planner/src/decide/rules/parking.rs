@@ -18,7 +18,12 @@ pub fn propose(facts: &Facts) -> Vec<(usize, Proposal)> {
     if facts.jobsets.iter().all(|jobset| jobset.entry.parked.is_none()) {
         return proposals;
     }
-    for &index in &facts.order {
+    // A JobSet that has yielded as it cannot start itself comes last, or it would take the quota only to yield it again.
+    let mut order = facts.order.clone();
+    order.sort_by_key(|&index| {
+        facts.jobsets[index].entry.parked.is_some() && facts.verdict(index).memory.yielded_out_of_order
+    });
+    for index in order {
         let (jobset, entry) = (&facts.jobsets[index], &facts.verdict(index).entry);
         let credit = credits.entry(&jobset.namespace).or_default();
         if let Some(since) = entry.parked {
@@ -60,12 +65,18 @@ mod tests {
         let case = |recipient, quota, seconds| {
             given(&[], [recipient, parked("a", seconds), parked("b", seconds)]).quota(quota)
         };
+        let stalled = parked("a", 0).with(|it| it.memory.yielded_out_of_order = true);
         check(
             |given| given.facts(|facts| Vec::from_iter(propose(facts).into_iter().map(|(index, _)| index))),
             [
                 ("the recipient lacks a pod", case(gated("t", 2).short_of(1), 9, 0), vec![]),
                 ("room for a part of one", case(gated("t", 2), 3, 0), vec![]),
                 ("room for one and a half", case(gated("t", 2), 5, 0), vec![1]),
+                (
+                    "the first cannot start",
+                    given(&[], [gated("t", 2), stalled, parked("b", 0)]).quota(5),
+                    vec![2],
+                ),
                 ("room for both", case(gated("t", 2), 6, 0), vec![1, 2]),
                 ("a minute has passed", case(gated("t", 2), 2, 60), vec![1, 2]),
             ],
