@@ -45,6 +45,7 @@ pub fn propose(facts: &Facts) -> Vec<(usize, Proposal)> {
         else {
             continue;
         };
+        let rivals = waiter.spare_unneeded(facts, rivals);
         for &rival in &rivals {
             let noted =
                 facts.remember(rival, |memory| memory.yielded_out_of_order = facts.is_ahead(rival, index));
@@ -144,15 +145,35 @@ impl Waiter {
             return false;
         }
         if self.nodes.is_none() {
-            let mut freed = Resources::default();
-            for &rival in rivals {
-                freed
-                    .add(&facts.jobsets[rival].charge(|part| if part.ungated { 0 } else { part.created }), 1);
-            }
-            return facts.lacking_quota(self.index, &freed).is_none();
+            return self.has_quota_without(facts, rivals);
         }
         let query = FitQuery { counts_awaited: false, ..facts.query(self.index) };
         !query.estimate(&self.capacity_without(facts, rivals), &Usage::default()).fit.is_ruled_out()
+    }
+
+    fn has_quota_without(&self, facts: &Facts, rivals: &[usize]) -> bool {
+        let mut freed = Resources::default();
+        for &rival in rivals {
+            freed.add(&facts.jobsets[rival].charge(|part| if part.ungated { 0 } else { part.created }), 1);
+        }
+        facts.lacking_quota(self.index, &freed).is_none()
+    }
+
+    /// A rival that has all its pods takes no more quota, so it yields only if the waiter needs what it has.
+    fn spare_unneeded(&self, facts: &Facts, mut rivals: Vec<usize>) -> Vec<usize> {
+        for spared in rivals
+            .clone()
+            .into_iter()
+            .filter(|&rival| self.nodes.is_none() && facts.jobsets[rival].uncreated == 0)
+        {
+            let others: Vec<_> = rivals.iter().copied().filter(|&rival| rival != spared).collect();
+            if others.iter().any(|&rival| self.needs_room_of(facts, rival))
+                && self.has_quota_without(facts, &others)
+            {
+                rivals = others;
+            }
+        }
+        rivals
     }
 
     /// Without the rivals, and without the reservations of the waiter and of all behind it.
@@ -216,6 +237,14 @@ mod tests {
             ])
         };
         let short = |name| QueuedJobSet::stalled_for(gated(name, 2).short_of(1), 3);
+        let two_rivals =
+            given(&["a1", "a2"], [short("t"), gated("s", 1).stalled_for(3), gated("u", 1).stalled_for(3)])
+                .quota(3)
+                .after([
+                    in_state(0, State::WaitingForQuota),
+                    in_state(1, State::Behind),
+                    in_state(2, State::Behind),
+                ]);
         let to_first = |held| vec![(1, YieldCause::ToOneAhead(other("t"), held))];
         let yields = |facts: &mut Facts| {
             let cause = |(index, proposal)| {
@@ -239,6 +268,11 @@ mod tests {
                     "each has half the quota",
                     case(short("t"), short("s")).quota(2),
                     to_first(Holding::Quota(1)),
+                ),
+                (
+                    "one rival's quota is enough",
+                    two_rivals,
+                    vec![(2, YieldCause::ToOneAhead(other("t"), Holding::Quota(1)))],
                 ),
                 ("the first is too large", too_large(YIELD_AFTER - 1), vec![]),
                 (

@@ -81,9 +81,7 @@ fn obstacle(facts: &Facts, turn: &Turn) -> Option<NoReservation> {
             NoReservation::TooLarge
         }
         () if facts.is_permanent(index) && !fits_beside_own_pods() => NoReservation::InItsOwnWay,
-        () if turn.when_drained.is_some() && has_failed_yield_in_the_way(facts, index) => {
-            NoReservation::YieldFailed
-        }
+        () if has_failed_yield_in_the_way(facts, turn) => NoReservation::YieldFailed,
         () if turn.when_drained.is_some() && is_shut_out(facts, index) => NoReservation::ShutOut,
         () if jobset.missing_volume.is_some() => NoReservation::MissingVolume,
         () if facts.verdict(index).memory.is_refused_despite_room() => NoReservation::RefusedDespiteRoom,
@@ -92,13 +90,15 @@ fn obstacle(facts: &Facts, turn: &Turn) -> Option<NoReservation> {
 }
 
 /// Whether a JobSet that does not run holds what this one lacks, after a yield to this one has not helped.
-fn has_failed_yield_in_the_way(facts: &Facts, index: usize) -> bool {
+fn has_failed_yield_in_the_way(facts: &Facts, turn: &Turn) -> bool {
+    let (index, jobset) = (turn.index, &facts.jobsets[turn.index]);
     let has_stalled = |index: usize| facts.has_stalled(index) && facts.jobsets[index].may_yield();
     let is_in_the_way = |(other, theirs): (usize, &QueuedJobSet)| {
-        other != index
-            && has_stalled(other)
+        let holds_nodes = turn.when_drained.is_some()
             && theirs.has_refused_pods()
-            && theirs.held_nodes().any(|node| facts.wanted_nodes[index].contains(node))
+            && theirs.held_nodes().any(|node| facts.wanted_nodes[index].contains(node));
+        let holds_quota = jobset.lacks_quota() && theirs.namespace == jobset.namespace && theirs.has_pods();
+        other != index && has_stalled(other) && (holds_nodes || holds_quota)
     };
     facts.verdict(index).memory.failed_yields.is_some()
         && has_stalled(index)
@@ -152,6 +152,9 @@ mod tests {
             gated("s", 1).on(&[]).with(|it| (it.parts[0].refused, it.parts[0].unanswered) = (0, 1));
         let misjudged = gated("s", 1).on(&[]).with(|it| it.memory.refusal = Some(Refusal::Unexplained(0)));
         let half = |name, node| gated(name, 2).on(&[node]).stalled_for(YIELD_AFTER);
+        let failed = |jobset: QueuedJobSet| {
+            jobset.stalled_for(YIELD_AFTER).with(|it| it.memory.failed_yields = Some((1, NOW)))
+        };
         let behind_stuck = |priority| {
             pair(half("t", 0).of_priority(priority), gated("s", 2))
                 .after([in_state(0, State::Stuck(NoReservation::TooLarge))])
@@ -177,6 +180,11 @@ mod tests {
                 ),
                 ("a stuck higher priority leaves no room", behind_stuck(1), stuck(NoReservation::ShutOut)),
                 ("a stuck equal will yield", behind_stuck(0), (State::WaitingForNodes, 2)),
+                (
+                    "a yield of quota has failed",
+                    pair(half("t", 0), failed(gated("s", 1).short_of(1))).quota(2),
+                    stuck(NoReservation::YieldFailed),
+                ),
                 ("too large", alone(gated("s", 3)), stuck(NoReservation::TooLarge)),
                 ("over its quota", alone(gated("s", 2).short_of(1)).quota(1), stuck(NoReservation::TooLarge)),
                 (
