@@ -49,3 +49,21 @@ fn an_aborted_barrier_is_final_and_has_the_order_that_ended_it() {
         (Action::Abort, "early", 1, "admin: drill")
     );
 }
+
+#[test]
+fn the_barriers_with_the_fields_of_recovery_keep_their_phases() {
+    let phases = ["queued", "waiting", "released", "aborted"]
+        .map(|name| status(&format!("v1-recovery/barrier-{name}")).phase);
+    assert_eq!(phases, [Phase::Queued, Phase::Waiting, Phase::Released, Phase::Failed]);
+    assert_eq!(status("v1-recovery/barrier-placed").domains[0].value, "test-26911-5-a");
+}
+
+#[test]
+fn a_restarted_barrier_has_its_history_and_the_node_that_it_avoids() {
+    let BarrierStatus { history, avoided_nodes, .. } = status("v1-recovery/barrier-restarted");
+    let rounds: Vec<_> = history.iter().map(|it| (it.round, &*it.outcome, it.suspects.len())).collect();
+    assert_eq!(rounds, [(1, "CommandFailed", 1), (2, "CommandFailed", 1), (3, "", 0)]);
+    let suspect = &history[1].suspects[0];
+    assert_eq!((&*suspect.cause, suspect.exit_code, suspect.rank), ("Exited", Some(3), Some(1)));
+    assert_eq!((&*avoided_nodes[0].name, &*avoided_nodes[0].reason), ("shared-2", "FirstToFail"));
+}

@@ -5,8 +5,16 @@ use serde_json::{Value, json};
 
 const POD: &str = "/spec/replicatedJobs/0/template/spec/template";
 
-fn stored(mode: &str) -> Value {
-    golden(&format!("v1/jobset-{mode}"))
+const DIRECTORIES: [&str; 2] = ["v1", "v1-recovery"];
+
+fn stored(directory: &str, mode: &str) -> Value {
+    golden(&format!("{directory}/jobset-{mode}"))
+}
+
+fn all_stored() -> impl Iterator<Item = Value> {
+    let in_each_mode =
+        DIRECTORIES.into_iter().flat_map(|directory| MODES.map(|mode| stored(directory, mode)));
+    in_each_mode.chain([stored("v1-recovery", "in-place")])
 }
 
 /// The manifest that its owner applied.
@@ -31,10 +39,9 @@ fn pod_spec(jobset: &Value) -> Value {
 
 #[test]
 fn each_mode_is_held_by_the_container_that_its_agent_names() {
-    for (mode, members) in
-        [("exec", [Some(0), None]), ("sidecar", [None, Some(0)]), ("init", [None, Some(0)])]
-    {
-        let jobset = barrier_inject::read(&stored(mode)).unwrap();
+    let modes = [("exec", [Some(0), None]), ("sidecar", [None, Some(0)]), ("init", [None, Some(0)])];
+    for (directory, (mode, members)) in DIRECTORIES.into_iter().flat_map(|it| modes.map(|mode| (it, mode))) {
+        let jobset = barrier_inject::read(&stored(directory, mode)).unwrap();
         assert!(jobset.is_injected(), "{mode}");
         let layout = Layout::of(&jobset).unwrap();
         assert_eq!(layout.slices().map(|id| layout.slice_name(id)).collect::<Vec<_>>(), ["w-0", "w-1"]);
@@ -45,7 +52,7 @@ fn each_mode_is_held_by_the_container_that_its_agent_names() {
 
 #[test]
 fn an_update_that_changes_nothing_leaves_the_jobset_as_it_is() {
-    for stored in MODES.map(stored) {
+    for stored in all_stored() {
         let mut updated = stored.clone();
         assert_eq!(barrier_inject::on_update(&mut updated, &stored), Ok(Vec::new()));
         assert_eq!(updated, stored);
@@ -54,7 +61,7 @@ fn an_update_that_changes_nothing_leaves_the_jobset_as_it_is() {
 
 #[test]
 fn the_original_manifest_gets_the_stored_injection_back() {
-    for stored in MODES.map(stored) {
+    for stored in all_stored() {
         let mut applied = original(&stored);
         assert_eq!(barrier_inject::on_update(&mut applied, &stored), Ok(Vec::new()));
         assert_eq!(pod_spec(&applied), pod_spec(&stored));
@@ -65,7 +72,7 @@ fn the_original_manifest_gets_the_stored_injection_back() {
 
 #[test]
 fn a_copy_that_opts_out_has_the_original_pod_again() {
-    for stored in MODES.map(stored) {
+    for stored in all_stored() {
         let mut copy = stored.clone();
         copy["metadata"]["labels"]["jobset-barrier.dev/enabled"] = json!("false");
         assert_eq!(
@@ -74,4 +81,11 @@ fn a_copy_that_opts_out_has_the_original_pod_again() {
         );
         assert_eq!(pod_spec(&copy), pod_spec(&original(&stored)));
     }
+}
+
+#[test]
+fn a_jobset_that_restarts_in_place_still_does() {
+    let layout = Layout::of(&barrier_inject::read(&stored("v1-recovery", "in-place")).unwrap()).unwrap();
+    let hold = &layout.gangs[0].parts[0].hold;
+    assert!(hold.is_supervised && hold.restarts_in_place);
 }

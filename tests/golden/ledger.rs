@@ -1,5 +1,8 @@
 use barrier_core::Time;
-use barrier_kube::api::ledger::{BarrierLedger, LedgerEntry};
+use barrier_kube::{
+    admission::AfterYield,
+    api::ledger::{BarrierLedger, LedgerEntry},
+};
 
 use crate::open;
 
@@ -25,7 +28,17 @@ fn the_ledger_has_its_admissions_claims_and_yields() {
 
 #[test]
 fn entries_are_the_same_after_a_pass_through_the_queues_own_type() {
-    let stored = open::<BarrierLedger>("v1/ledger").spec.job_sets;
+    let stored =
+        ["v1/ledger", "v1-recovery/ledger"].map(|name| open::<BarrierLedger>(name).spec.job_sets).concat();
     let rewrite = |old: &LedgerEntry| LedgerEntry::new(old.name.clone(), old.uid.clone(), &old.entry());
     assert_eq!(stored.iter().map(rewrite).collect::<Vec<_>>(), stored);
+}
+
+#[test]
+fn a_yield_to_nobody_keeps_its_back_off() {
+    let entry = open::<BarrierLedger>("v1-recovery/ledger").spec.job_sets[0].entry();
+    assert_eq!(
+        (entry.yielded, entry.after_yield),
+        (Some(Time::from_secs(1_798_844_947)), Some(AfterYield::BackOff))
+    );
 }

@@ -3,7 +3,7 @@ use barrier_tests::released::golden;
 use serde_json::{Value, json};
 
 /// Each file, its node's name and pool, and the marks that it has.
-fn claimed() -> [(Value, &'static str, &'static str, Marks); 2] {
+fn claimed() -> [(Value, &'static str, &'static str, Marks); 4] {
     let marks = |owner: &str, claimed_by: &str, job: Option<&str>| Marks {
         owner: owner.into(),
         claimed_by: claimed_by.into(),
@@ -16,6 +16,18 @@ fn claimed() -> [(Value, &'static str, &'static str, Marks); 2] {
     [
         (golden("v1/node-claimed"), "test-11683-3-n0", "test-11683-3-a", ours),
         (golden("v1/node-claimed-by-selector"), "test-11683-3-n2", "test-11683-3-b", jobsets),
+        (
+            golden("v1-recovery/node-claimed"),
+            "test-26911-5-n0",
+            "test-26911-5-a",
+            marks("placed.w-0.e9e760aa", "test-26911-5/placed w-0", None),
+        ),
+        (
+            golden("v1-recovery/node-claimed-by-selector"),
+            "test-26911-5-n2",
+            "test-26911-5-b",
+            marks("selector.w-0.e90b7c10", "test-26911-5/selector w-0", Some("test-26911-5_selector-w-0")),
+        ),
     ]
 }
 
@@ -43,8 +55,7 @@ fn marks_are_recognised_as_ours_and_marking_again_changes_nothing() {
 fn giving_a_node_back_takes_off_every_mark_and_nothing_else() {
     for (stored, name, pool, _) in claimed() {
         let node = marked(&stored, None);
-        let labels =
-            json!({"kubernetes.io/hostname": name, "pool": pool, "rack": name, "scenario": "test-11683-3"});
+        let labels = json!({"kubernetes.io/hostname": name, "pool": pool, "rack": name, "scenario": name.rsplit_once("-n").unwrap().0});
         assert_eq!(node["metadata"]["labels"], labels);
         assert_eq!(node["metadata"]["annotations"], json!({"node.alpha.kubernetes.io/ttl": "0"}));
         assert_eq!(node["spec"]["taints"], json!([{"key": "theirs", "effect": "PreferNoSchedule"}]));

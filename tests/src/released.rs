@@ -71,6 +71,11 @@ pub fn assert_golden_shapes(space: &Space) {
         let metadata = &object["metadata"];
         json!([metadata["name"], metadata["labels"], object["type"], keys, object["data"]["server-name"]])
     };
-    assert_eq!(shape(&lab::get(CA_SECRET)), shape(&golden("v1/ca-secret")));
-    assert_eq!(shape(&space.get("configmaps/jobset-barrier")), shape(&golden("v1/agents-config-map")));
+    for directory in ["v1", "v1-recovery"] {
+        assert_eq!(shape(&lab::get(CA_SECRET)), shape(&golden(&format!("{directory}/ca-secret"))));
+        assert_eq!(
+            shape(&space.get("configmaps/jobset-barrier")),
+            shape(&golden(&format!("{directory}/agents-config-map")))
+        );
+    }
 }
