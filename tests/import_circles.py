@@ -68,10 +68,14 @@ class Crate:
             paths = [path for public, tree in USE.findall(code) if not public for _, path in expand(tree)]
             body = USE.sub("", code)
             paths += [tuple(path.split("::")) for path in PATH.findall(body)]
-            paths += [path for name, path in self.used[module].items() if re.search(rf"\b{re.escape(name)}\b", body)]
+            paths += [
+                path for name, path in self.used[module].items() if re.search(rf"\b{re.escape(name)}\b", body)
+            ]
             targets = ((self.resolve(module, path), path) for path in paths)
             found[self.files[module]] = {
-                self.files[target]: "::".join(path) for target, path in targets if target not in (None, module)
+                self.files[target]: "::".join(path)
+                for target, path in targets
+                if target not in (None, module)
             }
         return found
 
@@ -88,14 +92,18 @@ def circles(imports: Imports) -> Iterator[list[str]]:
 
 
 def main() -> int:
-    listed = subprocess.check_output(["git", "ls-files", "-co", "--exclude-standard", "*/src/*.rs"], text=True)
+    listed = subprocess.check_output(
+        ["git", "ls-files", "-co", "--exclude-standard", "*/src/*.rs"], text=True
+    )
     crates: dict[Path, list[Path]] = {}
     for file in map(Path, listed.split()):
         if file.exists() and not {"tests", "tests.rs", "bin"} & set(file.parts[2:]):
             crates.setdefault(Path(*file.parts[:2]), []).append(file)
     found = [circle for root, files in crates.items() for circle in circles(Crate(root, files).imports())]
     for circle in found:
-        print("These files import each other. Move what they share into a file of its own:", *circle, sep="\n  ")
+        print(
+            "These files import each other. Move what they share into a file of its own:", *circle, sep="\n  "
+        )
     return 1 if found else 0
 
 

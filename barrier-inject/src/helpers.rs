@@ -32,7 +32,7 @@ impl<'a> Helpers<'a> {
         self.in_agent_image("jobset-barrier-install", json!([AGENT_IN_IMAGE, "install"]))
     }
 
-    /// It sees what the first container will. The devices of an init container pass on to the main ones, so the pod
+    /// The check sees what the first container will. The devices of an init container pass on to the main ones, so the pod
     /// asks for no more.
     pub fn preflight(&self, command: &str, timeout: Duration) -> Value {
         let limit = format!("--limit={}ms", timeout.as_millis());
@@ -102,7 +102,7 @@ impl<'a> Helpers<'a> {
         container
     }
 
-    /// It has the restrictions of `model` and none of its privileges, so any policy that admits the one admits both.
+    /// Our container has the restrictions of `model` and none of its privileges, so a policy that admits `model` admits ours.
     fn beside(&self, model: &Value, name: &str, command: Value) -> Value {
         let (theirs, mut ours) = (&model["securityContext"], Value::Null);
         let same = ["runAsUser", "runAsGroup", "runAsNonRoot", "readOnlyRootFilesystem", "seccompProfile"];

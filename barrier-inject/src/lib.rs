@@ -167,7 +167,7 @@ pub fn on_update(jobset: &mut Value, stored: &Value) -> Result<Warnings, Refusal
     ))
 }
 
-/// Those that its pods run as.
+/// The service accounts that the JobSet's pods run as.
 pub fn service_accounts(jobset: &Value) -> BTreeSet<String> {
     let templates =
         items(&jobset["spec"], "replicatedJobs").iter().filter_map(|job| job.pointer(POD_TEMPLATE));
@@ -227,7 +227,7 @@ fn copy_injection(stored: &Value, jobset: &mut Value) {
         items(&stored["spec"], "replicatedJobs").iter().map(|old| (old["name"].to_string(), old)).collect();
     for job in replicated_jobs(jobset) {
         let Some(old) = by_name.remove(&job["name"].to_string()) else { continue };
-        // One that is intact stays in its order, in which another webhook's additions may follow ours.
+        // An injection that is intact stays in its order, in which another webhook's additions may follow ours.
         if let (Some(old), Some(template)) = (old.pointer(POD_TEMPLATE), job.pointer_mut(POD_TEMPLATE))
             && old != template
         {

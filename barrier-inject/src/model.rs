@@ -11,7 +11,7 @@ pub struct Installation {
     pub image: String,
     pub pull_policy: Option<String>,
     pub pull_secrets: Vec<String>,
-    /// Those of each of [`service_accounts`], which Kubernetes gives only to a pod that names none itself.
+    /// The pull secrets of each of [`service_accounts`], which Kubernetes gives only to a pod that names none itself.
     pub account_secrets: BTreeMap<String, Vec<String>>,
     pub limit_ranges: Vec<LimitRange>,
     pub quotas: Vec<ResourceQuota>,

@@ -19,7 +19,7 @@ const UNIT: i128 = 1000;
 
 pub struct Sidecar {
     pub resources: Value,
-    /// It adds to neither the pod's requests nor its limits.
+    /// Our container adds to neither the pod's requests nor its limits.
     pub is_free: bool,
     /// What a LimitRange makes it ask for beyond its needs, like `500m of cpu`.
     pub excess: Vec<String>,

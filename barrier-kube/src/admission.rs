@@ -29,11 +29,11 @@ pub enum Creation {
 pub struct Entry {
     /// Its pods may be scheduled: those of a placed slice once it has a claim.
     pub admitted: bool,
-    /// It has started before, so it is ahead of first starts.
+    /// The JobSet has started before, so it is ahead of first starts.
     pub has_run: bool,
     pub claims: Vec<Claim>,
     pub yields: u32,
-    /// Its last yield.
+    /// When the JobSet last yielded.
     pub yielded: Option<Time>,
     /// The wait that follows that yield, until it is over.
     pub after_yield: Option<AfterYield>,
@@ -56,7 +56,7 @@ impl Entry {
 pub enum AfterYield {
     /// The JobSet of this UID.
     WaitFor(Arc<str>),
-    /// It yielded to nobody, only to try afresh.
+    /// The JobSet yielded to nobody, only to try afresh.
     BackOff,
 }
 

@@ -58,7 +58,7 @@ pub struct Survey {
     pub domains: Vec<(String, Result<(), Misfit>)>,
 }
 
-/// Takes claims from pods and from the nodes' marks, so that whoever may list nodes and pods can demand.
+/// Takes claims from pods and from the nodes' marks, so that whoever may list nodes and pods can ask.
 pub fn preview(objects: &ClusterObjects, workload: Workload, config: &PlannerConfig) -> Preview {
     let Snapshot { nodes, catalog, workloads, .. } = Snapshot::of(objects);
     let pods: Vec<_> =

@@ -51,7 +51,7 @@ impl Leader {
     /// A Job's pod has all the accelerators of each node, and a DaemonSet's pod runs beside it.
     fn with_queue(jobsets: usize) -> Self {
         let (rules, now) =
-            (PlannerConfig::new(vec!["rack".into()], Duration::from_secs(300)), Time::from_secs(1));
+            (PlannerConfig::new(vec!["rack".into()], Duration::from_secs(20)), Time::from_secs(1));
         let planner = Planner::new(rules, "ledger", 1, now);
         let mut leader = Self { objects: ClusterObjects::default(), planner, now, last_place: 0 };
         for node in 0..NODES {

@@ -13,7 +13,7 @@ use super::history::released_at;
 /// How much two runs of a command that fails at its start may differ in length.
 const START_UP: Duration = Duration::from_secs(30);
 
-/// Those that were first to fail twice, unless the same failure has come about as soon without them.
+/// The nodes whose pods were first to fail twice, unless the same failure has come about as soon without them.
 pub fn suspected_nodes(history: &[Round]) -> Vec<AvoidedNode> {
     let mut by_node: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for (round, first) in history.iter().filter_map(|round| Some((round, first_to_fail(round)?))) {

@@ -18,7 +18,7 @@ pub struct History(Vec<Round>);
 /// A pod that has become a suspect.
 pub struct Added {
     pub lost: LostPod,
-    /// Its round had none before.
+    /// The round had no suspect before.
     pub is_first: bool,
 }
 
@@ -152,7 +152,7 @@ fn narrow(round: &mut Round) {
     round.ended = Some(to_api(Time::from_secs(first)));
 }
 
-/// It was ended from outside.
+/// The pod was ended from outside.
 fn is_removal(lost: &LostPod) -> bool {
     [LossCause::Deleted, LossCause::Evicted, LossCause::Preempted].into_iter().any(|cause| lost.is(cause))
 }

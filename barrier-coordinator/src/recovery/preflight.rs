@@ -32,7 +32,7 @@ const REPLACE_TOGETHER: Duration = Duration::from_secs(6);
 
 #[derive(Default)]
 pub struct Checks {
-    /// Those that have failed, the oldest failure first.
+    /// The nodes that have failed the check, the oldest failure first.
     pub nodes: Vec<AvoidedNode>,
     /// The last review has put off a replacement.
     pub is_waiting: bool,
@@ -184,8 +184,8 @@ fn is_on(pod: &Pod, node: &AvoidedNode) -> bool {
     pod.spec.node_name.as_ref() == Some(&node.name)
 }
 
-/// The planner let it go there knowing of the node's last failure, for want of another node. It then excludes none,
-/// so a pod that excludes some was let go before this one was listed.
+/// Whether the planner sent the pod to this node despite its last failure, for want of another. The planner then excludes no node,
+/// so a pod that excludes some nodes was let through before this node was listed.
 fn is_retry_of(pod: &Pod, node: &AvoidedNode, step: &Step) -> bool {
     is_on(pod, node)
         && pod.metadata.creation_timestamp.as_ref() > Some(&node.at)

@@ -122,7 +122,7 @@ fn may_overlap(id: SliceId, pod: &Pod, step: &Step) -> bool {
         })
 }
 
-/// Its Job would have replaced it at once, but for the policy that injection adds.
+/// The Job would have replaced this deleted pod at once, but for the policy that injection adds.
 fn is_deleted_with_work_left(id: SliceId, pod: &Pod, step: &Step) -> bool {
     let (seats, gang) = (&*step.seats, &step.seats.gangs[id.gang]);
     let Some(template) = seats.template_of(id).filter(|job| job.replacement() == Replacement::ByCoordinator)

@@ -41,7 +41,7 @@ const RECONNECT_GRACE: Duration = Duration::from_secs(20);
 pub struct Rounds {
     pub state: RecordState,
     pub overrides: Overrides,
-    /// Those that the history has yet to take in.
+    /// The rounds that the history has yet to take in.
     pub ended: Vec<EndedRound>,
     record: Fenced<BarrierRecord>,
     header: Header,
@@ -52,12 +52,12 @@ pub struct Rounds {
 }
 
 pub enum RecordState {
-    /// It is being claimed.
+    /// The record is being claimed.
     Opening,
     Stored,
-    /// Nothing more is decided until it is.
+    /// Nothing more is decided until this write is stored.
     Storing(Pending),
-    /// It cannot be stored, for this reason. Members take their seats, and a round can only fail.
+    /// The record cannot be stored, for this reason. Members take their seats, and a round can only fail.
     Unwritable(String),
 }
 

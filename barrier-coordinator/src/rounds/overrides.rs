@@ -22,7 +22,7 @@ enum State {
     #[default]
     None,
     Pending(Order),
-    /// Its gang has had it, for one decision.
+    /// The gang has been given the order, which counts for one decision.
     PassedOn(Order),
 }
 

@@ -23,7 +23,7 @@ pub fn note_first_failure(seats: &mut Seats, gang: usize) {
     seats.first_failures.extend(failed.map(|failed| (gang, seats.gangs[gang].next_round() - 1, failed)));
 }
 
-/// One more than a history lists, so that it can tell that there are more.
+/// Returns one suspect more than the history lists, so that the history can say that there are more.
 pub fn silent_suspects(seats: &Seats, gang: usize, decision: &Decision, now: Time) -> Vec<LostPod> {
     let (Decision::Stopped { cause: StopCause::Silent, .. }
     | Decision::Failed(Failure { reason: FailureReason::NoProgress, .. })) = decision

@@ -44,7 +44,7 @@ use crate::{
 pub struct StatusDraft {
     jobset: Arc<JobSet>,
     gangs: Vec<GangFacts>,
-    /// The planner reports on it, though a new leader's may not have yet.
+    /// The planner reports on this JobSet, though a new leader's planner may not have done so yet.
     needs_nodes: bool,
     context: Context,
 }
@@ -65,12 +65,12 @@ pub struct Context {
     /// The writes for this JobSet that are refused, if any are.
     pub trouble: String,
     pub findings: Findings,
-    /// Its clocks are carried on.
+    /// The last status, whose clocks are carried on.
     pub before: Arc<BarrierStatus>,
 }
 
 struct GangFacts {
-    /// Its counts and its phase.
+    /// Only the counts and the phase.
     status: GangStatus,
     slices: Vec<SliceFacts>,
     awaited: Option<String>,

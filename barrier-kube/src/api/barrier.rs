@@ -249,7 +249,7 @@ pub const HEALTHY: &str = "Healthy";
 pub const ENDED: &str = "JobSetEnded";
 
 impl Barrier {
-    /// Its JobSet has ended, and it says so.
+    /// The status says that the JobSet has ended.
     pub fn is_final(&self) -> bool {
         self.status
             .as_ref()
@@ -304,7 +304,7 @@ impl GangStatus {
         matches!(self.phase, Phase::Queued | Phase::Waiting)
     }
 
-    /// It is open, and is no later stage whose turn has not come.
+    /// The round is open, and the gang does not wait for an earlier stage.
     pub fn is_due(&self) -> bool {
         self.is_open()
             && (self.arrived > 0

@@ -65,7 +65,7 @@ pub struct Device {
     pub name: String,
     /// Each value is like `{"string": "gpu"}`. A name with no domain has the driver's.
     pub attributes: BTreeMap<String, Value>,
-    /// It is one way to partition a larger device.
+    /// The device is one way to partition a larger device.
     pub consumes_counters: Option<IgnoredAny>,
     pub allow_multiple_allocations: bool,
 }
@@ -111,7 +111,7 @@ pub struct ExactRequest {
     /// `ExactCount` or `All`.
     pub allocation_mode: String,
     pub count: Option<i64>,
-    /// It takes no device from anybody.
+    /// The request takes no device from anybody.
     pub admin_access: bool,
 }
 

@@ -72,12 +72,12 @@ impl Job {
         !self.has_succeeded() && (self.status.succeeded > 0 || self.has_failed())
     }
 
-    /// It has failed, and its pods are gone.
+    /// The Job has failed, and its pods are gone.
     pub fn has_finished_failing(&self) -> bool {
         holds(&self.status.conditions, &["Failed"]).is_some()
     }
 
-    /// It holds the finalizer that keeps JobSet from making it again.
+    /// The Job holds the finalizer that keeps JobSet from making it again.
     pub fn is_parked(&self) -> bool {
         self.metadata.finalizers.iter().flatten().any(|finalizer| finalizer == PARKED)
     }

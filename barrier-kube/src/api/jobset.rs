@@ -36,7 +36,7 @@ pub struct JobSetSpec {
     pub failure_policy: FailurePolicy,
     pub success_policy: SuccessPolicy,
     pub network: Network,
-    /// It asks for Kubernetes' own gang scheduling.
+    /// If set, the JobSet asks for Kubernetes' own gang scheduling.
     pub scheduling: Option<Present>,
     pub active_deadline_seconds: Option<i64>,
 }

@@ -54,7 +54,7 @@ pub const SERVER_VERSION: &str = "jobset-barrier.dev/version";
 /// The coordinator's gRPC port.
 pub const PORT: u16 = 7600;
 
-/// Those of JobSet, the Job controller, Kueue and the autoscalers.
+/// The names that belong to JobSet, the Job controller, Kueue and the autoscalers.
 pub mod upstream {
     pub const API_VERSION: &str = "jobset.x-k8s.io/v1alpha2";
     pub const JOBSET_NAME: &str = "jobset.sigs.k8s.io/jobset-name";

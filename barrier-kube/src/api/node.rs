@@ -161,7 +161,7 @@ impl Node {
     }
 }
 
-/// Those that keep pods out, other than ours.
+/// The taints that keep pods out, other than ours.
 pub(super) fn repelling(taints: &[Taint]) -> Vec<capacity::Taint> {
     let taint = |taint: &Taint| capacity::Taint {
         key: taint.key.clone(),

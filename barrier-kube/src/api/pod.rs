@@ -139,7 +139,7 @@ pub struct PodStatus {
 #[serde(default, rename_all = "camelCase")]
 pub struct ContainerStatus {
     pub name: String,
-    /// It runs, and its startup probe has passed since it last started.
+    /// The container runs, and its startup probe has passed since it last started.
     pub started: Option<bool>,
     pub restart_count: i32,
     pub state: ContainerState,
@@ -217,7 +217,7 @@ impl Pod {
         spec.volumes.shrink_to_fit();
     }
 
-    /// It is terminating or has finished, and that is never undone.
+    /// The pod is terminating or has finished, and that is never undone.
     pub fn is_over(&self) -> bool {
         self.metadata.deletion_timestamp.is_some() || self.has_finished()
     }
@@ -262,7 +262,7 @@ impl Pod {
         Some(end.filter(|end| end.exit_code == 0)?.message.strip_prefix(PREFLIGHT_FAILED).map_or(Ok(()), Err))
     }
 
-    /// It has been taken from its Job in order to be replaced.
+    /// The pod has been taken from its Job in order to be replaced.
     pub fn is_detached(&self) -> bool {
         let is_jobset = |owner: &OwnerReference| Some(&owner.uid) == self.labels().get(upstream::JOBSET_UID);
         controller(&self.metadata).is_none() && self.owner_references().iter().any(is_jobset)
@@ -283,7 +283,7 @@ impl Pod {
         }})
     }
 
-    /// It is gated no longer, or never was, and is not over.
+    /// The pod is gated no longer, or never was, and is not over.
     pub fn is_ungated(&self) -> bool {
         self.spec.gate().is_none() && !self.is_over()
     }
@@ -300,7 +300,7 @@ impl Pod {
     pub fn is_refused_outright(&self) -> bool {
         self.refusal().is_some_and(|message| {
             let on_every_node = message.rsplit(": ").next().filter(|reasons| !reasons.contains(','));
-            // It preempts for no DRA device, though other pods hold them.
+            // The scheduler never preempts for a DRA device, even if other pods hold the devices.
             let lacks_device = message.contains("cannot allocate all claims");
             self.lacks_volume()
                 || (on_every_node.is_some_and(|it| it.contains("Preemption is not helpful")) && !lacks_device)
@@ -375,7 +375,7 @@ impl ExitCodes {
 }
 
 impl Container {
-    /// That of the first restart rule that matches.
+    /// The action of the first restart rule that matches.
     fn action_on(&self, exit_code: i32) -> Option<&str> {
         self.restart_policy_rules
             .iter()

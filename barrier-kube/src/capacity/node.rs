@@ -14,7 +14,7 @@ pub struct Node {
     pub name: String,
     /// Hashed, as a pass looks keys up on every node, and a tree misses the cache at each comparison.
     pub labels: HashMap<String, String>,
-    /// Those that keep pods out, other than the ones that stand for our claims.
+    /// The taints that keep pods out, other than the ones that stand for our claims.
     pub taints: Vec<Taint>,
     pub allocatable: Resources,
     /// Ready and schedulable.
@@ -54,7 +54,7 @@ pub enum Operator {
     LessThan(i64),
 }
 
-/// It holds if all the requirements of any one term do.
+/// An affinity holds if all the requirements of any one term do.
 pub type Affinity = Vec<Vec<Requirement>>;
 
 /// What one pod asks of a node.

@@ -16,7 +16,7 @@ pub struct Layout {
 
 #[derive(Clone, Debug)]
 pub struct GangLayout {
-    /// That of its first ReplicatedJob.
+    /// The name of the gang's first ReplicatedJob.
     pub name: String,
     pub parts: Vec<Part>,
     pub slices: Vec<SliceLayout>,

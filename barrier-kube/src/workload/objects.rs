@@ -62,7 +62,7 @@ pub struct ChangeSet {
     pub barrier: Option<Arc<Barrier>>,
     pub jobs: Vec<(Uid, Option<Arc<Job>>)>,
     pub pods: Vec<(Uid, Option<Arc<Pod>>)>,
-    /// Those of its pods' nodes that may have changed. `None` is one that is well, or has none of its pods now.
+    /// The nodes that may have changed. `None` means that a node is well, or no longer has a pod of the workload.
     pub nodes: BTreeMap<String, Option<NodeTrouble>>,
 }
 

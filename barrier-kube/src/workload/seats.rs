@@ -16,9 +16,9 @@ use crate::api::{
 /// How an injected pod template holds its main containers.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Hold {
-    /// Those of the template: a mesh may add more to the pod.
+    /// The template's containers: a mesh may add more to the pod.
     containers: Vec<String>,
-    /// One gate holds them all. Otherwise each waits as its own entrypoint.
+    /// One init container or sidecar holds all the containers. Otherwise each waits as its own entrypoint.
     gated: bool,
     pub has_preflight: bool,
     /// Its agents stay as their commands' parents. Only the template tells, as no setting can change an agent.

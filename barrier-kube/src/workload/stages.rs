@@ -26,7 +26,7 @@ impl Stages {
         Self(before)
     }
 
-    /// Those that run together now. One that is complete stays among them until another has waited for it,
+    /// The ReplicatedJobs that run together now. A complete one stays among them until another has waited for it,
     /// so that it keeps its domain.
     pub fn present(&self, complete: &BTreeSet<usize>) -> BTreeSet<usize> {
         let due = || (0..self.0.len()).filter(|&job| self.0[job].is_subset(complete));

@@ -17,7 +17,7 @@ pub struct Nodes {
     suited: RefCell<HashMap<Arc<Shape>, Answers>>,
 }
 
-/// One for each node, once it has been asked for.
+/// Whether a shape suits each node, worked out when first needed.
 type Answers = Rc<[OnceCell<bool>]>;
 
 /// Nodes by a label's value.
@@ -51,7 +51,7 @@ pub struct Tenant {
     /// Which of the JobSets being planned for, if any.
     pub jobset: Option<usize>,
     pub name: Arc<str>,
-    /// It keeps no slice of a priority above this out of its domain, as the scheduler would preempt it.
+    /// A slice of a higher priority may claim the tenant's domain, as the scheduler would preempt the tenant.
     pub priority: i32,
 }
 
@@ -69,7 +69,7 @@ pub struct CapacityFor<'a> {
 }
 
 impl Tenant {
-    /// One that no priority displaces pod by pod.
+    /// A tenant that no priority displaces pod by pod.
     pub fn new(jobset: Option<usize>, name: impl Into<Arc<str>>) -> Self {
         Self { jobset, name: name.into(), priority: i32::MAX }
     }
@@ -137,7 +137,7 @@ impl<'a> Capacity<'a> {
         Self { nodes, usage: vec![NodeUsage::default(); nodes.len()], version: 0 }
     }
 
-    /// It rises with every change.
+    /// The version rises with every change.
     pub fn version(&self) -> u64 {
         self.version
     }

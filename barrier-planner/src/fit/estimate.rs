@@ -26,13 +26,13 @@ pub enum Fit {
     Yes,
     /// There is room as far as it is counted, but the scheduler has rules that are not.
     Unknown,
-    /// It lacks this.
+    /// The JobSet lacks this.
     No(String),
-    /// It seems to lack this, but the estimate may be wrong.
+    /// The JobSet seems to lack this, but the estimate may be wrong.
     Doubtful(String),
 }
 
-/// What to demand.
+/// Whether a JobSet fits, and on what terms.
 #[derive(Clone, Copy)]
 pub struct FitQuery<'a> {
     pub index: usize,
@@ -86,7 +86,7 @@ impl FitQuery<'_> {
         pods.filter(|pods| pods.count > 0).collect()
     }
 
-    /// Its domains may take the only nodes that its other pods can use. If so, those are placed first.
+    /// A JobSet's domains may take the only nodes that its other pods can use. If so, those pods are placed first.
     fn leaving_room_for_unplaced_pods(&self, view: &CapacityFor) -> Estimate {
         let estimate = self.estimate_in(view);
         if self.jobset.needs.is_empty() || estimate.claims.is_err() || estimate.fit.has_room() {

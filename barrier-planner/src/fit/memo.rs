@@ -1,4 +1,4 @@
-//! Answers that JobSets share within a facts. A long queue has few kinds of JobSet, and each answer looks at every node.
+//! Answers that JobSets share within a pass. A long queue has few kinds of JobSet, and each answer looks at every node.
 
 use std::{cell::RefCell, collections::HashMap, sync::Arc};
 

@@ -40,7 +40,7 @@ pub struct Server {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Cluster,
-    /// It serves one namespace or one JobSet, and lets every JobSet through.
+    /// The server serves one namespace or one JobSet, and lets every JobSet through.
     Scoped,
     /// After an uninstall: every gate is lifted, and every node given back.
     Retiring,

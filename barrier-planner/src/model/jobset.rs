@@ -36,7 +36,7 @@ pub struct QueuedJobSet {
     pub creation: Creation,
     /// A volume claim that its pods name, and that was not found.
     pub missing_volume: Option<String>,
-    /// Its pods are about to go. Meanwhile it keeps what it has, and asks for nothing.
+    /// The JobSet's pods are about to go. Meanwhile the JobSet keeps what it has, and asks for nothing.
     pub suspended: bool,
     pub activity: Activity,
     /// Some of its pods are past our gate.
@@ -110,7 +110,7 @@ pub struct Part {
     pub is_refused_outright: bool,
     /// Its Jobs are created once another part is Ready.
     pub is_awaited: bool,
-    /// It runs in domains of its own.
+    /// The ReplicatedJob runs in domains of its own.
     pub placed: bool,
     /// Its pods have no gate of ours, and a yield leaves them where they are.
     pub ungated: bool,

@@ -120,7 +120,7 @@ pub struct Priorities {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Holding {
     Nodes(usize),
-    /// That of so many pods.
+    /// The quota of so many pods.
     Quota(u32),
 }
 
@@ -143,6 +143,7 @@ pub enum Note {
     /// Placeholders do not know why a slice was refused, so a new domain would be no better.
     NoScaleUpAfterRefusal,
     ScaleUpAfter(Other),
+    Parked,
     LedgerFull,
     Uninstalled,
 }
@@ -296,6 +297,10 @@ impl fmt::Display for Note {
             Self::LedgerFull => {
                 write!(out, "the coordinator's ledger is full: it goes when other JobSets have ended")
             }
+            Self::Parked => write!(
+                out,
+                "it has yielded its quota, and its Jobs come back once that has room for all its pods"
+            ),
             Self::Uninstalled => write!(out, "jobset-barrier has been uninstalled"),
         }
     }

@@ -24,6 +24,8 @@ const POOLS: [&str; 2] = ["a", "b"];
 /// In seconds, as are the others.
 const CONTROL_ENDS: u64 = 600;
 const LABELLED_ENDS: u64 = 6000;
+/// A JobSet that fits only if the scheduler happens to pack it well may need more tries than that time allows.
+const MANY_TRIES: usize = 10;
 /// A status may be out of date for this long.
 const STATUS_LAG: u64 = 5;
 
@@ -94,7 +96,10 @@ fn compare(mix: &Mix, seed: u64) -> Result<Comparison, Broken> {
     let world = mix.run(seed, true, |world| {
         let elapsed = world.cluster.elapsed();
         let is_done = elapsed >= control.cluster.elapsed() && wanted.iter().all(|&id| world.is_complete(id));
-        is_done || elapsed >= LABELLED_ENDS
+        let tries_afresh = |&id: &Id| !world.is_complete(id) && world.yields()[id] >= MANY_TRIES;
+        is_done
+            || (elapsed >= LABELLED_ENDS && !wanted.iter().any(tries_afresh))
+            || elapsed >= 5 * LABELLED_ENDS
     })?;
     let only_with_label = (0..mix.jobsets.len()).filter(|id| world.is_complete(*id) && !wanted.contains(id));
     let mut comparison = Comparison { only_with_label: only_with_label.count(), ..Comparison::default() };

@@ -168,7 +168,7 @@ fn obstacle(
 /// The kubelet reports no status while it mounts or pulls.
 fn not_created_yet(absentee: &Absentee, container: &str) -> (Cause, String) {
     let has_sandbox = absentee.pulling.is_some() || absentee.pod.address().is_some();
-    // It starts all the main containers before it reports on any.
+    // The kubelet starts all the main containers before it reports on any.
     let is_due = |status: &&ContainerStatus| status.state.waiting.is_some();
     let mut due = absentee
         .pod

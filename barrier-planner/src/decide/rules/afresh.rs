@@ -27,8 +27,10 @@ pub fn propose(facts: &Facts) -> Vec<(usize, Proposal)> {
 
 fn cause(facts: &Facts, index: usize) -> Option<YieldCause> {
     let jobset = &facts.jobsets[index];
+    let holds_nodes = jobset.held_nodes().next().is_some();
     // A slice that has left a domain waits behind the gate, where the scheduler cannot refuse it.
-    let is_blocked = jobset.has_refused_pods() || (facts.verdict(index).lacks_domain() && !jobset.is_whole());
+    let is_blocked = jobset.has_refused_pods()
+        || (holds_nodes && facts.verdict(index).lacks_domain() && !jobset.is_whole());
     if !is_blocked
         || !facts.has_stalled(index)
         || !jobset.may_yield()
@@ -36,7 +38,6 @@ fn cause(facts: &Facts, index: usize) -> Option<YieldCause> {
     {
         return None;
     }
-    let holds_nodes = jobset.held_nodes().next().is_some();
     Some(match () {
         () if holds_nodes && jobset.policy == Policy::Strict => YieldCause::PartlyScheduled,
         () if holds_nodes && has_landed_badly(facts, index) => YieldCause::LandedBadly,

@@ -1,5 +1,7 @@
 //! A JobSet that has yielded stays gated until the other JobSet has had its chance, or until its back-off is over.
 
+use std::time::Duration;
+
 use barrier_kube::admission::{AfterYield, Entry, Policy};
 
 use crate::{
@@ -8,9 +10,12 @@ use crate::{
         jobset::Activity,
         proposal::{Proposal, Reservation, State},
         reasons::{GateReason, Other},
-        timeouts::{LONGEST_PARKING, SCHEDULER_RETRY},
+        timeouts::SCHEDULER_RETRY,
     },
 };
+
+/// The bound on a wait is at least this, however short the timeouts are.
+const SHORTEST_BOUND: Duration = Duration::from_secs(60);
 
 pub fn propose(facts: &Facts, index: usize) -> Vec<Proposal> {
     let (jobset, entry) = (&facts.jobsets[index], &facts.jobsets[index].entry);
@@ -92,7 +97,7 @@ fn is_overdue(facts: &Facts, entry: &Entry) -> bool {
             && theirs.yielded > entry.yielded
             && theirs.yielded.is_some_and(|time| now < time + stall + SCHEDULER_RETRY)
     };
-    now.since(entry.yielded.unwrap_or(now)) >= stall.max(LONGEST_PARKING)
+    now.since(entry.yielded.unwrap_or(now)) >= stall.max(SHORTEST_BOUND)
         && !facts.jobsets.iter().any(|other| has_just_followed(&other.entry))
 }
 
@@ -113,8 +118,6 @@ fn next_kept_waiting(facts: &Facts, index: usize) -> Option<Other> {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
     use crate::{
         decide::testing::*,

@@ -10,7 +10,7 @@ use barrier_kube::{
 
 use crate::{
     decide::facts::Facts,
-    model::{proposal::Proposal, timeouts::LONGEST_PARKING},
+    model::{proposal::Proposal, reasons::Note, timeouts::LONGEST_PARKING},
 };
 
 pub fn propose(facts: &Facts) -> Vec<(usize, Proposal)> {
@@ -32,6 +32,8 @@ pub fn propose(facts: &Facts) -> Vec<(usize, Proposal)> {
                 !is_needed_by_recipient(facts, entry) && facts.lacking_quota(index, credit).is_none();
             if has_room || is_outside_the_queue || facts.cluster.now.since(since) >= LONGEST_PARKING {
                 proposals.push((index, Proposal::Unpark));
+            } else if entry.after_yield.is_none() {
+                proposals.push((index, Proposal::Note(Note::Parked)));
             }
         }
         if !facts.state(index).is_stuck() || (entry.parked.is_some() && !facts.exceeds_quota(index)) {
@@ -67,7 +69,16 @@ mod tests {
         };
         let stalled = parked("a", 0).with(|it| it.memory.yielded_out_of_order = true);
         check(
-            |given| given.facts(|facts| Vec::from_iter(propose(facts).into_iter().map(|(index, _)| index))),
+            |given| {
+                given.facts(|facts| {
+                    Vec::from_iter(
+                        propose(facts)
+                            .into_iter()
+                            .filter(|(_, it)| *it == Proposal::Unpark)
+                            .map(|(index, _)| index),
+                    )
+                })
+            },
             [
                 ("the recipient lacks a pod", case(gated("t", 2).short_of(1), 9, 0), vec![]),
                 ("room for a part of one", case(gated("t", 2), 3, 0), vec![]),

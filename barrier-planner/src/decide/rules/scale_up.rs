@@ -188,7 +188,7 @@ fn ask_for_domains(facts: &Facts, index: usize, given_up: &SkippedDomains) -> Ve
     demands
 }
 
-/// For a slice that has lost a node of its domain. Where an autoscaler can act on its real pods, those demand.
+/// For a slice that has lost a node of its domain. Where an autoscaler can act on its real pods, those pods ask.
 fn ask_for_room(facts: &Facts, index: usize) -> Vec<NodeDemand> {
     let jobset = &facts.jobsets[index];
     if !jobset.has_refused_pods() {

@@ -29,7 +29,7 @@ pub struct Need {
     pub is_forbidden: bool,
     /// Its pods select a label that we set, so no autoscaler adds a node for them.
     pub selects_mark: bool,
-    /// It is of a stage that waits for another.
+    /// The need is of a stage that waits for another.
     pub is_later_stage: bool,
     pub pods: Vec<Pods>,
     pub owners: Vec<Owner>,
@@ -141,7 +141,7 @@ type Class<'a> = (&'a Need, Vec<&'a Owner>);
 struct Planner<'a> {
     view: &'a CapacityFor<'a>,
     claims: Vec<Claim>,
-    /// Those of `claims`.
+    /// The nodes of `claims`.
     nodes: HashSet<usize>,
     now: Time,
 }
