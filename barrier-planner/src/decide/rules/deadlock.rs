@@ -47,8 +47,11 @@ pub fn propose(facts: &Facts) -> Vec<(usize, Proposal)> {
         };
         let rivals = waiter.spare_unneeded(facts, rivals);
         for &rival in &rivals {
-            let noted =
-                facts.remember(rival, |memory| memory.yielded_out_of_order = facts.is_ahead(rival, index));
+            let noted = facts.remember(rival, |memory| {
+                memory.yielded_out_of_order = facts.is_ahead(rival, index);
+                // A JobSet that no yield has helped must not take back at once what it now gives up.
+                memory.failed_yields = memory.failed_yields.map(|(count, _)| (count, facts.cluster.now));
+            });
             proposals.extend(
                 noted.into_iter().chain([Proposal::Yield(waiter.cause(facts, rival))]).map(|it| (rival, it)),
             );
@@ -75,8 +78,12 @@ fn must_yield(facts: &Facts, rival: usize, waiter: usize) -> bool {
         return true;
     }
     let cannot_start = !matches!(state, State::Idle | State::Starting) && theirs.stalled >= SETTLED_AFTER;
-    let has_precedence =
-        facts.is_ahead(waiter, rival) && (waiter_holds_some || facts.state(waiter).has_reservation());
+    // Once a yield has not ended the scheduler's refusals, only a rival that is stuck itself yields to the waiter again.
+    let memory = &facts.verdict(waiter).memory;
+    let is_suspect = memory.was_misjudged && memory.failed_yields.is_some();
+    let has_precedence = facts.is_ahead(waiter, rival)
+        && !is_suspect
+        && (waiter_holds_some || facts.state(waiter).has_reservation());
     // The rival may be waiting for the waiter's own pods to end, which they never do while the waiter is short of quota.
     let waits_in_vain = state.is_stuck() || (is_for_quota && facts.is_permanent(waiter));
     let is_hopeless =
@@ -245,6 +252,7 @@ mod tests {
                     in_state(1, State::Behind),
                     in_state(2, State::Behind),
                 ]);
+        let misjudged = failed(2 * YIELD_AFTER).with(|it| it.memory.was_misjudged = true);
         let to_first = |held| vec![(1, YieldCause::ToOneAhead(other("t"), held))];
         let yields = |facts: &mut Facts| {
             let cause = |(index, proposal)| {
@@ -257,6 +265,7 @@ mod tests {
             [
                 ("each has half", case(half("t", 0, 3), half("s", 1, 3)), to_first(Holding::Nodes(1))),
                 ("pods are still moving", case(half("t", 0, 3), half("s", 1, 2)), vec![]),
+                ("the scheduler has refused it after a yield", case(misjudged, half("s", 1, 3)), vec![]),
                 ("the rival runs", case(half("t", 0, 3), half("s", 1, 3).running()), vec![]),
                 ("a yield has just failed", case(failed(2 * YIELD_AFTER - 1), half("s", 1, 3)), vec![]),
                 (
@@ -282,5 +291,16 @@ mod tests {
                 ),
             ],
         );
+    }
+
+    #[test]
+    fn a_jobset_that_no_yield_has_helped_backs_off_anew_when_it_yields_itself() {
+        let half = |name, node| gated(name, 2).on(&[node]).stalled_for(3);
+        let rival = half("s", 1).with(|it| it.memory.failed_yields = Some((2, ago(999))));
+        let states = [in_state(0, State::WaitingForNodes), in_state(1, State::Behind)];
+        given(&["a1", "a2"], [half("t", 0), rival]).after(states).facts(|facts| {
+            propose(facts).into_iter().for_each(|(index, proposal)| facts.settle(index, vec![proposal]));
+            assert_eq!(facts.verdict(1).memory.failed_yields, Some((2, NOW)));
+        });
     }
 }

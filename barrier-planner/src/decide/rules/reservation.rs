@@ -107,17 +107,25 @@ fn has_failed_yield_in_the_way(facts: &Facts, turn: &Turn) -> bool {
 
 /// A stuck JobSet does not yield to one that it would preempt again. Whether such JobSets leave no room for this one.
 fn is_shut_out(facts: &Facts, index: usize) -> bool {
-    let (jobset, mut credit) = (&facts.jobsets[index], Usage::default());
+    let (jobset, mut holders) = (&facts.jobsets[index], Vec::new());
     for &other in facts.ahead_of(index) {
         let theirs = &facts.jobsets[other];
+        // A long queue has few kinds of JobSet, and an estimate looks at every node.
+        if *facts.state(other) == State::Stuck(NoReservation::ShutOut)
+            && (&theirs.parts, &theirs.needs) == (&jobset.parts, &jobset.needs)
+        {
+            return true;
+        }
         if facts.state(other).is_stuck()
             && facts.has_stalled(other)
             && theirs.may_yield()
             && theirs.would_preempt(jobset)
         {
-            credit.add(&theirs.bound_usage(|_| true), -1);
+            holders.push(theirs);
         }
     }
+    let mut credit = Usage::default();
+    holders.iter().for_each(|holder| credit.add(&holder.bound_usage(|_| true), -1));
     if credit.0.is_empty() {
         return false;
     }
