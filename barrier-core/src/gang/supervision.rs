@@ -42,6 +42,8 @@ impl Gang {
         if known.is_some_and(|it| it.nonce == report.nonce && it.state != CommandState::Waiting)
             && report.state == CommandState::Waiting
         {
+            // Each report withdraws the member's last order, which may have been to stop.
+            self.supervision.due.insert(member);
             return self.assignment(member).map_or(Arrival::Waiting, Arrival::Released);
         }
         // A command may have been waiting for this coordinator, or be working out of its sight.
@@ -55,6 +57,12 @@ impl Gang {
         if report.round == 0 && matches!(self.member(member), Member::Released(old) if old != report.nonce) {
             let message = format!("{} was killed and has started again", self.describe(member));
             self.note_loss((member.slice, member.pod), 0, StopCause::Killed, &message);
+        }
+        // An order that this coordinator does not know of has stopped the command, and the member will never wait again.
+        if report.state == CommandState::Unkillable && report.exit.is_none() && self.is_running() {
+            let message =
+                format!("{} was stopped and has a process that cannot be killed", self.describe(member));
+            self.note_loss((member.slice, member.pod), report.round, StopCause::Removed, &message);
         }
         self.note_ending(member, &report);
         self.supervision.due.insert(member);

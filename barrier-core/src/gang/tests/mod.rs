@@ -1,6 +1,7 @@
 mod model;
 mod rule;
 mod storage;
+mod supervised;
 
 use std::{net::Ipv4Addr, time::Duration};
 

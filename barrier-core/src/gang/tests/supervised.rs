@@ -1,0 +1,37 @@
+use super::*;
+
+fn report(gang: &mut Gang, pod: Pod, round: u64, state: CommandState) {
+    gang.report(
+        pod.member(),
+        Report { nonce: Nonce::of("first process"), round, state, exit: None, was_killed: false },
+        NOW,
+    );
+}
+
+fn running_in_place() -> (Gang, [Pod; 4]) {
+    let (mut gang, pods) = two_by_two(Rejoin::Gang);
+    gang.set_policy(Policy { in_place: Some(Default::default()), ..Policy::default() });
+    for pod in pods {
+        pod.show(&mut gang, Life::Running);
+        report(&mut gang, pod, 0, CommandState::Waiting);
+    }
+    assert_eq!(released(&mut gang).len(), 4);
+    (gang, pods)
+}
+
+#[test]
+fn a_member_that_missed_its_release_is_told_to_stop_again_with_each_report() {
+    let (mut gang, [missed, lost, ..]) = running_in_place();
+    gang.note_loss((lost.slice, lost.member().pod), 1, StopCause::Removed, "it is gone");
+    released(&mut gang);
+    gang.take_orders();
+    report(&mut gang, missed, 0, CommandState::Waiting);
+    assert!(matches!(&gang.take_orders()[..], [(member, Order::Stop { .. })] if *member == missed.member()));
+}
+
+#[test]
+fn a_command_that_was_stopped_and_cannot_be_killed_ends_a_round_that_runs() {
+    let (mut gang, [stuck, ..]) = running_in_place();
+    report(&mut gang, stuck, 1, CommandState::Unkillable);
+    assert!(matches!(gang.decide(NOW), Some(Decision::Stopped { round: 1, .. })));
+}
