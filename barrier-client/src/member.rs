@@ -1,8 +1,9 @@
 use std::{net::SocketAddr, time::Duration};
 
 use barrier_core::time::{Brief, LONGEST_WAIT};
-use barrier_proto::v1::{
-    JoinRequest, Progress, Release, barrier_service_client::BarrierServiceClient, join_response,
+use barrier_proto::{
+    JOURNAL_KEY,
+    v1::{JoinRequest, Progress, Release, barrier_service_client::BarrierServiceClient, join_response},
 };
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -55,9 +56,9 @@ impl Member {
     pub async fn join(&self, mut on_event: impl FnMut(Event)) -> Result<Release, Error> {
         let nonce = fastrand::u64(1..);
         let deadline = self.timeout.map(|timeout| Instant::now() + timeout);
-        let (mut reconnect, mut seated) = (Reconnect::default(), None);
+        let (mut reconnect, mut journal) = (Reconnect::default(), 0);
         loop {
-            let attempt = self.attempt((nonce, &mut seated), deadline, reconnect.leader, |progress| {
+            let attempt = self.attempt((nonce, &mut journal), deadline, reconnect.leader, |progress| {
                 reconnect.reset_pauses();
                 on_event(Event::Progress(progress));
             });
@@ -96,10 +97,10 @@ impl Member {
         })
     }
 
-    /// `seated` is when a coordinator first took a call with this nonce.
+    /// `journal` is that of the first coordinator that took a call with this nonce, or 0.
     async fn attempt(
         &self,
-        (nonce, seated): (u64, &mut Option<Instant>),
+        (nonce, journal): (u64, &mut u64),
         deadline: Option<Instant>,
         leader: Option<SocketAddr>,
         mut on_progress: impl FnMut(Progress),
@@ -109,12 +110,19 @@ impl Member {
         let silence = || Error::new(ErrorKind::Unreachable, "the coordinator does not answer");
         let (channel, _) = before(deadline, coordinator.open(leader)).await.ok_or_else(silence)??;
         let timeout_ms = timeout_ms(deadline);
-        let seated_ms = seated.map_or(0, |since| since.elapsed().as_millis() as u64 + 1);
         let member = self.name.clone();
-        let request = coordinator.request(JoinRequest { gang, member, nonce, size, timeout_ms, seated_ms });
+        let request =
+            coordinator.request(JoinRequest { gang, member, nonce, size, timeout_ms, journal: *journal });
         let mut client = BarrierServiceClient::new(channel);
-        let mut stream = before(verdict_due, client.join(request)).await.ok_or_else(silence)??.into_inner();
-        seated.get_or_insert_with(Instant::now);
+        let response = before(verdict_due, client.join(request)).await.ok_or_else(silence)??;
+        if *journal == 0 {
+            *journal = response
+                .metadata()
+                .get(JOURNAL_KEY)
+                .and_then(|it| it.to_str().ok()?.parse().ok())
+                .unwrap_or(0);
+        }
+        let mut stream = response.into_inner();
         while let Some(response) = before(verdict_due, stream.message()).await.ok_or_else(silence)?? {
             match response.event {
                 Some(join_response::Event::Release(release)) => return Ok(release),

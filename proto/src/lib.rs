@@ -13,6 +13,9 @@ pub mod v1 {
 /// The metadata key under which a replica names the leader.
 pub const LEADER_KEY: &str = "barrier-leader";
 
+/// The metadata key under which a standalone coordinator names its journal of releases.
+pub const JOURNAL_KEY: &str = "barrier-journal";
+
 /// The encoded `FileDescriptorSet`, for server reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 

@@ -31,7 +31,7 @@ fn join(server: &Server, request: JoinRequest) -> Result<Release, Status> {
 }
 
 fn request(nonce: u64) -> JoinRequest {
-    JoinRequest { gang: "g".into(), member: "m".into(), nonce, size: 1, timeout_ms: u64::MAX, seated_ms: 0 }
+    JoinRequest { gang: "g".into(), member: "m".into(), nonce, size: 1, timeout_ms: u64::MAX, journal: 0 }
 }
 
 #[test]

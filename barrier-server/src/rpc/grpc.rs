@@ -2,13 +2,16 @@
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
-use barrier_proto::v1::{
-    Attach, JoinRequest, JoinResponse, MeetRequest, MeetResponse, SuperviseRequest, SuperviseResponse,
-    Supervisor,
-    barrier_service_server::{BarrierService, BarrierServiceServer},
-    join_response::Event,
-    meet_request,
-    supervisor_service_server::{SupervisorService, SupervisorServiceServer},
+use barrier_proto::{
+    JOURNAL_KEY,
+    v1::{
+        Attach, JoinRequest, JoinResponse, MeetRequest, MeetResponse, SuperviseRequest, SuperviseResponse,
+        Supervisor,
+        barrier_service_server::{BarrierService, BarrierServiceServer},
+        join_response::Event,
+        meet_request,
+        supervisor_service_server::{SupervisorService, SupervisorServiceServer},
+    },
 };
 use futures::StreamExt;
 use tonic::{Request, Response, Status, Streaming, service::Routes};
@@ -30,6 +33,11 @@ const ATTACH_TIMEOUT: Duration = Duration::from_secs(10);
 /// Whatever has seats to give.
 pub trait Backend: Send + Sync + 'static {
     type Supervised: Supervised;
+
+    /// See `JoinRequest.journal`.
+    fn journal(&self) -> Option<u64> {
+        None
+    }
 
     fn seat(
         self: &Arc<Self>,
@@ -82,7 +90,12 @@ impl<V: Backend> BarrierService for Service<V> {
     type MeetStream = Answers<MeetResponse>;
 
     async fn join(&self, request: Request<JoinRequest>) -> Result<Response<Self::JoinStream>, Status> {
-        self.open_join(request).await.map(Response::new).inspect_err(|status| METRICS.answered(status))
+        let mut response =
+            Response::new(self.open_join(request).await.inspect_err(|status| METRICS.answered(status))?);
+        if let Some(journal) = self.0.journal() {
+            response.metadata_mut().insert(JOURNAL_KEY, journal.into());
+        }
+        Ok(response)
     }
 
     async fn meet(

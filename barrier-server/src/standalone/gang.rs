@@ -79,7 +79,7 @@ impl StandaloneGang {
         if let Some(verdict) = self.missed_verdict(member, request.nonce) {
             return Ok((None, JoinStream::over(verdict?)));
         }
-        if !self.journal.covers(Duration::from_millis(request.seated_ms), now) {
+        if request.journal != 0 && request.journal != self.journal.id() {
             return Err(Status::aborted(
                 "the server was replaced during this wait, and cannot know whether the last one released this member's peers: start all members again",
             ));

@@ -59,11 +59,9 @@ impl Journal {
         }
     }
 
-    /// Whether a release of a member that was first seated `age` ago would be known.
-    pub fn covers(&self, age: Duration, now: Time) -> bool {
-        // The member has measured that by its own clock.
-        let drift = age / 1000 + Duration::from_millis(2);
-        age <= now.since(self.since) + drift
+    /// Servers that share it know all of each other's releases.
+    pub fn id(&self) -> u64 {
+        self.since.0.as_micros() as u64
     }
 
     pub fn store(&self, gang: &str, of_rank_0: Release, processes: Vec<u64>) {

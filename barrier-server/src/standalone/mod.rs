@@ -107,6 +107,10 @@ struct SupervisedMember {
 impl Backend for Standalone {
     type Supervised = SupervisedMember;
 
+    fn journal(&self) -> Option<u64> {
+        Some(self.journal.id())
+    }
+
     async fn seat(self: &Arc<Self>, caller: Caller, request: JoinRequest) -> Result<JoinStream, Status> {
         self.authenticate(caller.token.as_deref())?;
         caller.permit.authenticated();
