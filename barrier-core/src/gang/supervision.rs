@@ -153,8 +153,11 @@ impl Gang {
         let is_resized = self.slices.get(member.slice).is_none_or(|it| it.spec.width != it.released_width);
         let found = self.presence(member).zip(self.supervision.ending.succeeded.get(&member.slice));
         let Some((pod, done)) = found.filter(|_| self.is_running() && !is_resized) else { return false };
+        // A pod with no index may replace any of its Job's pods, also one whose work is not done.
         let is_replaced = |(&old, &index): (&MemberId, &Option<u32>)| {
-            (old.container, index) == (member.container, pod.index) && !self.is_present(old)
+            index.is_some()
+                && (old.container, index) == (member.container, pod.index)
+                && !self.is_present(old)
         };
         done.contains_key(&member) || done.iter().any(is_replaced)
     }

@@ -35,3 +35,30 @@ fn a_command_that_was_stopped_and_cannot_be_killed_ends_a_round_that_runs() {
     report(&mut gang, stuck, 1, CommandState::Unkillable);
     assert!(matches!(gang.decide(NOW), Some(Decision::Stopped { round: 1, .. })));
 }
+
+#[test]
+fn a_newcomer_with_no_index_is_not_taken_to_replace_the_pod_that_has_succeeded() {
+    let (mut gang, [done, unfinished]) = (Gang::new([spec(0, 2)]), [pod(0, 0), pod(0, 1)]);
+    gang.set_policy(Policy { in_place: Some(Default::default()), ..Policy::default() });
+    let arrive = |gang: &mut Gang, pod: Pod| {
+        gang.observe(0, pod.member().pod, Some(Presence { index: None, ..pod.presence(Life::Running) }));
+        report(gang, pod, 0, CommandState::Waiting);
+    };
+    arrive(&mut gang, done);
+    arrive(&mut gang, unfinished);
+    assert_eq!(released(&mut gang).len(), 2);
+    let exit = Some(Exit { code: 0, at: NOW, stderr: String::new(), handling: ExitHandling::Counted });
+    let success = Report {
+        nonce: Nonce::of("first process"),
+        round: 1,
+        state: CommandState::Running,
+        exit,
+        was_killed: false,
+    };
+    gang.report(done.member(), success, NOW);
+    done.delete(&mut gang);
+    unfinished.delete(&mut gang);
+    gang.set_slice(0, SliceSpec { wanted: 1, ..spec(0, 2) });
+    arrive(&mut gang, unfinished.successor());
+    assert!(matches!(gang.decide(NOW), Some(Decision::Stopped { .. })));
+}
