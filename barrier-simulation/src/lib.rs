@@ -23,3 +23,7 @@ mod table;
 mod tests;
 mod work;
 mod world;
+
+/// The server's. Much of a run's time goes into allocating.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

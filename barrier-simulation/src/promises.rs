@@ -184,7 +184,7 @@ impl Promises {
     pub fn check_call(
         &mut self,
         cluster: &Cluster,
-        kubelets: &Kubelets,
+        kubelets: &mut Kubelets,
         request: &ApiCall,
     ) -> Result<(), Broken> {
         match request {
@@ -224,6 +224,7 @@ impl Promises {
                 if runs && !is_only_a_driver && !is_evicted && !self.without_record.contains(&jobset) {
                     return Err(format!("promise 2: a yield deleted Job {job}, whose commands run"));
                 }
+                kubelets.work.evicted_jobs.extend(is_evicted.then_some(job));
             }
             _ => {}
         }

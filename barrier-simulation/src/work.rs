@@ -28,6 +28,8 @@ pub struct WorkLog {
     failed: BTreeSet<Id>,
     /// JobSets for which a second run of finished work is not judged: see docs/testing.md.
     pub excused: BTreeSet<Id>,
+    /// Promise 11 makes an exception for these, whose successes go with them.
+    pub evicted_jobs: BTreeSet<Id>,
     /// How often each rare case has come up.
     pub seen: BTreeMap<&'static str, usize>,
 }
@@ -66,7 +68,8 @@ impl WorkLog {
             .map(|part| cluster.specs[of.jobset].seats(part) as usize)
             .sum();
         let mut rounds = self.succeeded.range((of.jobset, of.attempt, 0)..(of.jobset, of.attempt + 1, 0));
-        let is_done = rounds.any(|(_, pods)| pods.len() >= seats);
+        let counts = |pod: &&Id| !self.evicted_jobs.contains(&cluster.pod_origins[**pod].job);
+        let is_done = rounds.any(|(_, pods)| pods.iter().filter(counts).count() >= seats);
         if is_done && cluster.specs[of.jobset].restart_limit.is_some() && !self.excused.contains(&of.jobset) {
             self.fail(format!("pod {pod} runs again, though all commands have succeeded"));
         }

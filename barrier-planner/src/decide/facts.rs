@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use barrier_kube::{
-    admission::{Claim, Policy},
+    admission::{AfterYield, Claim, Entry, Policy},
     capacity::{Pods, Resources},
 };
 
@@ -165,6 +165,11 @@ impl<'a> Facts<'a> {
 
     pub fn find(&self, uid: &str) -> Option<usize> {
         self.jobsets.iter().position(|jobset| *jobset.uid == *uid)
+    }
+
+    /// The JobSet that an entry has yielded to and still waits for, unless that is gone.
+    pub fn recipient(&self, entry: &Entry) -> Option<usize> {
+        if let Some(AfterYield::WaitFor(uid)) = &entry.after_yield { self.find(uid) } else { None }
     }
 
     pub fn has_stalled(&self, index: usize) -> bool {

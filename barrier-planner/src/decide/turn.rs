@@ -10,13 +10,13 @@ use crate::{
     model::{jobset::Provisioning, proposal::State},
 };
 
-pub struct Turn {
+pub struct Turn<'a> {
     pub index: usize,
     pub estimate: Estimate,
     /// False if the JobSet needs no more nodes, or its policy is `off`. It then competes with nobody.
     pub is_queued: bool,
     /// The JobSets ahead that have a reservation.
-    pub ahead: Vec<usize>,
+    pub ahead: &'a [usize],
     /// The JobSet lacks room, and a JobSet ahead already waits for the same nodes.
     pub is_second_in_line: bool,
     /// Only for the first JobSet that waits for these nodes.
@@ -35,7 +35,7 @@ pub struct Line {
 }
 
 impl Line {
-    pub fn begin_turn(&self, facts: &mut Facts, index: usize) -> Turn {
+    pub fn begin_turn(&self, facts: &mut Facts, index: usize) -> Turn<'_> {
         let (jobset, pods) = (&facts.jobsets[index], facts.query(index).pods(|_| true));
         let is_queued = !pods.is_empty() && jobset.policy != Policy::Off;
         if is_queued {
@@ -43,7 +43,7 @@ impl Line {
         }
         let (estimate, nodes) = (estimate(facts, index), &facts.wanted_nodes[index]);
         let lacks_room = is_queued && !estimate.fit.has_room();
-        let ahead = if is_queued { self.with_reservations.clone() } else { Vec::new() };
+        let ahead = if is_queued { &self.with_reservations[..] } else { &[] };
         let is_second_in_line = lacks_room
             && ahead.iter().any(|&other| {
                 *facts.state(other) == State::WaitingForNodes && facts.wanted_nodes[other].overlaps(nodes)
@@ -51,7 +51,7 @@ impl Line {
         let rivals = self.without_room.iter().filter(|(theirs, _)| theirs.overlaps(nodes));
         Turn {
             when_drained: (lacks_room && !is_second_in_line).then(|| facts.estimate_when_drained(index)),
-            lacking_quota: facts.quota(index).and_then(|_| lacking_quota(facts, index, &ahead)),
+            lacking_quota: facts.quota(index).and_then(|_| lacking_quota(facts, index, ahead)),
             place: lacks_room.then(|| 1 + rivals.map(|(_, count)| count).sum::<u32>()),
             index,
             estimate,

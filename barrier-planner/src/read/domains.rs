@@ -1,6 +1,9 @@
 //! The domains that a JobSet needs, and the marks that its claims put on nodes.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
 
 use barrier_kube::{
     api::barrier::Domain,
@@ -43,7 +46,6 @@ impl Reader<'_> {
         let is_pinned = |slice: &Slice| {
             slice.wanted(template) == 0 || slice.pods.iter().any(|pod| !candidate.is_behind_gate(pod))
         };
-        let widths = slices.iter().map(|slice| slice.job.map_or(template.job(), |job| &job.spec).width());
         let refused = |slice: &Slice| {
             slice.pods.iter().filter(|pod| pod.is_refused() && !pod.lacks_volume()).count() as u32
         };
@@ -70,29 +72,32 @@ impl Reader<'_> {
             need.owners[0].refused += slices.iter().map(refused).sum::<u32>();
             need.owners[0].pinned |= claimed.contains(WHOLE_JOBSET)
                 && slices.iter().any(|slice| !slice.pods.is_empty() && is_pinned(slice));
-            need.pods.push(Pods { shape: shape.clone(), count: widths.fold(0, u32::saturating_add) });
+            let count = slices.iter().map(|slice| slice.wanted(template)).fold(0, u32::saturating_add);
+            need.pods.push(Pods { shape: shape.clone(), count });
             self.inventory.domains.entry(WHOLE_JOBSET.into()).or_default().add(&shape, slices);
-        } else {
-            need.pods.push(Pods { shape: shape.clone(), count: widths.max().unwrap_or_default() });
-            for slice in slices
-                .iter()
-                .filter(|slice| slice.wanted(template) > 0 || claimed.contains(slice.name.as_str()))
-            {
-                need.owners.push(Owner {
-                    name: slice.name.clone(),
-                    pinned: claimed.contains(slice.name.as_str()) && is_pinned(slice),
-                    refused: refused(slice),
-                    refused_in: Vec::new(),
-                });
-                let namespaced_job = (strategy == Strategy::NodeSelector).then(|| self.namespaced_job(slice));
-                let mut inventory = OwnerInventory { namespaced_job, ..OwnerInventory::default() };
-                inventory.add(&shape, std::slice::from_ref(slice));
-                self.inventory.domains.insert(slice.name.clone(), inventory);
-            }
+            return self.queued.needs.push(need);
         }
-        if !need.owners.is_empty() {
-            self.queued.needs.push(need);
+        // A slice with finished indexes needs fewer nodes than its siblings.
+        let mut by_count = BTreeMap::<_, Vec<_>>::new();
+        for slice in
+            slices.iter().filter(|slice| slice.wanted(template) > 0 || claimed.contains(slice.name.as_str()))
+        {
+            by_count.entry(slice.wanted(template)).or_default().push(Owner {
+                name: slice.name.clone(),
+                pinned: claimed.contains(slice.name.as_str()) && is_pinned(slice),
+                refused: refused(slice),
+                refused_in: Vec::new(),
+            });
+            let namespaced_job = (strategy == Strategy::NodeSelector).then(|| self.namespaced_job(slice));
+            let mut inventory = OwnerInventory { namespaced_job, ..OwnerInventory::default() };
+            inventory.add(&shape, std::slice::from_ref(slice));
+            self.inventory.domains.insert(slice.name.clone(), inventory);
         }
+        self.queued.needs.extend(by_count.into_iter().map(|(count, owners)| Need {
+            pods: vec![Pods { shape: shape.clone(), count }],
+            owners,
+            ..need.clone()
+        }));
     }
 
     pub fn namespaced_job(&self, slice: &Slice) -> String {

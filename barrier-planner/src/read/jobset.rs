@@ -141,6 +141,18 @@ impl Reader<'_> {
         }
         let placed = matches!(topology, Some((_, Strategy::Ours | Strategy::NodeSelector)));
 
+        // Once a pod has succeeded, a slice is ending or runs in waves. It is then no gang, and the queue neither keeps nor
+        // takes back room for its later pods. After a suspension, or with no domain, those are admitted like any others.
+        let entry = &self.candidate.entry;
+        let is_past_its_start = |slice: &Slice| {
+            let has_domain = || entry.claim_of(settings.domain_owner(&slice.name)).is_some();
+            slice.has_succeeded_pods && entry.admitted && (!placed || has_domain())
+        };
+        let wanted = |slice: &Slice| match is_past_its_start(slice) {
+            true => slice.pods.iter().filter(|pod| pod.spec.node_name.is_some()).count() as u32,
+            false => slice.wanted(template),
+        };
+
         let pods = || slices.iter().flat_map(|slice| &slice.pods);
         let sample =
             pods().min_by_key(|pod| (pod.spec.gate().is_none(), &pod.metadata.name)).map(|pod| &***pod);
@@ -155,13 +167,17 @@ impl Reader<'_> {
             priority,
             preempts_below: (preempts && (self.config.preempt || !placed)).then_some(priority),
             charge: sample.map_or(template.pod(), |pod| &pod.spec).charge(),
-            wanted: slices.iter().map(|slice| self.wanted(slice, template)).fold(0, u32::saturating_add),
+            wanted: slices.iter().map(wanted).fold(0, u32::saturating_add),
             is_awaited: !is_first_stage && slices.iter().all(|slice| slice.job.is_none()),
             placed,
             ungated: !is_gated,
             ..Part::default()
         };
-        for pod in slices.iter().flat_map(|slice| self.counted_pods(slice)) {
+        let counted = slices.iter().flat_map(|slice| {
+            let counts_all = !is_past_its_start(slice);
+            slice.pods.iter().filter(move |pod| counts_all || pod.spec.node_name.is_some())
+        });
+        for pod in counted {
             part.created += 1;
             match self.node_index.node_of(pod) {
                 Some(node) => part.bound.push(node),
@@ -197,7 +213,7 @@ impl Reader<'_> {
                 && slice.pods.iter().all(|pod| pod.spec.node_name.is_none());
             let most = if awaits_leader { 1 } else { u32::MAX };
             let is_due = slice.job.map_or(is_first_stage, |job| !job.spec.suspend);
-            self.count_pods(slice, if is_due { self.wanted(slice, template).min(most) } else { 0 });
+            self.count_pods(slice, if is_due { wanted(slice).min(most) } else { 0 });
         }
         match topology {
             Some((key, Strategy::Leader)) => self.note_leaders(key, slices),
@@ -218,25 +234,6 @@ impl Reader<'_> {
             }
             None => {}
         }
-    }
-
-    /// Once a pod has succeeded, a slice is ending or runs in waves. It is then no gang, and the queue neither
-    /// keeps nor takes back room for its later pods. After a suspension, those must be admitted like any others.
-    fn is_past_its_start(&self, slice: &Slice) -> bool {
-        slice.has_succeeded_pods && self.candidate.entry.admitted
-    }
-
-    fn wanted(&self, slice: &Slice, template: &ReplicatedJob) -> u32 {
-        if self.is_past_its_start(slice) {
-            self.counted_pods(slice).count() as u32
-        } else {
-            slice.wanted(template)
-        }
-    }
-
-    fn counted_pods<'a>(&self, slice: &Slice<'a>) -> impl Iterator<Item = &'a Arc<Pod>> {
-        let counts_all = !self.is_past_its_start(slice);
-        slice.pods.iter().copied().filter(move |pod| counts_all || pod.spec.node_name.is_some())
     }
 
     fn count_pods(&mut self, slice: &Slice, due: u32) {

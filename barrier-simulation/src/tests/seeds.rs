@@ -1,4 +1,4 @@
-//! Runs a check for many seeds. `SEEDS=1000` says how many, and `SEED=7` repeats one.
+//! Runs a check for many seeds. `SEEDS=1000` says how many, and `SEED=7` repeats one. Both together give a range.
 
 use std::{collections::BTreeMap, env, ops::Range, panic, sync::Mutex, thread};
 
@@ -8,7 +8,8 @@ const LISTED_FAILURES: usize = 5;
 
 pub fn seeds(default: u64) -> Range<u64> {
     let number = |name| env::var(name).ok().map(|text: String| text.parse::<u64>().unwrap());
-    number("SEED").map_or(0..number("SEEDS").unwrap_or(default), |seed| seed..seed + 1)
+    let (first, count) = number("SEED").map_or((0, default), |seed| (seed, 1));
+    first..first + number("SEEDS").unwrap_or(count)
 }
 
 /// Panics with the first few seeds that fail, and with how the first of them did.

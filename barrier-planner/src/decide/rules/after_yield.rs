@@ -25,13 +25,15 @@ pub fn propose(facts: &Facts, index: usize) -> Vec<Proposal> {
     let pause = facts.cluster.timeouts.after_yields(entry.yields);
     let wait = match &entry.after_yield {
         _ if (jobset.policy == Policy::Off && !is_unfinished) || jobset.has_started() => None,
-        Some(AfterYield::WaitFor(uid)) => facts.find(uid).map(|other| &facts.jobsets[other]).map(|other| {
-            if other.priority > jobset.priority {
-                GateReason::DisplacedBy(other.as_other())
-            } else {
-                GateReason::YieldedTo(other.as_other())
-            }
-        }),
+        Some(AfterYield::WaitFor(_)) => {
+            facts.recipient(entry).map(|other| &facts.jobsets[other]).map(|other| {
+                if other.priority > jobset.priority {
+                    GateReason::DisplacedBy(other.as_other())
+                } else {
+                    GateReason::YieldedTo(other.as_other())
+                }
+            })
+        }
         Some(AfterYield::BackOff) => {
             entry.yielded.filter(|&time| facts.cluster.now < time + pause).map(|_| GateReason::BackOff(pause))
         }
@@ -55,8 +57,7 @@ pub fn end_waits(facts: &Facts) -> Vec<(usize, Proposal)> {
     let (now, mut proposals) = (facts.cluster.now, Vec::new());
     for &index in &facts.order {
         let (jobset, entry) = (&facts.jobsets[index], &facts.verdict(index).entry);
-        let Some(AfterYield::WaitFor(uid)) = &entry.after_yield else { continue };
-        let Some(other) = facts.find(uid) else { continue };
+        let Some(other) = facts.recipient(entry) else { continue };
         let (theirs, state) = (&facts.jobsets[other], facts.state(other));
         let is_overdue = is_overdue(facts, entry);
         let has_left = jobset.held_nodes().next().is_none() && jobset.leaving.0.is_empty();

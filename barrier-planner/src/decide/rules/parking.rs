@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use barrier_kube::{
-    admission::{AfterYield, Entry, Policy},
+    admission::{Entry, Policy},
     capacity::Resources,
 };
 
@@ -45,9 +45,8 @@ pub fn propose(facts: &Facts) -> Vec<(usize, Proposal)> {
 
 /// Whether the JobSet that the quota was yielded to has yet to get its pods.
 fn is_needed_by_recipient(facts: &Facts, entry: &Entry) -> bool {
-    let Some(AfterYield::WaitFor(uid)) = &entry.after_yield else { return false };
     facts
-        .find(uid)
+        .recipient(entry)
         .is_some_and(|other| facts.jobsets[other].parts.iter().any(|part| part.created < part.wanted))
 }
 
