@@ -7,7 +7,7 @@ use barrier_core::{
     gang::{CommandState, Order},
     restart::RestartLimit,
     supervisor::Status,
-    time::LONGEST_WAIT,
+    time::from_wire,
 };
 use barrier_proto::v1::{
     self, CommandExit, SuperviseRequest, SuperviseResponse, Supervisor, supervise_response::Event,
@@ -214,8 +214,6 @@ fn begins_to_leave(mut reports: watch::Receiver<Report>) -> impl Future<Output =
 }
 
 fn read(response: SuperviseResponse) -> Option<Answer> {
-    let duration =
-        |milliseconds| (milliseconds > 0).then(|| Duration::from_millis(milliseconds).min(LONGEST_WAIT));
     let stop = response.stop_terms.unwrap_or_default();
     Some(Answer::Order(match response.event? {
         Event::Progress(progress) => return Some(Answer::Progress(progress)),
@@ -224,10 +222,12 @@ fn read(response: SuperviseResponse) -> Option<Answer> {
         Event::Stop(why) => Order::Stop {
             why,
             is_after_failure: stop.after_failure,
-            restart_grace: duration(stop.restart_grace_ms),
+            restart_grace: from_wire(stop.restart_grace_ms),
         },
         Event::Leave(_) => Order::Exit,
-        Event::Proceed(proceed) => Order::Proceed { progress_timeout: duration(proceed.progress_timeout_ms) },
+        Event::Proceed(proceed) => {
+            Order::Proceed { progress_timeout: from_wire(proceed.progress_timeout_ms) }
+        }
         Event::Deleted(_) => Order::Deleted,
         Event::StandBy(_) => Order::StandBy,
     }))

@@ -34,6 +34,11 @@ pub fn doubled(first: Duration, times: u32, most_times: u32) -> Duration {
 /// Longer than any wait, and short enough for every clock to add.
 pub const LONGEST_WAIT: Duration = Duration::from_secs(365 * 24 * 3600);
 
+/// A duration as the gRPC API has it, where 0 means none.
+pub fn from_wire(milliseconds: u64) -> Option<Duration> {
+    (milliseconds > 0).then(|| Duration::from_millis(milliseconds).min(LONGEST_WAIT))
+}
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DurationError {
     #[error("{0} has no unit: write {0}s for seconds or {0}m for minutes")]

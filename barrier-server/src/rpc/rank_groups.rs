@@ -11,7 +11,7 @@ use barrier_core::{
     gang::Membership,
     named::{Arrival, Ending, Link, MAX_OPEN_MEETINGS, Misuse, Outcome, RankGroup},
     restart::round_is_over,
-    time::LONGEST_WAIT,
+    time::from_wire,
 };
 use barrier_proto::v1::{self, Attach, MeetResponse, Scope, meet_request::Event, meet_response};
 use parking_lot::Mutex;
@@ -237,7 +237,7 @@ impl State {
             Event::Attach(_) => return Err(Status::invalid_argument("a stream attaches only once")),
             Event::Depart(depart) => self.rank_group.depart(link, &depart.local_ranks).map(|()| None),
             Event::Arrive(v1::Arrive { meeting, local_ranks, value, timeout_ms }) => {
-                let timeout = (timeout_ms > 0).then(|| Duration::from_millis(timeout_ms).min(LONGEST_WAIT));
+                let timeout = from_wire(timeout_ms);
                 self.rank_group.arrive(
                     link,
                     Arrival { meeting: read(meeting)?, local_ranks, value, timeout },

@@ -6,7 +6,6 @@ use barrier_core::{
     Time,
     gang::{Assignment, Decision, Gang, MemberId, SliceSpec},
     text::{printable, quoted, some_of},
-    time::LONGEST_WAIT,
 };
 use barrier_proto::v1::Progress;
 
@@ -59,9 +58,4 @@ impl Driver {
 /// The one slice of a gang of this size.
 pub fn slice_of(size: u32) -> SliceSpec {
     SliceSpec { width: size, wanted: size, members_per_seat: 1, ..SliceSpec::default() }
-}
-
-/// A duration as the API has it, where 0 means none.
-pub fn duration(milliseconds: u64) -> Option<Duration> {
-    (milliseconds > 0).then(|| Duration::from_millis(milliseconds).min(LONGEST_WAIT))
 }

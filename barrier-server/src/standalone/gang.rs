@@ -11,12 +11,13 @@ use barrier_core::{
     Time,
     gang::{Arrival, Assignment, Gang, Life, MemberId, Nonce, PodId, Presence, Report, SliceSpec},
     time::Brief,
+    time::from_wire,
 };
 use barrier_proto::v1::{JoinRequest, Release};
 use tonic::Status;
 
 use super::{
-    driver::{Driver, duration, slice_of},
+    driver::{Driver, slice_of},
     journal::{self, Journal, StoredRelease},
     supervised::{Caller, SupervisedGang},
 };
@@ -100,7 +101,7 @@ impl StandaloneGang {
             return Err(Status::internal("the member has no seat"));
         }
         let (ticket, wait) = self.driver.waits.open(member, None, self.driver.gang.progress());
-        let deadline = duration(request.timeout_ms).map(|timeout| now + timeout);
+        let deadline = from_wire(request.timeout_ms).map(|timeout| now + timeout);
         self.stop_waiting(member);
         self.deadlines.extend(deadline.map(|deadline| (deadline, member)));
         self.waiting.insert(member, Waiter { nonce: request.nonce, since: now, deadline });

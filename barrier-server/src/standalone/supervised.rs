@@ -15,12 +15,13 @@ use barrier_core::{
     restart::{RestartLimit, describe_exit},
     text::printable,
     time::Brief,
+    time::from_wire,
 };
 use barrier_proto::v1::Supervisor;
 use tonic::Status;
 
 use super::{
-    driver::{Driver, duration, slice_of},
+    driver::{Driver, slice_of},
     seating::{self, Applicant, Origin, RETURN_WITHIN, Seat, State, Vacancy, Verdict},
 };
 use crate::rpc::{
@@ -85,11 +86,12 @@ pub enum Role {
 
 impl GangOptions {
     pub fn of(who: &Supervisor) -> Result<Self, Status> {
-        let limit = RestartLimit::new(who.restart_limit, duration(who.restart_window_ms).unwrap_or_default());
+        let limit =
+            RestartLimit::new(who.restart_limit, from_wire(who.restart_window_ms).unwrap_or_default());
         let wrong =
             || format!("the restart limit must be at most {} in a minute or longer", RestartLimit::MOST);
         let limit = limit.ok_or_else(|| Status::invalid_argument(wrong()))?;
-        Ok(Self { size: who.size, limit, progress_timeout: duration(who.progress_timeout_ms) })
+        Ok(Self { size: who.size, limit, progress_timeout: from_wire(who.progress_timeout_ms) })
     }
 
     fn describe(&self) -> String {
@@ -116,7 +118,7 @@ impl SupervisedGang {
         let slice = SliceSpec { rejoin: Rejoin::Gang, job: Some(JobRun { job: run, run }), ..slice_of(size) };
         let mut driver = Driver::new(&first.who.gang, slice);
         driver.gang.set_policy(Policy { in_place: Some(limit), progress_timeout, ..Policy::default() });
-        driver.gang.set_timeout(duration(first.who.timeout_ms));
+        driver.gang.set_timeout(from_wire(first.who.timeout_ms));
         Self {
             driver,
             options: first.options.clone(),
