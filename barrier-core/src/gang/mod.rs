@@ -150,6 +150,7 @@ impl Gang {
         self.note_departure(slice, pod);
         self.change_occupant(slice, pod, |occupant| *occupant = Occupant::default());
         self.supervision.commands.disown(slice, pod);
+        self.supervision.may_have_finished = true;
     }
 
     /// Drops the pods of a restored record that no longer exist.

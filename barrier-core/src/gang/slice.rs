@@ -72,6 +72,8 @@ pub(super) struct Counts {
     pub unknown_ranks: i64,
     /// Slices in which a member waits beside such a pod.
     pub unrankable_slices: i64,
+    /// Pods with no index that hold no seat now, and keep their ranks.
+    pub ranked_absentees: i64,
     /// Pods that may hold a seat.
     pub present: i64,
     pub arrived: i64,
@@ -84,11 +86,12 @@ pub(super) struct Counts {
 impl Slice {
     pub fn counts(&self) -> Counts {
         let held = self.held();
+        let ranked = i64::from(held) + self.members.ranked_absentees;
         Counts {
             arrived: held.min(self.spec.wanted).into(),
             expected: self.spec.wanted.into(),
-            // Above its width a slice is being scaled down, and the extra pods have no rank.
-            unfilled_slices: (held < self.spec.wanted || held > self.spec.width).into(),
+            // Above its width a slice is being resized, and the extra pods have no rank.
+            unfilled_slices: (held < self.spec.wanted || ranked > self.spec.width.into()).into(),
             unreleased_slices: (self.spec.wanted > 0 && !self.is_released()).into(),
             released_slices: self.is_released().into(),
             unrankable_slices: (self.members.unknown_ranks > 0 && self.members.waiting > 0).into(),
@@ -196,6 +199,7 @@ impl Slice {
         let running =
             occupant.members.iter().zip(&presence.lives).filter(|(member, life)| member.runs(**life));
         let running = if self.has_stopped() { 0 } else { running.count() as i64 };
+        let is_ranked_absentee = || occupant.place.is_some() && self.holder(occupant).is_none();
         let is_unrecorded = presence.predates_record && running > 0 && occupant.place.is_none();
         Counts {
             waiting,
@@ -206,6 +210,7 @@ impl Slice {
                 as i64,
             running,
             present: 1,
+            ranked_absentees: (presence.index.is_none() && is_ranked_absentee()).into(),
             unrecorded: is_unrecorded.into(),
             unknown_ranks: (is_unrecorded && presence.index.is_none()).into(),
             out_of_step: i64::from(presence.restarted_unheld) * under(Rejoin::Gang),
@@ -336,6 +341,7 @@ impl Counts {
         self.unrecorded += times * other.unrecorded;
         self.unknown_ranks += times * other.unknown_ranks;
         self.unrankable_slices += times * other.unrankable_slices;
+        self.ranked_absentees += times * other.ranked_absentees;
         self.present += times * other.present;
         self.arrived += times * other.arrived;
         self.expected += times * other.expected;

@@ -95,7 +95,8 @@ impl Gang {
         self.leave(member);
         // Under `recreate`, an agent exits with its command.
         if self.supervision.commands.remove(member).is_some_and(|it| it.state != CommandState::Waiting) {
-            self.supervision.last_change = now;
+            // Its pod may have been scaled away, and all the others be done.
+            (self.supervision.last_change, self.supervision.may_have_finished) = (now, true);
         }
     }
 

@@ -420,3 +420,18 @@ fn a_fault_that_the_owner_reports_fails_the_attempt_and_keeps_its_reason_in_the_
     let restored = record::restore(&[two_by_two(Rejoin::Alone).0], &record::encode([&gang])).unwrap();
     assert_eq!(restored[0].failure(), Some(&fault));
 }
+
+#[test]
+fn a_surplus_pod_without_an_index_waits_while_a_restarting_pod_has_the_only_rank() {
+    let (mut gang, [first, surplus]) = (Gang::new([spec(0, 1)]), [pod(0, 0), pod(0, 1)]);
+    let arrive = |gang: &mut Gang, pod: Pod| {
+        gang.observe(0, pod.member().pod, Some(Presence { index: None, ..pod.presence(Life::Pending) }));
+        gang.arrive(pod.member(), Nonce::of("x"));
+    };
+    arrive(&mut gang, first);
+    assert_eq!(released(&mut gang), [0]);
+    arrive(&mut gang, surplus);
+    assert_eq!(released(&mut gang), [0; 0]);
+    first.delete(&mut gang);
+    assert_eq!(released(&mut gang), [0]);
+}

@@ -8,6 +8,12 @@ fn report(gang: &mut Gang, pod: Pod, round: u64, state: CommandState) {
     );
 }
 
+fn succeed(gang: &mut Gang, pod: Pod) {
+    let exit = Some(Exit { code: 0, at: NOW, stderr: String::new(), handling: ExitHandling::Counted });
+    let (nonce, state) = (Nonce::of("first process"), CommandState::Running);
+    gang.report(pod.member(), Report { nonce, round: 1, state, exit, was_killed: false }, NOW);
+}
+
 fn running_in_place() -> (Gang, [Pod; 4]) {
     let (mut gang, pods) = two_by_two(Rejoin::Gang);
     gang.set_policy(Policy { in_place: Some(Default::default()), ..Policy::default() });
@@ -47,18 +53,24 @@ fn a_newcomer_with_no_index_is_not_taken_to_replace_the_pod_that_has_succeeded()
     arrive(&mut gang, done);
     arrive(&mut gang, unfinished);
     assert_eq!(released(&mut gang).len(), 2);
-    let exit = Some(Exit { code: 0, at: NOW, stderr: String::new(), handling: ExitHandling::Counted });
-    let success = Report {
-        nonce: Nonce::of("first process"),
-        round: 1,
-        state: CommandState::Running,
-        exit,
-        was_killed: false,
-    };
-    gang.report(done.member(), success, NOW);
+    succeed(&mut gang, done);
     done.delete(&mut gang);
     unfinished.delete(&mut gang);
     gang.set_slice(0, SliceSpec { wanted: 1, ..spec(0, 2) });
     arrive(&mut gang, unfinished.successor());
     assert!(matches!(gang.decide(NOW), Some(Decision::Stopped { .. })));
+}
+
+#[test]
+fn a_gang_that_is_scaled_down_to_its_finished_pods_finishes_once_the_other_has_gone() {
+    let ways: [fn(&mut Gang, Pod); 2] =
+        [|gang, pod| pod.delete(gang), |gang, pod| gang.disconnect(pod.member(), NOW)];
+    for goes in ways {
+        let (mut gang, [done @ .., surplus]) = running_in_place();
+        done.into_iter().for_each(|pod| succeed(&mut gang, pod));
+        gang.set_slice(1, SliceSpec { rejoin: Rejoin::Gang, ..spec(1, 1) });
+        assert_eq!(gang.decide(NOW), None);
+        goes(&mut gang, surplus);
+        assert_eq!(gang.decide(NOW), Some(Decision::Finished));
+    }
 }
