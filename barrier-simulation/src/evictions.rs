@@ -37,12 +37,7 @@ impl Evictions {
             return true;
         }
         let (victim, now) = (cluster.job_origins[job].jobset, cluster.elapsed());
-        let is_stormy = self.last_storm.is_some_and(|at| now <= at + LAG_IN_STORM);
-        let lag = if is_stormy { LAG_IN_STORM } else { LAG };
-        let may_evict =
-            |pod: &Id| outranks(&cluster.specs[cluster.pod_origins[*pod].of.jobset], &cluster.specs[victim]);
-        let recent = self.pending.iter().filter(|&(_, at)| now <= at + lag).map(|(&pod, _)| pod);
-        let waiting: Vec<_> = recent.filter(may_evict).collect();
+        let (waiting, is_stormy) = (self.evictors(cluster, victim), self.is_stormy(now));
         if waiting.is_empty() {
             return false;
         }
@@ -53,6 +48,20 @@ impl Evictions {
         let jobs = cluster.jobs.ids().into_iter();
         self.jobs.extend(jobs.filter(|&job| cluster.job_origins[job].jobset == victim));
         true
+    }
+
+    /// The pods that outrank the JobSet, and have just lacked a node.
+    pub fn evictors(&self, cluster: &Cluster, victim: Id) -> Vec<Id> {
+        let now = cluster.elapsed();
+        let lag = if self.is_stormy(now) { LAG_IN_STORM } else { LAG };
+        let may_evict =
+            |pod: &Id| outranks(&cluster.specs[cluster.pod_origins[*pod].of.jobset], &cluster.specs[victim]);
+        let recent = self.pending.iter().filter(|&(_, at)| now <= at + lag).map(|(&pod, _)| pod);
+        recent.filter(may_evict).collect()
+    }
+
+    fn is_stormy(&self, now: u64) -> bool {
+        self.last_storm.is_some_and(|at| now <= at + LAG_IN_STORM)
     }
 
     /// Call at each step. Returns a victim whose waiters have all got nodes that were there for them anyway.

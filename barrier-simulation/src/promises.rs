@@ -224,7 +224,10 @@ impl Promises {
                 if runs && !is_only_a_driver && !is_evicted && !self.without_record.contains(&jobset) {
                     return Err(format!("promise 2: a yield deleted Job {job}, whose commands run"));
                 }
-                kubelets.work.evicted_jobs.extend(is_evicted.then_some(job));
+                // Its commands may have ended since the eviction was decided.
+                if is_evicted || !self.evictions.evictors(cluster, jobset).is_empty() {
+                    kubelets.work.evicted_jobs.insert(job);
+                }
             }
             _ => {}
         }

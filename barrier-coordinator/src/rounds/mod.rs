@@ -37,6 +37,8 @@ use crate::{
 
 /// How long members get to find a new leader before an overdue round times out.
 const RECONNECT_GRACE: Duration = Duration::from_secs(20);
+/// How long an eviction waits for the Jobs of a gang that has finished to complete. Deleting them would run it again.
+const TIME_TO_COMPLETE: Duration = Duration::from_secs(60);
 
 pub struct Rounds {
     pub state: RecordState,
@@ -48,6 +50,8 @@ pub struct Rounds {
     opened: Time,
     /// A Job of `header` is current.
     is_release_blocked: bool,
+    /// While an eviction waits for a gang that has finished.
+    eviction_due: Option<Time>,
     has_reported_loss: bool,
 }
 
@@ -93,6 +97,7 @@ impl Rounds {
             header: Header::default(),
             opened: now,
             is_release_blocked: false,
+            eviction_due: None,
             has_reported_loss: false,
         }
     }
@@ -139,7 +144,8 @@ impl Rounds {
         let is_deciding = self.is_steady() && !self.is_release_blocked && seats.jobset().ending().is_none();
         let timeouts = seats.gangs.iter().filter_map(Gang::deadline);
         let settling = self.overrides.is_pending().then_some(self.opened + CONNECT_GRACE);
-        timeouts.chain(settling).filter(|&due| is_deciding && due > now).chain(self.record.deadline()).min()
+        let all = timeouts.chain(settling).chain(self.eviction_due);
+        all.filter(|&due| is_deciding && due > now).chain(self.record.deadline()).min()
     }
 
     pub fn advance(
@@ -155,7 +161,7 @@ impl Rounds {
             } else {
                 let is_paused = directive.is_release_paused && !seats.has_started();
                 seats.gangs.iter_mut().for_each(|gang| gang.set_paused(is_paused));
-                self.follow_block_request(seats, &directive.block);
+                self.follow_block_request(seats, &directive.block, now);
                 self.report_loss(seats, effects);
                 if self.is_steady() && !self.is_release_blocked {
                     self.decide(seats, now, effects);
@@ -172,11 +178,14 @@ impl Rounds {
         effects.extend(self.record.poll(now).map(|step| Effect::Call(ApiCall::Record(step))));
     }
 
-    fn follow_block_request(&mut self, seats: &Seats, request: &BlockRequest) {
+    fn follow_block_request(&mut self, seats: &Seats, request: &BlockRequest, now: Time) {
         self.is_release_blocked = seats.has_current_job(&self.header.yielding_jobs);
+        let evicts_finished_work = matches!(request, BlockRequest::Begin { jobs, stops: Stops::Everything }
+            if seats.has_finished_gang(jobs));
+        self.eviction_due = evicts_finished_work.then(|| self.eviction_due.unwrap_or(now + TIME_TO_COMPLETE));
         let may_begin = |stops: Stops| match stops {
             _ if seats.watch_is_behind_record() => false,
-            Stops::Everything => true,
+            Stops::Everything => self.eviction_due.is_none_or(|due| due <= now),
             _ if seats.has_unheard_commands() => false,
             Stops::Nothing => !seats.has_started(),
             Stops::EarlyStage => !seats.has_started() || seats.is_partly_started(),

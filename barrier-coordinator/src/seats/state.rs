@@ -147,6 +147,12 @@ impl Seats {
         })
     }
 
+    /// Whether one of these Jobs belongs to a gang whose work is done.
+    pub fn has_finished_gang(&self, among: &BTreeSet<JobId>) -> bool {
+        let finished = self.layout.slices().filter(|id| self.gangs[id.gang].is_finished());
+        finished.filter_map(|id| self.job(id)).any(|job| among.contains(&job.id()))
+    }
+
     /// Whether some commands run, and a later stage that is due has none yet.
     pub fn is_partly_started(&self) -> bool {
         let is_due = |id: SliceId| self.job(id).is_some_and(|job| !job.has_succeeded());

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     commands::{End, Habits, Leftover},
     leader::Kind,
-    spec::{IGNORED, JobSetSpec, PartSpec, jobset, pods, pools},
+    spec::{IGNORED, JobSetSpec, PartSpec, jobset, placed, pods, pools},
     table::Id,
     world::World,
 };
@@ -325,4 +325,16 @@ fn a_command_that_ignores_sigterm_is_killed_if_its_kubelet_stops_within_the_grac
     world.cluster.machines[world.cluster.pod_origins[deleted].node.unwrap()].is_kubelet_stopped = true;
     world.throughout(16, "it has its grace period", |world| world.end_of(deleted).is_none());
     world.runs_round(5, 2);
+}
+
+#[test]
+fn a_gang_that_has_finished_is_left_to_complete_and_is_not_evicted() {
+    let habits = Habits { leftover: Some(Leftover::IgnoresSigterm), ..Habits::default() };
+    let mut world = running_with(habits, placed(2, 1), |spec| spec);
+    (0..2).for_each(|rank| world.end(rank, 0));
+    world.run(1);
+    world.add_jobset(JobSetSpec { priority: 9, ..jobset([placed(1, 1)]) });
+    world.until(10, "it is complete", |world| world.is_complete(0));
+    assert_eq!(world.events(0, "Preempted"), [""; 0]);
+    world.until(10, "the other runs", |world| world.running(1).len() == 1);
 }
