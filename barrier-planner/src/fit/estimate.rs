@@ -11,6 +11,9 @@ use super::{
 };
 use crate::model::jobset::{Part, QueuedJobSet};
 
+/// Each looks at every node.
+const MOST_OTHER_PLANS: usize = 3;
+
 #[derive(Clone)]
 pub struct Estimate {
     pub fit: Fit,
@@ -86,15 +89,27 @@ impl FitQuery<'_> {
         pods.filter(|pods| pods.count > 0).collect()
     }
 
-    /// A JobSet's domains may take the only nodes that its other pods can use. If so, those pods are placed first.
+    /// A JobSet's domains may take the nodes that its other pods need. If so, other domains are tried.
     fn leaving_room_for_unplaced_pods(&self, view: &CapacityFor) -> Estimate {
-        let estimate = self.estimate_in(view);
-        if self.jobset.needs.is_empty() || estimate.claims.is_err() || estimate.fit.has_room() {
-            return estimate;
+        let first = self.estimate_in(view);
+        if self.jobset.needs.is_empty() || first.fit.has_room() {
+            return first;
         }
-        let mut second = view.clone();
-        second.avoided = view.pack(&estimate.lacking, &view.unclaimed_nodes()).usage.0.into_keys().collect();
-        Some(self.estimate_in(&second)).filter(|second| second.fit.has_room()).unwrap_or(estimate)
+        let (mut view, mut last) = (view.clone(), first.clone());
+        for _ in 0..MOST_OTHER_PLANS {
+            let Ok(claims) = &last.claims else { break };
+            let claimed = claims.iter().flat_map(|it| view.capacity.nodes.in_domain(&it.key, &it.value));
+            let needed = view.pack(&last.lacking, &Vec::from_iter(claimed)).usage.0;
+            if needed.keys().all(|node| view.avoided.contains(node)) {
+                break;
+            }
+            view.avoided.extend(needed.into_keys());
+            last = self.estimate_in(&view);
+            if last.fit.has_room() {
+                return last;
+            }
+        }
+        first
     }
 
     fn estimate_in(&self, view: &CapacityFor) -> Estimate {

@@ -141,15 +141,18 @@ impl Reader<'_> {
         }
         let placed = matches!(topology, Some((_, Strategy::Ours | Strategy::NodeSelector)));
 
-        // Once a pod has succeeded, a slice is ending or runs in waves. It is then no gang, and the queue neither keeps nor
-        // takes back room for its later pods. After a suspension, or with no domain, those are admitted like any others.
+        // Once a pod has succeeded, the queue keeps no room for pods that do not exist, nor takes any back for a later
+        // wave. After a suspension, or with no domain, the slice is admitted like any other.
         let entry = &self.candidate.entry;
         let is_past_its_start = |slice: &Slice| {
             let has_domain = || entry.claim_of(settings.domain_owner(&slice.name)).is_some();
             slice.has_succeeded_pods && entry.admitted && (!placed || has_domain())
         };
+        let counts = |slice: &Slice, pod: &Pod| {
+            pod.spec.node_name.is_some() || !(template.job().has_waves() && is_past_its_start(slice))
+        };
         let wanted = |slice: &Slice| match is_past_its_start(slice) {
-            true => slice.pods.iter().filter(|pod| pod.spec.node_name.is_some()).count() as u32,
+            true => slice.pods.iter().filter(|pod| counts(slice, pod)).count() as u32,
             false => slice.wanted(template),
         };
 
@@ -173,11 +176,7 @@ impl Reader<'_> {
             ungated: !is_gated,
             ..Part::default()
         };
-        let counted = slices.iter().flat_map(|slice| {
-            let counts_all = !is_past_its_start(slice);
-            slice.pods.iter().filter(move |pod| counts_all || pod.spec.node_name.is_some())
-        });
-        for pod in counted {
+        for pod in slices.iter().flat_map(|slice| slice.pods.iter().filter(|pod| counts(slice, pod))) {
             part.created += 1;
             match self.node_index.node_of(pod) {
                 Some(node) => part.bound.push(node),

@@ -174,3 +174,15 @@ fn the_placeholders_of_a_jobset_that_can_never_start_keep_no_pool_from_growing_f
     let mut world = growing(nodes(1, "a", 1), &[("a", 5)], jobsets);
     world.until(3 * YIELD_AFTER, "the second has run", |world| world.is_complete(1));
 }
+
+#[test]
+fn a_slice_with_a_finished_index_gets_a_new_pool_for_the_rest() {
+    let spec = JobSetSpec { restart_limit: Some(1), ..lasting([placed(1, 2)]) };
+    let mut world = growing(pools(&["a"], 2), &[], [spec]);
+    world.autoscaler.groups = vec![NodeGroup { node: NodeSpec { pool: "b", cpus: 1 }, size: 1, delay: 5 }];
+    world.finish_rank_1();
+    (0..2).for_each(|node| world.cluster.remove_node(node));
+    world.until(20, "the other index has a node", |world| {
+        world.cluster.live_pods(0).any(|(.., origin)| origin.node == Some(2))
+    });
+}

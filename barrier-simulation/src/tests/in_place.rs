@@ -51,6 +51,15 @@ impl World {
         self.kubelets.end_command(&mut self.cluster, pod, code);
     }
 
+    /// Waits until the first JobSet runs, and has its Job count rank 1 as complete while its peers run on.
+    pub fn finish_rank_1(&mut self) {
+        self.runs_round(10, 1);
+        let pod = self.pod_of(1);
+        self.end(1, 0);
+        self.cluster.delete_pod(pod);
+        self.until(10, "its Job has counted it", |world| world.cluster.jobs[0].status.succeeded == 1);
+    }
+
     /// Its agent reaches no coordinator for this long.
     pub fn cut_link(&mut self, pod: Id, seconds: u64) {
         let retry_at = self.cluster.now + Duration::from_secs(seconds);

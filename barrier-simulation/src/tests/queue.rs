@@ -7,7 +7,7 @@ use barrier_kube::admission::Policy;
 use super::scenario::QUEUED_POLICIES;
 use crate::{
     leader::YIELD_AFTER,
-    spec::{After, JobSetSpec, PartSpec, Rule, jobset, nodes, pods},
+    spec::{After, JobSetSpec, NodeSpec, PartSpec, Rule, jobset, nodes, placed, pods},
     world::World,
 };
 
@@ -166,4 +166,35 @@ fn a_jobset_whose_jobs_come_late_soon_loses_its_reservation_and_then_runs() {
     let mut world = World::new(nodes(2, "a", 1), [late, JobSetSpec { arrives: 1, ..jobset([pods(2)]) }], 0);
     world.until(25, "the second is complete", |world| world.is_complete(1));
     world.until(100, "both are complete", all_complete);
+}
+
+#[test]
+fn a_gang_with_a_finished_index_gets_back_the_node_that_a_half_scheduled_jobset_has_taken() {
+    let gang = JobSetSpec { restart_limit: Some(1), runs_for: 500, ..jobset([pods(3)]) };
+    let mut world = World::new(nodes(3, "a", 1), [gang], 0);
+    world.finish_rank_1();
+    world.add_jobset(jobset([pods(2)]));
+    world.until(10, "the other has the free node", |world| world.bound(1) == 1);
+    let node = world.cluster.pod_origins[world.pod_of(2)].node.unwrap();
+    world.cluster.drain(node, true);
+    world.until(YIELD_AFTER, "the other has yielded", |world| world.yields() == [0, 1]);
+}
+
+#[test]
+fn a_slice_takes_the_domain_that_leaves_room_for_its_jobsets_other_pods() {
+    let nodes = [("c", 3), ("c", 1), ("a", 4)].map(|(pool, cpus)| NodeSpec { pool, cpus });
+    let mut world = World::new(nodes, [jobset([placed(1, 3), PartSpec { cpus: 2, ..pods(2) }])], 0);
+    world.until(5, "it runs", |world| world.pools(0) == ["a", "a", "c", "c", "c"]);
+}
+
+#[test]
+fn a_stuck_jobset_yields_the_domain_that_would_leave_room_for_anothers_other_pods() {
+    let nodes = [("a", 1), ("a", 2), ("c", 2)].map(|(pool, cpus)| NodeSpec { pool, cpus });
+    let in_pool = |pool, cpus| PartSpec { pool: Some(pool), cpus, ..pods(1) };
+    let waiter = JobSetSpec { arrives: 5, ..jobset([PartSpec { cpus: 2, ..placed(1, 1) }, in_pool("c", 2)]) };
+    let mut world = World::new(nodes, [jobset([in_pool("a", 1), in_pool("absent", 1)]), waiter], 0);
+    world.cluster.drain(1, true);
+    world.until(4, "the stuck one has the small node", |world| world.bound(0) == 1);
+    world.cluster.drain(1, false);
+    world.until(2 * YIELD_AFTER, "the other runs", |world| world.pools(1) == ["a", "c"]);
 }

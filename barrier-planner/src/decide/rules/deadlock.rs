@@ -78,9 +78,14 @@ fn must_yield(facts: &Facts, rival: usize, waiter: usize) -> bool {
         return true;
     }
     let cannot_start = !matches!(state, State::Idle | State::Starting) && theirs.stalled >= SETTLED_AFTER;
-    // Once a yield has not ended the scheduler's refusals, only a rival that is stuck itself yields to the waiter again.
+    // Once a yield has not ended the scheduler's refusals, only a rival that is stuck itself yields to the waiter again,
+    // and only after its own back-off. Several such JobSets would otherwise pass the room round.
     let memory = &facts.verdict(waiter).memory;
     let is_suspect = memory.was_misjudged && memory.failed_yields.is_some();
+    let back_off = facts.cluster.timeouts.after_yields(theirs.entry.yields);
+    if is_suspect && theirs.entry.yielded.is_some_and(|time| facts.cluster.now < time + back_off) {
+        return false;
+    }
     let has_precedence = facts.is_ahead(waiter, rival)
         && !is_suspect
         && (waiter_holds_some || facts.state(waiter).has_reservation());
@@ -109,7 +114,8 @@ impl Waiter {
             return None;
         }
         let mut nodes = facts.wanted_nodes[index].clone();
-        if verdict.lacks_domain() {
+        // A gated JobSet can still get other domains, which a pod on any of their nodes closes to it.
+        if verdict.is_gated() {
             nodes.widen_to_domains(&jobset.needs, facts.cluster.current.nodes);
         }
         Some(Self { index, nodes: Some(nodes) })
@@ -253,6 +259,13 @@ mod tests {
                     in_state(2, State::Behind),
                 ]);
         let misjudged = failed(2 * YIELD_AFTER).with(|it| it.memory.was_misjudged = true);
+        let in_turns = |seconds_ago| {
+            let stuck = || State::Stuck(NoReservation::RefusedDespiteRoom);
+            let rival = half("s", 1, YIELD_AFTER)
+                .with(|it| (it.entry.yields, it.entry.yielded) = (3, Some(ago(seconds_ago))));
+            given(&["a1", "a2"], [misjudged.clone(), rival])
+                .after([in_state(0, stuck()), in_state(1, stuck())])
+        };
         let to_first = |held| vec![(1, YieldCause::ToOneAhead(other("t"), held))];
         let yields = |facts: &mut Facts| {
             let cause = |(index, proposal)| {
@@ -265,7 +278,13 @@ mod tests {
             [
                 ("each has half", case(half("t", 0, 3), half("s", 1, 3)), to_first(Holding::Nodes(1))),
                 ("pods are still moving", case(half("t", 0, 3), half("s", 1, 2)), vec![]),
-                ("the scheduler has refused it after a yield", case(misjudged, half("s", 1, 3)), vec![]),
+                (
+                    "the scheduler has refused it after a yield",
+                    case(misjudged.clone(), half("s", 1, 3)),
+                    vec![],
+                ),
+                ("and its stuck rival has just yielded", in_turns(2 * YIELD_AFTER - 1), vec![]),
+                ("the rival's back-off is over", in_turns(2 * YIELD_AFTER), to_first(Holding::Nodes(1))),
                 ("the rival runs", case(half("t", 0, 3), half("s", 1, 3).running()), vec![]),
                 ("a yield has just failed", case(failed(2 * YIELD_AFTER - 1), half("s", 1, 3)), vec![]),
                 (
