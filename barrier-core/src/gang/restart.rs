@@ -164,7 +164,7 @@ impl Gang {
             && if policy.is_one_enough { are_done.any(|it| it) } else { are_done.all(|it| it) }
     }
 
-    /// Either this leader has heard of every seat's success, or each pod that the Job still wants shows one.
+    /// Either this leader has heard of every seat's success, or each pod that the Job still wants or has shows one.
     fn is_done(&self, number: usize) -> bool {
         let Some(slice) = self.slices.get(number) else { return false };
         let (this, members) = (&self.supervision, |seats: u32| seats as usize * slice.spec.members_per_seat);
@@ -174,8 +174,10 @@ impl Gang {
             this.commands.succeeded(number) as usize + this.ending.stand_ins.iter().filter(is_here).count();
         // A pod that is being scaled away may have succeeded, while one that stays was stopped.
         let is_in_doubt = self.is_stopped() && slice.spec.width < slice.released_width;
+        // After its first success a work queue wants no pod, while the others still work.
+        let unfinished = slice.spec.wanted.max(slice.counts().present as u32);
         heard >= members(slice.spec.width.max(slice.released_width))
-            || (shown >= members(slice.spec.wanted) && !is_in_doubt)
+            || (shown >= members(unfinished) && !is_in_doubt)
     }
 
     /// Like `train-w-0-1-x7k2p (rank 1)`.

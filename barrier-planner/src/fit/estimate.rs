@@ -1,6 +1,9 @@
 //! Whether one JobSet fits the cluster.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+};
 
 use barrier_core::Time;
 use barrier_kube::{admission::Claim, capacity::Pods};
@@ -99,7 +102,7 @@ impl FitQuery<'_> {
         for _ in 0..MOST_OTHER_PLANS {
             let Ok(claims) = &last.claims else { break };
             let claimed = claims.iter().flat_map(|it| view.capacity.nodes.in_domain(&it.key, &it.value));
-            let needed = view.pack(&last.lacking, &Vec::from_iter(claimed)).usage.0;
+            let needed = view.pack(&last.lacking, &Vec::from_iter(BTreeSet::from_iter(claimed))).usage.0;
             if needed.keys().all(|node| view.avoided.contains(node)) {
                 break;
             }

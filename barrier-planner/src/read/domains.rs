@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use barrier_core::gang::Rejoin;
 use barrier_kube::{
     api::barrier::Domain,
     capacity::{Pods, Shape},
@@ -46,6 +47,14 @@ impl Reader<'_> {
         let is_pinned = |slice: &Slice| {
             slice.wanted(template) == 0 || slice.pods.iter().any(|pod| !candidate.is_behind_gate(pod))
         };
+        // A gang that restarts in step gets its finished pods back. Any other slice needs room only for the rest.
+        let returning = |slice: &Slice| match slice.wanted(template) {
+            wanted @ 1.. if settings.rejoin() == Rejoin::Gang && !template.job().has_waves() => {
+                slice.job.map_or(0, |job| job.spec.width().saturating_sub(wanted))
+            }
+            _ => 0,
+        };
+        let size = |slice: &Slice| slice.wanted(template) + returning(slice);
         let refused = |slice: &Slice| {
             slice.pods.iter().filter(|pod| pod.is_refused() && !pod.lacks_volume()).count() as u32
         };
@@ -72,17 +81,17 @@ impl Reader<'_> {
             need.owners[0].refused += slices.iter().map(refused).sum::<u32>();
             need.owners[0].pinned |= claimed.contains(WHOLE_JOBSET)
                 && slices.iter().any(|slice| !slice.pods.is_empty() && is_pinned(slice));
-            let count = slices.iter().map(|slice| slice.wanted(template)).fold(0, u32::saturating_add);
+            let count = slices.iter().map(size).fold(0, u32::saturating_add);
             need.pods.push(Pods { shape: shape.clone(), count });
-            self.inventory.domains.entry(WHOLE_JOBSET.into()).or_default().add(&shape, slices);
+            let returning = slices.iter().map(returning).fold(0, u32::saturating_add);
+            self.inventory.domains.entry(WHOLE_JOBSET.into()).or_default().add(&shape, slices, returning);
             return self.queued.needs.push(need);
         }
-        // A slice with finished indexes needs fewer nodes than its siblings.
         let mut by_count = BTreeMap::<_, Vec<_>>::new();
         for slice in
             slices.iter().filter(|slice| slice.wanted(template) > 0 || claimed.contains(slice.name.as_str()))
         {
-            by_count.entry(slice.wanted(template)).or_default().push(Owner {
+            by_count.entry(size(slice)).or_default().push(Owner {
                 name: slice.name.clone(),
                 pinned: claimed.contains(slice.name.as_str()) && is_pinned(slice),
                 refused: refused(slice),
@@ -90,7 +99,7 @@ impl Reader<'_> {
             });
             let namespaced_job = (strategy == Strategy::NodeSelector).then(|| self.namespaced_job(slice));
             let mut inventory = OwnerInventory { namespaced_job, ..OwnerInventory::default() };
-            inventory.add(&shape, std::slice::from_ref(slice));
+            inventory.add(&shape, std::slice::from_ref(slice), returning(slice));
             self.inventory.domains.insert(slice.name.clone(), inventory);
         }
         self.queued.needs.extend(by_count.into_iter().map(|(count, owners)| Need {

@@ -44,15 +44,17 @@ pub struct Reader<'a> {
 pub struct OwnerInventory {
     pub shapes: Vec<Arc<Shape>>,
     pub namespaced_job: Option<String>,
-    /// Only of the pods that exist.
+    /// Only of the pods that exist or have finished, and so have passed the tenant's quota.
     pub samples: Vec<SamplePods>,
     pub unfinished_jobs: Vec<Arc<Job>>,
 }
 
 impl OwnerInventory {
-    pub fn add(&mut self, shape: &Arc<Shape>, slices: &[Slice]) {
+    /// `returning` is the number of finished pods that will be made again.
+    pub fn add(&mut self, shape: &Arc<Shape>, slices: &[Slice], returning: u32) {
         self.shapes.push(shape.clone());
-        self.samples.extend(sample_of(shape, slices));
+        let sample = sample_of(shape, slices);
+        self.samples.extend(sample.map(|it| SamplePods { count: it.count.saturating_add(returning), ..it }));
         self.unfinished_jobs
             .extend(slices.iter().filter_map(|slice| slice.job).filter(|job| !job.has_succeeded()).cloned());
     }

@@ -176,13 +176,18 @@ fn the_placeholders_of_a_jobset_that_can_never_start_keep_no_pool_from_growing_f
 }
 
 #[test]
-fn a_slice_with_a_finished_index_gets_a_new_pool_for_the_rest() {
-    let spec = JobSetSpec { restart_limit: Some(1), ..lasting([placed(1, 2)]) };
-    let mut world = growing(pools(&["a"], 2), &[], [spec]);
-    world.autoscaler.groups = vec![NodeGroup { node: NodeSpec { pool: "b", cpus: 1 }, size: 1, delay: 5 }];
-    world.finish_rank_1();
-    (0..2).for_each(|node| world.cluster.remove_node(node));
-    world.until(20, "the other index has a node", |world| {
-        world.cluster.live_pods(0).any(|(.., origin)| origin.node == Some(2))
-    });
+fn a_slice_with_a_finished_index_asks_for_a_pool_that_holds_the_pods_that_will_run_again() {
+    let spec = lasting([placed(1, 2)]);
+    let in_place = JobSetSpec { restart_limit: Some(1), ..spec.clone() };
+    for (spec, pools_run) in
+        [(JobSetSpec { progress_timeout: Some(99), ..spec }, &["b"][..]), (in_place, &["c", "c"])]
+    {
+        let mut world = growing(pools(&["a"], 2), &[], [spec]);
+        let group = |(pool, size)| NodeGroup { node: NodeSpec { pool, cpus: 1 }, size, delay: 5 };
+        world.autoscaler.groups = [("b", 1), ("c", 2)].map(group).into();
+        world.finish_rank_1();
+        (0..2).for_each(|node| world.cluster.remove_node(node));
+        world.until(60, "it runs again", |world| world.pools(0) == pools_run);
+        assert_eq!((world.restarts(0), world.yields()), (0, vec![0]));
+    }
 }

@@ -69,8 +69,21 @@ fn a_gang_that_is_scaled_down_to_its_finished_pods_finishes_once_the_other_has_g
         let (mut gang, [done @ .., surplus]) = running_in_place();
         done.into_iter().for_each(|pod| succeed(&mut gang, pod));
         gang.set_slice(1, SliceSpec { rejoin: Rejoin::Gang, ..spec(1, 1) });
+        gang.observe(1, surplus.member().pod, None);
         assert_eq!(gang.decide(NOW), None);
         goes(&mut gang, surplus);
         assert_eq!(gang.decide(NOW), Some(Decision::Finished));
     }
+}
+
+#[test]
+fn a_work_queue_does_not_finish_while_a_pod_is_only_out_of_reach() {
+    let (mut gang, [done @ .., working]) = running_in_place();
+    done.into_iter().for_each(|pod| succeed(&mut gang, pod));
+    done[2].delete(&mut gang);
+    gang.set_slice(1, SliceSpec { wanted: 0, rejoin: Rejoin::Gang, ..spec(1, 2) });
+    gang.disconnect(working.member(), NOW);
+    assert_eq!(gang.decide(NOW), None);
+    succeed(&mut gang, working);
+    assert_eq!(gang.decide(NOW), Some(Decision::Finished));
 }

@@ -78,7 +78,10 @@ fn has_better_domains(facts: &Facts, index: usize) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{decide::testing::*, model::reasons::GateReason};
+    use crate::{
+        decide::testing::*,
+        model::{memory::Refusal, reasons::GateReason},
+    };
 
     #[test]
     fn a_stalled_jobset_starts_afresh_only_if_that_can_help() {
@@ -96,6 +99,13 @@ mod tests {
             it.needs[0].allowed = vec!["a".into()];
             it.parts.insert(0, gated("s", 1).on(&[0]).parts.remove(0));
         });
+        // The estimate has room for the pod that the scheduler refuses.
+        let misjudged = |yields| {
+            gated("s", 1).on(&[0]).stalled_for(YIELD_AFTER).with(|it| {
+                it.parts.extend(gated("s", 1).on(&[]).parts);
+                (it.entry.yields, it.memory.refusal) = (yields, Some(Refusal::Unexplained(1)));
+            })
+        };
         let yields = |index, cause| vec![(index, Proposal::Yield(cause))];
         check(
             |given| given.facts(|facts| propose(facts)),
@@ -117,6 +127,8 @@ mod tests {
                     given(&["a1", "b1"], [with_driver]).after([(0, Proposal::Gate(GateReason::NoDomain))]),
                     yields(0, YieldCause::LandedBadly),
                 ),
+                ("a guess", given(&["a1", "a2"], [misjudged(3)]), yields(0, YieldCause::MayHaveLandedBadly)),
+                ("it has guessed enough", given(&["a1", "a2"], [misjudged(4)]), vec![]),
                 ("no other domain fits", given(&["a1", "b1"], [in_a()]), vec![]),
                 (
                     "another domain fits",

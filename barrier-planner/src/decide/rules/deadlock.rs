@@ -31,21 +31,12 @@ struct Waiter {
 pub fn propose(facts: &Facts) -> Vec<(usize, Proposal)> {
     let (mut proposals, mut involved) = (Vec::new(), BTreeSet::new());
     for &index in &facts.order {
-        let Some(waiter) = Waiter::of(facts, index).filter(|_| !involved.contains(&index)) else { continue };
-        let mut rivals = facts.order.clone();
-        rivals.retain(|&rival| {
-            !involved.contains(&rival)
-                && waiter.is_blocked_by(facts, rival)
-                && must_yield(facts, rival, index)
-        });
-        // A driver that runs is stopped only if the other rivals' nodes are not enough.
-        let unstarted: Vec<_> =
-            rivals.iter().copied().filter(|&rival| facts.jobsets[rival].may_yield()).collect();
-        let Some(rivals) = [unstarted, rivals].into_iter().find(|rivals| waiter.would_gain(facts, rivals))
+        let mut waiters = Waiter::of(facts, index).into_iter().filter(|_| !involved.contains(&index));
+        let Some((rivals, waiter)) =
+            waiters.find_map(|waiter| Some((waiter.rivals(facts, &involved)?, waiter)))
         else {
             continue;
         };
-        let rivals = waiter.spare_unneeded(facts, rivals);
         for &rival in &rivals {
             let noted = facts.remember(rival, |memory| {
                 memory.yielded_out_of_order = facts.is_ahead(rival, index);
@@ -97,28 +88,45 @@ fn must_yield(facts: &Facts, rival: usize, waiter: usize) -> bool {
 }
 
 impl Waiter {
-    /// `None` unless the JobSet's pods are refused, or it is gated as the first that waits for nodes.
-    fn of(facts: &Facts, index: usize) -> Option<Self> {
+    /// What the JobSet may be short of, the narrowest first. Empty unless its pods are refused, or it is gated as the
+    /// first that waits for nodes.
+    fn of(facts: &Facts, index: usize) -> Vec<Self> {
         let (jobset, verdict) = (&facts.jobsets[index], facts.verdict(index));
         let waits = !matches!(facts.state(index), State::Idle | State::Starting | State::Behind);
         let has_settled = jobset.stalled >= SETTLED_AFTER || (jobset.has_run() && jobset.has_refused_pods());
         if !waits || !has_settled || verdict.victims.is_some() || verdict.yields_now() {
-            return None;
+            return Vec::new();
         }
         if facts.waits_for_quota(index) {
-            return Some(Self { index, nodes: None });
+            return vec![Self { index, nodes: None }];
         }
         let is_gated_for_room =
             verdict.place.is_some() && jobset.uncreated == 0 && jobset.count(|part| part.gated) > 0;
         if jobset.is_whole() || !(jobset.has_refused_pods() || is_gated_for_room) {
-            return None;
+            return Vec::new();
         }
-        let mut nodes = facts.wanted_nodes[index].clone();
+        let nodes = (!verdict.lacks_domain()).then(|| facts.wanted_nodes[index].clone());
         // A gated JobSet can still get other domains, which a pod on any of their nodes closes to it.
-        if verdict.is_gated() {
+        let domains = (verdict.is_gated() && !jobset.needs.is_empty()).then(|| {
+            let mut nodes = facts.wanted_nodes[index].clone();
             nodes.widen_to_domains(&jobset.needs, facts.cluster.current.nodes);
-        }
-        Some(Self { index, nodes: Some(nodes) })
+            nodes
+        });
+        nodes.into_iter().chain(domains).map(|nodes| Self { index, nodes: Some(nodes) }).collect()
+    }
+
+    /// Those that are to yield to it. `None` if no yield would help.
+    fn rivals(&self, facts: &Facts, involved: &BTreeSet<usize>) -> Option<Vec<usize>> {
+        let mut rivals = facts.order.clone();
+        rivals.retain(|&rival| {
+            !involved.contains(&rival)
+                && self.is_blocked_by(facts, rival)
+                && must_yield(facts, rival, self.index)
+        });
+        // A driver that runs is stopped only if the other rivals' nodes are not enough.
+        let unstarted = rivals.iter().copied().filter(|&rival| facts.jobsets[rival].may_yield()).collect();
+        let rivals = [unstarted, rivals].into_iter().find(|rivals| self.would_gain(facts, rivals))?;
+        Some(self.spare_unneeded(facts, rivals))
     }
 
     /// Whether the rival has a pod or a claim that takes what the waiter is short of.
