@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{MemberId, Nonce, PodId};
-use crate::Time;
+use crate::{Fingerprint, Time};
 
 /// All that a member knows. A later one replaces it, so a new coordinator needs only the last.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -96,6 +96,15 @@ impl Commands {
 
     pub fn succeeded(&self, slice: usize) -> i64 {
         self.succeeded.get(&slice).copied().unwrap_or_default()
+    }
+
+    /// Those that [`Self::succeeded`] counts.
+    pub fn successes(&self, slice: usize) -> impl Iterator<Item = &MemberId> {
+        let first = MemberId { slice, pod: Fingerprint([0; _]), container: 0 };
+        let reports = self.reports.range(first..).take_while(move |(member, _)| member.slice == slice);
+        reports
+            .filter(|(_, (report, is_released))| *is_released && report.has_succeeded())
+            .map(|(member, _)| member)
     }
 
     /// The pod's commands no longer count as the gang's, though they may still run.

@@ -78,7 +78,7 @@ impl Gang {
         match (&report.exit, self.state()) {
             (Some(exit), _) if exit.handling == ExitHandling::Fatal => true,
             // Any other exit could fail its Job before the JobSet has counted the success, and deleted the rest.
-            (Some(exit), RunState::Finished) => is_current && exit.code == 0,
+            (Some(exit), RunState::Finished) => self.is_released(member.slice) && exit.code == 0,
             // It replaces a member that was lost after its work was done.
             (None, RunState::Finished) => report.round == 0,
             (Some(exit), RunState::GivenUp) => is_current && exit.code != 0,

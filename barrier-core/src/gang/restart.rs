@@ -170,14 +170,18 @@ impl Gang {
         let (this, members) = (&self.supervision, |seats: u32| seats as usize * slice.spec.members_per_seat);
         let heard = this.ending.succeeded.get(&number).map_or(0, |members| members.len());
         let is_here = |member: &&MemberId| member.slice == number && self.is_present(**member);
-        let shown =
-            this.commands.succeeded(number) as usize + this.ending.stand_ins.iter().filter(is_here).count();
+        let stand_ins = this.ending.stand_ins.iter().filter(is_here).count();
+        // A stream can outlast its pod, whose success the Job has then counted already.
+        let are_shown = |wanted: usize| {
+            this.commands.succeeded(number) as usize + stand_ins >= wanted
+                && this.commands.successes(number).filter(is_here).count() + stand_ins >= wanted
+        };
         // A pod that is being scaled away may have succeeded, while one that stays was stopped.
         let is_in_doubt = self.is_stopped() && slice.spec.width < slice.released_width;
         // After its first success a work queue wants no pod, while the others still work.
         let unfinished = slice.spec.wanted.max(slice.counts().present as u32);
         heard >= members(slice.spec.width.max(slice.released_width))
-            || (shown >= members(unfinished) && !is_in_doubt)
+            || (!is_in_doubt && are_shown(members(unfinished)))
     }
 
     /// Like `train-w-0-1-x7k2p (rank 1)`.

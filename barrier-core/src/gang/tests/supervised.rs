@@ -87,3 +87,25 @@ fn a_work_queue_does_not_finish_while_a_pod_is_only_out_of_reach() {
     succeed(&mut gang, working);
     assert_eq!(gang.decide(NOW), Some(Decision::Finished));
 }
+
+#[test]
+fn a_success_that_its_job_has_counted_does_not_stand_for_a_lost_peer_as_well() {
+    let (mut gang, [done @ .., lost]) = running_in_place();
+    done.into_iter().for_each(|pod| succeed(&mut gang, pod));
+    gang.disconnect(lost.member(), NOW);
+    lost.delete(&mut gang);
+    gang.observe(1, done[2].member().pod, None);
+    gang.set_slice(1, SliceSpec { wanted: 1, rejoin: Rejoin::Gang, ..spec(1, 2) });
+    assert_eq!(gang.decide(NOW), None);
+}
+
+#[test]
+fn every_member_that_has_succeeded_exits_once_the_gang_has_finished_though_a_round_was_lost() {
+    let (mut gang, [ahead, others @ ..]) = running_in_place();
+    others.into_iter().for_each(|pod| succeed(&mut gang, pod));
+    let success = gang.reports().find(|(_, it)| it.has_succeeded()).unwrap().1.clone();
+    gang.report(ahead.member(), Report { round: 2, ..success }, NOW);
+    assert_eq!(gang.decide(NOW), Some(Decision::Finished));
+    gang.stored();
+    assert_eq!(Vec::from_iter(gang.take_orders().into_iter().map(|(_, order)| order)), vec![Order::Exit; 4]);
+}
