@@ -263,6 +263,7 @@ impl Coordinator {
             seats: &mut self.seats,
             shown: self.barrier.as_ref().and_then(|barrier| barrier.status.as_ref()),
             is_release_blocked: self.rounds.is_release_blocked(),
+            may_remake_jobs: self.rounds.may_remake_jobs(),
             is_settled: self.rounds.is_settled(self.now),
             now: self.now,
             effects: &mut self.effects,

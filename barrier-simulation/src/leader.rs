@@ -405,10 +405,9 @@ impl Leader {
                 Effect::Report(state) => {
                     self.planner.handle(barrier_planner::Input::Coordinator(hosted.id.clone(), state), now)
                 }
-                Effect::Announce(_)
-                | Effect::Stopped { .. }
-                | Effect::PodLost { .. }
-                | Effect::RoundEnded { .. } => {}
+                // The round may have had no member left to hear of its release.
+                Effect::Stopped { round, .. } => outside.kubelets.work.note_release(jobset, round),
+                Effect::Announce(_) | Effect::PodLost { .. } | Effect::RoundEnded { .. } => {}
             }
         }
     }

@@ -40,11 +40,8 @@ pub fn calls(step: &mut Step) -> Vec<ApiCall> {
 /// A Job never replaces a pod that it has counted as complete. JobSet makes a deleted Job again, and spends no restart.
 fn remakes(step: &mut Step) -> Vec<ApiCall> {
     let seats = &*step.seats;
-    let gangs = seats
-        .gangs
-        .iter()
-        .enumerate()
-        .filter(|_| seats.jobset().ending().is_none() && !step.is_release_blocked);
+    let gangs =
+        seats.gangs.iter().enumerate().filter(|_| seats.jobset().ending().is_none() && step.may_remake_jobs);
     let slices = gangs
         .flat_map(|(gang, it)| it.slices_to_remake().into_iter().map(move |slice| SliceId { gang, slice }));
     let jobs: Vec<_> = slices.filter_map(|id| seats.job(id).cloned()).collect();

@@ -20,6 +20,7 @@ pub struct Step<'a> {
     pub shown: Option<&'a BarrierStatus>,
     /// The planner is deleting the JobSet's Jobs.
     pub is_release_blocked: bool,
+    pub may_remake_jobs: bool,
     /// Agents have had time to find this coordinator.
     pub is_settled: bool,
     pub now: Time,

@@ -52,6 +52,8 @@ pub struct Rounds {
     is_release_blocked: bool,
     /// While an eviction waits for a gang that has finished.
     eviction_due: Option<Time>,
+    /// The record has been written, or is being written, since a Job became due to be made again.
+    has_written_for_remake: bool,
     has_reported_loss: bool,
 }
 
@@ -98,6 +100,7 @@ impl Rounds {
             opened: now,
             is_release_blocked: false,
             eviction_due: None,
+            has_written_for_remake: false,
             has_reported_loss: false,
         }
     }
@@ -118,6 +121,10 @@ impl Rounds {
 
     pub fn is_release_blocked(&self) -> bool {
         self.is_release_blocked
+    }
+
+    pub fn may_remake_jobs(&self) -> bool {
+        self.has_written_for_remake && !self.is_release_blocked && matches!(self.state, RecordState::Stored)
     }
 
     pub fn obstacle(&self) -> Option<&str> {
@@ -165,6 +172,7 @@ impl Rounds {
                 self.report_loss(seats, effects);
                 if self.is_steady() && !self.is_release_blocked {
                     self.decide(seats, now, effects);
+                    self.write_before_remake(seats);
                 }
             }
         }
@@ -226,6 +234,14 @@ impl Rounds {
         }
         self.header.yielding_jobs.clear();
         self.store(seats, pending);
+    }
+
+    /// Deleting a Job has no epoch. A deposed leader cannot write, and so deletes no Job that its successor has released.
+    fn write_before_remake(&mut self, seats: &Seats) {
+        let is_due = seats.gangs.iter().any(|gang| !gang.slices_to_remake().is_empty());
+        if !std::mem::replace(&mut self.has_written_for_remake, is_due) && is_due {
+            self.store(seats, Pending::default());
+        }
     }
 
     fn store(&mut self, seats: &Seats, pending: Pending) {

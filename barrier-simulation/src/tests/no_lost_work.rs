@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use barrier_core::supervisor::StopSignal;
-use barrier_kube::api::{barrier::RestartOrder, names::upstream::OUT_OF_SERVICE};
+use barrier_kube::{
+    api::{barrier::RestartOrder, names::upstream::OUT_OF_SERVICE},
+    call::ApiCall,
+};
 use serde_json::json;
 
 use super::{
@@ -11,6 +14,7 @@ use super::{
     scenario::FOR_EVER,
 };
 use crate::{
+    calls::Fate,
     commands::{End, Habits, Leftover},
     leader::Kind,
     spec::{IGNORED, JobSetSpec, PartSpec, jobset, placed, pods, pools},
@@ -189,6 +193,19 @@ fn a_restart_gets_back_a_pod_that_its_job_has_counted_as_complete_and_spends_non
         world.runs_round(10, 2);
         assert_eq!((world.restarts(0), world.events(0, "JobRemade").is_empty()), (0, false));
     }
+}
+
+#[test]
+fn only_a_leader_that_can_still_write_the_record_makes_a_job_again() {
+    let mut world = running_with(SAVES, pods(2), |spec| spec);
+    world.finish_rank_1();
+    let order = RestartOrder { gang: "p0".into(), round: 1, note: String::new() };
+    world.cluster.barriers.update(0, |barrier| barrier.spec.restart = Some(order));
+    world.run(5);
+    world.interfere(Fate::Delayed, |call| matches!(call, ApiCall::Record(_)));
+    world.throughout(25, "its Job stays", |world| world.cluster.jobs.get(0).is_some());
+    world.calls.interference = None;
+    world.runs_round(30, 2);
 }
 
 #[test]
