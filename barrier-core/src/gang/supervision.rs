@@ -220,8 +220,10 @@ impl Gang {
     /// Believes a member as to a round that was lost with the record, or with a standalone coordinator.
     fn adopt(&mut self, member: MemberId, report: &Report) {
         let round = report.round.min(u32::MAX.into());
-        if round > self.rounds {
-            (self.rounds, self.supervision.round) = (round, round);
+        // The lost round may have the number of one that this coordinator has failed.
+        let known = if self.restarts_in_place() { self.supervision.round } else { self.rounds };
+        if round > known {
+            (self.rounds, self.supervision.round) = (self.rounds.max(round), round);
         }
         let is_unknown = report.state != CommandState::Waiting
             && self.member(member) != Member::Released(report.nonce)

@@ -109,3 +109,19 @@ fn every_member_that_has_succeeded_exits_once_the_gang_has_finished_though_a_rou
     gang.stored();
     assert_eq!(Vec::from_iter(gang.take_orders().into_iter().map(|(_, order)| order)), vec![Order::Exit; 4]);
 }
+
+#[test]
+fn a_lost_round_finishes_though_this_coordinator_has_counted_as_far() {
+    let (mut gang, pods) = running_in_place();
+    gang.resume_rounds(2);
+    let exit = Some(Exit { code: 0, at: NOW, stderr: String::new(), handling: ExitHandling::Counted });
+    let (nonce, state) = (Nonce::of("first process"), CommandState::Running);
+    for pod in pods {
+        gang.report(
+            pod.member(),
+            Report { nonce, round: 2, state, exit: exit.clone(), was_killed: false },
+            NOW,
+        );
+    }
+    assert_eq!(gang.decide(NOW), Some(Decision::Finished));
+}
