@@ -172,6 +172,12 @@ impl<'a> Facts<'a> {
         if let Some(AfterYield::WaitFor(uid)) = &entry.after_yield { self.find(uid) } else { None }
     }
 
+    /// Whether the back-off that goes with the entry's last yield is still running.
+    pub fn is_backing_off(&self, entry: &Entry) -> bool {
+        let pause = self.cluster.timeouts.after_yields(entry.yields);
+        entry.yielded.is_some_and(|time| self.cluster.now < time + pause)
+    }
+
     pub fn has_stalled(&self, index: usize) -> bool {
         self.jobsets[index].stalled >= self.cluster.timeouts.stall
     }

@@ -9,9 +9,13 @@ fn report(gang: &mut Gang, pod: Pod, round: u64, state: CommandState) {
 }
 
 fn succeed(gang: &mut Gang, pod: Pod) {
+    succeed_in(gang, pod, 1);
+}
+
+fn succeed_in(gang: &mut Gang, pod: Pod, round: u64) {
     let exit = Some(Exit { code: 0, at: NOW, stderr: String::new(), handling: ExitHandling::Counted });
     let (nonce, state) = (Nonce::of("first process"), CommandState::Running);
-    gang.report(pod.member(), Report { nonce, round: 1, state, exit, was_killed: false }, NOW);
+    gang.report(pod.member(), Report { nonce, round, state, exit, was_killed: false }, NOW);
 }
 
 fn running_in_place() -> (Gang, [Pod; 4]) {
@@ -103,8 +107,7 @@ fn a_success_that_its_job_has_counted_does_not_stand_for_a_lost_peer_as_well() {
 fn every_member_that_has_succeeded_exits_once_the_gang_has_finished_though_a_round_was_lost() {
     let (mut gang, [ahead, others @ ..]) = running_in_place();
     others.into_iter().for_each(|pod| succeed(&mut gang, pod));
-    let success = gang.reports().find(|(_, it)| it.has_succeeded()).unwrap().1.clone();
-    gang.report(ahead.member(), Report { round: 2, ..success }, NOW);
+    succeed_in(&mut gang, ahead, 2);
     assert_eq!(gang.decide(NOW), Some(Decision::Finished));
     gang.stored();
     assert_eq!(Vec::from_iter(gang.take_orders().into_iter().map(|(_, order)| order)), vec![Order::Exit; 4]);
@@ -114,14 +117,6 @@ fn every_member_that_has_succeeded_exits_once_the_gang_has_finished_though_a_rou
 fn a_lost_round_finishes_though_this_coordinator_has_counted_as_far() {
     let (mut gang, pods) = running_in_place();
     gang.resume_rounds(2);
-    let exit = Some(Exit { code: 0, at: NOW, stderr: String::new(), handling: ExitHandling::Counted });
-    let (nonce, state) = (Nonce::of("first process"), CommandState::Running);
-    for pod in pods {
-        gang.report(
-            pod.member(),
-            Report { nonce, round: 2, state, exit: exit.clone(), was_killed: false },
-            NOW,
-        );
-    }
+    pods.into_iter().for_each(|pod| succeed_in(&mut gang, pod, 2));
     assert_eq!(gang.decide(NOW), Some(Decision::Finished));
 }

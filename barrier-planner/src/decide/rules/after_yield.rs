@@ -34,9 +34,7 @@ pub fn propose(facts: &Facts, index: usize) -> Vec<Proposal> {
                 }
             })
         }
-        Some(AfterYield::BackOff) => {
-            entry.yielded.filter(|&time| facts.cluster.now < time + pause).map(|_| GateReason::BackOff(pause))
-        }
+        Some(AfterYield::BackOff) => facts.is_backing_off(entry).then_some(GateReason::BackOff(pause)),
         None => None,
     };
     let mut proposals = Vec::from_iter(is_unfinished.then_some(Proposal::FinishYield));

@@ -73,8 +73,7 @@ fn must_yield(facts: &Facts, rival: usize, waiter: usize) -> bool {
     // and only after its own back-off. Several such JobSets would otherwise pass the room round.
     let memory = &facts.verdict(waiter).memory;
     let is_suspect = memory.was_misjudged && memory.failed_yields.is_some();
-    let back_off = facts.cluster.timeouts.after_yields(theirs.entry.yields);
-    if is_suspect && theirs.entry.yielded.is_some_and(|time| facts.cluster.now < time + back_off) {
+    if is_suspect && facts.is_backing_off(&theirs.entry) {
         return false;
     }
     let has_precedence = facts.is_ahead(waiter, rival)
