@@ -1,6 +1,6 @@
 //! What the settings and the ledger say of a JobSet's admission.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use barrier_core::Time;
 
@@ -49,6 +49,14 @@ impl Entry {
 
     pub fn claim_of(&self, owner: &str) -> Option<&Claim> {
         self.claims.iter().find(|claim| claim.owner == owner)
+    }
+
+    /// Gives up the admission and the claims that `other` lacks.
+    pub fn narrow(&mut self, other: Option<&Self>) {
+        self.admitted &= other.is_some_and(|other| other.admitted);
+        let claims = other.into_iter().flat_map(|other| &other.claims);
+        let shared: BTreeSet<_> = claims.map(|claim| (&claim.owner, &claim.key, &claim.value)).collect();
+        self.claims.retain(|claim| shared.contains(&(&claim.owner, &claim.key, &claim.value)));
     }
 }
 

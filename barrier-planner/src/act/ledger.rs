@@ -1,6 +1,6 @@
 //! The planner's memory: what is stored of each JobSet, and what may be acted on meanwhile.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use barrier_core::Time;
 use barrier_kube::{
@@ -70,7 +70,7 @@ impl Ledger {
     /// The part of `wanted` that is sure to be stored, and so may be acted on.
     pub fn granted(&self, uid: &str, wanted: &Entry) -> Entry {
         let mut granted = wanted.clone();
-        narrow(&mut granted, self.certain.get(uid));
+        granted.narrow(self.certain.get(uid));
         granted
     }
 
@@ -97,7 +97,7 @@ impl Ledger {
         }
         if wanted != *before || is_forced {
             let entries = by_uid(&wanted);
-            self.certain.iter_mut().for_each(|(uid, certain)| narrow(certain, entries.get(uid)));
+            self.certain.iter_mut().for_each(|(uid, certain)| certain.narrow(entries.get(uid)));
             fenced.write(|ledger| ledger.spec.job_sets = wanted);
         }
     }
@@ -142,14 +142,6 @@ fn rows(outcomes: &[Outcome]) -> Vec<LedgerEntry> {
 /// Whether `new` is admitted, or has a claim, where `old` is or has not.
 pub fn gains(old: &Entry, new: &Entry) -> bool {
     let mut kept = new.clone();
-    narrow(&mut kept, Some(old));
+    kept.narrow(Some(old));
     kept != *new
-}
-
-/// Takes from `entry` the admission and the claims that `other` lacks.
-fn narrow(entry: &mut Entry, other: Option<&Entry>) {
-    entry.admitted &= other.is_some_and(|other| other.admitted);
-    let claims = other.into_iter().flat_map(|other| &other.claims);
-    let shared: BTreeSet<_> = claims.map(|claim| (&claim.owner, &claim.key, &claim.value)).collect();
-    entry.claims.retain(|claim| shared.contains(&(&claim.owner, &claim.key, &claim.value)));
 }

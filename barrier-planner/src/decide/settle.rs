@@ -37,7 +37,8 @@ impl Decision {
 
 /// The precedence, from the highest:
 ///
-/// 1. `Postpone` leaves the JobSet as it was.
+/// 1. `Postpone` lets the JobSet gain nothing and not yield. Claims that it has given up stay so, as a JobSet behind
+///    may have taken them.
 /// 2. `Agreed` repeats a yield that is under way.
 /// 3. `Yield` takes the JobSet's admission and claims, and voids all that they would have led to.
 /// 4. `FinishYield` voids a `Move`.
@@ -77,26 +78,24 @@ fn settle(jobset: &QueuedJobSet, proposals: &[Proposal], now: Time) -> Verdict {
         }
     }
     verdict.entry.has_run |= !jobset.suspended && jobset.has_run();
+    if verdict.is_gated() {
+        keep_only_pinned_claims(jobset, &mut verdict.entry);
+    } else if let Some(claims) = claims {
+        (verdict.entry.admitted, verdict.entry.claims) = (true, claims.clone());
+    }
     match (postponed, agreed, cause) {
         (Some(why), ..) => {
-            Verdict { notes: Vec::from_iter(why.clone()), ..with_only(jobset.entry.clone(), verdict) }
+            let mut entry = jobset.entry.clone();
+            entry.narrow(Some(&verdict.entry));
+            Verdict { notes: Vec::from_iter(why.clone()), ..with_only(entry, verdict) }
         }
         (_, Some(earlier), _) => Verdict::clone(earlier),
         (.., Some(cause)) => {
             let entry = after_yield(jobset, cause, now);
             Verdict { deletion: Some(Deletion::Yield(cause.clone())), ..with_only(entry, verdict) }
         }
-        _ => {
-            if is_yielding {
-                (verdict.deletion, verdict.displaced) = (Some(Deletion::FinishYield), None);
-            }
-            if verdict.is_gated() {
-                keep_only_pinned_claims(jobset, &mut verdict.entry);
-            } else if let Some(claims) = claims {
-                (verdict.entry.admitted, verdict.entry.claims) = (true, claims.clone());
-            }
-            verdict
-        }
+        _ if is_yielding => Verdict { deletion: Some(Deletion::FinishYield), displaced: None, ..verdict },
+        _ => verdict,
     }
 }
 
@@ -163,6 +162,20 @@ mod tests {
                 let found = (verdict.entry.admitted, verdict.entry.claims.len(), &verdict.deletion);
                 assert_eq!(found, (is_admitted, is_admitted.into(), &deletion), "{proposals:?}");
             }
+        }
+    }
+
+    #[test]
+    fn a_postponement_brings_back_no_claim_that_was_given_up() {
+        let jobset = gated("s", 1).with(|it| (it.entry.admitted, it.entry.claims) = (true, vec![claim("a")]));
+        for (proposal, claims) in [
+            (Proposal::Unpark, vec![claim("a")]),
+            (Proposal::Admit(vec![claim("a")]), vec![claim("a")]),
+            (Proposal::Admit(vec![claim("b")]), vec![]),
+            (Proposal::Gate(GateReason::Strict), vec![]),
+        ] {
+            let proposals = [proposal, Proposal::Yield(YieldCause::LandedBadly), Proposal::Postpone(None)];
+            assert_eq!(settle(&jobset, &proposals, NOW).entry.claims, claims, "{proposals:?}");
         }
     }
 }
