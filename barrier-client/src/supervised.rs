@@ -48,9 +48,9 @@ pub enum News {
     Opened,
     /// It is for the report that had this nonce.
     Answer(u64, Answer),
-    /// A stream that was open has ended.
+    /// The stream has ended, or could not be opened.
     Broken(Error),
-    /// A try to open one has failed.
+    /// A try has failed that began after a stop signal. An earlier one says nothing of a node that has just come back.
     Unreachable(Error),
     /// The member can have no seat, and this is the last news.
     Refused(Error),
@@ -98,7 +98,7 @@ impl Conversation<'_> {
         let process = fastrand::u64(1..);
         let (mut reconnect, mut pause) = (Reconnect::default(), Duration::ZERO);
         loop {
-            let signalled = begins_to_leave(self.reports.clone());
+            let (was_leaving, mut reports) = (is_leaving(&self.reports.borrow()), self.reports.clone());
             let opening = async {
                 if !pause.is_zero() {
                     sleep(pause).await;
@@ -107,11 +107,12 @@ impl Conversation<'_> {
             };
             // The agent holds a stop signal back for an answer, so a try that may be stuck makes way for a new one.
             let opened = tokio::select! {
-                opened = opening => opened,
-                Some(()) = signalled => {
-                    (reconnect.leader, pause) = (None, Duration::ZERO);
+                biased;
+                true = async { reports.wait_for(is_leaving).await.is_ok() }, if !was_leaving => {
+                    (reconnect, pause) = (Reconnect::default(), Duration::ZERO);
                     continue;
                 }
+                opened = opening => opened,
             };
             let (error, was_open) = match opened {
                 Ok(stream) => {
@@ -132,7 +133,8 @@ impl Conversation<'_> {
                 continue;
             }
             pause = reconnect.next_pause();
-            self.tell(if was_open { News::Broken(error) } else { News::Unreachable(error) }).await;
+            self.tell(if was_leaving && !was_open { News::Unreachable(error) } else { News::Broken(error) })
+                .await;
         }
     }
 
@@ -206,11 +208,8 @@ impl Conversation<'_> {
     }
 }
 
-/// The state is read at the call, and not at the first poll.
-fn begins_to_leave(mut reports: watch::Receiver<Report>) -> impl Future<Output = Option<()>> {
-    let is_leaving = |report: &Report| report.status.state == CommandState::Leaving;
-    let was_leaving = is_leaving(&reports.borrow());
-    async move { if was_leaving { None } else { reports.wait_for(is_leaving).await.ok().map(drop) } }
+fn is_leaving(report: &Report) -> bool {
+    report.status.state == CommandState::Leaving
 }
 
 fn read(response: SuperviseResponse) -> Option<Answer> {
@@ -235,4 +234,31 @@ fn read(response: SuperviseResponse) -> Option<Answer> {
 
 fn lost(what: &str) -> Error {
     Error::new(ErrorKind::Unreachable, format!("the coordinator {what}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Coordinator;
+
+    #[tokio::test]
+    async fn only_a_try_that_began_after_the_signal_shows_that_no_coordinator_answers() {
+        let member = Member::standalone(Coordinator::new("127.0.0.1:1").unwrap(), "gang", "a", 1);
+        let state = CommandState::Running;
+        let status = Status { nonce: 1, round: 1, state, exit: None, was_killed: false, is_spare: false };
+        let (sender, reports) = watch::channel(Report { status, stderr: String::new() });
+        let (news, mut received) = mpsc::channel(1);
+        let (options, clock) = (GangOptions::default(), Clock::start());
+        let checks = async {
+            assert!(matches!(received.recv().await, Some(News::Broken(_))));
+            sender.send_modify(|report| report.status.state = CommandState::Leaving);
+            // One more try may have failed before the signal.
+            received.recv().await;
+            assert!(matches!(received.recv().await, Some(News::Unreachable(_))));
+        };
+        tokio::select! {
+            () = checks => {}
+            never = Conversation { member: &member, options, clock, reports, news }.run() => match never {},
+        }
+    }
 }

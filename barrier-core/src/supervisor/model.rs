@@ -54,9 +54,9 @@ pub enum Input {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Link {
     Opened,
-    /// It was open. The next try may well succeed.
+    /// It has ended or could not be opened, and the next try may well succeed.
     Broken,
-    /// A try to open it has failed.
+    /// A try to open it has failed that began after a stop signal.
     Unreachable,
     /// The member can never have a seat.
     Refused,
