@@ -20,8 +20,12 @@ pub fn follow_termination(seats: &mut Seats, pod: &Pod, exists: bool, now: Time)
     };
     let grace_ends = pod.metadata.deletion_timestamp.as_ref().map(from_api);
     let may_run = |name: &String| pod.container_status(name).is_none_or(|it| it.state.terminated.is_none());
-    let has_ended = pod.has_finished() || !seats.layout.part(id).hold.containers().iter().any(may_run);
-    if has_ended {
+    let shows_running =
+        |name: &String| pod.container_status(name).is_some_and(|it| it.state.running.is_some());
+    let containers = seats.layout.part(id).hold.containers();
+    let has_ended = pod.has_finished() || !containers.iter().any(may_run);
+    // The garbage collector sets the phase Failed on the pods of a lost node, whose commands may run on.
+    if has_ended && !containers.iter().any(shows_running) {
         seats.gangs[id.gang].note_ended(pod_id(pod));
     }
     let is_terminating = exists

@@ -251,6 +251,7 @@ fn a_pod_that_is_cut_off_is_replaced_only_once_its_node_is_declared_off_and_neve
     taints.push(json!({"key": "node.kubernetes.io/out-of-service", "effect": "NoSchedule"}));
     send("PATCH", &format!("/api/v1/nodes/{lost_node}"), &json!({"spec": {"taints": taints}})).unwrap();
     ours.noted("started", 4);
+    until("the garbage collector to remove the pod", || ours.list("pods").len(), |&pods| pods == 2);
 
     // The node comes back, and the signal of its kubelet is there before its network is.
     lab::lab(&["signal", &lost_node, container, "STOP"]);
