@@ -121,3 +121,32 @@ tests:
             exp_annotations:
               summary: The coordinator keeps refusing callers because it is at a limit.
               runbook: docs/runbook.md#jobsetbarrieratlimit
+
+  # A crash loop is reported at once, and for half an hour after its last failure.
+  - interval: 1m
+    input_series:
+      - {series: 'jobset_barrier_crash_loops_total{pod="a"}', values: '0+0x9 1+0x50'}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: JobSetBarrierCrashLoop}
+      - eval_time: 11m
+        alertname: JobSetBarrierCrashLoop
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: A gang has failed three times in a row within an hour. Run kubectl barrier history on it.
+              runbook: docs/runbook.md#jobsetbarriercrashloop
+      - {eval_time: 45m, alertname: JobSetBarrierCrashLoop}
+
+  # A node that is left in good time is no fault.
+  - interval: 1m
+    input_series:
+      - {series: 'jobset_barrier_avoided_nodes_in_use{pod="a"}', values: '1+0x19 0 2+0x40'}
+    alert_rule_test:
+      - {eval_time: 35m, alertname: JobSetBarrierOnBadNode}
+      - eval_time: 52m
+        alertname: JobSetBarrierOnBadNode
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Gangs run on 2 nodes that they would rather leave. Run kubectl barrier status -A.
+              runbook: docs/runbook.md#jobsetbarrieronbadnode

@@ -5,6 +5,7 @@ tls: {certManager: {enabled: true, issuerRef: {name: ca, kind: ClusterIssuer}}}
 networkPolicy: {enabled: true, agents: [{namespaceSelector: {}}]}
 priorityClassName: system-cluster-critical
 logLevel: debug
+health: {conditions: {KernelReady: null, GpuPcieWatch: true, example.com/FabricReady: "False"}}
 affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: pool, operator: Exists}]}]}}}
 topologySpreadConstraints: [{maxSkew: 1, topologyKey: topology.kubernetes.io/zone, whenUnsatisfiable: ScheduleAnyway}]
 hostNetwork: true

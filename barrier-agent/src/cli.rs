@@ -106,6 +106,12 @@ pub struct SuperviseArgs {
     /// Set by injection: the container has a preStop hook that can reach the command
     #[arg(long, hide = true)]
     pub has_pre_stop_hook: bool,
+    /// Set by injection: the check of the node to run after the command has failed
+    #[arg(long, hide = true, requires = "preflight_limit")]
+    pub preflight: Option<String>,
+    /// Set by injection: how long that may take
+    #[arg(long, hide = true, value_parser = parse_duration)]
+    pub preflight_limit: Option<Duration>,
     #[arg(trailing_var_arg = true)]
     pub command: Vec<OsString>,
 }

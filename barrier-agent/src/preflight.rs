@@ -27,15 +27,21 @@ const LAST_OUTPUT: Duration = Duration::from_secs(1);
 
 /// Fails only if a failure cannot be reported.
 pub async fn run(line: &str, limit: Duration, report: &Path) -> Result<(), Failure> {
-    let (mut output, writer) = Copier::start(io::stderr(), TAIL_BYTES, None).map_err(cannot_start)?;
+    let Some(failure) = find_failure(line, limit).await.map_err(cannot_start)? else { return Ok(()) };
+    fs::write(report, format!("{PREFLIGHT_FAILED}{failure}"))
+        .map_err(|error| Failure::new(FAILED, format!("cannot write {}: {error}", report.display())))
+}
+
+/// Runs the check. If that fails, returns how, and then its last lines.
+pub async fn find_failure(line: &str, limit: Duration) -> io::Result<Option<String>> {
+    let (mut output, writer) = Copier::start(io::stderr(), TAIL_BYTES, None)?;
     let outcome = check(line, limit, writer).await;
     let _ = timeout(LAST_OUTPUT, output.finish()).await;
-    let Some(how) = outcome.unwrap_or_else(|error| Some(format!("it could not be run: {error}"))) else {
-        return Ok(());
-    };
-    log::line(format_args!("barrier-agent: {PREFLIGHT_FAILED}{how}"));
-    fs::write(report, format!("{PREFLIGHT_FAILED}{how}\n{}", output.last_lines()))
-        .map_err(|error| Failure::new(FAILED, format!("cannot write {}: {error}", report.display())))
+    let how = outcome.unwrap_or_else(|error| Some(format!("it could not be run: {error}")));
+    Ok(how.map(|how| {
+        log::line(format_args!("barrier-agent: {PREFLIGHT_FAILED}{how}"));
+        format!("{how}\n{}", output.last_lines())
+    }))
 }
 
 /// Says how it failed, if it did.

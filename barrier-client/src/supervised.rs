@@ -4,7 +4,7 @@ use std::{convert::Infallible, net::SocketAddr, time::Duration};
 
 use barrier_core::{
     Time,
-    gang::{CommandState, Order},
+    gang::{CommandState, ExitDetails, Order},
     restart::RestartLimit,
     supervisor::Status,
     time::from_wire,
@@ -28,8 +28,10 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Report {
     pub status: Status,
-    /// The last lines of a command that has ended.
-    pub stderr: String,
+    /// Of a command that has ended.
+    pub details: ExitDetails,
+    /// How the check of the node has failed since.
+    pub failed_check: Option<String>,
 }
 
 /// What a standalone coordinator must be told.
@@ -182,7 +184,8 @@ impl Conversation<'_> {
     }
 
     fn request(&mut self) -> SuperviseRequest {
-        let (Report { status, stderr }, now) = (&*self.reports.borrow_and_update(), self.clock.now());
+        let (Report { status, details, failed_check }, now) =
+            (&*self.reports.borrow_and_update(), self.clock.now());
         let (state, silence) = match status.state {
             CommandState::Waiting => (v1::CommandState::Waiting, Duration::ZERO),
             CommandState::Running => (v1::CommandState::Running, Duration::ZERO),
@@ -193,7 +196,8 @@ impl Conversation<'_> {
         let exit = |(code, at): (u8, Time)| CommandExit {
             code: code.into(),
             age_us: now.since(at).as_micros() as u64,
-            stderr: stderr.clone(),
+            stderr: details.stderr.clone(),
+            out_of_memory: details.ran_out_of_memory,
         };
         SuperviseRequest {
             supervisor: None,
@@ -204,6 +208,7 @@ impl Conversation<'_> {
             exit: status.exit.map(exit),
             was_killed: status.was_killed,
             is_spare: status.is_spare,
+            failed_check: failed_check.clone().unwrap_or_default(),
         }
     }
 }
@@ -246,7 +251,8 @@ mod tests {
         let member = Member::standalone(Coordinator::new("127.0.0.1:1").unwrap(), "gang", "a", 1);
         let state = CommandState::Running;
         let status = Status { nonce: 1, round: 1, state, exit: None, was_killed: false, is_spare: false };
-        let (sender, reports) = watch::channel(Report { status, stderr: String::new() });
+        let (sender, reports) =
+            watch::channel(Report { status, details: ExitDetails::default(), failed_check: None });
         let (news, mut received) = mpsc::channel(1);
         let (options, clock) = (GangOptions::default(), Clock::start());
         let checks = async {

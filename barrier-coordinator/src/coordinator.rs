@@ -8,7 +8,7 @@ use barrier_core::{
 };
 use barrier_kube::{
     api::{
-        barrier::Barrier,
+        barrier::{Barrier, BarrierStatus},
         jobset::JobSet,
         pod::{Pod, uid},
     },
@@ -97,10 +97,9 @@ impl Coordinator {
                     self.rounds
                         .overrides
                         .set(barrier.as_ref().and_then(|barrier| barrier.spec.order.as_ref()));
-                    let avoided = [&barrier, &self.barrier]
-                        .map(|it| Some(&it.as_ref()?.status.as_ref()?.avoided_nodes));
-                    // A pod that failed its check is replaced only once the status lists its node.
-                    if avoided[0] != avoided[1] {
+                    // A pod is replaced only once the status shows why.
+                    let [new, old] = [&barrier, &self.barrier].map(|it| it.as_ref()?.status.as_ref());
+                    if BarrierStatus::differ_in_remedies(new, old) {
                         self.seats.note_change();
                     }
                     self.reporter.note_barrier();
@@ -260,8 +259,11 @@ impl Coordinator {
 
     fn recover<T>(&mut self, act: impl FnOnce(&mut Recovery, &mut Step) -> T) -> T {
         let mut step = Step {
+            is_deciding: self.rounds.is_deciding(&self.seats),
             seats: &mut self.seats,
             shown: self.barrier.as_ref().and_then(|barrier| barrier.status.as_ref()),
+            order: self.barrier.as_ref().and_then(|barrier| barrier.spec.restart.as_ref()),
+            ways_out: self.directive.report.as_ref().map(|report| &report.ways_out),
             is_release_blocked: self.rounds.is_release_blocked(),
             may_remake_jobs: self.rounds.may_remake_jobs(),
             is_settled: self.rounds.is_settled(self.now),

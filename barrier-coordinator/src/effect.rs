@@ -48,6 +48,8 @@ pub enum Effect {
     PodLost {
         cause: String,
     },
+    /// For the metrics: a gang has failed three times in a row within an hour.
+    CrashLoop,
     /// For the metrics. `outcome` is the reason of the round's Event, and a release has `waited`.
     RoundEnded {
         outcome: &'static str,

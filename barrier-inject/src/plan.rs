@@ -101,7 +101,8 @@ pub fn plan(
         && (settings.admission != Policy::Off
             || settings.topology().is_some()
             || settings.provisioning_class.is_some()
-            || settings.preflight.is_some())
+            || settings.preflight.is_some()
+            || settings.restarts_in_place)
         && !has_node(pod);
     let volumes = volumes::ours(config_map);
     size.count(&volumes)?;
@@ -226,8 +227,7 @@ fn for_main_container(
         mounts: volumes::mounts(),
     };
     if is_exec {
-        additions.wrapper =
-            wrapper(container, settings, termination_grace(pod)).into_iter().map(Value::from).collect();
+        additions.wrapper = wrapper(pod, container, settings).into_iter().map(Value::from).collect();
         // A probe's delay counts from the container's start, so the wait would use it up.
         let delays =
             ["livenessProbe", "readinessProbe"].map(|probe| container[probe]["initialDelaySeconds"].as_u64());
@@ -251,12 +251,12 @@ fn termination_grace(pod: &Value) -> Duration {
     seconds.map_or(restart::TERMINATION_GRACE, Duration::from_secs).clamp(SHORTEST_GRACE, LONGEST_WAIT)
 }
 
-fn wrapper(container: &Value, settings: &Settings, grace: Duration) -> Vec<String> {
+fn wrapper(pod: &Value, container: &Value, settings: &Settings) -> Vec<String> {
     let verb = if settings.is_supervised() { SUPERVISE } else { "exec" };
     let mut words = vec![AGENT.into(), verb.into(), container_flag(name(container))];
     words.extend(settings.framework.map(|framework| format!("--framework={}", framework.name())));
     if settings.is_supervised() {
-        words.push(format!("{TERMINATION_GRACE}{}s", grace.as_secs()));
+        words.push(format!("{TERMINATION_GRACE}{}s", termination_grace(pod).as_secs()));
         words.extend((!settings.restarts_in_place).then(|| ONCE.into()));
         // A hook that only sleeps tells the command nothing.
         let has_hook =
@@ -267,6 +267,12 @@ fn wrapper(container: &Value, settings: &Settings, grace: Duration) -> Vec<Strin
         words.push(format!("--progress-timeout={}ms", timeout.as_millis()));
         let pattern = settings.progress_pattern.as_deref().map(unexpanded);
         words.extend(pattern.map(|pattern| format!("--progress-pattern={pattern}")));
+    }
+    // The check is written for the first container's image.
+    let checks_node = settings.restarts_in_place && name(container) == name(&pod["containers"][0]);
+    if let Some(check) = settings.preflight.as_ref().filter(|_| checks_node) {
+        words.push(format!("--preflight={}", unexpanded(check)));
+        words.push(format!("--preflight-limit={}ms", settings.preflight_timeout().as_millis()));
     }
     words.push("--".into());
     words

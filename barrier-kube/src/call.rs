@@ -40,6 +40,8 @@ pub enum ApiCall {
     ReplacePod(Arc<Pod>),
     /// Removes it without a word from its kubelet.
     ForceDeletePod(Arc<Pod>),
+    /// Takes it out of DNS.
+    UnlistPod(Arc<Pod>),
     UngatePod(UngatePod),
     MarkNode(MarkNode),
     CreatePlaceholder(Placeholder),
@@ -119,6 +121,7 @@ impl ApiCall {
             Self::DeletePod(pod)
             | Self::ReplacePod(pod)
             | Self::ForceDeletePod(pod)
+            | Self::UnlistPod(pod)
             | Self::UngatePod(UngatePod { pod, .. }) => &pod.metadata,
             Self::MarkNode(mark) => &mark.node.metadata,
             Self::CreatePlaceholder(placeholder) => &placeholder.metadata,
@@ -140,6 +143,7 @@ impl ApiCall {
             Self::DeletePod(_) => "delete the pod",
             Self::ReplacePod(_) => "replace the pod",
             Self::ForceDeletePod(_) => "force-delete the pod",
+            Self::UnlistPod(_) => "remove the DNS name of the pod",
             Self::UngatePod(_) => "lift the scheduling gate of the pod",
             Self::MarkNode(_) => "mark the node",
             Self::CreatePlaceholder(_) => "create the placeholder pod",
@@ -169,6 +173,8 @@ pub struct UngatePod {
     pub consumes: Option<Arc<ProvisioningRequest>>,
     /// The nodes to keep it off.
     pub avoids: Arc<[String]>,
+    /// A node that it is to get only if no other will do.
+    pub last_choice: Option<String>,
 }
 
 /// A pod to create.
@@ -226,15 +232,31 @@ impl UngatePod {
                 operations.push(json!({"op": "add", "path": path, "value": value}));
             }
         }
-        operations.extend(self.exclusion());
+        operations.extend(self.node_affinity());
         serde_json::from_value(operations.into()).unwrap_or_default()
     }
 
+    fn node_affinity(&self) -> Vec<Value> {
+        let add = |(path, value): (&str, Value)| json!({"op": "add", "path": format!("/spec/affinity{path}"), "value": value});
+        let additions = Vec::from_iter(self.exclusion().into_iter().chain(self.preference()));
+        let affinity = &self.pod.spec.affinity;
+        let parents = [("", affinity.is_set), ("/nodeAffinity", affinity.node_affinity.is_set)];
+        let absent = parents.into_iter().filter(|(_, is_set)| !is_set && !additions.is_empty());
+        absent.map(|(path, _)| (path, json!({}))).chain(additions.clone()).map(add).collect()
+    }
+
+    fn preference(&self) -> Option<(&'static str, Value)> {
+        let term =
+            json!({"weight": 100, "preference": {"matchFields": [any_node_but(self.last_choice.as_ref()?)]}});
+        Some(match self.pod.spec.affinity.node_affinity.preferred {
+            Some(_) => ("/nodeAffinity/preferredDuringSchedulingIgnoredDuringExecution/-", term),
+            None => ("/nodeAffinity/preferredDuringSchedulingIgnoredDuringExecution", json!([term])),
+        })
+    }
+
     /// While a pod is gated, each term of its required node affinity may gain requirements.
-    fn exclusion(&self) -> Vec<Value> {
-        if self.avoids.is_empty() {
-            return Vec::new();
-        }
+    fn exclusion(&self) -> Option<(&'static str, Value)> {
+        self.avoids.first()?;
         let affinity = &self.pod.spec.affinity;
         let required = affinity.node_affinity.required.as_ref();
         let mut terms = required.map_or(vec![Default::default()], |it| it.node_selector_terms.clone());
@@ -243,20 +265,23 @@ impl UngatePod {
             [&term.match_expressions, &term.match_fields].into_iter().flatten().any(|list| !list.is_empty())
         };
         for term in terms.iter_mut().filter(|term| required.is_none() || has_requirement(term)) {
-            // A requirement on a field has exactly one value.
-            term.match_fields.get_or_insert_default().extend(self.avoids.iter().map(|node| {
-                NodeSelectorRequirement {
-                    key: "metadata.name".into(),
-                    operator: "NotIn".into(),
-                    values: Some(vec![node.clone()]),
-                }
-            }));
+            term.match_fields
+                .get_or_insert_default()
+                .extend(self.avoids.iter().map(|node| any_node_but(node)));
         }
-        let add = |path: &str, value: Value| json!({"op": "add", "path": format!("/spec/affinity{path}"), "value": value});
-        let parents = [("", affinity.is_set), ("/nodeAffinity", affinity.node_affinity.is_set)];
-        let parents = parents.into_iter().filter(|(_, is_set)| !is_set).map(|(path, _)| add(path, json!({})));
-        let path = "/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution";
-        parents.chain([add(path, json!({"nodeSelectorTerms": terms}))]).collect()
+        Some((
+            "/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution",
+            json!({"nodeSelectorTerms": terms}),
+        ))
+    }
+}
+
+/// A requirement on a field has exactly one value.
+fn any_node_but(node: &str) -> NodeSelectorRequirement {
+    NodeSelectorRequirement {
+        key: "metadata.name".into(),
+        operator: "NotIn".into(),
+        values: Some(vec![node.into()]),
     }
 }
 

@@ -4,7 +4,7 @@
 //! the request allows, the coordinator stores the Jobs in its record, which binds every later leader too, and answers
 //! [`CoordinatorState::ReleaseBlocked`]. The planner then stores the ledger, and only after that deletes the Jobs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use barrier_core::gang::JobId;
 
@@ -64,4 +64,15 @@ pub struct AdmissionReport {
     pub lacks_domain: bool,
     /// Which of the planner's writes for the JobSet keeps failing, and why.
     pub trouble: Option<String>,
+    /// For each avoided node that the Barrier shows to be in use.
+    pub ways_out: BTreeMap<String, WayOut>,
+}
+
+/// Whether the JobSet's pods on a node would find another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WayOut {
+    None,
+    Open,
+    /// It is open, but so many nodes have a bad condition that the health agent is more likely at fault.
+    InDoubt,
 }

@@ -164,6 +164,15 @@ impl Outbox {
         self.sent.get(key(call)).is_some_and(|sent| sent.pass == self.pass)
     }
 
+    /// Whether a call of this kind, for this object, awaits its answer.
+    pub fn is_in_flight(&self, call: &ApiCall) -> bool {
+        let is_same = |sent: &ApiCall| match (sent, call) {
+            (ApiCall::ChangeJob(_, one), ApiCall::ChangeJob(_, other)) => one == other,
+            _ => std::mem::discriminant(sent) == std::mem::discriminant(call),
+        };
+        self.sent.get(key(call)).is_some_and(|sent| sent.tries.is_in_flight() && is_same(&sent.call))
+    }
+
     pub fn has_queued_calls(&self) -> bool {
         self.lanes.values().any(|lane| !lane.queue.is_empty())
     }

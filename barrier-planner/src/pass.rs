@@ -58,7 +58,7 @@ impl<'a> Pass<'a> {
         // Counting every pod of the cluster is the costly part, and only matters while some JobSets wait.
         let is_busy = queue.iter().any(|jobset| {
             let may_claim = jobset.needs.iter().flat_map(|need| &need.owners).any(|owner| !owner.pinned);
-            jobset.lacks_nodes() || may_claim
+            jobset.lacks_nodes() || may_claim || jobset.uses_bad_nodes()
         });
         let decisions =
             decide(&queue, usage::cluster(&index, if is_busy { pods } else { &[] }, &queue, config, now));

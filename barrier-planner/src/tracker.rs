@@ -68,7 +68,7 @@ impl Tracker {
         coordinator: &CoordinatorState,
         now: Time,
     ) -> Candidate {
-        let Observed { id, workload, refusals, bad_nodes, .. } = observed;
+        let Observed { id, workload, refusals, bad_nodes, last_choice, .. } = observed;
         let progress = (workload.progress(), entry.admitted, entry.yields);
         if progress != self.stall_clock.0 {
             self.stall_clock = (progress, now);
@@ -85,6 +85,7 @@ impl Tracker {
             ungating: self.ungating.clone(),
             refusals: refusals.clone(),
             bad_nodes: bad_nodes.clone(),
+            last_choice: last_choice.clone(),
             owners_queue,
             is_paused,
             is_left_alone: matches!(self.handshake, Handshake::Abandoned { .. }),

@@ -3,7 +3,10 @@ use std::{net::IpAddr, path::PathBuf, time::Duration};
 use barrier_core::time::parse_duration;
 use barrier_inject::Installation;
 use barrier_kube::{
-    api::names::{CONFIG_MAP, OWNER, STATUS_TAINT},
+    api::{
+        health::{BadCondition, DEFAULT_BAD_CONDITIONS},
+        names::{CONFIG_MAP, OWNER, STATUS_TAINT},
+    },
     workload::topology::DEFAULT_TOPOLOGY_KEYS,
 };
 use barrier_planner::{PlannerConfig, Role, Server, Timeouts};
@@ -112,6 +115,9 @@ pub struct ClusterArgs {
     /// How long a JobSet may make no progress while it holds what another needs
     #[arg(long, env = "BARRIER_YIELD_AFTER", value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
     yield_after: Duration,
+    /// The node conditions that mean a bad node, each as TYPE=STATUS [default: those of EKS, NVSentinel and node-problem-detector]
+    #[arg(long, env = "BARRIER_HEALTH_CONDITIONS", value_name = "CONDITIONS", value_delimiter = ',', default_values = DEFAULT_BAD_CONDITIONS, hide_default_value = true, value_parser = bad_condition)]
+    health_conditions: Vec<Option<BadCondition>>,
     /// Where to serve the webhook, as HOST:PORT or :PORT [default: :9443]
     #[arg(long, env = "BARRIER_WEBHOOK_LISTEN", value_name = "ADDR")]
     pub webhook_listen: Option<String>,
@@ -149,6 +155,10 @@ impl ClusterArgs {
         }
     }
 
+    pub fn bad_conditions(&self) -> Vec<BadCondition> {
+        self.health_conditions.iter().flatten().cloned().collect()
+    }
+
     fn topology_keys(&self) -> Vec<String> {
         self.topology_keys.iter().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty()).collect()
     }
@@ -173,6 +183,11 @@ impl ClusterArgs {
     pub fn scope(&self) -> Option<&str> {
         self.namespace.as_deref().or(self.jobset.as_ref().map(|(namespace, _)| namespace.as_str()))
     }
+}
+
+/// An empty list comes as one empty word.
+fn bad_condition(text: &str) -> Result<Option<BadCondition>, String> {
+    (!text.trim().is_empty()).then(|| text.parse()).transpose()
 }
 
 fn namespaced_name(text: &str) -> Result<(String, String), &'static str> {

@@ -61,6 +61,8 @@ pub struct Metrics {
     waiting_gangs: Gauge,
     unhealthy_gangs: Gauge,
     avoided_nodes: Gauge,
+    avoided_nodes_in_use: Gauge,
+    pub crash_loops: Counter,
     losses: Labelled<Counter>,
     restarts: Labelled<Counter>,
     held_accelerators: Gauge,
@@ -76,6 +78,7 @@ pub struct Share {
     waiting_gangs: i64,
     unhealthy_gangs: i64,
     avoided_nodes: i64,
+    avoided_nodes_in_use: i64,
     held_accelerators: i64,
     missing_seats: BTreeMap<String, i64>,
     updated: Time,
@@ -130,6 +133,16 @@ impl Metrics {
                 "avoided_nodes",
                 "Nodes that JobSets avoid, once for each JobSet",
                 Gauge::default()
+            ),
+            avoided_nodes_in_use: register!(
+                "avoided_nodes_in_use",
+                "Those of them that still have a pod of that JobSet",
+                Gauge::default()
+            ),
+            crash_loops: register!(
+                "crash_loops",
+                "Failures that were their gang's third in a row within an hour, or a later one",
+                Counter::default()
             ),
             losses: register!(
                 "losses",
@@ -240,6 +253,7 @@ impl Share {
             waiting_gangs: open().count() as i64,
             unhealthy_gangs: status.gangs.iter().filter(|gang| !gang.lost.is_empty()).count() as i64,
             avoided_nodes: status.avoided_nodes.len() as i64,
+            avoided_nodes_in_use: status.avoided_nodes.iter().filter(|node| node.is_in_use).count() as i64,
             held_accelerators,
             missing_seats,
             updated: now,
@@ -252,6 +266,7 @@ impl Share {
         METRICS.waiting_gangs.inc_by(sign * self.waiting_gangs);
         METRICS.unhealthy_gangs.inc_by(sign * self.unhealthy_gangs);
         METRICS.avoided_nodes.inc_by(sign * self.avoided_nodes);
+        METRICS.avoided_nodes_in_use.inc_by(sign * self.avoided_nodes_in_use);
         METRICS.held_accelerators.inc_by(sign * self.held_accelerators);
         for (cause, seats) in &self.missing_seats {
             METRICS.missing_seats.get_or_create(&[("cause", cause.clone())]).inc_by(sign * seats);

@@ -4,7 +4,10 @@ use barrier_kube::{
     api::{
         barrier::{Barrier, BarrierSpec},
         job::Job,
-        names::{ASKS_FOR, NUDGED, PARKED, upstream::JOBSET_UID},
+        names::{
+            ASKS_FOR, NUDGED, PARKED,
+            upstream::{JOBSET_NAME, JOBSET_UID},
+        },
         pod::PodSpec,
         time::to_api,
     },
@@ -83,6 +86,10 @@ pub fn serve(cluster: &mut Cluster, request: &ApiCall, checks_versions: bool) ->
         ApiCall::ForceDeletePod(pod) => {
             cluster.pods.get(id_of(&pod.metadata)).ok_or(failure(404))?;
             cluster.pods.remove(id_of(&pod.metadata));
+        }
+        ApiCall::UnlistPod(pod) => {
+            cluster.pods.get(id_of(&pod.metadata)).ok_or(failure(404))?;
+            cluster.pods.update(id_of(&pod.metadata), |pod| _ = pod.labels_mut().remove(JOBSET_NAME));
         }
         ApiCall::UngatePod(ungate) => ungate_pod(cluster, ungate)?,
         ApiCall::MarkNode(mark) => mark_node(cluster, mark)?,

@@ -27,6 +27,7 @@ use crate::{
 };
 
 pub const START: u64 = 1_000_000;
+const BAD_CONDITION: &str = "KernelDeadlock";
 
 pub struct Cluster {
     pub now: Time,
@@ -173,7 +174,9 @@ impl Cluster {
     }
 
     pub fn store_node(&mut self, id: Id) {
-        self.nodes.put(id, serde::Deserialize::deserialize(&self.machines[id].json).unwrap());
+        let mut node: Node = serde::Deserialize::deserialize(&self.machines[id].json).unwrap();
+        node.note_health(&[format!("{BAD_CONDITION}=True").parse().unwrap()]);
+        self.nodes.put(id, node);
     }
 
     pub fn limit_pods(&mut self, count: usize) {
@@ -185,10 +188,22 @@ impl Cluster {
         }
     }
 
+    pub fn cordon(&mut self, node: Id, is_cordoned: bool) {
+        self.machines[node].json["spec"]["unschedulable"] = is_cordoned.into();
+        self.store_node(node);
+    }
+
+    /// As a health agent would.
+    pub fn report_health(&mut self, node: Id, is_bad: bool) {
+        let conditions = self.machines[node].json["status"]["conditions"].as_array_mut().unwrap();
+        conditions.truncate(1);
+        conditions.push(json!({"type": BAD_CONDITION, "status": if is_bad { "True" } else { "False" }}));
+        self.store_node(node);
+    }
+
     /// Cordons the node and evicts its pods, or uncordons it.
     pub fn drain(&mut self, node: Id, is_drained: bool) {
-        self.machines[node].json["spec"]["unschedulable"] = is_drained.into();
-        self.store_node(node);
+        self.cordon(node, is_drained);
         for pod in self.pods.ids() {
             if is_drained && self.pod_origins[pod].node == Some(node) {
                 self.delete_pod(pod);

@@ -74,7 +74,11 @@ fn sync_jobset(cluster: &mut Cluster, jobset: Id) {
     let jobs = cluster.jobs.objects.iter().map(|(&id, job)| (cluster.job_origins[id], job));
     let jobs: Vec<_> = jobs.filter(|(origin, _)| origin.jobset == jobset).collect();
     if jobs.iter().any(|(origin, job)| origin.attempt == attempt && job.has_finished_failing()) {
-        return cluster.jobsets.update(jobset, |jobset| jobset.status.restarts += 1);
+        let is_last = cluster.specs[jobset].max_restarts.is_some_and(|most| attempt >= most);
+        return cluster.jobsets.update(jobset, |jobset| match is_last {
+            true => jobset.status.conditions.push(condition("Failed")),
+            false => jobset.status.restarts += 1,
+        });
     }
     let spec = &cluster.specs[jobset];
     if cluster.elapsed() < spec.arrives + spec.jobs_late_by {

@@ -16,6 +16,7 @@ use crate::{
     cluster::Cluster,
     commands::Habits,
     controllers::condition,
+    faults::{FAULT_AFTER, Faults},
     model::{Mistake, Nonce, State},
     spec::{After, CONTAINER, FATAL},
     supervised::Supervised,
@@ -25,9 +26,6 @@ use crate::{
 
 /// A command gives up on peers that have no node after this long.
 const PEER_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// A command crashes on a faulty node after this long.
-const FAULT_AFTER: Duration = Duration::from_secs(2);
 
 /// What a command without an agent knows.
 const ALONE: Assignment =
@@ -46,6 +44,7 @@ pub struct Kubelets {
     /// Those of the supervised commands that start outside a storm.
     pub habits: Habits,
     pub work: WorkLog,
+    pub faults: Faults,
     /// The Job and the index of each supervised command that has done its work.
     pub finished: BTreeSet<(Id, u32)>,
     pub mistake: Option<Mistake>,
@@ -184,7 +183,9 @@ impl Kubelets {
                 cluster.pods.update(id, |pod| pod.status.container_statuses[0].started = Some(true));
             }
             Some(State::Running(_))
-                if is_faulty && now.since(self.processes[&id].running_since) >= FAULT_AFTER =>
+                if is_faulty
+                    && !is_supervised
+                    && now.since(self.processes[&id].running_since) >= FAULT_AFTER =>
             {
                 self.crash(cluster, id)
             }

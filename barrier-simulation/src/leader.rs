@@ -334,6 +334,8 @@ impl Leader {
             (self.coordinators.get_mut(&jobset).unwrap(), outside.cluster.now, self.epoch);
         while let Some(effect) = hosted.coordinator.poll() {
             match effect {
+                Effect::Call(ApiCall::ReplacePod(pod))
+                    if outside.mistake == Some(Mistake::NeverReplace) && !pod.is_over() => {}
                 Effect::Call(request) => {
                     if let ApiCall::Record(step) = &request
                         && step.verb != Verb::Read
@@ -380,10 +382,11 @@ impl Leader {
                     for (pod, stream) in
                         hosted.streams.iter_mut().filter(|(_, it)| (it.gang, it.member) == (gang, member))
                     {
-                        stream.order = Some(order.clone());
+                        let is_new = stream.order.replace(order.clone()).as_ref() != Some(&order);
                         if let Some((seen, Order::Stop { .. })) =
                             self.watches.pods.seen.get(pod).map(|it| (it, &order))
                             && outside.mistake == Some(Mistake::ReleaseBeforeAllHaveStopped)
+                            && is_new
                         {
                             let nonce = gang::Nonce::of(stream.nonce.to_le_bytes());
                             let stopped = Report {
@@ -392,6 +395,7 @@ impl Leader {
                                 state: CommandState::Waiting,
                                 exit: None,
                                 was_killed: false,
+                                failed_check: None,
                             };
                             let _ = hosted.coordinator.report(seen, "", stopped, now);
                         }
@@ -407,7 +411,10 @@ impl Leader {
                 }
                 // The round may have had no member left to hear of its release.
                 Effect::Stopped { round, .. } => outside.kubelets.work.note_release(jobset, round),
-                Effect::Announce(_) | Effect::PodLost { .. } | Effect::RoundEnded { .. } => {}
+                Effect::Announce(_)
+                | Effect::CrashLoop
+                | Effect::PodLost { .. }
+                | Effect::RoundEnded { .. } => {}
             }
         }
     }

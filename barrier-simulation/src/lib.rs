@@ -10,6 +10,7 @@ mod cluster;
 mod commands;
 mod controllers;
 mod evictions;
+mod faults;
 mod kubelets;
 mod leader;
 mod model;

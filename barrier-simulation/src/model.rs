@@ -10,6 +10,8 @@ pub enum Mistake {
     WriteWithoutFencing,
     ReleaseBeforeAllHaveStopped,
     KillAtOnce,
+    /// The calls that replace a pod whose agent waits are lost.
+    NeverReplace,
     ExitWithTheCommandsCode,
 }
 

@@ -3,12 +3,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use barrier_core::gang::Rejoin;
 use barrier_kube::{
     api::time::from_api,
     call::{ApiCall, JobChange},
 };
 
 use crate::{
+    calls::Caller,
     cluster::{Cluster, JobOrigin},
     commands::Command,
     evictions::Evictions,
@@ -185,9 +187,12 @@ impl Promises {
         &mut self,
         cluster: &Cluster,
         kubelets: &mut Kubelets,
+        caller: Caller,
         request: &ApiCall,
     ) -> Result<(), Broken> {
         match request {
+            ApiCall::ChangeJob(_, JobChange::Delete)
+                if caller.jobset.is_some_and(|it| self.must_restart_in_step(cluster, kubelets, it)) => {}
             ApiCall::Record(step) => {
                 let name = &step.object.metadata.name;
                 self.last_order += 1;
@@ -232,6 +237,18 @@ impl Promises {
             _ => {}
         }
         Ok(())
+    }
+
+    /// Under `rejoin: gang`, some of its commands do not run, some hang, or its size has changed.
+    fn must_restart_in_step(&self, cluster: &Cluster, kubelets: &Kubelets, jobset: Id) -> bool {
+        let spec = &cluster.specs[jobset];
+        let is_silent = |pod: Id| {
+            kubelets.processes[&pod].command().is_some_and(|it| it.silent_since.is_some() || it.end.is_some())
+        };
+        let working = kubelets.running(cluster, jobset).filter(|&(pod, _)| !is_silent(pod));
+        spec.rejoin == Rejoin::Gang
+            && spec.restart_limit.is_none()
+            && (working.count() < spec.seats(0) as usize || self.resized.contains(&jobset))
     }
 
     pub fn check_state(&mut self, cluster: &Cluster, kubelets: &Kubelets) -> Result<(), Broken> {

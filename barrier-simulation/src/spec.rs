@@ -53,6 +53,11 @@ pub struct JobSetSpec {
     pub is_fragile: bool,
     /// A check that fails on faulty nodes.
     pub has_preflight: bool,
+    /// After a supervised command has crashed with 1, every later one in its pod fails at once.
+    pub leaves_stale_files: bool,
+    pub bad_node_exit_code: Option<u8>,
+    /// With `None`, JobSet restarts it any number of times.
+    pub max_restarts: Option<i32>,
     pub force_delete_after: Option<u64>,
     /// It restarts in place, so many times an hour.
     pub restart_limit: Option<u32>,
@@ -152,6 +157,9 @@ pub fn jobset(parts: impl Into<Vec<PartSpec>>) -> JobSetSpec {
         is_kueues: false,
         is_fragile: false,
         has_preflight: false,
+        leaves_stale_files: false,
+        bad_node_exit_code: None,
+        max_restarts: None,
         force_delete_after: None,
         restart_limit: None,
         restart_grace: None,
@@ -181,6 +189,7 @@ impl JobSetSpec {
         set("rejoin", if self.rejoin == Rejoin::Gang { "gang" } else { "alone" }.into());
         self.timeout.inspect(|seconds| set("timeout", format!("{seconds}s")));
         self.force_delete_after.inspect(|seconds| set("force-delete-after", format!("{seconds}s")));
+        self.bad_node_exit_code.inspect(|code| set("bad-node-exit-codes", code.to_string()));
         self.restart_limit.inspect(|count| set("restart-limit", format!("{count}/1h")));
         self.restart_grace.inspect(|seconds| set("restart-grace", format!("{seconds}s")));
         self.progress_timeout.inspect(|seconds| set("progress-timeout", format!("{seconds}s")));
@@ -221,8 +230,11 @@ impl JobSetSpec {
 
     fn replicated_job(&self, number: usize) -> Value {
         let part = &self.parts[number];
-        let is_gated =
-            self.is_labelled && (self.policy != Policy::Off || part.is_placed || self.has_preflight);
+        let is_gated = self.is_labelled
+            && (self.policy != Policy::Off
+                || part.is_placed
+                || self.has_preflight
+                || self.restart_limit.is_some());
         let verb = if self.is_supervised() { SUPERVISE } else { "exec" };
         let command = [pod_files::AGENT, verb, if self.restart_limit.is_some() { "--" } else { ONCE }];
         let mut pod = json!({

@@ -27,12 +27,15 @@ pub struct Supervised {
     pub release: Option<Assignment>,
     /// The SIGTERMs that it has been sent, and that its command has not had yet.
     pub owed_sigterms: u32,
+    /// The result of the check that followed its command's failure.
+    pub failed_check: Option<String>,
 }
 
 impl Supervised {
     pub fn new(cluster: &Cluster, pod: Id, nonce: u64) -> Self {
         let spec = &cluster.specs[cluster.pod_origins[pod].of.jobset];
         let settings = Settings {
+            checks_node: spec.has_preflight && spec.restart_limit.is_some(),
             restarts: spec.restart_limit.is_some(),
             is_in_pod: true,
             termination_grace: cluster.termination_grace(),
@@ -49,6 +52,7 @@ impl Supervised {
             command: None,
             release: None,
             owed_sigterms: 0,
+            failed_check: None,
         }
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use barrier_core::{
     Time,
-    gang::{self, Assignment, CommandState, Exit, ExitHandling, Order, Report},
+    gang::{self, Assignment, CommandState, Exit, ExitDetails, ExitHandling, Order, Report},
     supervisor::{Action, Input, Link, StopSignal},
 };
 
@@ -19,11 +19,12 @@ use crate::{
 
 impl Process {
     pub fn report(&self) -> Option<Report> {
-        let status = self.supervised.as_ref()?.agent.status();
+        let supervised = self.supervised.as_ref()?;
+        let (status, failed_check) = (supervised.agent.status(), &supervised.failed_check);
         let exit = |(code, at): (u8, Time)| Exit {
             code: code.into(),
             at,
-            stderr: "boom".into(),
+            details: ExitDetails { stderr: "boom".into(), ..ExitDetails::default() },
             handling: ExitHandling::Counted,
         };
         Some(Report {
@@ -32,6 +33,7 @@ impl Process {
             state: status.state,
             exit: status.exit.map(exit),
             was_killed: status.was_killed,
+            failed_check: failed_check.clone(),
         })
     }
 
@@ -143,6 +145,12 @@ impl Kubelets {
             for (input, at) in command.advance(cluster.now) {
                 if let Input::CommandEnded(_) = input {
                     self.work.note_end(cluster, pod, command);
+                    if let Some((_, End::Crashed(code))) = command.end {
+                        self.faults
+                            .note_crash(cluster, pod, code)
+                            .into_iter()
+                            .for_each(|case| self.work.count(case));
+                    }
                     let origin = cluster.pod_origins[pod];
                     self.finished.extend(
                         (command.end == Some((at, End::Finished))).then_some((origin.job, origin.index)),
@@ -196,8 +204,22 @@ impl Kubelets {
                 };
                 let runs_for =
                     Duration::from_secs(cluster.specs[cluster.pod_origins[pod].of.jobset].runs_for);
-                *command = Some(Command::start(supervised.release.take().unwrap(), habits, now + runs_for));
-                supervised.owed_sigterms = 0;
+                let command = command.insert(Command::start(
+                    supervised.release.take().unwrap(),
+                    habits,
+                    now + runs_for,
+                ));
+                if let Some((after, code)) =
+                    self.faults.fate(cluster, pod).filter(|(after, _)| *after < runs_for)
+                {
+                    command.end_at(now + after, End::Crashed(code));
+                }
+                (supervised.owed_sigterms, supervised.failed_check) = (0, None);
+            }
+            (Action::Check, _) => {
+                let is_faulty = cluster.machines[cluster.pod_origins[pod].node.unwrap()].is_faulty;
+                supervised.failed_check = is_faulty.then(|| "it exited with code 1\nXid 79".into());
+                inputs.push(Input::Checked);
             }
             (Action::Signal(StopSignal::Terminate), Some(command)) => {
                 self.work.check_sigterm(cluster, pod, command, supervised.owed_sigterms > 0);

@@ -117,13 +117,13 @@ impl World {
         }
         run_agents(&mut leaders, outside);
         for (caller, request) in calls.serve(cluster) {
-            promises.check_call(cluster, kubelets, &request)?;
+            promises.check_call(cluster, kubelets, caller, &request)?;
             // These have no epoch, so only the Lease keeps a deposed leader from making them.
             let is_unfenced = matches!(request, ApiCall::UngatePod(_) | ApiCall::MarkNode(_));
             promises.claims_may_be_stale |= is_unfenced && caller.epoch != self.epoch;
         }
         self.is_at_rest = cluster.version() == version && !calls.has_replies() && !kubelets.is_restarting();
-        kubelets.work.broken.take().map_or(Ok(()), Err)?;
+        kubelets.work.broken.take().or(kubelets.faults.broken.take()).map_or(Ok(()), Err)?;
         promises.check_state(cluster, kubelets)
     }
 }

@@ -18,7 +18,7 @@ rules:
   - apiGroups: [jobset.x-k8s.io]
     resources: [jobsets]
     verbs: [list, watch]
-  # Patching a Job's deadline fails an attempt. Deleting it yields its nodes, or has a restart in place get back
+  # Patching a Job's deadline fails an attempt. Deleting it yields its nodes, restarts a gang in step, or has a restart in place get back
   # a pod that has finished.
   - apiGroups: [batch]
     resources: [jobs]

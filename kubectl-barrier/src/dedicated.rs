@@ -1,5 +1,6 @@
 //! A coordinator for one JobSet, in the JobSet's own namespace.
 
+use barrier_core::gang::Rejoin;
 use barrier_inject::Installation;
 use barrier_kube::{
     api::names::{self, DEDICATED, PORT},
@@ -9,9 +10,8 @@ use serde_json::{Value, json};
 
 /// Marks `jobset` as dedicated, and returns its server's objects. Injection refuses one that is malformed.
 pub fn server_for(jobset: &mut Value, installation: &Installation) -> Vec<Value> {
-    let replaces_pods = barrier_inject::read(jobset).is_ok_and(|typed| {
-        typed.spec.replicated_jobs.iter().any(|job| Settings::of(&typed, job).restarts_in_place)
-    });
+    let typed = barrier_inject::read(jobset).unwrap_or_default();
+    let settings: Vec<_> = typed.spec.replicated_jobs.iter().map(|job| Settings::of(&typed, job)).collect();
     let Some(metadata) = jobset.get_mut("metadata").filter(|metadata| metadata.is_object()) else {
         return Vec::new();
     };
@@ -36,7 +36,7 @@ pub fn server_for(jobset: &mut Value, installation: &Installation) -> Vec<Value>
     let template = json!({"metadata": {"labels": labels, "annotations": {"sidecar.istio.io/inject": "false"}}, "spec": pod(owner, &name, installation)});
     vec![
         object("v1", "ServiceAccount", json!({})),
-        object(&format!("{rbac}/v1"), "Role", json!({"rules": rules(owner, &name, replaces_pods)})),
+        object(&format!("{rbac}/v1"), "Role", json!({"rules": rules(owner, &name, &settings)})),
         object(&format!("{rbac}/v1"), "RoleBinding", binding),
         object(
             "v1",
@@ -51,11 +51,13 @@ pub fn server_for(jobset: &mut Value, installation: &Installation) -> Vec<Value>
     ]
 }
 
-fn rules(jobset: &str, name: &str, replaces_pods: bool) -> Vec<Value> {
+fn rules(jobset: &str, name: &str, settings: &[Settings]) -> Vec<Value> {
+    let replaces_pods = settings.iter().any(|it| it.restarts_in_place);
+    let remakes_jobs = replaces_pods || settings.iter().any(|it| it.rejoin() == Rejoin::Gang);
     let (ours, ca) = ("jobset-barrier.dev", format!("{name}-ca"));
     let rules = [
         ("jobset.x-k8s.io", "jobsets", Some(jobset), "list watch"),
-        ("batch", "jobs", None, if replaces_pods { "list watch patch delete" } else { "list watch patch" }),
+        ("batch", "jobs", None, if remakes_jobs { "list watch patch delete" } else { "list watch patch" }),
         ("", "pods events", None, "list watch"),
         ("events.k8s.io", "events", None, "create"),
         (ours, "barriers", Some(jobset), "get list watch delete"),
@@ -74,7 +76,7 @@ fn rules(jobset: &str, name: &str, replaces_pods: bool) -> Vec<Value> {
         only.into_iter().for_each(|name| rule["resourceNames"] = json!([name]));
         rule
     };
-    // One with a process that cannot be killed.
+    // For a remedy, or for a process that cannot be killed.
     rules.into_iter().chain(replaces_pods.then_some(("", "pods", None, "patch delete"))).map(rule).collect()
 }
 

@@ -59,8 +59,8 @@ enum Command {
     },
     /// Fail the attempt that waits. The JobSet's failure policy decides what follows
     Abort(order::Args),
-    /// Stop all of a gang's commands and start them again in the same pods. Needs the setting restart: in-place
-    Restart(order::Args),
+    /// Stop all of a gang's commands and start them again, by default in the same pods. Needs the setting restart: in-place
+    Restart(restart::Args),
     #[command(hide = true)]
     Complete { words: Vec<String> },
     /// Print manifests with the agent added to their JobSets, as the webhook would. Needs no cluster

@@ -32,6 +32,7 @@ mod recovery {
     mod health;
     mod in_place;
     mod no_lost_work;
+    mod remedies;
     mod wrong_worlds;
 }
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     jobset::Job,
-    lab::{get, lab, send},
+    lab::{get, kubectl, lab, send},
     space::Space,
     until,
 };
@@ -132,4 +132,16 @@ pub fn cut_off(node: &str) {
 
 pub fn node(name: &str) -> Value {
     get(&format!("/api/v1/nodes/{name}"))
+}
+
+pub fn cordon(node: &str, is_cordoned: bool) {
+    send("PATCH", &format!("/api/v1/nodes/{node}"), &json!({"spec": {"unschedulable": is_cordoned}}))
+        .unwrap();
+}
+
+/// Sets a condition that the chart lists by default, as a health agent would.
+pub fn report_health(node: &str, is_bad: bool) {
+    let condition = json!({"type": "GpuMemWatch", "status": if is_bad { "True" } else { "False" }, "message": "ECC error"});
+    let patch = format!("--patch={}", json!({"status": {"conditions": [condition]}}));
+    kubectl("default", &["patch", "node", node, "--subresource=status", &patch], "").unwrap();
 }

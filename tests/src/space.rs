@@ -237,6 +237,18 @@ impl Space {
         starts
     }
 
+    /// Waits for all `size` commands of `round`, and returns them by rank.
+    #[track_caller]
+    pub fn round(&self, round: u32, size: usize) -> Vec<Start> {
+        let of_round = || {
+            Vec::from_iter(self.starts().into_iter().filter(|it| it["BARRIER_ROUND"] == round.to_string()))
+        };
+        let mut starts = until(&format!("round {round}"), of_round, |starts| starts.len() >= size);
+        assert_eq!(starts.len(), size, "{starts:#?}");
+        starts.sort_by_key(|start| start["BARRIER_RANK"].to_owned());
+        starts
+    }
+
     /// Opens a door, and checks that this starts `count` more commands and that none ran before it.
     #[track_caller]
     pub fn open_to_start(&self, prefix: &str, earlier: usize, count: usize) -> Vec<Start> {

@@ -11,7 +11,7 @@ use barrier_core::{pod_files::STATE_DIR, restart::STDERR_BYTES};
 use rustix::stdio::dup2_stdout;
 use tokio::time::{Instant, timeout};
 
-use super::{progress::Progress, tree::Tree};
+use super::{memory, progress::Progress, tree::Tree};
 use crate::{
     cli::{Seat, SuperviseArgs},
     command::Pending,
@@ -25,6 +25,8 @@ pub struct Child {
     /// Standard output is read only to see progress.
     watched: Option<(Progress, Copier)>,
     redirection: Option<Redirection>,
+    /// The container's count of kills for memory at the start.
+    earlier_kills: Option<u64>,
 }
 
 /// Scripts write to /proc/1/fd/1 to reach the container's log. That is the agent's standard output, so it leads
@@ -65,8 +67,10 @@ impl Child {
         let watched = args.progress_timeout.map(watch).transpose().map_err(cannot_start)?;
         let scanner = watched.as_ref().map(|(progress, _)| progress.scanner());
         let (stderr, writer) = Copier::start(io::stderr(), STDERR_BYTES, scanner).map_err(cannot_start)?;
+        // Outside a container, the count would be the whole machine's.
+        let earlier_kills = seat.container.as_ref().and_then(|_| memory::kills());
         let tree = Tree::start(command.0.stderr(writer)).map_err(|error| command.cannot_run(&error))?;
-        Ok(Self { tree, stderr, watched, redirection })
+        Ok(Self { tree, stderr, watched, redirection, earlier_kills })
     }
 
     /// `None` if nobody looks for progress.
@@ -80,6 +84,10 @@ impl Child {
 
     pub fn last_lines(&self) -> String {
         self.stderr.last_lines()
+    }
+
+    pub fn ran_out_of_memory(&self) -> bool {
+        self.earlier_kills.is_some() && memory::kills() > self.earlier_kills
     }
 
     /// Waits until all its output has been passed on, for at most `limit`.

@@ -2,6 +2,7 @@
 
 mod child;
 mod hook;
+mod memory;
 mod procfs;
 mod progress;
 mod signals;
@@ -10,6 +11,7 @@ mod tree;
 use std::{
     fs,
     io::{self, IsTerminal},
+    pin::Pin,
     time::Duration,
 };
 
@@ -18,7 +20,7 @@ use barrier_client::{
     supervised::{Answer, Clock, Conversation, GangOptions, News, Report},
 };
 use barrier_core::{
-    gang::Order,
+    gang::{ExitDetails, Order},
     supervisor::{Action, ExitCause, Input, Link, Settings, StopSignal, Supervisor},
     time::Brief,
 };
@@ -38,7 +40,7 @@ use crate::{
     exit::{FAILED, Failure, NO_COORDINATOR, USAGE, cannot_start},
     hold::{self, block_on},
     log::{self, WaitLog},
-    resolver, state, variables,
+    preflight, resolver, state, variables,
 };
 
 /// How often to look at a command's progress.
@@ -70,7 +72,14 @@ struct Parent<'a> {
     /// The file exists that lets the liveness probe through.
     is_marked_running: bool,
     last_tick: Option<Instant>,
+    /// The check of the node, while it runs.
+    check: Option<Check<'a>>,
+    /// These two are of the latest run.
+    ran_out_of_memory: bool,
+    failed_check: Option<String>,
 }
+
+type Check<'a> = Pin<Box<dyn Future<Output = io::Result<Option<String>>> + 'a>>;
 
 #[derive(Clone, Copy)]
 enum Stopping {
@@ -113,6 +122,7 @@ impl<'a> Parent<'a> {
         let settings = Settings {
             restarts: !args.once,
             is_in_pod: seat.container.is_some(),
+            checks_node: args.preflight.is_some(),
             termination_grace: args.termination_grace(),
             restart_grace: args.restart_grace,
             progress_timeout: args.progress_timeout,
@@ -125,7 +135,11 @@ impl<'a> Parent<'a> {
         Self {
             seat,
             args,
-            reports: watch::Sender::new(Report { status: supervisor.status(), stderr: String::new() }),
+            reports: watch::Sender::new(Report {
+                status: supervisor.status(),
+                details: ExitDetails::default(),
+                failed_check: None,
+            }),
             supervisor,
             clock,
             log: WaitLog::new(),
@@ -137,6 +151,9 @@ impl<'a> Parent<'a> {
             stopping: None,
             is_marked_running: false,
             last_tick: None,
+            check: None,
+            ran_out_of_memory: false,
+            failed_check: None,
         }
     }
 
@@ -147,6 +164,7 @@ impl<'a> Parent<'a> {
                 biased;
                 signal = signals.next() => self.take_signal(signal).await,
                 Some(news) = news.recv(), if self.unconfirmed.is_none() => self.take_news(news).await,
+                Some(result) = async { Some(self.check.as_mut()?.await) } => self.take_check(result),
                 Some(()) = async { sleep_until(due?).await; Some(()) } => self.tick(),
             }
             self.confirm_success().await;
@@ -196,6 +214,12 @@ impl<'a> Parent<'a> {
         }
     }
 
+    /// A check that the agent could not start says nothing of the node.
+    fn take_check(&mut self, result: io::Result<Option<String>>) {
+        (self.check, self.failed_check) = (None, result.unwrap_or_default());
+        self.handle(Input::Checked);
+    }
+
     fn take_error(&mut self, link: Link, error: Error) {
         if link != Link::Refused && self.live_child().is_none() {
             self.log.record(Event::Retrying(error.clone()));
@@ -230,13 +254,17 @@ impl<'a> Parent<'a> {
     }
 
     async fn reap(&mut self) {
-        let Some(child) = &mut self.child else { return };
+        // The check waits for its own process.
+        let Some(child) = self.child.as_mut().filter(|_| self.check.is_none()) else { return };
         let (was_empty, code) = (child.tree.is_empty(), child.tree.reap());
         match code {
             Some(0) if self.args.has_pre_stop_hook => {
                 self.unconfirmed = Some(UnconfirmedSuccess::new(self.args.termination_grace()))
             }
-            Some(code) => self.handle(Input::CommandEnded(code)),
+            Some(code) => {
+                self.ran_out_of_memory = code != 0 && child.ran_out_of_memory();
+                self.handle(Input::CommandEnded(code));
+            }
             None => {}
         }
         if !was_empty && self.unconfirmed.is_none() {
@@ -279,7 +307,7 @@ impl<'a> Parent<'a> {
             Action::Start => {
                 self.log.released(&self.release);
                 // The last run's progress file has the same name.
-                (self.child, self.stopping) = (None, None);
+                (self.child, self.stopping, self.failed_check) = (None, None, None);
                 let command = self.command(Some(&self.release))?;
                 self.child = Some(Child::start(command, self.seat, self.args)?);
                 self.is_marked_running = true;
@@ -300,6 +328,12 @@ impl<'a> Parent<'a> {
             Action::Kill => {
                 self.stopping = Some(Stopping::Kill);
                 self.go_on_stopping();
+            }
+            Action::Check => {
+                log::line(format_args!("barrier-agent: running the preflight check again"));
+                let check = self.args.preflight.as_ref().zip(self.args.preflight_limit);
+                self.check =
+                    check.map(|(line, limit)| Box::pin(preflight::find_failure(line, limit)) as Check);
             }
             Action::Log(line) => log::line(format_args!("barrier-agent: {line}")),
             Action::Exec => {
@@ -338,9 +372,10 @@ impl<'a> Parent<'a> {
         }
         let (status, is_news) = (self.supervisor.status(), self.supervisor.take_news());
         self.reports.send_if_modified(|report| {
-            report.status = status;
+            (report.status, report.failed_check) = (status, self.failed_check.clone());
             if let Some(child) = self.child.as_ref().filter(|_| is_news && status.exit.is_some()) {
-                report.stderr = child.last_lines();
+                report.details =
+                    ExitDetails { stderr: child.last_lines(), ran_out_of_memory: self.ran_out_of_memory };
             }
             is_news
         });

@@ -1,4 +1,4 @@
-//! Recovery's calls, which fail a Job or remove a pod or a Job.
+//! Recovery's calls, which fail a Job, or remove a pod, its name in DNS or a Job.
 
 use barrier_core::Time;
 use barrier_kube::{
@@ -46,6 +46,10 @@ impl Calls {
             let message = format!("force-deleted pod {}, as node {node} is unreachable", pod.name_any());
             step.warn("ForceDeleted", uid(&pod.metadata), message);
         }
+    }
+
+    pub fn has_sent(&self, call: &ApiCall) -> bool {
+        self.0.is_in_flight(call)
     }
 
     pub fn deadline(&self) -> Option<Time> {

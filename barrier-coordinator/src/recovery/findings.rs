@@ -13,6 +13,8 @@ pub struct Findings {
     pub avoided_nodes: Vec<AvoidedNode>,
     /// For each gang: its latest round that was released.
     pub latest: Vec<Option<Round>>,
+    /// For each gang: which of its running members has no stream.
+    pub out_of_reach: Vec<Option<String>>,
     pub stuck: Vec<StuckPod>,
     /// The calls that keep failing, and the pods that must end before a restart in place.
     pub troubles: Vec<String>,

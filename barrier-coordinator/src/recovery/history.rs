@@ -1,8 +1,11 @@
 //! The last rounds, and which pod failed first in each.
 
+use std::time::Duration;
+
 use barrier_core::{Time, text::printable};
 use barrier_kube::api::{
     history::{LossCause, LostPod, POD_LOST, Round},
+    remedy::Remedy,
     time::{from_api, to_api},
 };
 
@@ -36,6 +39,17 @@ impl History {
         self.0.iter().rfind(|round| round.gang == gang && round.released.is_some())
     }
 
+    /// The gang's rounds that were released, the oldest first.
+    pub fn released_of(&self, gang: &str) -> Vec<&Round> {
+        self.0.iter().filter(|round| round.gang == gang && round.released.is_some()).collect()
+    }
+
+    /// Sets the remedy of the gang's last entry of that number.
+    pub fn set_remedy(&mut self, gang: &str, round: i64, remedy: Remedy) {
+        let entry = self.0.iter_mut().rfind(|it| it.gang == gang && it.round == round);
+        entry.into_iter().for_each(|entry| entry.remedy = Some(remedy.clone()));
+    }
+
     pub fn add_release(&mut self, round: Round, now: Time) {
         self.end(&round.gang, "Rejoined", "more pods were released beside it", now);
         self.push(Round { released: Some(to_api(now)), ..round });
@@ -58,10 +72,12 @@ impl History {
         }
     }
 
-    /// Sets the message of the gang's last round that was released.
-    pub fn annotate(&mut self, gang: &str, message: &str) {
-        let latest = self.0.iter_mut().rfind(|round| round.gang == gang && round.released.is_some());
-        latest.into_iter().for_each(|round| round.message = message.into());
+    /// Whether the gang's last three rounds have failed, within an hour.
+    pub fn is_crash_loop(&self, gang: &str) -> bool {
+        let rounds = self.released_of(gang);
+        let Some(three @ [first, _, last]) = rounds.last_chunk() else { return false };
+        let [first, last] = [first, last].map(|round| round.ended.as_ref().map(from_api).unwrap_or_default());
+        three.iter().all(|round| round.has_failed()) && last.since(first) <= Duration::from_secs(3600)
     }
 
     /// Replaces what is known of why a round ended. With no suspects, the next loss becomes the first.
@@ -128,6 +144,13 @@ impl History {
     }
 }
 
+/// How long its commands worked, in whole seconds. A hang counts until the silence began.
+pub fn ran(round: &Round) -> Duration {
+    let silence = round.suspects.first().filter(|lost| lost.is(LossCause::Silent)).map(|lost| &lost.at);
+    let end = silence.or(round.ended.as_ref()).map(from_api);
+    end.zip(released_at(round)).map_or(Duration::ZERO, |(end, start)| end.since(start))
+}
+
 pub fn released_at(round: &Round) -> Option<Time> {
     round.released.as_ref().map(from_api)
 }
@@ -153,7 +176,7 @@ fn narrow(round: &mut Round) {
 }
 
 /// The pod was ended from outside.
-fn is_removal(lost: &LostPod) -> bool {
+pub fn is_removal(lost: &LostPod) -> bool {
     [LossCause::Deleted, LossCause::Evicted, LossCause::Preempted].into_iter().any(|cause| lost.is(cause))
 }
 

@@ -2,36 +2,43 @@
 //!
 //! The Barrier's status is its only store. A new leader reads it, and finds the rest in the pods.
 
+mod approval;
 mod attempt;
+mod bad_nodes;
 mod blame;
 mod calls;
 mod deletion;
 pub mod findings;
 mod history;
 mod in_place;
+mod in_step;
 mod preflight;
+mod reach;
+mod remedy;
 mod replacement;
+mod restart;
 pub mod step;
 pub mod stuck;
 #[cfg(test)]
 mod tests;
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
+use approval::Approvals;
 use attempt::AttemptFailer;
+use bad_nodes::BadNodes;
 use barrier_core::{
     Time,
-    gang::{Decision, Failure, FailureReason, Phase, Rejoin, StopCause},
+    gang::{Decision, Failure, FailureReason, Phase, StopCause},
     text::printable,
 };
 use barrier_kube::{
     api::{
-        history::{AvoidedNode, COMMAND_FAILED, LossCause, NO_PROGRESS, POD_LOST},
+        history::{COMMAND_FAILED, LossCause, NO_PROGRESS, POD_LOST},
         job::holds,
-        pod::Pod,
+        remedy::{Remedy, RemedyReason, RemedyStep},
     },
-    call::{ApiCall, JobChange, Reply},
-    workload::layout::SliceId,
+    call::{ApiCall, Reply},
 };
 use calls::Calls;
 use deletion::Deletion;
@@ -39,13 +46,14 @@ use findings::{COMPLETED, Findings};
 use history::History;
 use kube::ResourceExt;
 use preflight::Checks;
+use reach::Reach;
+use restart::{Known, Restarts};
 use step::Step;
 
 use crate::{
     effect::Effect,
     rounds::{EndedRound, event_reason},
     seats::{
-        Seats,
         loss::Loss,
         released::{losses_so_far, losses_to_nodes, lost_seats},
         suspects::MAX_SUSPECTS,
@@ -67,8 +75,12 @@ pub struct Recovery {
     history: History,
     checks: Checks,
     calls: Calls,
-    /// The nodes that the history points to.
-    suspected: Vec<AvoidedNode>,
+    /// Apart from the other calls, as a pod's name is removed right after the call that replaces it.
+    unlistings: Calls,
+    nodes: BadNodes,
+    reach: Reach,
+    restarts: Restarts,
+    approvals: Approvals,
     deletions: Vec<Deletion>,
     /// When a review is due even if nothing changes.
     next_review: Option<Time>,
@@ -86,7 +98,12 @@ impl Recovery {
     pub fn deadline(&self, may_review: bool, now: Time) -> Option<Time> {
         let review = (may_review && !self.is_reviewed).then_some(self.pause_until);
         let deletions = self.deletions.iter().map(|deletion| deletion.due);
-        deletions.chain(self.next_review).chain(review).chain(self.attempts.deadline(now)).min()
+        deletions
+            .chain(self.approvals.deadline(now))
+            .chain(self.next_review)
+            .chain(review)
+            .chain(self.attempts.deadline(now))
+            .min()
     }
 
     /// `None` until the latest change has been reviewed.
@@ -96,7 +113,8 @@ impl Recovery {
 
     pub fn take_reply(&mut self, reply: Reply, step: &mut Step) {
         match reply.request {
-            ApiCall::ChangeJob(_, JobChange::Fail) => self.attempts.calls.take_reply(reply, step),
+            ApiCall::UnlistPod(_) => self.unlistings.take_reply(reply, step),
+            _ if self.attempts.calls.has_sent(&reply.request) => self.attempts.calls.take_reply(reply, step),
             _ => self.calls.take_reply(reply, step),
         }
     }
@@ -104,7 +122,6 @@ impl Recovery {
     /// Takes in what has happened since the last input, at a cost that does not grow with the gang. Returns
     /// whether a gang has a new decision to make.
     pub fn advance(&mut self, ended: Vec<EndedRound>, step: &mut Step) -> bool {
-        self.attempts.advance(step);
         if !self.has_begun {
             self.has_begun = true;
             self.take_over(step);
@@ -132,10 +149,14 @@ impl Recovery {
             }
         }
         ended.into_iter().for_each(|round| self.take_round(round, step));
+        self.attempts.advance(&mut self.history, step);
+        let known =
+            &mut Known { history: &mut self.history, checks: &mut self.checks, nodes: &mut self.nodes };
+        let is_approved = self.approvals.advance(&mut self.restarts, known, step);
         if self.next_review.take_if(|due| *due <= step.now).is_some() {
             step.seats.note_change();
         }
-        std::mem::take(&mut self.has_stopped_gang)
+        std::mem::take(&mut self.has_stopped_gang) || is_approved
     }
 
     pub fn note_change(&mut self) {
@@ -153,6 +174,7 @@ impl Recovery {
         // What the review itself has changed is in its findings.
         step.seats.take_changed();
         self.is_reviewed = true;
+        self.approvals.note_review();
         true
     }
 
@@ -163,20 +185,28 @@ impl Recovery {
         for gang in 0..step.seats.gangs.len() {
             self.follow_gang(gang, step);
         }
-        let suspected = blame::suspected_nodes(self.history.rounds());
-        for node in suspected.iter().filter(|new| self.suspected.iter().all(|old| old.name != new.name)) {
-            step.note_avoided(node);
+        self.nodes.review(&self.history, step);
+        self.reach.review(step);
+        let (mut remedies, mut deadlines) = (Vec::new(), Vec::from_iter(self.reach.deadline(step.now)));
+        for gang in 0..step.seats.gangs.len() {
+            let known =
+                &mut Known { history: &mut self.history, checks: &mut self.checks, nodes: &mut self.nodes };
+            restart::take_order(gang, known, step);
+            deadlines.extend(self.restarts.leave_unhealthy_nodes(gang, known, step));
+            remedies.extend(restart::replacements(gang, &self.history, step));
         }
-        self.suspected = suspected;
 
         let stuck = stuck::find(step.seats, step.now);
         let mut calls = self.checks.review(&self.history, step);
         calls.extend(
             stuck.iter().filter(|pod| pod.is_due_for_force).map(|it| ApiCall::ForceDeletePod(it.pod.clone())),
         );
-        calls.extend(replacement::calls(step));
+        calls.extend(replacement::calls(&self.reach, step));
+        calls.extend(remedies);
         let awaited = replacement::awaited(step);
-        let is_settling = !step.is_settled && !step.seats.node_troubles.is_empty();
+        let is_settling = !step.is_settled
+            && (!step.seats.node_troubles.is_empty()
+                || step.seats.gangs.iter().any(|gang| gang.restarts_in_place()));
         let pods = step.seats.workload.pods().values();
         let is_leaving = pods.clone().any(|pod| pod.metadata.deletion_timestamp.is_some());
         // An earlier call got only as far as its patch.
@@ -188,33 +218,28 @@ impl Recovery {
             && step.seats.jobset().ending().is_none();
         let interval =
             if is_busy { Some(REVIEW_INTERVAL) } else { is_waiting.then_some(IDLE_REVIEW_INTERVAL) };
-        self.next_review = interval.map(|interval| step.now + interval);
+        self.next_review = interval.map(|interval| step.now + interval).into_iter().chain(deadlines).min();
         self.calls.make(calls, step);
+        self.unlistings.make(replacement::unlistings(step.seats), step);
 
-        let is_listed = |node: &&AvoidedNode| self.checks.nodes.iter().any(|listed| listed.name == node.name);
-        let suspected = self.suspected.iter().filter(|node| !is_listed(node));
-        let explain_use = |node: &AvoidedNode| {
-            let is_new_there = |pod: &Arc<Pod>| {
-                pod.spec.node_name.as_ref() == Some(&node.name)
-                    && pod.metadata.creation_timestamp.as_ref() > Some(&node.at)
-            };
-            let is_used = step.seats.workload.live_pods().any(is_new_there);
-            let note = if is_used {
-                ", and is used all the same, as the JobSet could not be kept off it"
-            } else {
-                ""
-            };
-            AvoidedNode { message: format!("{}{note}", node.message), ..node.clone() }
-        };
         Findings {
             history: self.history.rounds().to_vec(),
-            avoided_nodes: self.checks.nodes.iter().cloned().chain(suspected.map(explain_use)).collect(),
+            avoided_nodes: self.nodes.list(&self.checks.nodes, step),
             latest: step.seats.layout.gangs.iter().map(|it| self.history.latest(&it.name).cloned()).collect(),
-            stuck,
-            troubles: [self.attempts.calls.trouble(), self.calls.trouble(), awaited]
-                .into_iter()
-                .flatten()
+            out_of_reach: (0..step.seats.gangs.len())
+                .map(|gang| self.reach.describe(gang, step.now))
                 .collect(),
+            stuck,
+            troubles: [
+                self.attempts.calls.trouble(),
+                self.calls.trouble(),
+                self.unlistings.trouble(),
+                awaited,
+            ]
+            .into_iter()
+            .flatten()
+            .chain(self.approvals.reasons())
+            .collect(),
         }
     }
 
@@ -222,7 +247,7 @@ impl Recovery {
         let Some(shown) = step.shown else { return };
         self.history = History::new(shown.history.clone());
         self.checks = Checks::new(&shown.avoided_nodes);
-        self.suspected = blame::suspected_nodes(self.history.rounds());
+        self.nodes = BadNodes::new(&shown.avoided_nodes);
         for gang in 0..step.seats.gangs.len() {
             let name = &step.seats.layout.gangs[gang].name;
             let Some(since) = self.history.latest(name).and_then(history::released_at) else { continue };
@@ -250,7 +275,10 @@ impl Recovery {
             step.seats.note_change();
             return false;
         }
-        if in_place::is_after_success(loss, step) {
+        // Its cause was settled when the gang was full again. A new leader must not take a replaced pod for that.
+        let has_remedy = restart::stopped_round(loss.slice.gang, &self.history, step.seats)
+            .is_some_and(|it| it.remedy.is_some());
+        if has_remedy || in_place::is_after_success(loss, step) {
             return false;
         }
         let is_cause = in_place::stop_for(loss, step);
@@ -308,6 +336,7 @@ impl Recovery {
                 if seats >= step.seats.gangs[gang].progress().expected as usize {
                     self.history.end(&entry.gang, RESTARTED, "", step.now);
                 }
+                step.effects.extend(self.history.is_crash_loop(&entry.gang).then_some(Effect::CrashLoop));
                 self.history.add_release(entry, step.now);
             }
             Decision::Stopped { round, cause, message } => {
@@ -328,7 +357,12 @@ impl Recovery {
                 let message = format!(
                     "the gang is past its restart-limit of {limit}, so the JobSet's failure policy decides"
                 );
-                self.history.annotate(&entry.gang, &message);
+                let remedy = Remedy::new(
+                    RemedyStep::FailurePolicy,
+                    RemedyReason::LimitSpent,
+                    format!("the restart-limit of {limit} is spent"),
+                );
+                self.history.set_remedy(&entry.gang, entry.round, remedy);
                 step.warn("RestartLimit", (gang, round), message);
             }
             Decision::Passed | Decision::Finished => {}
@@ -356,8 +390,8 @@ impl Recovery {
             && (is_unlisted || is_whole_again())
         {
             self.history.add_release(step.entry(number, progress.round, None), step.now);
-        } else if latest.is_some_and(|latest| latest.outcome == POD_LOST)
-            && let Some(fault) = stranded_replacement(number, step.seats)
+        } else if let Some(ended) = latest.filter(|latest| latest.outcome == POD_LOST)
+            && let Some(fault) = in_step::early_restart(number, ended, step.seats)
         {
             step.seats.gangs[number].set_fault(fault);
         }
@@ -386,25 +420,4 @@ fn why_over(gang: usize, step: &Step) -> Option<(&'static str, String)> {
         }
         _ => return None,
     })
-}
-
-/// Under `rejoin: gang` a replacement fails the attempt when it arrives. One that gets no node would never do that.
-fn stranded_replacement(number: usize, seats: &Seats) -> Option<Failure> {
-    let gang =
-        seats.gangs.get(number).filter(|gang| gang.has_running_members() && !gang.restarts_in_place())?;
-    let is_in_step = |id: &SliceId| {
-        seats.settings_of(*id).is_some_and(|settings| settings.rejoin() == Rejoin::Gang)
-            && seats.job(*id).is_some_and(|job| !job.spec.has_waves())
-            && gang.is_released(id.slice)
-    };
-    let mut slices = seats.layout.slices_of(number).filter(is_in_step);
-    let id = slices.find(|&id| seats.pods_of(id).any(|pod| !pod.is_over() && pod.is_refused()))?;
-    // Failing a Job in which nothing runs would change nothing where only that Job is restarted.
-    let slice = gang.live_slices().find(|&slice| slice == id.slice).or(gang.live_slices().next())?;
-    let message = format!(
-        "a lost pod of {} has a replacement that gets no node, and rejoin is gang: failing the attempt so that all restart in step",
-        seats.layout.slice_name(id)
-    );
-    let job = seats.job(SliceId { gang: number, slice })?.id();
-    Some(Failure { reason: FailureReason::OutOfStep, message, slice, job })
 }

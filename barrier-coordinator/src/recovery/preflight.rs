@@ -17,6 +17,7 @@ use barrier_kube::{
 };
 
 use super::{history::History, step::Step};
+use crate::seats::pod_id;
 
 /// Each is a requirement in the node affinity of every new pod.
 const MAX_NODES: usize = 64;
@@ -73,9 +74,13 @@ impl Checks {
             self.nodes.retain(|node| node.replicated_job != part || !has_passed_since(node));
             let none_passed = results.passed.is_empty();
             if !(none_passed && was_blamed) {
-                results.failed.iter().for_each(|(_, pod)| self.note_failure(pod, &part, step));
+                results
+                    .failed
+                    .iter()
+                    .for_each(|(_, pod)| self.note_failure(pod, &part, &report_of(pod), step));
             }
             if !(none_passed && (was_blamed || self.has_tried_enough(&part, results.seats))) {
+                self.end_hopeless_wait(gang, &results, step);
                 // Not before the planner can see the node, or the new pod could land on it again.
                 let listed_since = |pod: &Pod| {
                     let mut shown = step.shown.into_iter().flat_map(|status| &status.avoided_nodes);
@@ -102,7 +107,48 @@ impl Checks {
         calls
     }
 
-    fn note_failure(&mut self, pod: &Pod, part: &str, step: &mut Step) {
+    /// Takes the results of the checks that the agents of a stopped gang have run after their commands failed or hung.
+    pub fn take_rechecks(&mut self, gang: usize, step: &mut Step) {
+        let seats = &*step.seats;
+        let failed = seats
+            .live_pods_of(gang)
+            .filter(|(id, _)| seats.layout.part(*id).hold.has_preflight)
+            .filter_map(|(id, pod)| {
+                let report = seats.gangs[gang]
+                    .reports_of(id.slice, pod_id(pod))
+                    .find_map(|report| report.failed_check.as_ref())?;
+                Some((pod.clone(), seats.layout.part(id).name.clone(), shortened(report)))
+            });
+        for (pod, part, report) in Vec::from_iter(failed) {
+            self.note_failure(&pod, &part, &report, step);
+        }
+    }
+
+    /// A pod that is bound to its node or its domain has failed there again, and no wait will give it another. Its gang
+    /// restarts, which lets a slice move whole and lets Kueue choose anew.
+    fn end_hopeless_wait(&self, gang: usize, results: &Results, step: &mut Step) {
+        let seats = &*step.seats;
+        let is_hopeless = |(id, pod): &&(SliceId, Arc<Pod>)| {
+            let is_retry = self.nodes.iter().any(|node| is_on(pod, node) && node.failures > 1);
+            let is_pinned = seats.settings_of(*id).is_some_and(|it| it.topology().is_some())
+                && seats.gangs[gang].has_running_members();
+            is_retry && (is_pinned || seats.template_of(*id).is_some_and(|job| job.is_placed_by_kueue()))
+        };
+        let Some((id, pod)) = results.failed.iter().find(is_hopeless) else { return };
+        let Some(job) = seats.job(*id).map(|job| job.id()) else { return };
+        let node = pod.spec.node_name.as_deref().unwrap_or_default();
+        let message = format!(
+            "a pod of {} can have no node but {node}, which fails the preflight check",
+            seats.layout.slice_name(*id)
+        );
+        let fault = Failure { reason: FailureReason::OutOfStep, message, slice: id.slice, job };
+        match &mut step.seats.gangs[gang] {
+            gang if gang.is_running() => gang.stop_for_node(fault.message),
+            gang => gang.set_fault(fault),
+        }
+    }
+
+    fn note_failure(&mut self, pod: &Pod, part: &str, report: &str, step: &mut Step) {
         let failures = match self.nodes.iter().position(|node| is_on(pod, node)) {
             Some(known) if !is_retry_of(pod, &self.nodes[known], step) => return,
             Some(known) => self.nodes.remove(known).failures,
@@ -120,7 +166,9 @@ impl Checks {
             replicated_job: part.into(),
             failures: failures.saturating_add(1),
             at: to_api(step.now.max(created)),
-            message: format!("the preflight check failed, as {}", report_of(pod)),
+            message: format!("the preflight check failed, as {report}"),
+            is_in_use: false,
+            has_no_way_out: false,
         };
         step.note_avoided(&node);
         self.nodes.push(node);
@@ -175,9 +223,13 @@ impl Results {
     }
 }
 
-/// The pod could have written anything there.
 fn report_of(pod: &Pod) -> String {
-    pod.preflight().and_then(Result::err).unwrap_or_default().trim_end().chars().take(600).collect()
+    shortened(pod.preflight().and_then(Result::err).unwrap_or_default())
+}
+
+/// The pod could have written anything there.
+fn shortened(report: &str) -> String {
+    report.trim_end().chars().take(600).collect()
 }
 
 fn is_on(pod: &Pod, node: &AvoidedNode) -> bool {

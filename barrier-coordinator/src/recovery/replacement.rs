@@ -9,32 +9,55 @@ use barrier_core::{
 use barrier_kube::{
     api::{
         jobset::Replacement,
-        names::{PREFIX, upstream::OUT_OF_SERVICE},
-        pod::{Pod, uid},
+        names::{
+            PREFIX,
+            upstream::{JOBSET_NAME, OUT_OF_SERVICE},
+        },
+        pod::{Pod, controller_uid, uid},
     },
     call::{ApiCall, JobChange},
     workload::layout::SliceId,
 };
 use kube::ResourceExt;
 
-use super::step::Step;
+use super::{reach::Reach, step::Step};
 use crate::seats::{Seats, pod_id};
 
-pub fn calls(step: &mut Step) -> Vec<ApiCall> {
+pub fn calls(reach: &Reach, step: &mut Step) -> Vec<ApiCall> {
     let (mut calls, mut events) = (Vec::new(), Vec::new());
     for (id, pod) in pods(step.seats) {
-        if let Some(why) = why_it_cannot_arrive(id, pod, step) {
+        if let Some(why) = why_it_cannot_arrive(id, pod, reach, step) {
             let node = pod.spec.node_name.as_deref().unwrap_or_default();
             let message = format!("replacing pod {} on node {node}, as {why}", pod.name_any());
             events.push((uid(&pod.metadata).to_owned(), message));
         } else if !is_deleted_with_work_left(id, pod, step) {
             continue;
         }
-        calls.push(ApiCall::ReplacePod(pod.clone()));
+        // A frozen agent's command may run on, so a Job that replaces only pods that have ended must see this one end.
+        let is_left_to_job = reach.is_overdue(pod, step.now) && !may_overlap(id, pod, step);
+        calls.push(if is_left_to_job {
+            ApiCall::DeletePod(pod.clone())
+        } else {
+            ApiCall::ReplacePod(pod.clone())
+        });
     }
     events.into_iter().for_each(|(pod, message)| step.warn("PodReplaced", pod, message));
     calls.extend(remakes(step));
     calls
+}
+
+/// A replaced pod on a lost node stays Terminating, and its name would lead to it as well as to its replacement.
+pub fn unlistings(seats: &Seats) -> Vec<ApiCall> {
+    let is_listed = |pod: &&Arc<Pod>| {
+        let is_replaced = pod.is_detached()
+            || controller_uid(&pod.metadata).is_some_and(|job| !seats.workload.jobs().contains_key(job));
+        pod.metadata.deletion_timestamp.is_some()
+            && seats.trouble_of(pod).is_some()
+            && is_replaced
+            && pod.labels().contains_key(JOBSET_NAME)
+    };
+    let pods = seats.workload.pods().values().take_while(|_| !seats.node_troubles.is_empty());
+    pods.filter(is_listed).cloned().map(ApiCall::UnlistPod).collect()
 }
 
 /// A Job never replaces a pod that it has counted as complete. JobSet makes a deleted Job again, and spends no restart.
@@ -92,13 +115,17 @@ fn pods(seats: &Seats) -> impl Iterator<Item = (SliceId, &Arc<Pod>)> {
     slices.flat_map(|id| seats.pods_of(id).filter(|pod| !pod.has_finished()).map(move |pod| (id, pod)))
 }
 
-/// Kubernetes would take five minutes over a pod on a lost node, and would never replace the other kind.
-fn why_it_cannot_arrive(id: SliceId, pod: &Pod, step: &Step) -> Option<&'static str> {
+/// Kubernetes would take five minutes over a pod on a lost node, and would never replace the other kinds.
+fn why_it_cannot_arrive(id: SliceId, pod: &Pod, reach: &Reach, step: &Step) -> Option<&'static str> {
     let gang = &step.seats.gangs[id.gang];
     let is_unkillable =
         || gang.states_of(id.slice, pod_id(pod)).any(|state| state == CommandState::Unkillable);
     if gang.is_stopped() && !pod.is_over() && is_unkillable() {
         return Some("it has a process that cannot be killed");
+    }
+    // With no member of several in reach, it may be this coordinator that is cut off.
+    if reach.is_overdue(pod, step.now) && (gang.reports().next().is_some() || gang.progress().expected == 1) {
+        return Some("its agent does not answer, though its node is ready");
     }
     (is_lost(id, pod, step) && may_overlap(id, pod, step))
         .then_some("its node is not ready and its agent is gone")
@@ -111,7 +138,7 @@ fn is_lost(id: SliceId, pod: &Pod, step: &Step) -> bool {
 }
 
 /// A pod that is out of reach may still run. Whether its replacement may start all the same.
-fn may_overlap(id: SliceId, pod: &Pod, step: &Step) -> bool {
+pub fn may_overlap(id: SliceId, pod: &Pod, step: &Step) -> bool {
     let force_after = step.seats.settings_of(id).and_then(|settings| settings.force_delete_after);
     step.seats.template_of(id).is_some_and(|job| job.replacement() != Replacement::OnceEnded)
         || step.seats.trouble_of(pod).is_some_and(|(trouble, since)| {

@@ -1,17 +1,21 @@
 use barrier_core::Time;
 use barrier_kube::{
     api::{
-        history::{LostPod, Round},
+        history::{AvoidedNode, LostPod, Round},
         pod::Pod,
         time::to_api,
     },
     testing::yaml,
 };
 
-use super::{blame::suspected_nodes, history::History};
+use super::{blame::blame, history::History};
 use crate::seats::loss;
 
 const DELETED: &str = "deletionTimestamp: '1970-01-01T00:01:20Z', deletionGracePeriodSeconds: 30";
+
+fn suspected_nodes(rounds: &[Round]) -> Vec<AvoidedNode> {
+    blame(&Vec::from_iter(rounds), |_| false).nodes
+}
 
 fn ended(code: i32, reason: &str, second: u32) -> String {
     format!(
@@ -131,6 +135,19 @@ fn a_node_is_suspected_once_it_has_failed_first_twice_unless_others_fail_alike()
     ] {
         let nodes: String =
             suspected_nodes(history(rounds).rounds()).into_iter().map(|node| node.name).collect();
+        assert_eq!(nodes, suspected, "{rounds:?}");
+    }
+}
+
+#[test]
+fn in_place_a_program_that_never_gets_past_its_start_blames_no_node() {
+    for (rounds, suspected) in [
+        (&[&["b Exited 5"][..], &["a Exited 5"], &["a Exited 5"]], ""),
+        (&[&["b Exited 600"][..], &["a Exited 600"], &["a Exited 600"]], "a"),
+    ] {
+        let mut history = history(rounds);
+        (1..=3).for_each(|round| history.set_remedy("", round, yaml("{step: Restart, reason: NoEvidence}")));
+        let nodes: String = suspected_nodes(history.rounds()).into_iter().map(|node| node.name).collect();
         assert_eq!(nodes, suspected, "{rounds:?}");
     }
 }

@@ -114,6 +114,10 @@ impl Rounds {
         matches!(self.state, RecordState::Stored | RecordState::Unwritable(_))
     }
 
+    pub fn is_deciding(&self, seats: &Seats) -> bool {
+        self.is_steady() && !self.is_release_blocked && seats.jobset().ending().is_none()
+    }
+
     /// Agents have had time to find this coordinator.
     pub fn is_settled(&self, now: Time) -> bool {
         now >= self.opened + CONNECT_GRACE
@@ -148,7 +152,7 @@ impl Rounds {
     }
 
     pub fn deadline(&self, seats: &Seats, now: Time) -> Option<Time> {
-        let is_deciding = self.is_steady() && !self.is_release_blocked && seats.jobset().ending().is_none();
+        let is_deciding = self.is_deciding(seats);
         let timeouts = seats.gangs.iter().filter_map(Gang::deadline);
         let settling = self.overrides.is_pending().then_some(self.opened + CONNECT_GRACE);
         let all = timeouts.chain(settling).chain(self.eviction_due);

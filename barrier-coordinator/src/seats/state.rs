@@ -7,7 +7,7 @@ use std::{
 
 use barrier_core::{
     Time,
-    gang::{Assignment, Gang, JobId, MemberId, PodId, SliceSpec},
+    gang::{Assignment, Gang, JobId, MemberId, PodId, Rejoin, SliceSpec},
 };
 use barrier_kube::{
     api::{
@@ -15,12 +15,12 @@ use barrier_kube::{
         history::LostPod,
         job::Job,
         jobset::{JobSet, ReplicatedJob},
-        node::NodeTrouble,
+        node::{NodeFlaws, NodeTrouble},
         pod::{Pod, controller_uid, uid},
     },
     workload::{
         Uid, Workload,
-        layout::{Layout, SliceId},
+        layout::{Layout, Part, SliceId},
         settings::Settings,
     },
 };
@@ -53,6 +53,8 @@ pub struct Seats {
     pub kills: Vec<(usize, u64, String)>,
     /// The pods' nodes that are not ready, each with when this leader first saw it so.
     pub node_troubles: BTreeMap<String, (NodeTrouble, Time)>,
+    /// The pods' nodes that have a bad condition or a taint.
+    pub node_flaws: BTreeMap<String, NodeFlaws>,
     /// The ends of the grace periods that a restart in place waits for.
     pub grace_ends: BTreeSet<(Time, Uid)>,
     /// The record knows every release since then.
@@ -82,6 +84,7 @@ impl Seats {
             first_failures: Vec::new(),
             kills: Vec::new(),
             node_troubles: BTreeMap::new(),
+            node_flaws: BTreeMap::new(),
             grace_ends: BTreeSet::new(),
             recorded_since: Time::default(),
             unpruned: BTreeSet::new(),
@@ -128,6 +131,21 @@ impl Seats {
     pub fn absentees(&self, id: SliceId) -> impl Iterator<Item = (PodId, &Arc<Pod>)> {
         let live = self.pods_of(id).filter(|pod| !pod.is_over()).map(|pod| (pod_id(pod), pod));
         live.filter(move |(pod, _)| !self.gangs[id.gang].holds_seat(id.slice, *pod))
+    }
+
+    /// The gang's pods that are neither terminating nor finished.
+    pub fn live_pods_of(&self, gang: usize) -> impl Iterator<Item = (SliceId, &Arc<Pod>)> + Clone {
+        let pods = self.layout.slices_of(gang).flat_map(|id| self.pods_of(id).map(move |pod| (id, pod)));
+        pods.filter(|(_, pod)| !pod.is_over())
+    }
+
+    /// The gang does not restart in place, and all its pods are under `rejoin: gang`.
+    pub fn restarts_by_new_pods(&self, gang: usize) -> bool {
+        let is_in_step = |part: &Part| {
+            !part.hold.restarts_in_place
+                && self.settings.get(part.replicated_job).is_some_and(|it| it.rejoin() == Rejoin::Gang)
+        };
+        self.layout.gangs[gang].parts.iter().all(is_in_step)
     }
 
     /// Whether deleting its Jobs would destroy work, or hide a failure.

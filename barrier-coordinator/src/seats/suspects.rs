@@ -17,9 +17,16 @@ pub const MAX_SUSPECTS: usize = 4;
 /// Hands the history the command that failed first, if that is news.
 pub fn note_first_failure(seats: &mut Seats, gang: usize) {
     let Some((member, exit)) = seats.gangs[gang].take_first_failure() else { return };
-    let failed = suspect(seats, gang, member, LossCause::Exited, describe_exit(exit.code), exit.at);
-    let failed =
-        failed.map(|it| LostPod { exit_code: Some(exit.code), termination_message: exit.stderr, ..it });
+    let (cause, what) = match exit.details.ran_out_of_memory {
+        true => (LossCause::OutOfMemory, format!("ran out of memory, and {}", describe_exit(exit.code))),
+        false => (LossCause::Exited, describe_exit(exit.code)),
+    };
+    let failed = suspect(seats, gang, member, cause, what, exit.at);
+    let failed = failed.map(|it| LostPod {
+        exit_code: Some(exit.code),
+        termination_message: exit.details.stderr,
+        ..it
+    });
     seats.first_failures.extend(failed.map(|failed| (gang, seats.gangs[gang].next_round() - 1, failed)));
 }
 

@@ -7,7 +7,13 @@ use barrier_core::{
     gang::{PodId, Policy, Presence},
 };
 use barrier_kube::{
-    api::{job::Job, jobset::JobSet, node::NodeTrouble, pod::Pod, time::from_api},
+    api::{
+        job::Job,
+        jobset::JobSet,
+        node::{NodeFlaws, NodeState},
+        pod::Pod,
+        time::from_api,
+    },
     workload::{
         Uid,
         layout::{Layout, SliceId},
@@ -49,7 +55,7 @@ pub fn apply(seats: &mut Seats, changes: ChangeSet, now: Time) {
     if seats.jobset().ending().is_some() && seats.workload.current_jobs().next().is_some() {
         return;
     }
-    changes.nodes.into_iter().for_each(|(name, trouble)| set_node(seats, name, trouble, now));
+    changes.nodes.into_iter().for_each(|(name, state)| set_node(seats, name, state, now));
     changes.pods.into_iter().for_each(|(uid, pod)| set_pod(seats, uid, pod, now));
     changes.jobs.into_iter().for_each(|(uid, job)| set_job(seats, uid, job));
 }
@@ -71,7 +77,9 @@ pub fn read_jobset(seats: &mut Seats) {
     seats.has_changed = true;
 }
 
-fn set_node(seats: &mut Seats, name: String, trouble: Option<NodeTrouble>, now: Time) {
+fn set_node(seats: &mut Seats, name: String, NodeState { trouble, flaws }: NodeState, now: Time) {
+    seats.has_changed |= seats.node_flaws.remove(&name).unwrap_or_default() != flaws;
+    seats.node_flaws.extend((flaws != NodeFlaws::default()).then(|| (name.clone(), flaws)));
     let old = seats.node_troubles.remove(&name);
     seats.has_changed |= old.as_ref().map(|(old, _)| old) != trouble.as_ref();
     let has_turned = old.is_some() != trouble.is_some();
@@ -186,6 +194,7 @@ pub fn policy(seats: &Seats, gang: usize) -> Policy {
         progress_timeout: settings.progress_timeout.filter(|_| holds().all(|hold| hold.is_supervised)),
         deciding_slices,
         is_one_enough,
+        needs_approval: holds().all(|hold| hold.restarts_in_place) || seats.restarts_by_new_pods(gang),
         restart_graces: seats.layout.slices_of(gang).map(|id| seats.settings_of(id)?.restart_grace).collect(),
     }
 }

@@ -13,7 +13,9 @@ use crate::{
     seats::Seats,
 };
 
-/// Empty unless the gang has lost a pod, and still has to run.
+const OUT_OF_REACH: &str = "OutOfReach";
+
+/// Empty unless the gang has lost a pod or cannot reach one, and still has to run.
 pub fn describe_loss(gang: usize, seats: &Seats, findings: &Findings) -> String {
     let is_done = seats.jobset().spec.suspend
         || seats.jobset().ending().is_some_and(|ending| ending.kind == COMPLETED)
@@ -21,7 +23,7 @@ pub fn describe_loss(gang: usize, seats: &Seats, findings: &Findings) -> String 
     findings.latest[gang]
         .as_ref()
         .filter(|_| !is_done)
-        .and_then(|round| round.describe_loss())
+        .and_then(|round| round.describe_loss().or_else(|| findings.out_of_reach[gang].clone()))
         .unwrap_or_default()
 }
 
@@ -55,7 +57,11 @@ pub fn of(
     let (holds, reason, message) = match (gangs.find(|(gang, _)| !gang.lost.is_empty()), stopped) {
         (Some((gang, round)), _) => {
             let message = [Some(gang.lost.clone()), describe_stuck(findings)].into_iter().flatten();
-            (Some(false), round.suspects.first()?.cause.as_str(), message.collect::<Vec<_>>().join("; "))
+            (
+                Some(false),
+                round.suspects.first().map_or(OUT_OF_REACH, |lost| &lost.cause),
+                message.collect::<Vec<_>>().join("; "),
+            )
         }
         _ if status.phase == Phase::Suspended => (None, "Suspended", String::new()),
         (_, Some((gang, round))) if gang.phase != Phase::Released && gang.phase != Phase::Finished => {

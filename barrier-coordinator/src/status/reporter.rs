@@ -117,6 +117,10 @@ impl Reporter {
         }
         self.draft_due = self.draft_due.into_iter().chain(due).min();
         self.may_differ |= self.status.as_ref() != Some(&status);
+        // The replacement of pods waits for this write.
+        if BarrierStatus::differ_in_remedies(self.status.as_deref(), Some(&status)) {
+            self.write_at = now;
+        }
         self.status = Some(status);
     }
 

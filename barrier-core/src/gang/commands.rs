@@ -17,6 +17,8 @@ pub struct Report {
     pub exit: Option<Exit>,
     /// Its agent sent SIGKILL in that round.
     pub was_killed: bool,
+    /// How the preflight check failed when it was run again after that round, with its last lines.
+    pub failed_check: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,9 +38,17 @@ pub enum CommandState {
 pub struct Exit {
     pub code: i32,
     pub at: Time,
-    /// Its last lines.
-    pub stderr: String,
+    pub details: ExitDetails,
     pub handling: ExitHandling,
+}
+
+/// What an agent has found out about its command's end.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ExitDetails {
+    /// The command's last lines.
+    pub stderr: String,
+    /// The kernel killed one of the container's processes for memory while the command ran.
+    pub ran_out_of_memory: bool,
 }
 
 /// What the Job's `podFailurePolicy` says of an exit code.

@@ -7,6 +7,7 @@ use super::{
     decision::{Decision, Failure, FailureReason, Override},
     facts::PodId,
     ranks::{Extension, Ranks},
+    run_state::Approval,
     slice::{Counts, Slice},
 };
 use crate::{Time, time::Brief};
@@ -17,6 +18,7 @@ impl Gang {
         if self.to_notify.is_some() {
             return None;
         }
+        let approval = std::mem::take(&mut self.supervision.approval);
         self.failure.take_if(|failure| !failure.stands(&self.slices));
         self.supervision.release_after.take_if(|due| *due <= now);
         self.keep_clock(now);
@@ -56,7 +58,7 @@ impl Gang {
         if !self.is_record_unwritable && counts.waiting > 0 && is_full && !self.awaits_old_commands() {
             let refusal = self.fail_if_short().or_else(|| self.give_up_if_spent(now));
             let may_release = !self.is_paused && self.short_slices().is_empty();
-            return refusal.or_else(|| may_release.then(|| self.release_round(now)));
+            return refusal.or_else(|| may_release.then(|| self.release_if_approved(approval, now))?);
         }
         // All run with no round of this run: they were bypassed, or a suspension never reached them.
         if counts.unfilled_slices == 0 && counts.unreleased_slices > 0 && beside_peers {
@@ -65,6 +67,26 @@ impl Gang {
         if self.round_deadline().is_some_and(|deadline| deadline <= now) {
             return self.time_out();
         }
+        None
+    }
+
+    /// Whether the last decision would have been a release, but for [`Self::approve`].
+    pub fn awaits_approval(&self) -> bool {
+        self.supervision.approval == Approval::Wanted
+    }
+
+    /// Lets the next decision release the round.
+    pub fn approve(&mut self) {
+        self.supervision.approval = Approval::Given;
+    }
+
+    fn release_if_approved(&mut self, approval: Approval, now: Time) -> Option<Decision> {
+        if approval == Approval::Given || !self.supervision.policy.needs_approval {
+            return Some(self.release_round(now));
+        }
+        self.supervision.approval = Approval::Wanted;
+        // Pods that the owner replaces have the whole timeout.
+        self.open.iter_mut().for_each(|open| open.was_stopping = true);
         None
     }
 
@@ -167,7 +189,7 @@ impl Gang {
         let has_newcomer = |counts: Counts| counts.in_step > 0 || counts.out_of_step > 0;
         let culprit = self.slices.iter().find(|slice| has_newcomer(slice.counts()))?;
         let message = format!(
-            "a pod of {} started again while its peers ran on, and rejoin is gang: failing the attempt so that all restart in step",
+            "a pod of {} started again while its peers ran on, and rejoin is gang, so all restart in step",
             culprit.spec.name
         );
         // Failing a Job in which nothing runs would change nothing where only that Job is restarted.
@@ -185,7 +207,7 @@ impl Gang {
         let number = self.short_slices().into_iter().find(cannot_be_remade)?;
         let short = &self.slices[number];
         let message = format!(
-            "{} of the {} pods of {} have finished and do not start again, and {}: failing the attempt so that all restart in step",
+            "{} of the {} pods of {} have finished and do not start again, and {}, so all restart in step",
             short.spec.width - short.spec.wanted,
             short.spec.width,
             short.spec.name,
@@ -221,7 +243,7 @@ impl Gang {
     fn fail_for_lost_ranks(&mut self) -> Option<Decision> {
         let victim = self.find_job(|counts| counts.unrankable_slices > 0)?;
         let message = format!(
-            "a pod of {} needs a rank, and those of its running peers were lost with the record: failing the attempt so that all restart in step",
+            "a pod of {} needs a rank, and those of its running peers were lost with the record, so all restart in step",
             self.slices[victim.0].spec.name
         );
         Some(self.fail(victim, FailureReason::OutOfStep, message))

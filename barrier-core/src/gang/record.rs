@@ -142,7 +142,7 @@ const REASONS: [FailureReason; 6] = [
 ];
 
 /// By their stored number.
-const RUN_STATES: [RunState; 9] = [
+const RUN_STATES: [RunState; 10] = [
     RunState::Stopped(StopCause::Changed),
     RunState::Running,
     RunState::Finished,
@@ -152,6 +152,7 @@ const RUN_STATES: [RunState; 9] = [
     RunState::Stopped(StopCause::Killed),
     RunState::Stopped(StopCause::Removed),
     RunState::Stopped(StopCause::Operator),
+    RunState::Stopped(StopCause::BadNode),
 ];
 
 impl Header {

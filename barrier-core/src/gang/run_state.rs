@@ -26,6 +26,8 @@ pub struct Policy {
     pub is_one_enough: bool,
     /// By slice: the time from SIGTERM to SIGKILL after a crash or a hang, where that is set.
     pub restart_graces: Vec<Option<Duration>>,
+    /// A full round is released only after [`Gang::approve`](super::Gang::approve), as the owner may replace pods first.
+    pub needs_approval: bool,
 }
 
 /// Of a gang that restarts in place.
@@ -51,11 +53,29 @@ pub enum StopCause {
     Operator,
     /// A member has come or is going, and why is not known yet.
     Changed,
+    /// A pod is to leave its node, though nothing has failed yet.
+    BadNode,
 }
 
 impl StopCause {
-    pub const ALL: [Self; 6] =
-        [Self::CommandFailed, Self::Silent, Self::Killed, Self::Removed, Self::Operator, Self::Changed];
+    pub const ALL: [Self; 7] = [
+        Self::CommandFailed,
+        Self::Silent,
+        Self::Killed,
+        Self::Removed,
+        Self::Operator,
+        Self::Changed,
+        Self::BadNode,
+    ];
+}
+
+/// Each decision starts it afresh, so that an approval is never older than the last change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Approval {
+    #[default]
+    None,
+    Wanted,
+    Given,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -89,6 +109,7 @@ pub(super) struct Supervision {
     pub hung_at: Option<Time>,
     pub restart_order: Option<(u64, String)>,
     pub may_have_finished: bool,
+    pub approval: Approval,
     /// Whose orders may have changed.
     pub due: BTreeSet<MemberId>,
 }

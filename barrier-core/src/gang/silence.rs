@@ -32,7 +32,7 @@ impl Gang {
 
     /// For a gang that does not restart in place, or cannot just now.
     pub(super) fn fail_if_hung(&mut self, now: Time) -> Option<Decision> {
-        let message = format!("{}: failing the attempt", self.find_hang(now)?);
+        let message = self.find_hang(now)?;
         let first = self
             .silent_first()
             .first()

@@ -134,6 +134,23 @@ impl Gang {
         true
     }
 
+    /// Has the next decision stop a running round, so that a pod can leave its node.
+    pub fn stop_for_node(&mut self, message: String) {
+        if self.is_running() {
+            self.supervision.ending.loss.get_or_insert((StopCause::BadNode, message));
+        }
+    }
+
+    /// The round that was last released.
+    pub fn latest_round(&self) -> u64 {
+        self.supervision.round
+    }
+
+    /// That round was ended by an exit code which the Job's policy says to ignore.
+    pub fn is_failure_ignored(&self) -> bool {
+        self.supervision.ending.is_failure_ignored()
+    }
+
     /// Whether all the pod's commands of the latest round have ended with 0, before anybody asked them to stop.
     pub fn has_succeeded(&self, slice: usize, pod: PodId) -> bool {
         let done = self.supervision.ending.succeeded.get(&slice);
@@ -203,6 +220,12 @@ impl Gang {
         self.supervision.commands.of_pod(slice, pod).map(|(_, report)| report.state)
     }
 
+    /// Those of the pod's members that are connected, and took part in the latest round.
+    pub fn reports_of(&self, slice: usize, pod: PodId) -> impl Iterator<Item = &Report> {
+        let reports = self.supervision.commands.of_pod(slice, pod).map(|(_, report)| report);
+        reports.filter(|report| report.round == self.supervision.round)
+    }
+
     /// A state lasts only as long as a Job that it was for.
     pub(super) fn state(&self) -> RunState {
         if self.counts.released_slices > 0 { self.supervision.state } else { RunState::Idle }
@@ -211,8 +234,14 @@ impl Gang {
     /// It counts as running from the moment that it is told to, which saves a report.
     pub(super) fn note_started(&mut self, member: MemberId, round: u64) {
         if let Some(nonce) = self.supervision.commands.get(member).map(|report| report.nonce) {
-            let running =
-                Report { nonce, round, state: CommandState::Running, exit: None, was_killed: false };
+            let running = Report {
+                nonce,
+                round,
+                state: CommandState::Running,
+                exit: None,
+                was_killed: false,
+                failed_check: None,
+            };
             self.supervision.commands.set(member, running, true);
         }
     }
@@ -259,7 +288,7 @@ impl Gang {
         let Some(exit) = report.failure() else { return };
         // A member's second report may have more of its output.
         let is_first = |(first, known): &(MemberId, Exit)| match *first == member {
-            true => exit.stderr != known.stderr,
+            true => exit.details != known.details,
             false => exit.at < known.at,
         };
         if ending.first_failure.as_ref().is_none_or(is_first) {

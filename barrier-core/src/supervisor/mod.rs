@@ -12,7 +12,7 @@ mod tests;
 use std::{collections::VecDeque, time::Duration};
 
 pub use model::{Action, ExitCause, Input, Link, Settings, Status, StopSignal};
-use run::{Outcome, Processes, Run, Stop};
+use run::{Check, Outcome, Processes, Run, Stop};
 
 use crate::{
     Time,
@@ -84,6 +84,7 @@ impl Supervisor {
             Input::CommandEnded(code) => self.end_command(code),
             Input::ProcessesGone => self.change_run(|run| run.processes = Processes::Gone(now)),
             Input::KillRefused => self.give_up_killing(),
+            Input::Checked => self.change_run(|run| run.check = Check::Done),
             Input::Progress(at) => self.change_run(|run| run.last_progress = at),
             Input::Bypass => self.bypass(),
             Input::Tick => {}
@@ -175,7 +176,9 @@ impl Supervisor {
     /// An order that is given again can change the grace period, but not when that began.
     fn stop(&mut self, why: &str, grace: Duration) {
         let (now, is_signal_live) = (self.now, self.is_signal_recent() || self.deleted_at.is_some());
+        let is_silent = matches!(self.state(), CommandState::Silent(_));
         let Some(run) = self.run.as_mut().filter(|_| !self.is_waiting) else { return };
+        run.has_hung |= is_silent;
         if let Some(stop) = &mut run.stop {
             stop.grace = grace;
             return;
@@ -330,7 +333,7 @@ impl Supervisor {
         }
         let to_restart = self.run.as_ref().filter(|run| !self.is_waiting && !run.is_done());
         match to_restart.map(|run| (run.processes, run.exit_code())) {
-            Some((Processes::Gone(_), _)) if self.exit.is_none() => self.wait_again(),
+            Some((Processes::Gone(_), _)) if self.exit.is_none() => self.check_or_wait(),
             // Only in a pod does the coordinator replace such a member.
             Some((_, code)) if !self.settings.is_in_pod => self.exit_later(ExitCause::Unkillable, Some(code)),
             _ => {}
@@ -338,6 +341,25 @@ impl Supervisor {
         if let Some((cause, code)) = self.exit {
             self.has_exited = true;
             self.actions.push_back(Action::Exit { cause, code });
+        }
+    }
+
+    fn check_or_wait(&mut self) {
+        let has_failed =
+            |run: &&mut Run| matches!(run.outcome, Some((Outcome::Failed(_), _))) || run.has_hung;
+        match self
+            .run
+            .as_mut()
+            .filter(has_failed)
+            .filter(|_| self.settings.checks_node)
+            .map(|run| &mut run.check)
+        {
+            Some(check @ Check::NotBegun) => {
+                *check = Check::Running;
+                self.actions.push_back(Action::Check);
+            }
+            Some(Check::Running) => {}
+            Some(Check::Done) | None => self.wait_again(),
         }
     }
 

@@ -13,6 +13,8 @@ pub struct Settings {
     pub restarts: bool,
     /// A kubelet may stop the agent, and Kubernetes replaces it.
     pub is_in_pod: bool,
+    /// After its command has failed or hung, the agent checks the node before it waits again.
+    pub checks_node: bool,
     /// From SIGTERM to SIGKILL.
     pub termination_grace: Duration,
     /// The same after a crash or a hang, unless the order has its own.
@@ -43,6 +45,8 @@ pub enum Input {
     ProcessesGone,
     /// The agent may not signal one of the processes.
     KillRefused,
+    /// The answer to [`Action::Check`], whatever its result.
+    Checked,
     /// When the command last showed progress.
     Progress(Time),
     /// An operator has let the pod go on without a coordinator.
@@ -72,6 +76,8 @@ pub enum Action {
     TerminateDescendants,
     /// From now on, send SIGKILL to every process.
     Kill,
+    /// Run the preflight check.
+    Check,
     Log(String),
     /// Become the command, with no coordinator.
     Exec,

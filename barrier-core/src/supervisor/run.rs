@@ -18,12 +18,24 @@ pub struct Run {
     /// A signal that is not passed on yet, and the latest time for that.
     pub held_signal: Option<(StopSignal, Time)>,
     pub stop: Option<Stop>,
+    /// The command was silent when it was told to stop.
+    pub has_hung: bool,
     /// A later round has been released.
     pub is_stale: bool,
     /// How and when the command itself ended.
     pub outcome: Option<(Outcome, Time)>,
     pub killed_at: Option<Time>,
     pub processes: Processes,
+    pub check: Check,
+}
+
+/// The check of the node that follows a failure.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Check {
+    #[default]
+    NotBegun,
+    Running,
+    Done,
 }
 
 /// An order to stop.

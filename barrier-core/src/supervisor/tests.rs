@@ -1,6 +1,7 @@
 use super::*;
 
 const IN_POD: Settings = Settings {
+    checks_node: false,
     restarts: true,
     is_in_pod: true,
     termination_grace: Duration::from_secs(60),
@@ -8,7 +9,7 @@ const IN_POD: Settings = Settings {
     progress_timeout: Some(Duration::from_secs(500)),
     timeout: None,
 };
-const ONCE: Settings = Settings { restarts: false, ..IN_POD };
+const ONCE: Settings = Settings { checks_node: false, restarts: false, ..IN_POD };
 const STANDALONE: Settings = Settings { is_in_pod: false, ..IN_POD };
 
 /// Runs a script from the start of a command, and returns what the agent did, and when if that is not at once.

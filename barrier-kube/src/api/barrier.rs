@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     cause::Cause,
     history::{AvoidedNode, Round},
+    remedy::RemedyStep,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -39,7 +40,8 @@ pub struct BarrierSpec {
     pub restart: Option<RestartOrder>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct RestartOrder {
     /// As in status.gangs.
     pub gang: String,
@@ -49,6 +51,13 @@ pub struct RestartOrder {
     #[serde(default)]
     #[schemars(length(max = 500))]
     pub note: String,
+    /// Replace all the gang's pods too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub new_pods: bool,
+    /// Nodes that the JobSet is to leave and avoid. One that has none of its pods is passed over.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub avoid: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -247,6 +256,19 @@ pub struct BarrierRecordSpec {
 pub const RELEASED: &str = "Released";
 pub const HEALTHY: &str = "Healthy";
 pub const ENDED: &str = "JobSetEnded";
+
+impl BarrierStatus {
+    /// Whether they differ in what the replacement of a pod waits for: an avoided node, or a round that gets new pods.
+    pub fn differ_in_remedies(one: Option<&Self>, other: Option<&Self>) -> bool {
+        let [one, other] = [one, other].map(|status| {
+            let gets_new_pods =
+                |round: &&Round| round.remedy.as_ref().is_some_and(|it| it.is(RemedyStep::NewPods));
+            let renewed = status.and_then(|status| status.history.iter().rfind(gets_new_pods));
+            (status.map_or(&[][..], |status| &status.avoided_nodes), renewed.map(|it| (&it.gang, it.round)))
+        });
+        one != other
+    }
+}
 
 impl Barrier {
     /// The status says that the JobSet has ended.

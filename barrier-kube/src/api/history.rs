@@ -7,6 +7,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::remedy::Remedy;
+
 /// One round of one gang. A gang that becomes whole again with no new round gets another entry of the same number.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -40,6 +42,9 @@ pub struct Round {
     /// There are more of those than are listed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_more_killed: bool,
+    /// What was done to run the gang again. Absent where that is left to the Job or the JobSet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<Remedy>,
 }
 
 /// A released pod that has failed or is gone.
@@ -82,7 +87,7 @@ pub enum LossCause {
 #[serde(rename_all = "camelCase")]
 pub struct AvoidedNode {
     pub name: String,
-    /// PreflightFailed or FirstToFail. Later releases may add reasons.
+    /// PreflightFailed, FirstToFail, ExitCode, Operator, Condition or Unschedulable. Later releases may add reasons.
     pub reason: String,
     /// The ReplicatedJob whose preflight check it failed.
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -93,6 +98,12 @@ pub struct AvoidedNode {
     /// For a check, with its last lines.
     #[serde(default)]
     pub message: String,
+    /// A pod of the JobSet is on it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_in_use: bool,
+    /// That pod would find no other node.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_no_way_out: bool,
 }
 
 /// Outcomes of a [`Round`], and reasons of an [`AvoidedNode`].
@@ -101,6 +112,10 @@ pub const COMMAND_FAILED: &str = "CommandFailed";
 pub const NO_PROGRESS: &str = "NoProgress";
 pub const PREFLIGHT_FAILED: &str = "PreflightFailed";
 pub const FIRST_TO_FAIL: &str = "FirstToFail";
+pub const EXIT_CODE: &str = "ExitCode";
+pub const OPERATOR: &str = "Operator";
+pub const CONDITION: &str = "Condition";
+pub const UNSCHEDULABLE: &str = "Unschedulable";
 
 impl LossCause {
     pub const ALL: [Self; 7] = [
@@ -136,6 +151,12 @@ impl fmt::Display for LostPod {
 }
 
 impl Round {
+    /// A crash or a hang ended it.
+    pub fn has_failed(&self) -> bool {
+        let causes = [LossCause::Exited, LossCause::OutOfMemory, LossCause::Silent];
+        self.suspects.first().is_some_and(|lost| causes.into_iter().any(|cause| lost.is(cause)))
+    }
+
     /// `None` if it lost no pod.
     pub fn describe_loss(&self) -> Option<String> {
         match &self.suspects[..] {

@@ -33,6 +33,7 @@ pub struct JobStatus {
     /// Set afresh when the Job is resumed.
     pub start_time: Option<Time>,
     pub succeeded: i32,
+    pub ready: Option<i32>,
     pub completed_indexes: Indexes,
     pub failed_indexes: Indexes,
     pub conditions: Vec<Condition>,

@@ -16,6 +16,7 @@ use super::{
 
 /// The `podReplacementPolicy` under which a Job replaces only a pod that has ended.
 pub const FAILED_POLICY: &str = "Failed";
+const DEFAULT_BACKOFF_LIMIT: u32 = 6;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -219,6 +220,10 @@ impl JobSet {
 }
 
 impl PodFailurePolicy {
+    pub fn has_fatal_rule(&self) -> bool {
+        self.rules.iter().any(|rule| matches!(&*rule.action, "FailJob" | "FailIndex"))
+    }
+
     /// By the first rule that matches this exit.
     pub fn handling(&self, container: &str, code: i32) -> ExitHandling {
         let matches = |codes: &ExitCodes| {
@@ -280,7 +285,18 @@ impl ReplicatedJob {
 
     /// One failed pod fails the Job, or its index.
     pub fn allows_no_retry(&self) -> bool {
-        [self.template.spec.backoff_limit, self.template.spec.backoff_limit_per_index].contains(&Some(0))
+        self.retries() == 0
+    }
+
+    /// How often its Job would replace a pod that has failed.
+    pub fn retries(&self) -> u32 {
+        let limits = [self.template.spec.backoff_limit, self.template.spec.backoff_limit_per_index];
+        limits.into_iter().flatten().min().map_or(DEFAULT_BACKOFF_LIMIT, count)
+    }
+
+    /// Kueue's topology-aware scheduling picks each pod's node, and keeps it for a replacement.
+    pub fn is_placed_by_kueue(&self) -> bool {
+        self.pod().scheduling_gates.iter().any(|gate| gate.name == upstream::KUEUE_TOPOLOGY_GATE)
     }
 
     pub fn pod(&self) -> &PodSpec {

@@ -66,6 +66,7 @@ pub mod upstream {
     pub const JOB_UID: &str = "batch.kubernetes.io/controller-uid";
     pub const LEGACY_JOB_UID: &str = "controller-uid";
     pub const JOB_TRACKING: &str = "batch.kubernetes.io/job-tracking";
+    pub const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
     pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
     pub const EXCLUSIVE_TOPOLOGY: &str = "alpha.jobset.sigs.k8s.io/exclusive-topology";
     pub const NODE_SELECTOR_STRATEGY: &str = "alpha.jobset.sigs.k8s.io/node-selector";

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
+    health::{self, BadCondition},
     job::{Condition, holds},
     names::{CLAIMED_BY, OWNER, SET_NAMESPACED_JOB, STATUS_TAINT, upstream},
     pod::{Amounts, keep_only},
@@ -28,6 +29,9 @@ pub struct Node {
     status: NodeStatus,
     #[serde(skip)]
     facts: OnceLock<Arc<capacity::Node>>,
+    /// Set by [`Self::note_health`].
+    #[serde(skip)]
+    pub bad_condition: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -66,7 +70,36 @@ pub struct NodeTrouble {
     pub message: String,
 }
 
+/// What a coordinator is told of a node that has one of its pods.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeState {
+    pub trouble: Option<NodeTrouble>,
+    pub flaws: NodeFlaws,
+}
+
+/// Why a pod that runs on a node might not be put there again.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeFlaws {
+    pub bad_condition: Option<String>,
+    /// Those that keep pods out. A cordon is among them at once.
+    pub taints: Vec<capacity::Taint>,
+}
+
 impl Node {
+    /// Call before [`Self::trim`], which drops the conditions.
+    pub fn note_health(&mut self, bad: &[BadCondition]) {
+        self.bad_condition = health::find_bad(&self.status.conditions, bad);
+    }
+
+    pub fn state(&self) -> NodeState {
+        let cordon = self.spec.unschedulable.then(|| no_schedule(upstream::UNSCHEDULABLE, ""));
+        let taints = repelling(cordon.iter().chain(&self.spec.taints));
+        NodeState {
+            trouble: self.trouble(),
+            flaws: NodeFlaws { bad_condition: self.bad_condition.clone(), taints },
+        }
+    }
+
     /// Drops what nothing reads. All its labels stay in [`Self::facts`], and only ours in its metadata.
     pub fn trim(&mut self) {
         self.facts();
@@ -162,13 +195,17 @@ impl Node {
 }
 
 /// The taints that keep pods out, other than ours.
-pub(super) fn repelling(taints: &[Taint]) -> Vec<capacity::Taint> {
+pub(super) fn repelling<'a>(taints: impl IntoIterator<Item = &'a Taint>) -> Vec<capacity::Taint> {
     let taint = |taint: &Taint| capacity::Taint {
         key: taint.key.clone(),
         value: taint.value.clone().unwrap_or_default(),
         effect: taint.effect.clone(),
     };
-    taints.iter().filter(|taint| taint.effect != "PreferNoSchedule" && !is_ours(taint)).map(taint).collect()
+    taints
+        .into_iter()
+        .filter(|taint| taint.effect != "PreferNoSchedule" && !is_ours(taint))
+        .map(taint)
+        .collect()
 }
 
 fn is_ours(taint: &Taint) -> bool {

@@ -283,6 +283,11 @@ impl Pod {
         }})
     }
 
+    /// A patch after which its JobSet's Service, which lists terminating pods too, no longer gives out its address.
+    pub fn unlisting(&self) -> Value {
+        json!({"metadata": {"uid": self.metadata.uid, "labels": {upstream::JOBSET_NAME: null}}})
+    }
+
     /// The pod is gated no longer, or never was, and is not over.
     pub fn is_ungated(&self) -> bool {
         self.spec.gate().is_none() && !self.is_over()

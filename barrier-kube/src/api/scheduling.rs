@@ -21,6 +21,8 @@ pub struct Required<T: Default> {
     pub is_set: bool,
     #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
     pub required: T,
+    #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
+    pub preferred: Option<Vec<Present>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

@@ -41,6 +41,10 @@ impl PodSpec {
         u32::try_from(thousandths.fold(0, i128::saturating_add) / 1000).unwrap_or(u32::MAX)
     }
 
+    pub fn tolerates(&self, taint: &crate::capacity::Taint) -> bool {
+        self.tolerations.iter().any(|given| toleration(given).covers(taint))
+    }
+
     /// As far as the spec alone tells.
     pub fn shape(&self) -> Shape {
         Shape {

@@ -119,7 +119,7 @@ impl Shape {
 }
 
 impl Toleration {
-    fn covers(&self, taint: &Taint) -> bool {
+    pub fn covers(&self, taint: &Taint) -> bool {
         let pairs = [(&self.key, &taint.key), (&self.value, &taint.value), (&self.effect, &taint.effect)];
         pairs
             .into_iter()

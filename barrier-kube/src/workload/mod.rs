@@ -5,6 +5,7 @@ pub mod catalog;
 pub mod layout;
 pub mod objects;
 pub mod seats;
+mod setting_values;
 pub mod settings;
 pub mod stages;
 pub mod topology;

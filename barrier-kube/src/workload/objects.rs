@@ -12,12 +12,12 @@ use super::{
     catalog::{Catalog, Listed},
 };
 use crate::api::{
-    barrier::Barrier,
+    barrier::{Barrier, BarrierStatus},
     event::CoreEvent,
     job::Job,
     jobset::JobSet,
     names::{ASKS_FOR, ENABLED, upstream},
-    node::{Node, NodeTrouble},
+    node::{Node, NodeState, NodeTrouble},
     pod::{Pod, controller_uid, uid},
 };
 
@@ -52,7 +52,7 @@ pub struct WorkloadObjects {
 struct Unread {
     jobs: BTreeSet<Uid>,
     pods: BTreeSet<Uid>,
-    nodes: BTreeMap<String, Option<NodeTrouble>>,
+    nodes: BTreeMap<String, NodeState>,
 }
 
 /// The JobSet and its Barrier as they are, and the Jobs and pods that have changed. `None` is one that is gone.
@@ -62,8 +62,8 @@ pub struct ChangeSet {
     pub barrier: Option<Arc<Barrier>>,
     pub jobs: Vec<(Uid, Option<Arc<Job>>)>,
     pub pods: Vec<(Uid, Option<Arc<Pod>>)>,
-    /// The nodes that may have changed. `None` means that a node is well, or no longer has a pod of the workload.
-    pub nodes: BTreeMap<String, Option<NodeTrouble>>,
+    /// The nodes that may have changed. One that no longer has a pod of the workload shows as well.
+    pub nodes: BTreeMap<String, NodeState>,
 }
 
 impl ClusterObjects {
@@ -142,7 +142,7 @@ impl ClusterObjects {
         let in_use = pods
             .iter()
             .filter_map(|(_, pod)| self.nodes.get_key_value(pod.as_ref()?.spec.node_name.as_ref()?));
-        nodes.extend(in_use.map(|(name, node)| (name.clone(), node.trouble())));
+        nodes.extend(in_use.map(|(name, node)| (name.clone(), node.state())));
         ChangeSet {
             jobset: workload.has_jobset().then(|| workload.jobset().clone()),
             barrier: barrier.clone(),
@@ -169,8 +169,10 @@ impl WorkloadObjects {
 
 /// A kind that [`ClusterObjects`] keeps. `value` is the object to put in, or `None` to take it out.
 pub trait Indexed: Resource + Sized {
-    /// A change calls for a pass of the planner, which otherwise makes one a second.
-    const CONCERNS_PLANNER: bool = true;
+    /// Whether the change calls for a pass of the planner, which otherwise makes one a second.
+    fn concerns_planner(_old: Option<&Self>, _new: Option<&Self>) -> bool {
+        true
+    }
 
     fn workload(&self) -> Option<WorkloadId> {
         id_in(self, controller_uid(self.meta())?)
@@ -218,7 +220,10 @@ impl Indexed for JobSet {
 }
 
 impl Indexed for Barrier {
-    const CONCERNS_PLANNER: bool = false;
+    fn concerns_planner(old: Option<&Self>, new: Option<&Self>) -> bool {
+        let [old, new] = [old, new].map(|barrier| barrier?.status.as_ref());
+        BarrierStatus::differ_in_remedies(old, new)
+    }
 
     fn add_to(&self, objects: &mut WorkloadObjects, value: Option<Arc<Self>>) {
         objects.barrier = value;
@@ -262,7 +267,10 @@ impl Indexed for Pod {
             *count -= 1;
             if *count == 0 {
                 objects.nodes.remove(node);
-                objects.unread.iter_mut().for_each(|unread| drop(unread.nodes.insert(node.clone(), None)));
+                objects
+                    .unread
+                    .iter_mut()
+                    .for_each(|unread| drop(unread.nodes.insert(node.clone(), NodeState::default())));
             }
         }
     }
@@ -292,21 +300,19 @@ impl Indexed for Node {
         new: Option<&Self>,
     ) -> Vec<WorkloadId> {
         let deleted = || {
-            Some(NodeTrouble {
-                is_unreachable: false,
-                is_fenced: true,
-                message: "it has been deleted".into(),
-            })
+            let message = "it has been deleted".into();
+            let trouble = Some(NodeTrouble { is_unreachable: false, is_fenced: true, message });
+            NodeState { trouble, ..NodeState::default() }
         };
-        let trouble = new.map_or_else(deleted, Node::trouble);
+        let state = new.map_or_else(deleted, Node::state);
         let Some(name) =
-            new.or(old).filter(|_| old.map(Node::trouble).as_ref() != Some(&trouble)).map(Node::name_any)
+            new.or(old).filter(|_| old.map(Node::state).as_ref() != Some(&state)).map(Node::name_any)
         else {
             return Vec::new();
         };
         let on_it = objects.workloads.iter_mut().filter(|(_, workload)| workload.nodes.contains_key(&name));
         let tell = |(id, workload): (&WorkloadId, &mut WorkloadObjects)| {
-            workload.unread.as_mut()?.nodes.insert(name.clone(), trouble.clone());
+            workload.unread.as_mut()?.nodes.insert(name.clone(), state.clone());
             Some(id.clone())
         };
         on_it.filter_map(tell).collect()
@@ -324,7 +330,9 @@ impl<K: Listed> Indexed for K {
 }
 
 impl Indexed for CoreEvent {
-    const CONCERNS_PLANNER: bool = false;
+    fn concerns_planner(_: Option<&Self>, _: Option<&Self>) -> bool {
+        false
+    }
 
     fn index(&self, objects: &mut ClusterObjects, value: Option<Arc<Self>>) {
         let (about, events) =

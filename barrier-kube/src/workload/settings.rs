@@ -5,12 +5,16 @@ use std::{collections::BTreeMap, time::Duration};
 use barrier_core::{
     Framework,
     gang::Rejoin,
-    restart::{NO_OUTPUT, PATTERN_BYTES, RestartLimit},
-    text::{printable, quoted},
+    restart::{NO_OUTPUT, RestartLimit},
+    text::printable,
     time::parse_duration,
 };
 use kube::ResourceExt;
 
+use super::setting_values::{
+    check_pattern, choose, label_text, nearest, parse_class, parse_command, parse_domains, parse_exit_codes,
+    parse_pattern, parse_switch,
+};
 use crate::{
     admission::Policy,
     api::{
@@ -24,7 +28,7 @@ use crate::{
 pub type Annotations = BTreeMap<String, String>;
 
 /// Every setting, without the prefix.
-pub const KEYS: [&str; 17] = [
+pub const KEYS: [&str; 18] = [
     "mode",
     "timeout",
     "framework",
@@ -37,6 +41,7 @@ pub const KEYS: [&str; 17] = [
     "preflight",
     "preflight-timeout",
     "force-delete-after",
+    "bad-node-exit-codes",
     "restart",
     "restart-limit",
     "restart-grace",
@@ -64,6 +69,7 @@ pub struct Settings {
     pub preflight: Option<String>,
     preflight_timeout: Option<Duration>,
     pub force_delete_after: Option<Duration>,
+    pub bad_node_exit_codes: Vec<i32>,
     pub restarts_in_place: bool,
     pub restart_limit: RestartLimit,
     /// `None` for the pod's own grace period.
@@ -122,9 +128,6 @@ const POLICIES: [(&str, Policy); 3] =
     [("ordered", Policy::Ordered), ("strict", Policy::Strict), ("off", Policy::Off)];
 const SCOPES: [(&str, Scope); 2] = [("job", Scope::Job), ("jobset", Scope::JobSet)];
 const RESTARTS: [(&str, bool); 2] = [("recreate", false), ("in-place", true)];
-const MAX_DOMAINS: usize = 4096;
-const MAX_COMMAND_BYTES: usize = 16 * 1024;
-const MAX_PATTERN_BYTES: usize = 1024;
 const PREFLIGHT_TIMEOUT: Duration = Duration::from_secs(300);
 
 impl Settings {
@@ -249,6 +252,8 @@ impl Settings {
             "preflight-timeout" => self.preflight_timeout = Some(duration()?),
             "force-delete-after" if is_none => self.force_delete_after = None,
             "force-delete-after" => self.force_delete_after = Some(duration()?),
+            "bad-node-exit-codes" if is_none => self.bad_node_exit_codes.clear(),
+            "bad-node-exit-codes" => self.bad_node_exit_codes = parse_exit_codes(value)?,
             "restart" => self.restarts_in_place = choose(value, &RESTARTS)?,
             "restart-limit" => self.restart_limit = value.parse()?,
             "restart-grace" if value.trim().eq_ignore_ascii_case("auto") => self.restart_grace = None,
@@ -315,106 +320,6 @@ fn namespace_defaults(jobset: &JobSet) -> Annotations {
     jobset.annotations().get(DEFAULTS).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
 }
 
-fn parse_domains(list: &str) -> Result<Vec<String>, String> {
-    let values = list.split([',', '\n']).filter(|value| !value.trim().is_empty());
-    let values: Vec<_> = values
-        .map(|value| label_text(value, "", "a label's value: write a list like pool-a,pool-b"))
-        .collect::<Result<_, _>>()?;
-    if !(1..=MAX_DOMAINS).contains(&values.len()) {
-        return Err(format!("list 1 to {MAX_DOMAINS} values like pool-a,pool-b, or write any"));
-    }
-    Ok(values)
-}
-
-fn parse_command(text: &str) -> Result<String, String> {
-    let line = text.trim().replace("\r\n", "\n");
-    if serde_json::from_str::<Vec<String>>(&line).is_ok() {
-        return Err("it is a list: write one command line, like nvidia-smi -L".into());
-    }
-    if line.is_empty() || line.len() > MAX_COMMAND_BYTES || line.contains('\0') {
-        return Err(format!("write a command line of 1 to {MAX_COMMAND_BYTES} bytes of text, or none"));
-    }
-    Ok(line)
-}
-
-/// A YAML block ends in a line break, which no line of output has.
-fn parse_pattern(text: &str) -> Result<String, String> {
-    let pattern = text.trim_end_matches(['\r', '\n']);
-    if pattern.len() > MAX_PATTERN_BYTES || pattern.contains(['\0', '\r', '\n']) {
-        return Err(format!("write one line of at most {MAX_PATTERN_BYTES} bytes, like ^step \\d+"));
-    }
-    Ok(pattern.into())
-}
-
-/// Too slow to repeat whenever a ReplicatedJob's settings are read.
-fn check_pattern(pattern: &str) -> Result<(), String> {
-    // Other crates give this program the Unicode tables, which the agent leaves out for their size.
-    let mut flags =
-        pattern.split("(?").skip(1).flat_map(|rest| rest.chars().take_while(char::is_ascii_alphabetic));
-    if flags.any(|flag| flag == 'u') {
-        return Err(format!(
-            "{} turns on Unicode classes, which the agent lacks: remove the flag u",
-            quoted(pattern)
-        ));
-    }
-    match regex::bytes::RegexBuilder::new(pattern).unicode(false).size_limit(PATTERN_BYTES).build() {
-        Ok(_) => Ok(()),
-        Err(error) => {
-            let error = error.to_string();
-            let why = printable(error.lines().last().unwrap_or_default().trim_start_matches("error: "), 200);
-            Err(format!("{} is not a regular expression that can be used: {why}", quoted(pattern)))
-        }
-    }
-}
-
-fn parse_class(text: &str) -> Result<String, String> {
-    let (name, is_allowed) =
-        (text.trim(), |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
-    let is_label = |label: &str| {
-        !label.is_empty() && label.chars().all(is_allowed) && !label.starts_with('-') && !label.ends_with('-')
-    };
-    if name.len() > 253 || !name.split('.').all(is_label) {
-        return Err(format!(
-            "{} is not a class's name, which is in lower case like queued-provisioning.gke.io",
-            quoted(name)
-        ));
-    }
-    Ok(name.to_owned())
-}
-
-fn label_text(text: &str, also_allowed: &str, what: &str) -> Result<String, String> {
-    let text = text.trim();
-    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c) || also_allowed.contains(c);
-    if text.is_empty() || !text.chars().all(is_allowed) {
-        return Err(format!("{} is not {what}", quoted(text)));
-    }
-    Ok(text.to_owned())
-}
-
-fn parse_switch(value: &str) -> Result<bool, String> {
-    choose(value, &[("true", true), ("false", false)])
-}
-
-fn choose<T: Copy>(value: &str, choices: &[(&'static str, T)]) -> Result<T, String> {
-    if let Some(&(_, choice)) = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(value.trim())) {
-        return Ok(choice);
-    }
-    let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
-    let guess = match value.trim().to_lowercase().as_str() {
-        "yes" | "on" | "1" | "enabled" if names.contains(&"true") => "true",
-        "no" | "off" | "0" | "disabled" if names.contains(&"false") => "false",
-        "no" | "false" | "none" if names.contains(&"off") => "off",
-        _ => nearest(value, names.iter().copied()),
-    };
-    Err(format!("{} is not one of {}: did you mean \"{guess}\"?", quoted(value), names.join(", ")))
-}
-
-fn nearest(typed: &str, candidates: impl IntoIterator<Item = &'static str>) -> &'static str {
-    let typed: String = typed.trim().to_lowercase().chars().take(100).collect();
-    let likeness = |candidate: &&str| (strsim::jaro_winkler(&typed, candidate) * 1000.0) as u32;
-    candidates.into_iter().max_by_key(likeness).unwrap_or_default()
-}
-
 fn full_key(key: &str) -> String {
     format!("{PREFIX}{}", printable(key, 63))
 }
@@ -463,6 +368,8 @@ mod tests {
             (check_annotations(&one("preflight", r#"["nvidia-smi", "-L"]"#)), "write one command line"),
             (check_annotations(&one("preflight", " ")), "or none"),
             (check_annotations(&one("force-delete-after", "120")), "write 120s for seconds"),
+            (check_annotations(&one("bad-node-exit-codes", "[42, 43]")), "write it like 42,43"),
+            (check_annotations(&one("bad-node-exit-codes", "0")), "from 1 to 255"),
             (check_annotations(&one("restart", "InPlace")), "did you mean \"in-place\"?"),
             (check_annotations(&one("restart-limit", "5")), "write it like 5/1h"),
             (check_annotations(&one("progress-pattern", "loss(")), "unclosed group"),
@@ -491,7 +398,7 @@ mod tests {
 
         #[test]
         fn any_annotation_is_taken_or_refused_in_one_printable_line(
-            key in "(mode|timeout|framework|rejoin|admission|exclusive-topology|exclusive-scope|domains|provisioning-class|preflight|force-delete-after|restart|restart-limit|progress-pattern|.{0,8})",
+            key in "(mode|timeout|framework|rejoin|admission|exclusive-topology|exclusive-scope|domains|provisioning-class|preflight|force-delete-after|bad-node-exit-codes|restart|restart-limit|progress-pattern|.{0,8})",
             value in "(?s)[0-9]{0,25}(\\.[0-9]{0,25})?(ns|s|m|h|y| |,|e999|.{0,6}){0,3}",
         ) {
             for problem in check_annotations(&one(&key, &value)).into_iter().chain(check_labels(&one(&key, &value))) {

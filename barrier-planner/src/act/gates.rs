@@ -10,6 +10,7 @@ use barrier_kube::{
     api::{child::Child, pod::Pod},
     call::{Destination, MarkNode, UngatePod},
 };
+use kube::ResourceExt;
 
 use super::{marks, outcome::Outcome};
 use crate::{
@@ -55,7 +56,10 @@ pub fn writes(outcomes: &[Outcome], granted: &[Entry], index: &NodeIndex, config
             let consumes = inventory.provision.as_ref().and_then(|provision| {
                 provision.consumed_by(pod.position()?.0, candidate.activity == Activity::Started)
             });
-            Some(UngatePod { pod: pod.clone(), to, consumes, avoids: avoids.clone() })
+            let last_choice =
+                candidate.last_choice.as_ref().filter(|it| pod.name_any().starts_with(&it.prefix));
+            let last_choice = last_choice.map(|it| it.node.clone());
+            Some(UngatePod { pod: pod.clone(), to, consumes, avoids: avoids.clone(), last_choice })
         };
         ungates.push(
             inventory

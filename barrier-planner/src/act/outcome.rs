@@ -84,6 +84,12 @@ impl Outcome {
             .join("; "),
             yields: count(verdict.entry.yields),
         };
-        AdmissionReport { admission, domains, lacks_domain: verdict.lacks_domain(), trouble }
+        AdmissionReport {
+            admission,
+            domains,
+            lacks_domain: verdict.lacks_domain(),
+            trouble,
+            ways_out: verdict.ways_out.clone(),
+        }
     }
 }

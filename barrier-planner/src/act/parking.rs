@@ -96,6 +96,7 @@ mod tests {
                 is_candidate: false,
                 refusals: Default::default(),
                 bad_nodes: Vec::new(),
+                last_choice: None,
             };
             let change = |request| match request {
                 ApiCall::ChangeJob(_, change) => Some(change),

@@ -48,6 +48,7 @@ pub fn decide(jobsets: &[QueuedJobSet], cluster: Cluster) -> Vec<Decision> {
     for_each(&mut facts, provisioning::ask_again);
     for_all(&mut facts, deadlock::propose);
     for_all(&mut facts, afresh::propose);
+    for_each(&mut facts, avoidance::offer);
     facts.into_decisions()
 }
 

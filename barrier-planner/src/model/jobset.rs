@@ -26,6 +26,8 @@ pub struct QueuedJobSet {
     pub policy: Policy,
     /// The ReplicatedJobs that run at the same time. A stage that waits for another to complete is not among them.
     pub parts: Vec<Part>,
+    /// Some of those waited for others to be Ready.
+    pub has_several_stages: bool,
     pub needs: Vec<Need>,
     /// What the pods of its placed parts use, of any attempt. That is room for those parts.
     pub placed_usage: Usage,
@@ -54,6 +56,10 @@ pub struct QueuedJobSet {
     pub placeholders: BTreeMap<String, Placeholders>,
     pub provisioning: Provisioning,
     pub bad_nodes: Vec<BadNode>,
+    /// So many of the nodes that suit it have a bad condition that the health agent is more likely at fault.
+    pub doubts_conditions: bool,
+    /// Kueue names each pod's node, so excluding one would leave the pod with none.
+    pub is_placed_by_kueue: bool,
     pub entry: Entry,
     pub memory: Memory,
 }
@@ -117,11 +123,15 @@ pub struct Part {
 }
 
 /// A node that a JobSet would rather not use.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct BadNode {
     pub name: String,
     /// When the node last failed the JobSet's preflight check. With `None` the node is only suspected.
     pub failed_check: Option<Time>,
+    /// The coordinator asks whether the JobSet's pods could leave it.
+    pub is_in_use: bool,
+    /// The scheduler would not put them there again, and an autoscaler is known to be able to add a node for them.
+    pub is_replaceable: bool,
 }
 
 /// The placeholders that one owner has.
@@ -160,6 +170,10 @@ impl QueuedJobSet {
     /// Every pod that its Jobs want now exists, and so has passed its namespace's quota and policies.
     pub fn has_all_pods(&self) -> bool {
         self.uncreated == 0 && self.count(|part| part.created) > 0
+    }
+
+    pub fn uses_bad_nodes(&self) -> bool {
+        self.bad_nodes.iter().any(|node| node.is_in_use)
     }
 
     /// Whether it has pods without a node, or is still to get some.

@@ -1,9 +1,12 @@
 //! What a rule may propose for a JobSet, and the verdict that the proposals come to.
 
+use std::collections::BTreeMap;
+
 use barrier_core::text::some_of;
 use barrier_kube::{
     admission::{Claim, Entry},
     capacity::Resources,
+    messages::WayOut,
 };
 
 use super::{
@@ -25,6 +28,8 @@ pub enum Proposal {
     AskForNodes(Vec<NodeDemand>),
     /// Keep the pods that are let through off these nodes.
     Avoid(Vec<String>),
+    /// For the coordinator: which of the bad nodes that its pods are on they could leave.
+    Offer(BTreeMap<String, WayOut>),
     /// Delete its unfinished Jobs.
     Yield(YieldCause),
     /// The same, for a yield that the ledger already holds.
@@ -84,6 +89,7 @@ pub struct Verdict {
     pub victims: Option<Vec<Other>>,
     pub demands: Vec<NodeDemand>,
     pub avoided_nodes: Vec<String>,
+    pub ways_out: BTreeMap<String, WayOut>,
     pub is_release_paused: bool,
     /// The restarting gang whose nodes the JobSet has taken.
     pub displaced: Option<Other>,

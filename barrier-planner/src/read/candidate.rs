@@ -8,6 +8,7 @@ use barrier_kube::{
     workload::{Uid, Workload, WorkloadId},
 };
 
+use super::bad_nodes::LastChoice;
 use crate::model::{
     jobset::{Activity, BadNode},
     memory::Memory,
@@ -22,6 +23,7 @@ pub struct Candidate {
     /// By Job, why it was last refused a pod.
     pub refusals: BTreeMap<Uid, Creation>,
     pub bad_nodes: Vec<BadNode>,
+    pub last_choice: Option<LastChoice>,
     /// The system that queues the object that owns it.
     pub owners_queue: Option<&'static str>,
     /// Too little is known of it yet. Meanwhile it keeps what it has, and asks for nothing.

@@ -9,7 +9,7 @@ use barrier_kube::{
     workload::settings::{Settings, Strategy},
 };
 
-use super::{candidate::Candidate, node_index::NodeIndex, other_queues::is_placed_by_kueue};
+use super::{candidate::Candidate, node_index::NodeIndex};
 use crate::model::jobset::Activity;
 
 /// A label's key and value.
@@ -74,7 +74,7 @@ fn domains_in_use(
 ) -> BTreeMap<String, BTreeSet<Domain>> {
     let (jobset, mut in_use) = (candidate.workload.jobset(), BTreeMap::<_, BTreeSet<_>>::new());
     let gated = jobset.spec.replicated_jobs.iter().filter(|template| template.pod().gate().is_some());
-    for template in gated.filter(|template| !is_placed_by_kueue(template)) {
+    for template in gated.filter(|template| !template.is_placed_by_kueue()) {
         let settings = Settings::of(jobset, template);
         let Some((key, strategy)) =
             claimed_by(&settings).filter(|(key, _)| allowed_keys.iter().any(|allowed| allowed == key))

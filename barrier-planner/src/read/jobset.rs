@@ -102,6 +102,11 @@ pub fn read(
     queued.provisioning = inventory.provision.as_ref().map(Provision::state).unwrap_or_default();
     inventory.has_all_pods = queued.uncreated == 0 && may_be_scheduled;
     queued.recall_refused_domains();
+    let stages =
+        present.iter().take_while(|_| queued.uses_bad_nodes()).map(|&number| prerequisites(jobset, number));
+    queued.has_several_stages = BTreeSet::from_iter(stages).len() > 1;
+    queued.is_placed_by_kueue = jobset.spec.replicated_jobs.iter().any(ReplicatedJob::is_placed_by_kueue);
+    bad_nodes::add_health(&mut queued, node_index);
     if !is_ours_to_queue || config.role != Role::Cluster {
         queued.policy = Policy::Off;
     }
@@ -132,9 +137,8 @@ impl Reader<'_> {
         let mut topology = settings
             .topology()
             .filter(|&(_, strategy)| is_gated && !(strategy == Strategy::NodeSelector && is_by_hand()));
-        match topology.take_if(|(_, strategy)| {
-            *strategy != Strategy::Leader && other_queues::is_placed_by_kueue(template)
-        }) {
+        match topology.take_if(|(_, strategy)| *strategy != Strategy::Leader && template.is_placed_by_kueue())
+        {
             Some((_, Strategy::NodeSelector)) => self.inventory.ignored = Some(KUEUE_AND_SELECTOR),
             Some(_) => self.inventory.ignored = Some(KUEUE_PLACES),
             None => {}

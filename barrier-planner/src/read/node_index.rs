@@ -18,6 +18,8 @@ pub struct NodeIndex<'a> {
     pub nodes: Nodes,
     pub constraints: Constraints<'a>,
     by_name: HashMap<&'a str, usize>,
+    /// The nodes that have a bad condition.
+    pub unhealthy: Vec<usize>,
     /// The `namespaced-job` labels that somebody else has set.
     pub reserved_by_hand: HashSet<&'a str>,
 }
@@ -36,6 +38,7 @@ impl<'a> NodeIndex<'a> {
             objects,
             nodes: Nodes::new(objects.iter().map(with_devices).collect()),
             constraints,
+            unhealthy: (0..objects.len()).filter(|&node| objects[node].bad_condition.is_some()).collect(),
             by_name: objects
                 .iter()
                 .enumerate()

@@ -3,10 +3,7 @@
 use std::collections::BTreeMap;
 
 use barrier_core::text::printable;
-use barrier_kube::api::{
-    jobset::{JobSet, ReplicatedJob},
-    names::{SCHEDULING_GATE, upstream},
-};
+use barrier_kube::api::{jobset::JobSet, names::SCHEDULING_GATE};
 use kube::ResourceExt;
 
 /// Labels and annotations that hand an object to another system.
@@ -51,11 +48,6 @@ pub fn manager(jobset: &JobSet) -> Option<String> {
     manager
         .or_else(|| Some(format!("the owner of the scheduling gate {}", gate()?.name)))
         .map(|manager| printable(&manager, 120))
-}
-
-/// Kueue's topology-aware scheduling picks each pod's node, so a domain of ours would contradict it.
-pub fn is_placed_by_kueue(template: &ReplicatedJob) -> bool {
-    template.pod().scheduling_gates.iter().any(|gate| gate.name == upstream::KUEUE_TOPOLOGY_GATE)
 }
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ use barrier_kube::{
     },
 };
 
-use super::bad_nodes;
+use super::bad_nodes::{self, LastChoice};
 use crate::model::jobset::BadNode;
 
 pub struct Snapshot {
@@ -34,6 +34,7 @@ pub struct Observed {
     /// By Job, why it was last refused a pod.
     pub refusals: BTreeMap<Uid, Creation>,
     pub bad_nodes: Vec<BadNode>,
+    pub last_choice: Option<LastChoice>,
 }
 
 impl Snapshot {
@@ -49,6 +50,7 @@ impl Snapshot {
                 is_candidate,
                 refusals: refusals.collect(),
                 bad_nodes: bad_nodes::of(barrier.as_deref()),
+                last_choice: bad_nodes::last_choice(barrier.as_deref()),
             }
         };
         let workloads: Vec<_> = objects.workloads.iter().map(observe).collect();

@@ -38,7 +38,7 @@ impl Cache {
     /// Applies the changes in one step.
     pub fn apply<K: Indexed>(&self, changes: Vec<Change<K>>) {
         let (mut objects, subscribers) = (self.lock(), self.subscribers.lock());
-        if K::CONCERNS_PLANNER {
+        if changes.iter().any(|(old, new)| K::concerns_planner(old.as_deref(), new.as_deref())) {
             self.planner_input_changed.send_replace(());
         }
         for (old, new) in changes {

@@ -61,12 +61,20 @@ pub async fn start(client: &Client, args: &ClusterArgs, cache: &Arc<Cache>, task
     for (reason, kind) in event::WATCHED {
         let config = all().fields(&format!("reason={reason},involvedObject.kind={kind}"));
         let (api, read) = (scoped(client, args), |guarded| decoded::<CoreEvent>(guarded).map(trimmed));
-        watches.spawn(Source { api, config, open: uncached::watch, read, is_optional: false }, Cache::apply);
+        watches.spawn(
+            Source { api, config, open: uncached::watch, read: Box::new(read), is_optional: false },
+            Cache::apply,
+        );
     }
     // The guard copies each object twice. These kinds are the many, and the API server validates all that we read of them.
     watches.add(scoped::<Pod>(client, args), pods, |pod| Some(trimmed(pod)), Cache::apply);
     if args.scope().is_none() {
-        watches.add(Api::<Node>::all(client.clone()), all(), |node| Some(trimmed(node)), Cache::apply);
+        let bad = args.bad_conditions();
+        let read = move |mut node: Node| {
+            node.note_health(&bad);
+            Some(trimmed(node))
+        };
+        watches.add(Api::all(client.clone()), all(), read, Cache::apply);
         watches.add_optional::<PriorityClass>(client, all());
         watches.add_optional::<ResourceQuota>(client, all());
         watches.add_optional::<PersistentVolumeClaim>(client, all());
@@ -112,17 +120,20 @@ impl Watches<'_> {
     /// For a kind that the cluster may not serve.
     fn add_optional<K: Watched + Indexed>(&mut self, client: &Client, config: Config) {
         let (api, read) = (Api::all(client.clone()), |guarded| decoded::<K>(guarded).map(trimmed));
-        self.spawn(Source { api, config, open: cached, read, is_optional: true }, Cache::apply);
+        self.spawn(
+            Source { api, config, open: cached, read: Box::new(read), is_optional: true },
+            Cache::apply,
+        );
     }
 
     fn add<W: Watched, K: Watched>(
         &mut self,
         api: Api<W>,
         config: Config,
-        read: fn(W) -> Option<K>,
+        read: impl Fn(W) -> Option<K> + Send + Sync + 'static,
         apply: Apply<K>,
     ) {
-        self.spawn(Source { api, config, open: cached, read, is_optional: false }, apply);
+        self.spawn(Source { api, config, open: cached, read: Box::new(read), is_optional: false }, apply);
     }
 
     fn spawn<W: Watched, K: Watched>(&mut self, source: Source<W, K>, apply: Apply<K>) {
@@ -136,7 +147,7 @@ struct Source<W, K> {
     api: Api<W>,
     config: Config,
     open: fn(Api<W>, Config) -> Changes<W>,
-    read: fn(W) -> Option<K>,
+    read: Box<dyn Fn(W) -> Option<K> + Send + Sync>,
     is_optional: bool,
 }
 

@@ -88,6 +88,9 @@ async fn send(client: &Client, request: &ApiCall) -> Result<Response, ApiError> 
             let untrack = json!({"metadata": {"uid": pod.uid(), "$deleteFromPrimitiveList/finalizers": [JOB_TRACKING]}});
             delete_pod(client, pod, Some(untrack), DeleteParams::default().grace_period(0)).await?
         }
+        ApiCall::UnlistPod(pod) => {
+            call(api_of(client, &**pod).patch(name, &params, &Patch::Merge(pod.unlisting()))).await?;
+        }
         ApiCall::UngatePod(ungate) => {
             call(api_of(client, &*ungate.pod).patch(name, &params, &Patch::Json::<()>(ungate.patch())))
                 .await?;

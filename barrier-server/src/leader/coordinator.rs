@@ -208,6 +208,7 @@ impl CoordinatorHandle {
                 }
                 Effect::Event(event) => self.term.events.record(event),
                 Effect::Report(report) => self.term.states.send(&self.id, report),
+                Effect::CrashLoop => _ = METRICS.crash_loops.inc(),
                 Effect::PodLost { cause } => METRICS.pod_lost(cause),
                 Effect::RoundEnded { outcome, waited, decided } => {
                     waited.inspect(|_| {

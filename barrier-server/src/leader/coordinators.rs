@@ -116,7 +116,8 @@ impl Coordinators {
     ) -> Result<(Arc<CoordinatorHandle>, Arc<Pod>), Status> {
         let pod = self.cache.lock().pods.get(&*bound.uid).cloned().ok_or_else(unseen)?;
         let owner = pod.labels().get(upstream::JOBSET_NAME);
-        if owner.is_none_or(|owner| owner != gang) {
+        // A replaced pod loses that label with its DNS name, and may still have a command to kill.
+        if owner.map_or(!pod.is_over(), |owner| owner != gang) {
             let owner = owner.map_or("no JobSet".to_owned(), |name| format!("JobSet {}", quoted(name)));
             return Err(Status::permission_denied(format!(
                 "pod {} belongs to {owner}, not to {}",

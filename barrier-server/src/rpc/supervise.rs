@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
 use barrier_core::{
     Time,
-    gang::{CommandState, Exit, ExitHandling, MemberId, Nonce, Order, Report},
+    gang::{CommandState, Exit, ExitDetails, ExitHandling, MemberId, Nonce, Order, Report},
     restart::STDERR_BYTES,
     text::last_lines,
 };
@@ -209,9 +209,14 @@ fn read(request: SuperviseRequest, now: Time) -> Report {
         exit: request.exit.map(|exit| Exit {
             code: exit.code,
             at: ago(Duration::from_micros(exit.age_us)),
-            stderr: last_lines(&exit.stderr, STDERR_BYTES).into(),
+            details: ExitDetails {
+                stderr: last_lines(&exit.stderr, STDERR_BYTES).into(),
+                ran_out_of_memory: exit.out_of_memory,
+            },
             handling: ExitHandling::Counted,
         }),
         was_killed: request.was_killed,
+        failed_check: (!request.failed_check.is_empty())
+            .then(|| request.failed_check.chars().take(STDERR_BYTES).collect()),
     }
 }

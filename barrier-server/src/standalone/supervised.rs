@@ -403,7 +403,7 @@ impl SupervisedGang {
 
     fn log_first_failure(&mut self) {
         if let Some((member, exit)) = self.driver.gang.take_first_failure() {
-            let (who, said) = (self.driver.gang.describe(member), printable(&exit.stderr, 1000));
+            let (who, said) = (self.driver.gang.describe(member), printable(&exit.details.stderr, 1000));
             tracing::warn!(
                 gang = self.driver.name,
                 stderr = said,

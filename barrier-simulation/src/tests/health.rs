@@ -143,10 +143,6 @@ fn a_drained_slice_runs_again_in_the_spare_pool_under_gang_and_its_peers_run_on_
         let mut world = running(placed(1, 2), |spec| JobSetSpec { rejoin, ..spec });
         world.cluster.drain(0, true);
         world.run(10);
-        assert_eq!(
-            (&*world.pools(0), world.restarts(0)),
-            (pools, (rejoin == Rejoin::Gang).into()),
-            "{world}"
-        );
+        assert_eq!((&*world.pools(0), world.restarts(0)), (pools, 0), "{world}");
     }
 }

@@ -111,11 +111,11 @@ fn past_the_limit_the_container_exits_and_the_attempt_fails_whatever_its_backoff
     for (is_fragile, restarts_containers) in [(true, false), (false, false), (false, true)] {
         let mut world = running(pods(2), |spec| JobSetSpec { is_fragile, restarts_containers, ..spec });
         for round in 2..4 {
-            world.end(1, 1);
+            world.end(round as u32 % 2, 1);
             world.runs_round(3, round);
             // The count is stored.
             world.fail_over(&[]);
-            world.run(2);
+            world.run(12);
         }
         let pod = world.pod_of(1);
         world.end(1, 1);
@@ -227,7 +227,7 @@ fn a_gang_whose_record_is_lost_still_restarts_and_one_whose_record_is_refused_fa
 #[test]
 fn an_operators_order_restarts_one_round_and_is_not_charged() {
     let mut world = running(pods(2), |spec| JobSetSpec { restart_limit: Some(0), ..spec });
-    let order = RestartOrder { gang: "p0".into(), round: 1, note: "ann".into() };
+    let order = RestartOrder { gang: "p0".into(), round: 1, note: "ann".into(), ..RestartOrder::default() };
     world.cluster.barriers.update(0, |barrier| barrier.spec.restart = Some(order));
     world.runs_round(3, 2);
     assert_eq!(world.endings(), ["Restarted", ""]);

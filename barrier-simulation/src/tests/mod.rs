@@ -11,6 +11,7 @@ mod preemption;
 mod queue;
 mod random;
 mod refused_writes;
+mod remedies;
 mod room;
 mod scenario;
 mod seeds;

@@ -46,7 +46,7 @@ impl World {
 
 #[test]
 fn peers_have_the_pods_grace_period_after_an_eviction_or_by_hand_and_the_restart_grace_after_a_crash() {
-    let order = RestartOrder { gang: "p0".into(), round: 1, note: String::new() };
+    let order = RestartOrder { gang: "p0".into(), round: 1, ..RestartOrder::default() };
     for (event, end, killed) in [("eviction", 0, 0), ("order", 0, 0), ("crash", 137, 1)] {
         let mut world = running_with(SAVES, pods(2), |spec| JobSetSpec { timeout: Some(5), ..spec });
         // On a JobSet that runs.
@@ -199,7 +199,7 @@ fn a_restart_gets_back_a_pod_that_its_job_has_counted_as_complete_and_spends_non
 fn only_a_leader_that_can_still_write_the_record_makes_a_job_again() {
     let mut world = running_with(SAVES, pods(2), |spec| spec);
     world.finish_rank_1();
-    let order = RestartOrder { gang: "p0".into(), round: 1, note: String::new() };
+    let order = RestartOrder { gang: "p0".into(), round: 1, ..RestartOrder::default() };
     world.cluster.barriers.update(0, |barrier| barrier.spec.restart = Some(order));
     world.run(5);
     world.interfere(Fate::Delayed, |call| matches!(call, ApiCall::Record(_)));

@@ -8,7 +8,7 @@ use std::{
 use barrier_core::{gang::Rejoin, supervisor::StopSignal};
 use barrier_kube::{
     admission::Policy,
-    api::barrier::{Action, Order},
+    api::barrier::{Action, Order, RestartOrder},
     call::ApiCall,
 };
 use fastrand::Rng;
@@ -40,7 +40,7 @@ fn every_promise_holds_through_faults_and_every_jobset_runs_once_they_end() {
         cases.into_iter().for_each(|(case, count)| *seen.entry(case).or_default() += count);
     }
     println!("{} seeds, {starts} commands started, {seen:?}", seeds.clone().count());
-    let rare = ["fatal", "killed", "leaving", "silent", "unkillable"];
+    let rare = ["fatal", "faulty", "killed", "leaving", "silent", "stale", "unkillable"];
     assert!(seeds.count() < 600 || rare.iter().all(|case| seen.contains_key(case)), "{seen:?}");
 }
 
@@ -53,6 +53,7 @@ fn the_simulation_finds_each_mistake_that_it_is_given() {
         (Mistake::ReleaseBeforeAllHaveStopped, "promise 10"),
         (Mistake::KillAtOnce, "promise 11"),
         (Mistake::ExitWithTheCommandsCode, "promise 11"),
+        (Mistake::NeverReplace, "promise 12"),
     ] {
         let is_caught =
             |&seed: &u64| run_storm(seed, Some(mistake)).is_err_and(|broken| broken.starts_with(promise));
@@ -120,7 +121,8 @@ fn run_storm(seed: u64, mistake: Option<Mistake>) -> Result<World, Broken> {
             && world.placeholders() == 0
     };
     // With a mistake, only what is broken soon counts.
-    run_until(&mut world, |world| is_done(world) || (mistake.is_some() && world.cluster.elapsed() > 100))?;
+    let soon = if mistake == Some(Mistake::NeverReplace) { 200 } else { 100 };
+    run_until(&mut world, |world| is_done(world) || (mistake.is_some() && world.cluster.elapsed() > soon))?;
     Ok(world)
 }
 
@@ -177,10 +179,7 @@ fn strike(world: &mut World, elected: &mut u64) {
                 [&mut world.leader, &mut world.deposed].into_iter().flatten().filter(|_| fault < 31);
             leaders.for_each(|leader| leader.silence_stream(pod, cluster.now));
         }
-        // A slice that runs could not leave a pool in which it grows onto the faulty node.
-        (34..36, _, Some(jobset))
-            if cluster.jobsets[jobset].ending().is_none() && !cluster.machines[0].is_faulty =>
-        {
+        (34..36, _, Some(jobset)) if cluster.jobsets[jobset].ending().is_none() => {
             cluster.resize(jobset, 3 - cluster.specs[jobset].parts[0].width);
             promises.resized.insert(jobset);
             kubelets.work.excused.insert(jobset);
@@ -211,6 +210,15 @@ fn strike(world: &mut World, elected: &mut u64) {
             cluster.pods.remove(pod);
             kubelets.work.forget_success(pod);
         }
+        (56, _, Some(jobset)) if cluster.barriers.get(jobset).is_some() => {
+            let (round, new_pods, avoid) = (rng.i64(1..4), rng.bool(), vec![format!("n{}", rng.u8(..12))]);
+            let order = RestartOrder { gang: "p0".into(), round, new_pods, avoid, note: String::new() };
+            cluster.barriers.update(jobset, |barrier| barrier.spec.restart = Some(order));
+        }
+        (57, ..) if cluster.machines[0].is_faulty => {
+            let is_bad = rng.bool();
+            cluster.report_health(0, is_bad);
+        }
         _ => {}
     }
 }
@@ -219,6 +227,10 @@ fn strike(world: &mut World, elected: &mut u64) {
 fn small_world(seed: u64) -> World {
     let rng = &mut Rng::with_seed(seed);
     let (is_in_place, is_watched) = (seed % 4 == 3, matches!(seed % 8, 2 | 3));
+    let (has_preflight, has_silent_fault, leaves_stale_files) =
+        (seed.is_multiple_of(7), is_in_place && seed % 7 == 1, is_in_place && seed % 7 == 2);
+    // Any lower limit would end a crash loop before promise 12 is tested.
+    let restart_limit = if has_silent_fault || leaves_stale_files { 100 } else { seed as u32 / 4 % 4 };
     let random_jobset = |_| {
         let part = PartSpec {
             slices: rng.u32(1..=2),
@@ -240,8 +252,11 @@ fn small_world(seed: u64) -> World {
             is_indexed: rng.u8(..3) > 0,
             restarts_containers: rng.bool() && !has_exit_rules,
             has_owner: rng.u8(..8) == 0,
-            has_preflight: seed.is_multiple_of(7),
-            restart_limit: is_in_place.then_some(seed as u32 / 4 % 4),
+            has_preflight,
+            leaves_stale_files,
+            // A rival may hold the good nodes while it waits, and then only the failure policy ends a crash loop.
+            max_restarts: (has_silent_fault && !seed.is_multiple_of(3)).then_some(20),
+            restart_limit: is_in_place.then_some(restart_limit),
             restart_grace: (is_in_place && rng.bool()).then_some(1),
             progress_timeout: is_watched.then(|| rng.u64(3..10)),
             has_exit_rules,
@@ -257,8 +272,8 @@ fn small_world(seed: u64) -> World {
     world.autoscaler.groups =
         grown.iter().map(|pool| NodeGroup { node: node(pool), size: 2, delay: rng.u64(..10) }).collect();
     world.cluster.grace = Duration::from_secs(if is_in_place || is_watched { rng.u64(..8) } else { 0 });
-    // Only where it leaves room, and a check finds it.
-    world.cluster.machines[0].is_faulty = seed.is_multiple_of(7) && !grows;
+    // Only where it leaves room.
+    world.cluster.machines[0].is_faulty = (has_preflight || has_silent_fault) && !grows;
     world
 }
 

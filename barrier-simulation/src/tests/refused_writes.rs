@@ -87,6 +87,9 @@ fn a_job_that_cannot_finish_failing_is_followed_by_one_whose_commands_run() {
     };
     let mut world = World::new(nodes(6, "a", 1), [spec], 0);
     world.until(10, "all run", |world| world.running(0).len() == 4);
+    // The Jobs cannot be made again, so the attempt is to fail.
+    world
+        .interfere(Fate::Refused(403), |request| matches!(request, ApiCall::ChangeJob(_, JobChange::Delete)));
     // Its pod stays Terminating, and so its Job never counts as failed.
     let lost = world.running(0)[0];
     world.cluster.machines[world.cluster.pod_origins[lost].node.unwrap()].is_dead = true;

@@ -50,6 +50,24 @@ placement:
     - rack
     - pool
 
+health:
+  # Node conditions, each with the status that means a bad node. Set one to null to leave it out.
+  conditions:
+    # EKS's node monitoring agent
+    AcceleratedHardwareReady: "False"
+    KernelReady: "False"
+    NetworkingReady: "False"
+    StorageReady: "False"
+    # NVSentinel
+    GpuMemWatch: "True"
+    GpuNvlinkWatch: "True"
+    SysLogsGPUFallenOff: "True"
+    SysLogsSXIDError: "True"
+    SysLogsXIDError: "True"
+    # node-problem-detector
+    KernelDeadlock: "True"
+    ReadonlyFilesystem: "True"
+
 # By default the server keeps a CA of its own.
 tls:
   # A Secret with tls.crt, tls.key and ca.crt, for the name jobset-barrier.NAMESPACE.svc.

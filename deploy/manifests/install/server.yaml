@@ -22,7 +22,7 @@ rules:
   - apiGroups: [jobset.x-k8s.io]
     resources: [jobsets]
     verbs: [list, watch]
-  # Patching a Job's deadline fails an attempt. Deleting it yields its nodes, or has a restart in place get back
+  # Patching a Job's deadline fails an attempt. Deleting it yields its nodes, restarts a gang in step, or has a restart in place get back
   # a pod that has finished.
   - apiGroups: [batch]
     resources: [jobs]
@@ -310,6 +310,7 @@ spec:
             - --scale-up=true
             - --max-placeholders=10000
             - --yield-after=5m
+            - --health-conditions=AcceleratedHardwareReady=False,GpuMemWatch=True,GpuNvlinkWatch=True,KernelDeadlock=True,KernelReady=False,NetworkingReady=False,ReadonlyFilesystem=True,StorageReady=False,SysLogsGPUFallenOff=True,SysLogsSXIDError=True,SysLogsXIDError=True
           env:
             - name: BARRIER_POD_NAME
               valueFrom:

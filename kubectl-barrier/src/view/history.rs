@@ -48,7 +48,12 @@ pub(super) fn avoided_nodes(status: &BarrierStatus, limit: usize) -> Vec<String>
     let mut lines = Vec::from_iter(status.avoided_nodes.first().map(|_| "avoided nodes:".to_owned()));
     for node in status.avoided_nodes.iter().take(limit) {
         let (why, output) = node.message.split_once('\n').unwrap_or((&node.message, ""));
-        lines.push(format!("  {}   {}", name(&node.name), printable(why, 300)));
+        let in_use = match (node.is_in_use, node.has_no_way_out) {
+            (_, true) => "; a pod is still on it, with nowhere else to go",
+            (true, _) => "; a pod is still on it",
+            _ => "",
+        };
+        lines.push(format!("  {}   {}{in_use}", name(&node.name), printable(why, 300)));
         lines.extend(quote(output));
     }
     lines.extend(
@@ -73,6 +78,7 @@ fn details(round: &Round) -> Vec<String> {
         let more = if round.has_more_killed { " and more" } else { "" };
         lines.push(format!("  ended by SIGKILL: processes of {}{more}", pods.join(", ")));
     }
+    lines.extend(round.remedy.as_ref().map(|remedy| format!("  remedy: {remedy}")));
     lines
 }
 

@@ -1,5 +1,7 @@
 //! Gangs that restart in their own pods, and gangs that hang.
 
+use std::process::Command;
+
 use barrier_kube::api::history::Round;
 use barrier_tests::{
     jobset::{Job, JobSet, witness},
@@ -14,17 +16,6 @@ fn workers(pods: u32) -> Job {
     Job::new("w", 1, pods).staying().pod("restartPolicy: Never")
 }
 
-/// Waits for all `size` commands of `round`, and returns them by rank.
-#[track_caller]
-fn round(space: &Space, round: u32, size: usize) -> Vec<Start> {
-    let of_round =
-        || Vec::from_iter(space.starts().into_iter().filter(|it| it["BARRIER_ROUND"] == round.to_string()));
-    let mut starts = until(&format!("round {round}"), of_round, |starts| starts.len() >= size);
-    assert_eq!(starts.len(), size, "{starts:#?}");
-    starts.sort_by_key(|start| start["BARRIER_RANK"].to_owned());
-    starts
-}
-
 fn first(round: &Round) -> (&str, &str, &str) {
     let [first] = &round.suspects[..] else { panic!("{round:#?}") };
     (&round.outcome, &first.pod, &first.cause)
@@ -37,19 +28,23 @@ fn jobset_restarts(space: &Space) -> Value {
 #[test]
 fn crashes_and_an_operator_restart_all_in_the_same_pods_and_the_jobset_completes_once_all_succeed() {
     let space = Space::new();
-    let jobset = JobSet::new([workers(2).with("replicas: 2").job("backoffLimit: 0")]).in_place();
-    space.create(&jobset.setting("restart-limit", "100/1h"));
-    let original = round(&space, 1, 4);
+    // Crashes in quick succession would get new pods, unless their codes ask for a restart. The last one's does not.
+    let rule = "{action: Ignore, onExitCodes: {operator: NotIn, values: [0, 20]}}";
+    let job = workers(2)
+        .with("replicas: 2")
+        .job(&format!("backoffLimit: 0, podFailurePolicy: {{rules: [{rule}]}}"));
+    space.create(&JobSet::new([job]).in_place());
+    let original = space.round(1, 4);
     // One that has succeeded runs again too.
     space.end(&original[3]["POD"], 0);
     let log = || space.log(&original[3]["POD"]);
     until("it to wait", log, |log| log.contains("waits for its peers"));
 
-    let crashes = 1..=100;
+    let crashes = 1..=20;
     for number in crashes.clone() {
         let pod = &original[number as usize * 7 % 3]["POD"];
         space.end(pod, number as u8);
-        assert_eq!(pods_of(&round(&space, number + 1, 4)), pods_of(&original));
+        assert_eq!(pods_of(&space.round(number + 1, 4)), pods_of(&original));
         if number % 10 == 0 {
             let status = space.status("the history", |it| it.gangs[0].round > number.into());
             for ended in status.history.iter().filter(|it| it.ended.is_some()) {
@@ -62,11 +57,11 @@ fn crashes_and_an_operator_restart_all_in_the_same_pods_and_the_jobset_completes
             }
         }
     }
-    assert!(space.barrier("history train").unwrap().contains("| told to exit with 100"));
+    assert!(space.barrier("history train").unwrap().contains("| told to exit with 20"));
 
     space.health("True", "NoPodLost");
     space.barrier("restart train --reason=test").unwrap();
-    assert_eq!(learnt(&round(&space, crashes.end() + 2, 4), "RANK"), [0, 1, 2, 3]);
+    assert_eq!(learnt(&space.round(crashes.end() + 2, 4), "RANK"), [0, 1, 2, 3]);
     space.end("all", 0);
     let ended = space.ends("train", "Completed");
     assert_eq!((&ended["status"]["restarts"], space.restarts()), (&json!(0), 0));
@@ -83,7 +78,7 @@ fn the_others_wait_for_the_replacement_of_a_pod_that_is_deleted_or_out_of_memory
     space.open("train");
     // The deletion must not count.
     space.create(&jobset.in_place().setting("restart-limit", "2/1h"));
-    let original = round(&space, 1, 2);
+    let original = space.round(1, 2);
     let kept = &original[0]["POD"];
     until(
         "its probes to begin",
@@ -98,7 +93,7 @@ fn the_others_wait_for_the_replacement_of_a_pod_that_is_deleted_or_out_of_memory
     let second = space.open_to_start("train", 2, 2);
     let replacement = &second.iter().find(|start| &start["POD"] != kept).unwrap()["POD"];
     space.open(&format!("hog-{replacement}"));
-    let third = round(&space, 3, 2);
+    let third = space.round(3, 2);
     assert_eq!(&third[0]["POD"], kept);
 
     // While the command runs, the probe is the user's.
@@ -115,9 +110,10 @@ fn a_pod_on_a_lost_node_is_replaced_and_costs_no_restart_of_any_kind() {
     let space = Space::new();
     let nodes = Nodes::new(&space);
     nodes.real("a", 3);
-    let job = nodes.host(workers(2).job("backoffLimit: 0"), 1);
+    // With no grace period, the lost pod would not stay Terminating.
+    let job = nodes.host(workers(2).job("backoffLimit: 0"), 1).pod("terminationGracePeriodSeconds: 1");
     space.create(&JobSet::new([job]).in_place().setting("restart-limit", "0/1h"));
-    let original = round(&space, 1, 2);
+    let original = space.round(1, 2);
     let lost = space.pod(&original[1]["POD"]);
     until(
         "its container",
@@ -127,9 +123,27 @@ fn a_pod_on_a_lost_node_is_replaced_and_costs_no_restart_of_any_kind() {
     cut_off(&original[1]["NODE"]);
     lab::signal(&space.pod(name(&lost)), "main", "KILL");
 
-    let again = round(&space, 2, 2);
+    let again = space.round(2, 2);
     assert!(again[0]["POD"] == original[0]["POD"] && again[1]["NODE"] != original[1]["NODE"], "{again:#?}");
     assert_eq!(first(&space.ended_rounds(1)[0]), ("PodLost", name(&lost), "NodeNotReady"));
+    let addresses = || {
+        lab::run(
+            Command::new("busybox").args([
+                "nslookup",
+                "-type=a",
+                &format!("train-w-0-1.train.{}.svc.cluster.local", space.namespace),
+                "10.77.0.1",
+            ]),
+            "",
+        )
+        .unwrap_or_default()
+    };
+    let lists =
+        |answer: &String, start: &Start| answer.split_whitespace().any(|word| word == &start["POD_IP"]);
+    until("its name to lead only to its replacement", addresses, |answer| {
+        lists(answer, &again[1]) && !lists(answer, &original[1])
+    });
+    assert!(space.get(&format!("pods/{}", name(&lost))).is_object());
     assert_eq!(jobset_restarts(&space), 0);
 }
 
@@ -140,10 +154,10 @@ fn a_pod_with_a_process_that_cannot_be_killed_is_replaced() {
     let stubborn =
         stubborn.main("securityContext: {runAsUser: 0, capabilities: {drop: [KILL]}}").job("backoffLimit: 0");
     space.create(&JobSet::new([workers(1), stubborn]).in_place().setting("restart-grace", "1s"));
-    let original = round(&space, 1, 2);
+    let original = space.round(1, 2);
     space.health("True", "NoPodLost");
     space.end(&original[0]["POD"], 1);
-    let again = round(&space, 2, 2);
+    let again = space.round(2, 2);
     assert!(again[0]["POD"] == original[0]["POD"] && again[1]["POD"] != original[1]["POD"], "{again:#?}");
     assert!(space.event("PodReplaced").contains("cannot be killed"));
 }
@@ -159,9 +173,9 @@ fn a_fatal_code_is_not_retried_and_past_the_limit_the_jobsets_policy_decides() {
     let refusal = space.kubectl(&["create", "--warnings-as-errors", "--filename=-"], &manifest).unwrap_err();
     assert!(refusal.contains("has a backoffLimit of 0"), "{refusal}");
 
-    let pod = &round(&space, 1, 2)[1]["POD"].to_owned();
+    let pod = &space.round(1, 2)[1]["POD"].to_owned();
     space.end(pod, 3);
-    round(&space, 2, 2);
+    space.round(2, 2);
     // The finalizer keeps its last status.
     let path = format!("pods/{pod}");
     let mut finalizers = space.get(&path)["metadata"]["finalizers"].as_array().unwrap().clone();
@@ -173,7 +187,7 @@ fn a_fatal_code_is_not_retried_and_past_the_limit_the_jobsets_policy_decides() {
     assert_eq!(until("its container to exit", exit_code, Value::is_number), 7);
     until("its Job to count it", || space.get(&path), |pod| pod["metadata"]["finalizers"][1].is_null());
     space.patch(&path, json!({"metadata": {"finalizers": null}}));
-    let recreated = round(&space, 3, 2);
+    let recreated = space.round(3, 2);
     assert!(space.event("RestartLimit").contains("1/1h"));
     assert_eq!(jobset_restarts(&space), 1);
 
@@ -195,9 +209,9 @@ fn a_pod_of_two_containers_restarts_both_and_a_launcher_that_succeeds_ends_the_j
     pair.pod_mut()["containers"].as_array_mut().unwrap().push(helper);
     let jobset = JobSet::new([Job::new("launcher", 1, 1).staying(), pair]).in_place();
     space.create(&jobset.spec("successPolicy: {operator: All, targetReplicatedJobs: [launcher]}"));
-    round(&space, 1, 3);
+    space.round(1, 3);
     space.end("helper", 1);
-    let again = round(&space, 2, 3);
+    let again = space.round(2, 3);
     assert!(space.ended_rounds(1)[0].suspects[0].message.ends_with("in container helper"));
     space.end(&again[0]["POD"], 0);
     space.ends("train", "Completed");
@@ -213,14 +227,14 @@ fn a_gang_that_falls_silent_is_restarted_or_fails_its_attempt() {
     in_place.create(&jobset.clone().in_place());
     recreate.create(&jobset);
     for space in [&in_place, &recreate] {
-        let starts = round(space, 1, 2);
+        let starts = space.round(1, 2);
         let log = || space.log(&starts[0]["POD"]);
         until("it to outlast the timeout", log, |log| log.matches("step\n").count() > 80);
         assert_eq!(space.starts().len(), 2);
         space.open("quiet");
         assert_eq!(first(&space.ended_rounds(1)[0]), ("NoProgress", &starts[1]["POD"], "Silent"));
     }
-    assert_eq!(pods_of(&round(&in_place, 2, 2)), pods_of(&round(&in_place, 1, 2)));
+    assert_eq!(pods_of(&in_place.round(2, 2)), pods_of(&in_place.round(1, 2)));
     recreate.ends("train", "Failed");
     assert!(recreate.event("NoProgress").contains("no command has shown progress for 4s"));
 }

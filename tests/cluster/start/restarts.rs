@@ -195,11 +195,12 @@ fn under_gang_any_newcomer_restarts_all_in_step() {
             space.delete_pod("train-w-1")
         }
 
-        assert!(space.event("OutOfStep").starts_with("a pod of w-1 started again"));
+        let what = if in_place { "started again" } else { "was deleted" };
+        assert!(space.event("OutOfStep").starts_with(&format!("a pod of w-1 {what}")));
         // Behind a sidecar, the kubelet restarts the command before anyone can object.
         let again = space.started(4 + usize::from(mode == "sidecar" && in_place));
         assert_eq!(learnt(&again[again.len() - 2..], "ROUND"), [3, 3], "{mode}");
-        assert_eq!(space.get("jobsets/train")["status"]["restarts"], 1);
+        assert_eq!(space.get("jobsets/train")["status"]["restarts"], 0);
     }
 }
 

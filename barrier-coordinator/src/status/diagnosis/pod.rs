@@ -83,7 +83,11 @@ pub fn stays_in_init(pod: &Pod, now: Time) -> bool {
 /// What became of a pod that the Job controller has not replaced yet.
 pub fn fate(pod: &Arc<Pod>) -> (Cause, String) {
     if pod.metadata.deletion_timestamp.is_some() {
-        return (Cause::PodNotCreated, "an earlier pod is still terminating".into());
+        let has_ended = "an earlier pod has ended, and the Job controller replaces it after its back-off";
+        return (
+            Cause::PodNotCreated,
+            if pod.has_finished() { has_ended } else { "an earlier pod is still terminating" }.into(),
+        );
     }
     let statuses = [(&pod.status.init_container_statuses, true), (&pod.status.container_statuses, false)];
     let crash = statuses.into_iter().find_map(|(statuses, is_init)| {

@@ -3,7 +3,14 @@ use super::*;
 fn report(gang: &mut Gang, pod: Pod, round: u64, state: CommandState) {
     gang.report(
         pod.member(),
-        Report { nonce: Nonce::of("first process"), round, state, exit: None, was_killed: false },
+        Report {
+            nonce: Nonce::of("first process"),
+            round,
+            state,
+            exit: None,
+            was_killed: false,
+            failed_check: None,
+        },
         NOW,
     );
 }
@@ -13,9 +20,13 @@ fn succeed(gang: &mut Gang, pod: Pod) {
 }
 
 fn succeed_in(gang: &mut Gang, pod: Pod, round: u64) {
-    let exit = Some(Exit { code: 0, at: NOW, stderr: String::new(), handling: ExitHandling::Counted });
+    let exit = Some(Exit { code: 0, at: NOW, details: Default::default(), handling: ExitHandling::Counted });
     let (nonce, state) = (Nonce::of("first process"), CommandState::Running);
-    gang.report(pod.member(), Report { nonce, round, state, exit, was_killed: false }, NOW);
+    gang.report(
+        pod.member(),
+        Report { nonce, round, state, exit, was_killed: false, failed_check: None },
+        NOW,
+    );
 }
 
 fn running_in_place() -> (Gang, [Pod; 4]) {

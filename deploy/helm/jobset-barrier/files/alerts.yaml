@@ -30,6 +30,19 @@ groups:
         annotations:
           summary: "{{ $value }} gangs have lost a pod and are not whole again. Run kubectl barrier status -A."
           runbook: docs/runbook.md#jobsetbarriergangunhealthy
+      - alert: JobSetBarrierCrashLoop
+        expr: sum(increase(jobset_barrier_crash_loops_total[30m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A gang has failed three times in a row within an hour. Run kubectl barrier history on it.
+          runbook: docs/runbook.md#jobsetbarriercrashloop
+      - alert: JobSetBarrierOnBadNode
+        expr: sum(jobset_barrier_avoided_nodes_in_use) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Gangs run on {{ $value }} nodes that they would rather leave. Run kubectl barrier status -A."
+          runbook: docs/runbook.md#jobsetbarrieronbadnode
       - alert: JobSetBarrierSlowRelease
         expr: histogram_quantile(0.99, sum by (le) (rate(jobset_barrier_release_seconds_bucket[30m]))) > 2
         for: 15m

@@ -48,6 +48,13 @@ containers:
       - --scale-up={{ .Values.placement.scaleUp }}
       - --max-placeholders={{ .Values.placement.maxPlaceholders | int64 }}
       - --yield-after={{ .Values.admission.yieldAfter }}
+      {{- $conditions := list }}
+      {{- range $type, $status := .Values.health.conditions }}
+      {{- if not (kindIs "invalid" $status) }}
+      {{- $conditions = append $conditions (printf "%s=%s" $type (toString $status | title)) }}
+      {{- end }}
+      {{- end }}
+      - --health-conditions={{ join "," $conditions }}
       {{- with .Values.image.pullSecrets }}
       - --agent-pull-secrets={{ join "," . }}
       {{- end }}

@@ -70,9 +70,20 @@ spec:
                   it.
                 nullable: true
                 properties:
+                  avoid:
+                    description: >-
+                      Nodes that the JobSet is to leave and avoid. One that has none of its pods is
+                      passed over.
+                    items:
+                      type: string
+                    maxItems: 64
+                    type: array
                   gang:
                     description: As in status.gangs.
                     type: string
+                  newPods:
+                    description: Replace all the gang's pods too.
+                    type: boolean
                   note:
                     default: ""
                     description: Who gives it and why, in their own words, for the Event.
@@ -140,6 +151,12 @@ spec:
                     failures:
                       format: int32
                       type: integer
+                    hasNoWayOut:
+                      description: That pod would find no other node.
+                      type: boolean
+                    isInUse:
+                      description: A pod of the JobSet is on it.
+                      type: boolean
                     message:
                       default: ""
                       description: For a check, with its last lines.
@@ -147,7 +164,9 @@ spec:
                     name:
                       type: string
                     reason:
-                      description: PreflightFailed or FirstToFail. Later releases may add reasons.
+                      description: >-
+                        PreflightFailed, FirstToFail, ExitCode, Operator, Condition or Unschedulable.
+                        Later releases may add reasons.
                       type: string
                     replicatedJob:
                       description: The ReplicatedJob whose preflight check it failed.
@@ -429,6 +448,36 @@ spec:
                       format: date-time
                       nullable: true
                       type: string
+                    remedy:
+                      description: >-
+                        What was done to run the gang again. Absent where that is left to the Job or
+                        the JobSet.
+                      nullable: true
+                      properties:
+                        message:
+                          default: ""
+                          type: string
+                        nodes:
+                          description: The nodes that the gang leaves.
+                          items:
+                            type: string
+                          type: array
+                        reason:
+                          description: Why, like FailedAtOnce or BadNode. Later releases may add reasons.
+                          type: string
+                        retries:
+                          description: "Under rejoin: gang, how much of the backoffLimit this attempt has spent."
+                          format: uint32
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        step:
+                          description: Restart, NewPods, OtherNode or FailurePolicy. Later releases may add steps.
+                          type: string
+                      required:
+                      - reason
+                      - step
+                      type: object
                     round:
                       format: int64
                       type: integer
