@@ -12,6 +12,7 @@ mod place;
 mod plan;
 mod queue;
 mod records;
+mod remedies;
 mod report;
 mod restart;
 mod scale;
@@ -48,6 +49,7 @@ fn main() {
             "supervised" => scale::supervised,
             "start" => start::run,
             "restart" => restart::run,
+            "remedies" => remedies::run,
             "output" => restart::output,
             "failover" => failover::run,
             "place" => place::run,

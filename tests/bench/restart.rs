@@ -3,6 +3,7 @@
 use std::{
     io,
     process::{Command, Stdio},
+    thread,
     time::{Duration, Instant},
 };
 
@@ -10,7 +11,7 @@ use barrier_tests::{
     jobset::{Job, JobSet},
     lab,
     programs::resident_bytes,
-    space::Space,
+    space::{Space, now},
     until,
 };
 
@@ -22,6 +23,9 @@ use crate::{
 
 const PODS: usize = 4;
 const POOL: &str = "usual";
+const NODES: [&str; 2] = ["usual-1", "usual-2"];
+/// A command that fails sooner would count as failing at once, and get new pods and a back-off.
+const WORKS_FOR: Duration = Duration::from_secs(4);
 const IN_A_ROW: usize = 3;
 const OUTPUT_BYTES: u64 = 1_000_000_000;
 const LINE: &str =
@@ -30,8 +34,7 @@ const LINE: &str =
 pub fn run(report: &mut Report) {
     lab::prepare();
     lab::lab(&["in-place-image"]);
-    let nodes = ["usual-1", "usual-2"];
-    nodes.iter().for_each(|node| _ = lab::lab(&["node", node, &format!("pool={POOL}"), "default-back-off"]));
+    NODES.iter().for_each(|node| _ = lab::lab(&["node", node, &format!("pool={POOL}"), "default-back-off"]));
     let mean = |times: &[Duration]| times[..IN_A_ROW].iter().sum::<Duration>() / IN_A_ROW as u32;
     let round = |_| {
         let (ours, peer) = (crashes("in-place", 5), crashes("peer", IN_A_ROW));
@@ -42,7 +45,7 @@ pub fn run(report: &mut Report) {
     let times: Vec<_> = (0..rounds()).map(round).collect();
     let [ours, peer, ..] = report.medians(keys.each_ref().map(String::as_str), &times);
     report.set("restart_vs_in_place", ours / peer);
-    nodes.iter().for_each(|node| _ = lab::lab(&["remove", node]));
+    NODES.iter().for_each(|node| _ = lab::lab(&["remove", node]));
 }
 
 fn crashes(side: &str, count: usize) -> Vec<Duration> {
@@ -55,14 +58,22 @@ fn crashes(side: &str, count: usize) -> Vec<Duration> {
     }
     let crash = |number: usize| {
         let starts = space.started(PODS * number);
-        let ready = || space.get("jobsets/train")["status"]["replicatedJobsStatus"][0]["ready"].clone();
-        until("all to be Ready", ready, |ready| *ready == 1);
-        space.end(&starts[starts.len() - 1]["POD"], 1);
+        let_it_work(&space);
+        // The nodes take turns, as one that failed twice would be left.
+        let node = NODES[number % NODES.len()];
+        space.end(&starts.iter().rfind(|start| &start["NODE"] == node).unwrap()["POD"], 1);
         space.started(PODS * (number + 1)).pop().unwrap().time() - space.last_end()
     };
     let times = (1..=count).map(crash).collect();
     crate::fleet::clear(&space);
     times
+}
+
+/// Waits until all pods are Ready, and their commands have run for a while.
+pub fn let_it_work(space: &Space) {
+    let ready = || space.get("jobsets/train")["status"]["replicatedJobsStatus"][0]["ready"].clone();
+    until("all to be Ready", ready, |ready| *ready == 1);
+    thread::sleep((space.starts().pop().unwrap().time() + WORKS_FOR).saturating_sub(now()));
 }
 
 /// A gigabyte of lines that match no pattern goes through a pipe as fast as it can.

@@ -71,6 +71,7 @@ async fn supervise(member: Arc<Member>, crash: Arc<Notify>, started: mpsc::Sende
     let limit = RestartLimit { count: RestartLimit::MOST, ..RestartLimit::default() };
     let settings = Settings {
         restarts: true,
+        checks_node: false,
         is_in_pod: true,
         termination_grace: TERMINATION_GRACE,
         restart_grace: None,
@@ -80,7 +81,8 @@ async fn supervise(member: Arc<Member>, crash: Arc<Notify>, started: mpsc::Sende
     let clock = Clock::start();
     let mut agent = Supervisor::new(settings, fastrand::u64(1..), clock.now());
     agent.take_news();
-    let (reports, latest) = watch::channel(Report { status: agent.status(), stderr: String::new() });
+    let (reports, latest) =
+        watch::channel(Report { status: agent.status(), details: Default::default(), failed_check: None });
     let (news, mut received) = mpsc::channel(1);
     let end = |agent: &mut Supervisor, code| {
         [Input::CommandEnded(code), Input::ProcessesGone]
