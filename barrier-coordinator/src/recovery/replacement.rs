@@ -112,7 +112,11 @@ pub fn is_cut_off(id: SliceId, pod: &Pod, step: &Step) -> bool {
 
 fn pods(seats: &Seats) -> impl Iterator<Item = (SliceId, &Arc<Pod>)> {
     let slices = seats.layout.slices().filter(|id| seats.gangs[id.gang].restarts_in_place());
-    slices.flat_map(|id| seats.pods_of(id).filter(|pod| !pod.has_finished()).map(move |pod| (id, pod)))
+    // A deleted pod may fail before it is looked at, and its Job takes up to a second more to count that.
+    let is_open = |pod: &&Arc<Pod>| {
+        !pod.has_finished() || (pod.status.phase == "Failed" && pod.metadata.deletion_timestamp.is_some())
+    };
+    slices.flat_map(move |id| seats.pods_of(id).filter(is_open).map(move |pod| (id, pod)))
 }
 
 /// Kubernetes would take five minutes over a pod on a lost node, and would never replace the other kinds.
@@ -161,7 +165,9 @@ fn is_deleted_with_work_left(id: SliceId, pod: &Pod, step: &Step) -> bool {
     if !pod.is_over() || !is_wanted {
         return false;
     }
-    let is_heard = gang.states_of(id.slice, pod_id(pod)).next().is_some();
+    // A command that ends at once on SIGTERM takes its agent with it before the next review.
+    let is_heard = gang.states_of(id.slice, pod_id(pod)).next().is_some()
+        || seats.heard_to_the_end.contains(&pod_id(pod));
     let has_succeeded = gang.has_succeeded(id.slice, pod_id(pod));
     // No exit code will ever come from it.
     if seats.trouble_of(pod).is_some() {

@@ -45,6 +45,8 @@ pub struct Seats {
     pub refusals: VecDeque<(usize, MemberId, Refusal)>,
     /// What was told to the pods that have lost their seats, for as long as they exist.
     pub unseated: BTreeMap<PodId, Assignment>,
+    /// Those of them whose agents were connected then.
+    pub heard_to_the_end: BTreeSet<PodId>,
     /// Losses that the history has yet to take in.
     pub losses: Vec<Loss>,
     /// The same, for supervised commands that failed first, each after its gang and its round.
@@ -80,6 +82,7 @@ impl Seats {
             leader_address: None,
             refusals: VecDeque::new(),
             unseated: BTreeMap::new(),
+            heard_to_the_end: BTreeSet::new(),
             losses: Vec::new(),
             first_failures: Vec::new(),
             kills: Vec::new(),

@@ -141,6 +141,7 @@ fn set_pod(seats: &mut Seats, uid: Uid, pod: Option<Arc<Pod>>, now: Time) {
     }
     if let Some(gone) = old.as_ref().filter(|_| pod.is_none()) {
         seats.unseated.remove(&pod_id(gone));
+        seats.heard_to_the_end.remove(&pod_id(gone));
     }
     // Even a pod of an earlier attempt shows in the status, if it is stuck.
     seats.has_changed = true;
@@ -168,6 +169,7 @@ fn observe(seats: &mut Seats, id: SliceId, pod: &Pod) {
 }
 
 fn unseat(seats: &mut Seats, id: SliceId, pod: PodId) {
+    seats.heard_to_the_end.extend(seats.gangs[id.gang].states_of(id.slice, pod).next().map(|_| pod));
     seats.refuse_pod(id, pod, OVER);
     seats.connected.remove(&pod);
     seats.unseated.extend(seats.gangs[id.gang].place_of(id.slice, pod).map(|told| (pod, told)));

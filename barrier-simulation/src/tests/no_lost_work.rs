@@ -153,6 +153,22 @@ fn a_pod_that_is_evicted_after_its_command_has_succeeded_counts_as_complete() {
 }
 
 #[test]
+fn a_deleted_pod_whose_agent_is_gone_before_the_next_review_is_still_taken_from_its_job() {
+    let mut world = running(pods(2), |spec| spec);
+    world.cluster.grace = std::time::Duration::from_secs(30);
+    world.cluster.machines.iter_mut().for_each(|machine| machine.is_kubelet_stopped = true);
+    // The first deletion begins the pause between two reviews.
+    let deleted = [world.pod_of(0), world.pod_of(1)];
+    for pod in deleted {
+        world.cluster.delete_pod(pod);
+        world.step().unwrap();
+    }
+    world.cut_link(deleted[1], 1000);
+    world.run(2);
+    assert!(deleted.iter().all(|&pod| world.cluster.pods[pod].is_detached()), "{world}");
+}
+
+#[test]
 fn a_gang_that_was_stopped_for_a_pod_of_unknown_fate_finishes_once_that_has_succeeded() {
     let mut world = running(pods(2), |spec| spec);
     let evicted = world.pod_of(1);
