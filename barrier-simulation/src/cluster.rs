@@ -74,6 +74,8 @@ pub struct Machine {
     pub is_kubelet_stopped: bool,
     /// Commands crash on it, and checks fail.
     pub is_faulty: bool,
+    /// An operator has asked a JobSet to leave it.
+    pub is_named: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -152,6 +154,7 @@ impl Cluster {
             is_dead: false,
             is_kubelet_stopped: false,
             is_faulty: false,
+            is_named: false,
         });
         self.store_node(id);
     }

@@ -60,7 +60,7 @@ impl Faults {
     }
 }
 
-/// No other JobSet is left, and the pools with no faulty node could take this one's slices, one each.
+/// No other JobSet is left, and the pools with no faulty or named node could take this one's slices, one each.
 fn has_room(cluster: &Cluster, jobset: Id) -> bool {
     let is_alone =
         cluster.jobsets.objects.iter().all(|(&id, other)| id == jobset || other.ending().is_some());
@@ -69,7 +69,7 @@ fn has_room(cluster: &Cluster, jobset: Id) -> bool {
     let is_good = |pool: &&&str| {
         let mut nodes = cluster.nodes_of(pool).map(|node| &cluster.machines[node]);
         cluster.nodes_of(pool).count() >= part.width as usize
-            && nodes.all(|it| !it.is_faulty && it.is_schedulable())
+            && nodes.all(|it| !it.is_faulty && !it.is_named && it.is_schedulable())
     };
     is_alone && pools.iter().filter(is_good).count() >= part.slices as usize
 }

@@ -211,7 +211,11 @@ fn strike(world: &mut World, elected: &mut u64) {
             kubelets.work.forget_success(pod);
         }
         (56, _, Some(jobset)) if cluster.barriers.get(jobset).is_some() => {
-            let (round, new_pods, avoid) = (rng.i64(1..4), rng.bool(), vec![format!("n{}", rng.u8(..12))]);
+            let (round, new_pods, node) = (rng.i64(1..4), rng.bool(), usize::from(rng.u8(..12)));
+            let is_used =
+                cluster.pod_origins.iter().any(|it| it.of.jobset == jobset && it.node == Some(node));
+            cluster.machines.get_mut(node).into_iter().for_each(|machine| machine.is_named |= is_used);
+            let avoid = vec![format!("n{node}")];
             let order = RestartOrder { gang: "p0".into(), round, new_pods, avoid, note: String::new() };
             cluster.barriers.update(jobset, |barrier| barrier.spec.restart = Some(order));
         }
