@@ -49,7 +49,8 @@ fn every_setting_is_listed_and_its_default_changes_nothing() {
 #[test]
 fn every_chart_value_is_listed_with_its_default() {
     fn leaves(path: &str, value: &Value, found: &mut BTreeMap<String, Value>) {
-        match value.as_object().filter(|fields| !fields.is_empty() && path != "resources") {
+        let is_one_value = ["resources", "health.conditions"].contains(&path);
+        match value.as_object().filter(|fields| !fields.is_empty() && !is_one_value) {
             Some(fields) => fields.iter().for_each(|(key, value)| {
                 leaves(format!("{path}.{key}").trim_start_matches('.'), value, found)
             }),
