@@ -15,7 +15,7 @@ use tonic::{
     transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Uri},
 };
 
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, token_tls};
 
 /// A Service may lead to a replica that is cut off, and the next try to one that is not.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
@@ -104,7 +104,7 @@ impl Coordinator {
         Ok(self)
     }
 
-    /// Presents this token with every call.
+    /// Presents this token with every call. Without [`Self::with_tls`], the connection is secured by the token itself.
     pub fn with_token(mut self, token: &str) -> Result<Self, Error> {
         let header = format!("Bearer {}", token.trim()).parse::<MetadataValue<Ascii>>();
         let mut header =
@@ -140,7 +140,11 @@ impl Coordinator {
         Ok((channel.map_err(|error| self.out_of_reach(leader, &error))?, descriptor))
     }
 
-    fn out_of_reach(&self, leader: Option<SocketAddr>, error: &dyn std::error::Error) -> Error {
+    fn out_of_reach(&self, leader: Option<SocketAddr>, error: &(dyn std::error::Error + 'static)) -> Error {
+        if self.tls.is_none() && token_tls::is_mismatch(error) {
+            let message = "the token is not the one that the coordinator was started with. If it has a certificate, pass --ca-file";
+            return Error::new(ErrorKind::Unauthenticated, message);
+        }
         let address = leader.map_or(self.address.clone(), |leader| leader.to_string());
         Error::unreachable(&format!("cannot reach the coordinator at {address}"), error)
     }
@@ -155,9 +159,13 @@ impl Coordinator {
     }
 
     fn endpoint(&self) -> Result<Endpoint, Error> {
-        let endpoint = match &self.tls {
+        let of_token = || {
+            let token = self.authorization.as_ref()?.as_bytes().strip_prefix(b"Bearer ")?;
+            Some(token_tls::config(str::from_utf8(token).ok()?)?.timeout(CONNECT_TIMEOUT))
+        };
+        let endpoint = match self.tls.clone().or_else(of_token) {
             Some(tls) => Endpoint::from_shared(format!("https://{}", self.address))
-                .and_then(|plain| plain.tls_config(tls.clone())),
+                .and_then(|plain| plain.tls_config(tls)),
             None if self.wants_tls => {
                 return Err(Error::new(
                     ErrorKind::Invalid,

@@ -37,6 +37,7 @@ pub mod pod;
 mod reconnect;
 #[doc(hidden)]
 pub mod supervised;
+mod token_tls;
 pub mod variables;
 
 pub use barrier_proto::v1::{Progress, Release};

@@ -12,6 +12,7 @@ pub mod supervisor;
 mod testing;
 pub mod text;
 pub mod time;
+pub mod token;
 
 pub use fingerprint::Fingerprint;
 pub use framework::Framework;

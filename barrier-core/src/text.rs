@@ -2,6 +2,11 @@
 
 use std::fmt::Display;
 
+/// A control character, or one that changes the direction of text.
+pub fn acts_on_terminal(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// One line of at most `limit` characters, with control and direction characters escaped.
 pub fn printable(text: &str, limit: usize) -> String {
     let mut line = String::new();
@@ -10,7 +15,7 @@ pub fn printable(text: &str, limit: usize) -> String {
             line.push_str("...");
             break;
         }
-        if character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+        if acts_on_terminal(character) {
             line.extend(character.escape_default());
         } else {
             line.push(character);

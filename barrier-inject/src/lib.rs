@@ -1,6 +1,7 @@
 //! Adds the agent to a JobSet's pod templates. The webhook and `kubectl barrier inject` both call this.
 
 mod additions;
+mod features;
 mod helpers;
 mod json;
 mod liveness;
@@ -24,7 +25,7 @@ use barrier_kube::{
     admission::Policy,
     api::{
         jobset::JobSet,
-        names::{self, DEDICATED, DEFAULTS, ENABLED, INJECTED, PREFIX},
+        names::{self, DEDICATED, DEFAULTS, ENABLED, INJECTED, PREFIX, USES_OTHER_CONFIG_MAP},
     },
     workload::{
         layout::Layout,
@@ -81,16 +82,22 @@ pub fn on_create(
         annotate(jobset, DEFAULTS, serde_json::json!(defaults).to_string().into());
     }
     annotate(jobset, INJECTED, FORMAT_VERSION.into());
+    if installation.is_config_map_taken && !typed.is_dedicated() {
+        annotate(jobset, USES_OTHER_CONFIG_MAP, "true".into());
+    }
     let mut warnings = inject(jobset, installation)?;
     let injected = read(jobset)?;
+    refuse(features::check(&injected, installation))?;
     check_injected(&injected)?;
-    refuse(Vec::from_iter(check_topology_keys(&injected, &installation.topology_keys).err()))?;
+    if !installation.lacks_planner {
+        check_topology_keys(&injected, &installation.topology_keys)?;
+    }
     warnings.extend(deadline_warning(&injected).into_iter().chain(supervision::warnings(&injected)));
     warnings.extend(quota::warning(&injected, &installation.quotas));
     Ok(warnings)
 }
 
-/// Whether an injected JobSet's pods mount the ConfigMap of the cluster's server.
+/// Whether an injected JobSet's pods mount a ConfigMap of the cluster's server.
 pub fn needs_config_map(jobset: &Value) -> bool {
     read(jobset).is_ok_and(|it| {
         it.is_injected() && !it.is_dedicated() && Layout::of(&it).is_ok_and(|layout| !layout.gangs.is_empty())
@@ -180,7 +187,7 @@ fn strip(jobset: &mut Value) {
     }
     replicated_jobs(jobset).iter_mut().filter_map(|job| job.get_mut("template")).for_each(replacement::take);
     if let Some(metadata) = jobset.get_mut("metadata") {
-        for key in [INJECTED, DEFAULTS] {
+        for key in [INJECTED, DEFAULTS, USES_OTHER_CONFIG_MAP] {
             remove_entry(metadata, "annotations", key);
         }
     }
@@ -198,7 +205,7 @@ fn inject(jobset: &mut Value, installation: &Installation) -> Result<Warnings, R
         {
             Err("framework needs all its pods to run at once: make completions equal to parallelism".into())
         } else {
-            plan::plan(&template["spec"], &settings, installation, &typed.config_map(), &mut size)
+            plan::plan(&template["spec"], &settings, installation, &typed, &mut size)
         };
         let about_job = |text: String| format!("ReplicatedJob {}: {text}", quoted(&job.name));
         match planned {
@@ -217,7 +224,7 @@ fn inject(jobset: &mut Value, installation: &Installation) -> Result<Warnings, R
 }
 
 fn copy_injection(stored: &Value, jobset: &mut Value) {
-    for key in [DEFAULTS, INJECTED, DEDICATED] {
+    for key in [DEFAULTS, INJECTED, DEDICATED, USES_OTHER_CONFIG_MAP] {
         match stored["metadata"]["annotations"].get(key) {
             Some(value) => annotate(jobset, key, value.clone()),
             None => drop(remove_entry(field(jobset, "metadata"), "annotations", key)),

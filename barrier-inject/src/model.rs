@@ -17,6 +17,12 @@ pub struct Installation {
     pub quotas: Vec<ResourceQuota>,
     /// The node labels by which domains may be claimed.
     pub topology_keys: Vec<String>,
+    /// The queue and placement are off.
+    pub lacks_planner: bool,
+    /// No nodes are to be asked for.
+    pub lacks_scale_up: bool,
+    /// The namespace's users have a ConfigMap of the name that ours usually has.
+    pub is_config_map_taken: bool,
 }
 
 pub type Warnings = Vec<String>;

@@ -10,7 +10,10 @@ use barrier_core::{
 };
 use barrier_kube::{
     admission::Policy,
-    api::names::{CONFIG_MAP, ONCE, SCHEDULING_GATE, SUPERVISE, TERMINATION_GRACE},
+    api::{
+        jobset::JobSet,
+        names::{ONCE, SCHEDULING_GATE, SUPERVISE, TERMINATION_GRACE},
+    },
     workload::settings::{Mode, Settings},
 };
 use serde_json::{Value, json};
@@ -42,7 +45,7 @@ pub fn plan(
     pod: &Value,
     settings: &Settings,
     installation: &Installation,
-    config_map: &str,
+    jobset: &JobSet,
     size: &mut AddedBytes,
 ) -> Result<(Additions, Warnings), String> {
     if settings.mode == Mode::Skip {
@@ -97,14 +100,14 @@ pub fn plan(
     }
 
     // A pod that names its node never meets the scheduler, and may have no gate. A dedicated server lifts none.
-    let is_gated = config_map == CONFIG_MAP
+    let is_gated = !jobset.is_dedicated()
         && (settings.admission != Policy::Off
             || settings.topology().is_some()
             || settings.provisioning_class.is_some()
             || settings.preflight.is_some()
             || settings.restarts_in_place)
         && !has_node(pod);
-    let volumes = volumes::ours(config_map);
+    let volumes = volumes::ours(&jobset.config_map());
     size.count(&volumes)?;
     let additions = Additions {
         init_containers,

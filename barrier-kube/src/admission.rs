@@ -4,6 +4,14 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use barrier_core::Time;
 
+/// All that a tenant is told of whose a pod or a reservation outside its namespace is.
+pub const ANOTHER_NAMESPACE: &str = "another namespace";
+
+/// How messages name a JobSet outside the reader's namespace. Whoever may read the ledger finds the UID there.
+pub fn anonymous(uid: &str) -> String {
+    format!("a JobSet in {ANOTHER_NAMESPACE} ({})", &uid[..uid.floor_char_boundary(8)])
+}
+
 /// What becomes of a JobSet that does not fit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Policy {
@@ -31,6 +39,8 @@ pub struct Entry {
     pub admitted: bool,
     /// The JobSet has started before, so it is ahead of first starts.
     pub has_run: bool,
+    /// That of its pods, for while it has none. Zero if that is not known.
+    pub priority: i32,
     pub claims: Vec<Claim>,
     pub yields: u32,
     /// When the JobSet last yielded.

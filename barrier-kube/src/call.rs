@@ -38,6 +38,8 @@ pub enum ApiCall {
     DeletePod(Arc<Pod>),
     /// Detaches it from its Job and then deletes it, which spends none of the Job's `backoffLimit`.
     ReplacePod(Arc<Pod>),
+    /// The first half of that. Its command runs on.
+    DetachPod(Arc<Pod>),
     /// Removes it without a word from its kubelet.
     ForceDeletePod(Arc<Pod>),
     /// Takes it out of DNS.
@@ -63,7 +65,9 @@ pub enum JobChange {
     Fail,
     /// Spends no restart, where deleting its pods would spend its `backoffLimit`.
     Delete,
-    /// Deletes it behind our finalizer. It first lets go of its pods, as it would count their deletion as failures.
+    /// The same, unless it has changed since it was seen, and so may have results by now.
+    Yield,
+    /// Yields it behind our finalizer. It first lets go of its pods, as it would count their deletion as failures.
     Park,
     Unpark,
     /// Changes an annotation to this second, so that its controller tries again at once.
@@ -120,6 +124,7 @@ impl ApiCall {
             Self::ChangeJob(job, _) => &job.metadata,
             Self::DeletePod(pod)
             | Self::ReplacePod(pod)
+            | Self::DetachPod(pod)
             | Self::ForceDeletePod(pod)
             | Self::UnlistPod(pod)
             | Self::UngatePod(UngatePod { pod, .. }) => &pod.metadata,
@@ -138,10 +143,10 @@ impl ApiCall {
             Self::Ledger(_) => "store the BarrierLedger",
             Self::WriteStatus { .. } => "write the Barrier",
             Self::ChangeJob(_, JobChange::Fail) => "fail the Job",
-            Self::ChangeJob(_, JobChange::Delete | JobChange::Park) => "delete the Job",
+            Self::ChangeJob(_, JobChange::Delete | JobChange::Yield | JobChange::Park) => "delete the Job",
             Self::ChangeJob(_, JobChange::Unpark | JobChange::Nudge(_)) => "patch the Job",
             Self::DeletePod(_) => "delete the pod",
-            Self::ReplacePod(_) => "replace the pod",
+            Self::ReplacePod(_) | Self::DetachPod(_) => "replace the pod",
             Self::ForceDeletePod(_) => "force-delete the pod",
             Self::UnlistPod(_) => "remove the DNS name of the pod",
             Self::UngatePod(_) => "lift the scheduling gate of the pod",
@@ -161,8 +166,6 @@ impl ApiCall {
 pub struct Destination {
     pub claim: Claim,
     pub marks: Marks,
-    /// What all its pods ask for beyond CPU and memory.
-    pub resources: Vec<String>,
 }
 
 /// A pod to let through to the scheduler.
@@ -194,7 +197,7 @@ impl Placeholder {
 #[derive(Clone, Debug)]
 pub struct MarkNode {
     pub node: Arc<Node>,
-    pub of: Option<Arc<Destination>>,
+    pub marks: Option<Arc<Marks>>,
 }
 
 impl UngatePod {
@@ -218,7 +221,7 @@ impl UngatePod {
             operations.push(json!({"op": "add", "path": "/spec/nodeSelector", "value": selector}));
             // Whichever taint is in use, so that a change of that keeps no pod out of its own domain.
             let ours = [OWNER, STATUS_TAINT]
-                .map(|key| json!({"key": key, "value": marks.owner, "effect": "NoSchedule"}));
+                .map(|key| json!({"key": key, "value": marks.taint_value(), "effect": "NoSchedule"}));
             let tolerations: Vec<_> =
                 pod.spec.tolerations.iter().map(|theirs| json!(theirs)).chain(ours).collect();
             operations.push(json!({"op": "add", "path": "/spec/tolerations", "value": tolerations}));
@@ -288,10 +291,10 @@ fn any_node_but(node: &str) -> NodeSelectorRequirement {
 impl MarkNode {
     /// The mark that it is to have.
     pub fn owner(&self) -> Option<&str> {
-        self.of.as_ref().map(|of| of.marks.owner.as_str())
+        self.marks.as_ref().map(|marks| marks.owner.as_str())
     }
 
     pub fn patch(&self) -> Value {
-        self.node.patch_for(self.of.as_ref().map(|of| &of.marks))
+        self.node.patch_for(self.marks.as_deref())
     }
 }

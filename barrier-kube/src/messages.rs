@@ -3,10 +3,11 @@
 //! A yield is a handshake. The planner asks the coordinator to block the release. Unless more commands run than
 //! the request allows, the coordinator stores the Jobs in its record, which binds every later leader too, and answers
 //! [`CoordinatorState::ReleaseBlocked`]. The planner then stores the ledger, and only after that deletes the Jobs.
+//! A Job that has results stays, and loses its pods instead. The planner then ends the block.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use barrier_core::gang::JobId;
+use barrier_core::gang::record::Header;
 
 use crate::api::barrier::{AdmissionStatus, Domain};
 
@@ -20,8 +21,8 @@ pub enum CoordinatorState {
     /// An early stage runs, and a later one has Jobs and has not started.
     PartlyStarted,
     Started,
-    /// The coordinator releases nobody while one of these Jobs is current.
-    ReleaseBlocked(BTreeSet<JobId>),
+    /// The coordinator releases nobody while one of the header's Jobs is current.
+    ReleaseBlocked(Header),
 }
 
 /// From the planner to a coordinator.
@@ -39,11 +40,11 @@ pub enum BlockRequest {
     #[default]
     None,
     Begin {
-        jobs: BTreeSet<JobId>,
+        block: Box<Header>,
         stops: Stops,
     },
-    /// The Jobs could not be deleted, and no deletion is in flight.
-    Cancel,
+    /// No more Jobs or pods are to be deleted.
+    End,
 }
 
 /// Which commands may be running when the release is blocked.

@@ -55,13 +55,17 @@ impl<'a> Pass<'a> {
         let (mut queue, inventories): (Vec<_>, Vec<_>) =
             candidates.iter().map(|candidate| read::jobset::read(candidate, &index, config)).unzip();
         read::placeholders::observe(&mut queue, &candidates, &index, pods, config);
-        // Counting every pod of the cluster is the costly part, and only matters while some JobSets wait.
-        let is_busy = queue.iter().any(|jobset| {
-            let may_claim = jobset.needs.iter().flat_map(|need| &need.owners).any(|owner| !owner.pinned);
-            jobset.lacks_nodes() || may_claim || jobset.uses_bad_nodes()
-        });
-        let decisions =
-            decide(&queue, usage::cluster(&index, if is_busy { pods } else { &[] }, &queue, config, now));
+        let outsiders = read::outsiders::find(&index, pods, &queue, config);
+        // Counting every pod of the cluster is the costly part, and only matters while some pods wait.
+        let is_busy = !outsiders.is_empty()
+            || queue.iter().any(|jobset| {
+                let may_claim = jobset.needs.iter().flat_map(|need| &need.owners).any(|owner| !owner.pinned);
+                jobset.lacks_nodes() || may_claim || jobset.uses_bad_nodes()
+            });
+        let decisions = decide(
+            &queue,
+            usage::cluster(&index, if is_busy { pods } else { &[] }, &queue, outsiders, config, now),
+        );
         let outcomes = candidates.into_iter().zip(inventories).zip(queue).zip(decisions);
         let outcomes = outcomes.map(|(((candidate, inventory), queued), decision)| {
             Outcome::new(candidate, inventory, queued, decision)

@@ -11,7 +11,7 @@ use barrier_kube::{
     api::barrier::AdmissionStatus,
     call::{ApiCall, JobChange, JobSetEvent, Reply, Response, UngatePod},
     messages::{AdmissionReport, CoordinatorState, Directive},
-    retry::FailureKind,
+    retry::{Failure, FailureKind},
     workload::{WorkloadId, objects::Indexed},
 };
 
@@ -182,13 +182,11 @@ impl Planner {
                     .into_iter()
                     .for_each(|tracker| tracker.note_ungate_answered(&ungate.pod, failure));
             }
-            ApiCall::ChangeJob(job, JobChange::Delete | JobChange::Park)
-                if failure.is_some_and(|failure| failure.kind != FailureKind::NotFound) =>
-            {
-                self.tracker_of(&**job)
-                    .into_iter()
-                    .for_each(|tracker| tracker.handshake.note_failed_deletion(now));
+            ApiCall::ChangeJob(job, JobChange::Yield | JobChange::Park) => {
+                self.note_deletion(&**job, failure)
             }
+            ApiCall::DetachPod(pod) => self.note_deletion(&**pod, failure),
+            ApiCall::DeletePod(pod) if pod.is_detached() => self.note_deletion(&**pod, failure),
             ApiCall::ReadOwner(jobset) => {
                 self.tracker_of(&**jobset).into_iter().for_each(|tracker| tracker.take_owner(&result));
                 self.urgency = self.urgency.max(Urgency::Changed);
@@ -200,6 +198,14 @@ impl Planner {
         }
     }
 
+    fn note_deletion(&mut self, object: &impl Indexed, failure: Option<&Failure>) {
+        let (now, has_failed) =
+            (self.now, failure.is_some_and(|failure| failure.kind != FailureKind::NotFound));
+        if let Some(tracker) = self.tracker_of(object).filter(|_| has_failed) {
+            tracker.handshake.note_failed_deletion(now);
+        }
+    }
+
     fn tracker_of(&mut self, object: &impl Indexed) -> Option<&mut Tracker> {
         self.trackers.get_mut(&object.workload()?)
     }
@@ -207,6 +213,11 @@ impl Planner {
     fn pass(&mut self, snapshot: &Snapshot) {
         let (config, now) = (self.config.clone(), self.now);
         let mut candidates = self.candidates(snapshot);
+        let queue = candidates
+            .iter()
+            .filter(|it| !it.workload.jobset().spec.suspend)
+            .map(|it| it.id.uid.clone())
+            .collect();
         let strays = placeholders::hand_out(&snapshot.placeholders, &mut candidates, &config);
         let mut pass =
             Pass::decide(&snapshot.nodes, &snapshot.pods, &snapshot.catalog, candidates, &config, now);
@@ -217,7 +228,7 @@ impl Planner {
             let coordinator =
                 self.coordinators.get(&outcome.candidate.id).unwrap_or(&CoordinatorState::Unknown);
             tracker.remember(outcome, now);
-            let step = tracker.handshake.step(outcome, coordinator, is_stored, &config.timeouts, now);
+            let step = tracker.handshake.step(outcome, coordinator, is_stored, &queue, &config.timeouts, now);
             step.proposal.into_iter().for_each(|proposal| outcome.propose(proposal));
             must_store |= step.must_store;
             tracker.pending_event = step.event;
@@ -278,7 +289,8 @@ impl Planner {
         let mut candidates: Vec<_> = self.unseen.candidates(&self.ledger).collect();
         for observed in snapshot.workloads.iter().filter(|observed| observed.is_candidate) {
             let id = &observed.id;
-            let mut tracker = earlier.remove(id).unwrap_or_else(|| Tracker::new(observed, self.now));
+            let mut tracker =
+                earlier.remove(id).unwrap_or_else(|| Tracker::new(observed, self.config.role, self.now));
             let coordinator = self.coordinators.get(id).unwrap_or(&CoordinatorState::Unknown);
             candidates.push(tracker.candidate(observed, self.ledger.entry(&id.uid), coordinator, self.now));
             self.trackers.insert(id.clone(), tracker);

@@ -74,13 +74,13 @@ pub fn preview(objects: &ClusterObjects, workload: Workload, config: &PlannerCon
     let mut candidates: Vec<_> = running.collect();
     claims::follow_pods(&mut candidates, &node_index, &config.topology_keys, Time::default());
     let index = candidates.len();
-    candidates.push(Candidate { workload: Arc::new(workload), ..Candidate::default() });
+    candidates.push(Candidate { workload: Arc::new(workload), is_preview: true, ..Candidate::default() });
     let (queue, inventories): (Vec<_>, Vec<_>) =
         candidates.iter().map(|it| read(it, &node_index, config)).unzip();
 
     let mut cluster = Cluster {
         quotas: Default::default(),
-        ..usage::cluster(&node_index, &pods, &queue, config, Time::default())
+        ..usage::cluster(&node_index, &pods, &queue, Vec::new(), config, Time::default())
     };
     for (node, claimed_by) in nodes
         .iter()
@@ -89,7 +89,8 @@ pub fn preview(objects: &ClusterObjects, workload: Workload, config: &PlannerCon
     {
         let jobset =
             candidates[..index].iter().position(|it| claimed_by.split(' ').next() == Some(&it.name()));
-        cluster.current.claim([node], &Tenant::new(jobset, claimed_by.as_str()));
+        let namespace = claimed_by.split('/').next().unwrap_or_default();
+        cluster.current.claim([node], &Tenant::new(jobset, namespace, claimed_by.as_str()));
     }
     let queued = &queue[index];
     let surveys = queued.needs.iter().map(|need| survey(&cluster.current, index, queued, need)).collect();
@@ -143,16 +144,14 @@ struct Outlook {
 impl Outlook {
     fn of(facts: &Facts, index: usize) -> Self {
         let Estimate { claims, fit, .. } = facts.estimate_now(index);
-        match (!fit.has_room()).then(|| eviction::choose(facts, index)) {
-            Some(Eviction::Of(victims, estimate)) => {
+        match eviction::choose(facts, index, claims.as_deref().ok().filter(|_| fit.has_room())) {
+            Eviction::Of(victims, estimate) => {
                 Self { claims: estimate.claims, victims, why_no_victims: None }
             }
-            Some(Eviction::Withheld(why)) => {
+            Eviction::Withheld(why) => {
                 Self { claims, victims: Vec::new(), why_no_victims: Some(why.to_string()) }
             }
-            Some(Eviction::NobodyInTheWay) | None => {
-                Self { claims, victims: Vec::new(), why_no_victims: None }
-            }
+            Eviction::Needless => Self { claims, victims: Vec::new(), why_no_victims: None },
         }
     }
 }

@@ -14,7 +14,7 @@ use barrier_kube::{
 
 use crate::{
     act::{handshake::Handshake, outcome::Outcome},
-    model::memory::Memory,
+    model::{config::Role, memory::Memory},
     read::{
         candidate::{Candidate, Ungating},
         other_queues::queue_of,
@@ -47,8 +47,8 @@ enum Owner {
 }
 
 impl Tracker {
-    pub fn new(observed: &Observed, now: Time) -> Self {
-        let has_owner = controller(&observed.workload.jobset().metadata).is_some();
+    pub fn new(observed: &Observed, role: Role, now: Time) -> Self {
+        let has_owner = role == Role::Cluster && controller(&observed.workload.jobset().metadata).is_some();
         Self {
             handshake: Handshake::None,
             memory: Memory::default(),
@@ -88,6 +88,7 @@ impl Tracker {
             last_choice: last_choice.clone(),
             owners_queue,
             is_paused,
+            is_preview: false,
             is_left_alone: matches!(self.handshake, Handshake::Abandoned { .. }),
             awaits_exits: false,
             placeholders: Vec::new(),

@@ -5,7 +5,7 @@ use barrier_inject::Installation;
 use barrier_kube::{
     api::{
         health::{BadCondition, DEFAULT_BAD_CONDITIONS},
-        names::{CONFIG_MAP, OWNER, STATUS_TAINT},
+        names::{CONFIG_MAP, OTHER_CONFIG_MAP, OWNER, STATUS_TAINT},
     },
     workload::topology::DEFAULT_TOPOLOGY_KEYS,
 };
@@ -45,7 +45,7 @@ pub enum LogFormat {
 
 #[derive(Args)]
 pub struct StandaloneArgs {
-    /// A token that members must present. Others can see a flag: prefer the variable, or --token-file
+    /// A token that members must present, needed beyond loopback. Others can see a flag: prefer the variable, or --token-file
     #[arg(long, env = "BARRIER_TOKEN", hide_env_values = true, requires = "standalone")]
     pub token: Option<String>,
     /// A file that holds that token
@@ -94,6 +94,12 @@ pub struct ClusterArgs {
     /// Secrets that pull that image, which each JobSet's namespace must have
     #[arg(long, env = "BARRIER_AGENT_PULL_SECRETS", value_name = "NAMES", value_delimiter = ',')]
     agent_pull_secrets: Vec<String>,
+    /// Keep the CA and the secret path in the webhook's configuration. If false, somebody else sets both
+    #[arg(long, env = "BARRIER_PATCH_WEBHOOK", value_name = "BOOL", default_value_t = true, action = ArgAction::Set)]
+    pub patch_webhook: bool,
+    /// Queue and place JobSets. If false, gates only keep pods off bad nodes
+    #[arg(long, env = "BARRIER_PLANNER", value_name = "BOOL", default_value_t = true, action = ArgAction::Set)]
+    pub planner: bool,
     /// The node labels by which JobSets may claim domains [default: those of the big clouds, node-group, rack and pool]
     #[arg(long, env = "BARRIER_TOPOLOGY_KEYS", value_name = "KEYS", value_delimiter = ',', default_values = DEFAULT_TOPOLOGY_KEYS, hide_default_value = true)]
     topology_keys: Vec<String>,
@@ -101,12 +107,12 @@ pub struct ClusterArgs {
     #[arg(long, env = "BARRIER_TAINT", value_name = "BOOL", default_value_t = true, action = ArgAction::Set)]
     taint: bool,
     /// Give that taint a key which Cluster Autoscaler leaves out of its node templates
-    #[arg(long, env = "BARRIER_STATUS_TAINT", value_name = "BOOL", default_value_t = false, action = ArgAction::Set)]
+    #[arg(long, env = "BARRIER_STATUS_TAINT", value_name = "BOOL", default_value_t = true, action = ArgAction::Set)]
     status_taint: bool,
     /// Let a JobSet take domains from pods and JobSets of a lower priority
     #[arg(long, env = "BARRIER_PREEMPT", value_name = "BOOL", default_value_t = true, action = ArgAction::Set)]
     preempt: bool,
-    /// Ask autoscalers for missing domains, with placeholder pods of --agent-image
+    /// Ask autoscalers for nodes, with ProvisioningRequests and with placeholder pods of --agent-image
     #[arg(long, env = "BARRIER_SCALE_UP", value_name = "BOOL", default_value_t = true, action = ArgAction::Set)]
     scale_up: bool,
     /// The most placeholder pods at a time
@@ -133,11 +139,12 @@ impl ClusterArgs {
             topology_keys: self.topology_keys(),
             taint: self.taint.then_some(if self.status_taint { STATUS_TAINT } else { OWNER }),
             preempt: self.preempt,
-            max_placeholders: if self.scale_up && self.agent_image.is_some() {
+            max_placeholders: if self.scales_up() && self.agent_image.is_some() {
                 self.max_placeholders
             } else {
                 0
             },
+            provisions: self.scales_up(),
             server: Server {
                 namespace: namespace.to_owned(),
                 image: self.agent_image.clone().unwrap_or_else(|| "jobset-barrier".into()),
@@ -150,9 +157,14 @@ impl ClusterArgs {
             role: match (&self.retire, self.scope()) {
                 (Some(_), _) => Role::Retiring,
                 (None, Some(_)) => Role::Scoped,
-                (None, None) => Role::Cluster,
+                (None, None) if self.planner => Role::Cluster,
+                (None, None) => Role::GatesOnly,
             },
         }
+    }
+
+    pub fn scales_up(&self) -> bool {
+        self.planner && self.scale_up
     }
 
     pub fn bad_conditions(&self) -> Vec<BadCondition> {
@@ -170,13 +182,15 @@ impl ClusterArgs {
             pull_policy: self.agent_pull_policy.clone(),
             pull_secrets: self.agent_pull_secrets.clone(),
             topology_keys: self.topology_keys(),
+            lacks_planner: !self.planner,
+            lacks_scale_up: !self.scale_up,
             ..Installation::default()
         })
     }
 
-    /// The one that its agents read.
-    pub fn config_map(&self) -> &str {
-        if self.dedicated { &self.name } else { CONFIG_MAP }
+    /// Those that its agents may read.
+    pub fn config_maps(&self) -> Vec<&str> {
+        if self.dedicated { vec![&self.name] } else { vec![CONFIG_MAP, OTHER_CONFIG_MAP] }
     }
 
     /// The only namespace to look at, if there is one.

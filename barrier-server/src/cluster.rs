@@ -35,7 +35,10 @@ use crate::{
     leader::{self, agent_config::AgentConfig, coordinators::Coordinators, term::Term},
     metrics::{self, METRICS},
     process, retire,
-    rpc::{grpc, listen},
+    rpc::{
+        grpc,
+        listen::{self, Transport},
+    },
     webhook,
 };
 
@@ -73,7 +76,7 @@ async fn serve(
     let args = &cli.cluster;
     let awaited = signal::Sender::new(Some("its Service"));
     let http = listen::bind(args.http_listen.as_deref(), 8080).await?;
-    tasks.spawn(listen::serve(http, None, probes(awaited.subscribe()).merge(metrics::routes())));
+    tasks.spawn(listen::serve(http, Transport::Plain, probes(awaited.subscribe()).merge(metrics::routes())));
     let service = OwnService::find(&client, args.retire.as_ref().unwrap_or(&args.name), args.dedicated).await;
 
     awaited.send_replace(Some("its certificate"));
@@ -87,7 +90,7 @@ async fn serve(
     .await;
     let (tls, bundle) = (authority.served.acceptor()?, authority.bundle.subscribe());
     let agent_config = AgentConfig {
-        metadata: service.metadata(args.config_map()),
+        owners: service.metadata(&args.name).owner_references,
         address: service.address,
         server_name,
         bundle,
@@ -97,14 +100,12 @@ async fn serve(
     let mut trust = None;
     if let Some(installation) = args.installation() {
         let listener = listen::bind(args.webhook_listen.as_deref(), 9443).await?;
-        tasks.spawn(listen::serve(
-            listener,
-            Some(tls.clone()),
-            webhook::routes(client.clone(), cache.clone(), installation),
-        ));
+        let trust = trust.insert(Trust::new(client.clone(), &args.name, args.patch_webhook));
+        let routes = webhook::routes(client.clone(), cache.clone(), installation, trust.clone());
+        tasks.spawn(listen::serve(listener, Transport::Tls(tls.clone()), routes));
         awaited.send_replace(Some("its webhook configuration"));
         let bundle = authority.bundle.borrow().clone();
-        trust = Some(Trust::establish(client.clone(), &args.name, &bundle).await);
+        trust.establish(&bundle).await;
     }
     tasks.spawn(authority.keep_fresh(trust));
 
@@ -122,7 +123,7 @@ async fn serve(
         Arc::new(Coordinators::new(api::connect().await?, cache.clone(), election.lead.clone()));
     tracing::info!("listening on {bound}");
     tasks.spawn_on(
-        listen::serve(listener, Some(tls), grpc::routes(coordinators.clone()).await?),
+        listen::serve(listener, Transport::Tls(tls), grpc::routes(coordinators.clone()).await?),
         agents_threads()?,
     );
     awaited.send_replace(None);

@@ -1,10 +1,19 @@
 //! The mutating webhook on JobSets.
+//!
+//! An injection tells of its namespace, so only the [secret path](crate::kube::trust) gets one. The open path serves
+//! updates, which read nothing, and refuses a new JobSet that the secret path has not seen.
 
 use std::{fmt::Debug, sync::Arc};
 
-use axum::{Json, Router, body::Body, extract::State, http::StatusCode, routing::post};
+use axum::{
+    Json, Router,
+    body::Body,
+    extract::{Path, State},
+    http::StatusCode,
+    routing::post,
+};
 use barrier_inject::{Installation, Refusal, Warnings};
-use barrier_kube::api::names::CONFIG_MAP;
+use barrier_kube::api::names::{CONFIG_MAP, OTHER_CONFIG_MAP};
 use futures::StreamExt;
 use k8s_openapi::{
     ByteString, NamespaceResourceScope,
@@ -22,8 +31,9 @@ use crate::{
     kube::{
         api::{ApiError, call},
         cache::Cache,
+        trust::{INJECT_PATH, Trust},
     },
-    leader::agent_config,
+    leader::agent_config::Slot,
     metrics::METRICS,
 };
 
@@ -33,12 +43,17 @@ const MAX_BODY_BYTES: usize = 7 << 20;
 const BUDGET_BYTES: usize = 64 << 20;
 const BYTES_A_VALUE: usize = size_of::<Value>();
 const MAX_ACCOUNTS: usize = 16;
+/// Tells the chart's later webhooks that a JobSet has been reviewed. The API server sets its own generation afterwards.
+const REVIEWED_GENERATION: i64 = -1;
+const NOT_REVIEWED: &str =
+    "the server could not be asked to add the agent: try again, and if that fails run kubectl barrier doctor";
 
 struct Webhook {
     client: Client,
     cache: Arc<Cache>,
     budget: Semaphore,
     installation: Installation,
+    trust: Trust,
 }
 
 #[derive(Deserialize)]
@@ -55,9 +70,10 @@ struct Request {
     old_object: Option<Value>,
 }
 
-pub fn routes(client: Client, cache: Arc<Cache>, installation: Installation) -> Router {
-    let webhook = Arc::new(Webhook { client, cache, budget: Semaphore::new(BUDGET_BYTES), installation });
-    Router::new().route("/mutate", post(review)).with_state(webhook)
+pub fn routes(client: Client, cache: Arc<Cache>, installation: Installation, trust: Trust) -> Router {
+    let webhook = Webhook { client, cache, budget: Semaphore::new(BUDGET_BYTES), installation, trust };
+    let routes = Router::new().route(&format!("{INJECT_PATH}{{secret}}"), post(review));
+    routes.route("/mutate", post(review)).with_state(Arc::new(webhook))
 }
 
 type Rejection = (StatusCode, String);
@@ -85,11 +101,16 @@ async fn read(body: Body, budget: &Semaphore) -> Result<(Review, Option<Semaphor
     Ok((review, spent))
 }
 
-async fn review(State(webhook): State<Arc<Webhook>>, body: Body) -> Result<Json<Value>, Rejection> {
+async fn review(
+    State(webhook): State<Arc<Webhook>>,
+    secret: Option<Path<String>>,
+    body: Body,
+) -> Result<Json<Value>, Rejection> {
+    let is_api_server = secret.is_some_and(|Path(secret)| webhook.trust.is_secret(&secret));
     let (Review { request }, _spent) =
         read(body, &webhook.budget).await.inspect_err(|_| METRICS.refused("limit"))?;
     let mut jobset = request.object.clone();
-    let mut response = match webhook.mutate(&request, &mut jobset).await {
+    let mut response = match webhook.mutate(&request, &mut jobset, is_api_server).await {
         Ok(warnings) => {
             let patch = json!(json_patch::diff(&request.object, &jobset)).to_string();
             json!({"allowed": true, "warnings": warnings, "patchType": "JSONPatch", "patch": ByteString(patch.into_bytes())})
@@ -101,20 +122,43 @@ async fn review(State(webhook): State<Arc<Webhook>>, body: Body) -> Result<Json<
 }
 
 impl Webhook {
-    async fn mutate(&self, request: &Request, jobset: &mut Value) -> Result<Warnings, (u16, String)> {
+    async fn mutate(
+        &self,
+        request: &Request,
+        jobset: &mut Value,
+        is_api_server: bool,
+    ) -> Result<Warnings, (u16, String)> {
         let outcome = match &request.old_object {
             Some(stored) => barrier_inject::on_update(jobset, stored),
-            None => {
-                let (namespace, installation) = self.read_namespace(&request.namespace, jobset).await?;
-                match barrier_inject::on_create(jobset, &namespace, &installation) {
-                    Ok(warnings) => {
-                        self.check_config_map(&request.namespace, jobset).await.map(|()| warnings)
-                    }
-                    refused => refused,
-                }
-            }
+            None if is_api_server => self.create(&request.namespace, jobset).await?,
+            None => return Err((503, NOT_REVIEWED.into())),
         };
         outcome.inspect_err(|_| METRICS.refused("webhook")).map_err(|refusal| (400, refusal.0.join("; ")))
+    }
+
+    async fn create(
+        &self,
+        namespace: &str,
+        jobset: &mut Value,
+    ) -> Result<Result<Warnings, Refusal>, (u16, String)> {
+        let slot = async |name| {
+            let slot = Slot::read(&self.client, &self.cache, namespace, name).await;
+            slot.map_err(|error| (503, format!("cannot look for the ConfigMap {name}: {error}")))
+        };
+        let ((metadata, mut installation), usual) =
+            tokio::try_join!(self.read_namespace(namespace, jobset), slot(CONFIG_MAP))?;
+        installation.is_config_map_taken = usual.is_taken();
+        let outcome = barrier_inject::on_create(jobset, &metadata, &installation);
+        if outcome.is_ok() && barrier_inject::needs_config_map(jobset) {
+            let slot = if usual.is_taken() { slot(OTHER_CONFIG_MAP).await? } else { usual };
+            if let Some(why) = slot.refusal(&self.client).await {
+                return Ok(Err(why.into()));
+            }
+        }
+        if let Some(metadata) = jobset.get_mut("metadata").and_then(Value::as_object_mut) {
+            metadata.insert("generation".into(), REVIEWED_GENERATION.into());
+        }
+        Ok(outcome)
     }
 
     /// Afresh, as a script may label a Namespace and create its JobSet in the same instant.
@@ -135,19 +179,6 @@ impl Webhook {
         // They bear only on a warning.
         installation.quotas = quotas.unwrap_or_default();
         Ok((namespace.metadata, installation))
-    }
-
-    async fn check_config_map(&self, namespace: &str, jobset: &Value) -> Result<(), Refusal> {
-        let exists = self.cache.agent_configs.lock().contains_key(namespace);
-        if !exists
-            && barrier_inject::needs_config_map(jobset)
-            && let Some(why) = agent_config::refusal(&self.client, namespace).await
-        {
-            return Err(Refusal(vec![format!(
-                "its pods need the ConfigMap {CONFIG_MAP}, which cannot be made ({why}): allow it in this namespace"
-            )]));
-        }
-        Ok(())
     }
 
     async fn list<K>(&self, namespace: &str) -> Result<Vec<K>, ApiError>

@@ -1,5 +1,7 @@
 //! Answers the calls of a leader as the API server would.
 
+use std::sync::Arc;
+
 use barrier_kube::{
     api::{
         barrier::{Barrier, BarrierSpec},
@@ -14,6 +16,7 @@ use barrier_kube::{
     call::{ApiCall, JobChange, MarkNode, Response, UngatePod},
     fenced::{Step, Verb},
     retry::Failure,
+    workload::objects::Indexed,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, ResourceExt};
@@ -23,7 +26,7 @@ use serde_json::json;
 use crate::{
     cluster::Cluster,
     placeholders,
-    table::{Id, id_of},
+    table::{Id, Table, id_of},
 };
 
 pub fn failure(code: u16) -> Failure {
@@ -61,6 +64,10 @@ pub fn serve(cluster: &mut Cluster, request: &ApiCall, checks_versions: bool) ->
             cluster.barriers.get(id).ok_or(failure(404))?;
             cluster.barriers.update(id, |barrier| barrier.status = Some((**status).clone()));
         }
+        ApiCall::ChangeJob(job, JobChange::Yield | JobChange::Park) if has_changed(&cluster.jobs, job) => {
+            return Err(failure(409));
+        }
+        ApiCall::DetachPod(pod) if has_changed(&cluster.pods, pod) => return Err(failure(409)),
         ApiCall::ChangeJob(job, change) => change_job(cluster, id_of(&job.metadata), *change)?,
         ApiCall::CreatePlaceholder(placeholder) => placeholders::create(cluster, placeholder),
         ApiCall::CreateProvisioningRequest { .. } | ApiCall::DeleteProvisioningRequest(_) => {
@@ -74,14 +81,16 @@ pub fn serve(cluster: &mut Cluster, request: &ApiCall, checks_versions: bool) ->
             cluster.pods.get(id_of(&pod.metadata)).ok_or(failure(404))?;
             cluster.delete_pod(id_of(&pod.metadata));
         }
-        ApiCall::ReplacePod(pod) => {
+        ApiCall::ReplacePod(pod) | ApiCall::DetachPod(pod) => {
             cluster.pods.get(id_of(&pod.metadata)).ok_or(failure(404))?;
             let jobset =
                 OwnerReference { uid: pod.labels()[JOBSET_UID].clone(), ..OwnerReference::default() };
             cluster
                 .pods
                 .update(id_of(&pod.metadata), |pod| pod.metadata.owner_references = Some(vec![jobset]));
-            cluster.delete_pod(id_of(&pod.metadata));
+            if let ApiCall::ReplacePod(_) = request {
+                cluster.delete_pod(id_of(&pod.metadata));
+            }
         }
         ApiCall::ForceDeletePod(pod) => {
             cluster.pods.get(id_of(&pod.metadata)).ok_or(failure(404))?;
@@ -95,6 +104,10 @@ pub fn serve(cluster: &mut Cluster, request: &ApiCall, checks_versions: bool) ->
         ApiCall::MarkNode(mark) => mark_node(cluster, mark)?,
     }
     Ok(Response::Done)
+}
+
+fn has_changed<K: Indexed + Clone>(table: &Table<K>, seen: &Arc<K>) -> bool {
+    table.get(id_of(seen.meta())).is_some_and(|stored| stored.resource_version() != seen.resource_version())
 }
 
 fn fenced<K: Resource + Clone>(
@@ -124,15 +137,17 @@ fn change_job(cluster: &mut Cluster, id: Id, change: JobChange) -> Result<(), Fa
             cluster.jobs.ids().into_iter().any(|other| cluster.job_origins[other] == cluster.job_origins[id]);
         return Err(failure(match change {
             _ if !has_successor => 404,
-            JobChange::Delete => 409,
+            JobChange::Delete | JobChange::Yield => 409,
             _ => 422,
         }));
     }
     let now = to_api(cluster.now);
     match change {
         JobChange::Fail => cluster.jobs.update(id, |job| job.spec.active_deadline_seconds = Some(1)),
-        JobChange::Delete if !cluster.jobs[id].is_parked() => cluster.jobs.remove(id),
-        JobChange::Delete => cluster.jobs.update(id, |job| job.metadata.deletion_timestamp = Some(now)),
+        JobChange::Delete | JobChange::Yield if !cluster.jobs[id].is_parked() => cluster.jobs.remove(id),
+        JobChange::Delete | JobChange::Yield => {
+            cluster.jobs.update(id, |job| job.metadata.deletion_timestamp = Some(now))
+        }
         JobChange::Park => {
             cluster.jobs.update(id, |job| {
                 (job.metadata.finalizers, job.metadata.deletion_timestamp) =

@@ -103,6 +103,10 @@ pub struct Dice {
 }
 
 impl Machine {
+    pub fn has_taint(&self, effect: &str) -> bool {
+        self.json["spec"]["taints"].as_array().unwrap().iter().any(|taint| taint["effect"] == effect)
+    }
+
     pub fn is_schedulable(&self) -> bool {
         !self.is_dead && !self.is_kubelet_stopped && self.json["spec"]["unschedulable"] != true
     }

@@ -164,7 +164,13 @@ impl Leader {
                 barrier_planner::Effect::Call(request) => {
                     outside.calls.send(Caller { epoch: self.epoch, jobset: None }, request, now)
                 }
-                barrier_planner::Effect::Event(event) => outside.events.push(event),
+                barrier_planner::Effect::Event(event) => {
+                    let name =
+                        |it: &JobSetEvent| (id_of(&it.jobset.metadata), it.reason, it.occasion.clone());
+                    if outside.events.iter().all(|old| name(old) != name(&event)) {
+                        outside.events.push(event);
+                    }
+                }
                 barrier_planner::Effect::Direct(id, directive) => {
                     self.tell(
                         id.uid[1..].parse().unwrap(),

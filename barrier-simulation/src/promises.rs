@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use barrier_core::gang::Rejoin;
+use barrier_core::gang::{Rejoin, record::Header};
 use barrier_kube::{
     api::time::from_api,
     call::{ApiCall, JobChange},
@@ -213,8 +213,17 @@ impl Promises {
                     return Err(format!("promise 5: the ledger gives a domain two owners: {domains:?}"));
                 }
             }
-            ApiCall::ChangeJob(job, JobChange::Delete | JobChange::Park) => {
-                let (job, jobset) = (id_of(&job.metadata), cluster.job_origins[id_of(&job.metadata)].jobset);
+            ApiCall::ChangeJob(job, JobChange::Yield | JobChange::Park) if job.status.succeeded > 0 => {
+                return Err(format!(
+                    "promise 11: Job {} is deleted, though it has results",
+                    id_of(&job.metadata)
+                ));
+            }
+            ApiCall::ChangeJob(_, JobChange::Delete | JobChange::Yield | JobChange::Park)
+            | ApiCall::DetachPod(_) => {
+                let id = id_of(request.object());
+                let job = if let ApiCall::DetachPod(_) = request { cluster.pod_origins[id].job } else { id };
+                let jobset = cluster.job_origins[job].jobset;
                 let runs = kubelets.running(cluster, jobset).any(|(pod, _)| {
                     cluster.pod_origins[pod].job == job
                         && kubelets.processes[&pod].command().is_none_or(Command::has_processes)
@@ -229,8 +238,10 @@ impl Promises {
                 if runs && !is_only_a_driver && !is_evicted && !self.without_record.contains(&jobset) {
                     return Err(format!("promise 2: a yield deleted Job {job}, whose commands run"));
                 }
-                // Its commands may have ended since the eviction was decided.
-                if is_evicted || !self.evictions.evictors(cluster, jobset).is_empty() {
+                // Its commands may have ended since the eviction was stored.
+                let header =
+                    cluster.records.get(&jobset).and_then(|record| Header::decode(&record.spec.data.0).ok());
+                if is_evicted || (caller.jobset.is_none() && header.is_some_and(|it| it.eviction.is_some())) {
                     kubelets.work.evicted_jobs.insert(job);
                 }
             }

@@ -25,8 +25,11 @@ pub fn step(cluster: &mut Cluster) {
             continue;
         }
         let nodes = (0..cluster.machines.len()).filter(|&node| suits(cluster, pod, node, &[], true));
-        let nodes: Vec<_> = nodes.collect();
+        let mut nodes: Vec<_> = nodes.collect();
         let nominated = nominated_node(cluster, pod).filter(|node| nodes.contains(node));
+        if nodes.iter().any(|&node| !cluster.machines[node].has_taint("PreferNoSchedule")) {
+            nodes.retain(|&node| !cluster.machines[node].has_taint("PreferNoSchedule"));
+        }
         if let Some(node) = nominated.or_else(|| cluster.dice.rng.choice(nodes)) {
             budget -= 1;
             cluster.pod_origins[pod].node = Some(node);
@@ -115,8 +118,14 @@ fn suits(cluster: &Cluster, id: Id, node: Id, gone: &[Id], counts_placeholders: 
     });
     let mut neighbours = neighbours.map(|(.., other)| cluster.part(other.of));
     let is_tolerated = |taint: &serde_json::Value| {
-        let taint = (taint["key"].as_str(), taint["value"].as_str());
-        pod.spec.tolerations.iter().any(|given| (given.key.as_deref(), given.value.as_deref()) == taint)
+        let (is_soft, taint) =
+            (taint["effect"] == "PreferNoSchedule", (taint["key"].as_str(), taint["value"].as_str()));
+        is_soft
+            || pod
+                .spec
+                .tolerations
+                .iter()
+                .any(|given| (given.key.as_deref(), given.value.as_deref()) == taint)
     };
     let held = cluster.placeholders_on(node).filter(|_| counts_placeholders).map(placeholders::cpus);
     let terms = pod.spec.affinity.node_affinity.required.iter().flat_map(|it| &it.node_selector_terms);

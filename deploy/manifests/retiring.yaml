@@ -28,10 +28,13 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, patch, delete]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
   # Claimed nodes get a label and a taint.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [list, watch, patch]
+    verbs: [patch]
   # They say why a pod was not created, and what a kubelet is pulling or cannot mount.
   - apiGroups: [""]
     resources: [events]
@@ -54,17 +57,10 @@ rules:
   - apiGroups: [autoscaling.x-k8s.io]
     resources: [provisioningrequests]
     verbs: [list, watch, delete]
-  # Owners of JobSets that Kueue may manage.
-  - apiGroups: [trainer.kubeflow.org]
-    resources: [trainjobs]
-    verbs: [get]
-  - apiGroups: [workload.codeflare.dev]
-    resources: [appwrappers]
-    verbs: [get]
-  # It is created by server-side apply, which a name can restrict.
+  # It is created by server-side apply, which a name can restrict. The second name is for where the first is taken.
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [jobset-barrier]
+    resourceNames: [jobset-barrier, jobset-barrier.dev]
     verbs: [list, watch, create, patch]
   - apiGroups: [jobset-barrier.dev]
     resources: [barriers]
@@ -73,7 +69,7 @@ rules:
     resources: [barriers/status]
     verbs: [patch]
   - apiGroups: [jobset-barrier.dev]
-    resources: [barrierrecords, barrierledgers]
+    resources: [barrierrecords]
     verbs: [get, create, update]
   - apiGroups: [events.k8s.io]
     resources: [events]
@@ -194,6 +190,8 @@ spec:
           command: [/barrier-server]
           args:
             - --log-format=text
+            - --planner=true
+            - --scale-up=true
             - --retire=jobset-barrier-retiring
           env:
             - name: BARRIER_POD_NAME
@@ -226,6 +224,12 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
+      affinity:
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              preference:
+                matchExpressions: [{key: jobset-barrier.dev/owner, operator: DoesNotExist}]
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -233,3 +237,7 @@ spec:
           labelSelector:
             matchLabels:
               app.kubernetes.io/name: jobset-barrier
+      tolerations:
+        - {key: status-taint.cluster-autoscaler.kubernetes.io/jobset-barrier, operator: Exists, effect: NoSchedule}
+        - {key: jobset-barrier.dev/owner, operator: Exists, effect: NoSchedule}
+        - {key: alpha.jobset.sigs.k8s.io/no-schedule, value: jobset-barrier, effect: NoSchedule}

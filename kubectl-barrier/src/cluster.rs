@@ -1,6 +1,6 @@
 //! Reaching the cluster as kubectl does.
 
-use std::{fmt::Debug, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, fmt::Debug, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use barrier_core::text::quoted;
@@ -10,6 +10,7 @@ use kube::{
     Api, Client, Config, Resource, ResourceExt,
     api::ListParams,
     config::{KubeConfigOptions, Kubeconfig},
+    core::DeserializeGuard,
 };
 use serde::de::DeserializeOwned;
 
@@ -112,4 +113,17 @@ pub async fn list<K: Resource + Clone + Debug + DeserializeOwned>(
             None => return Ok(all),
         }
     }
+}
+
+/// As NAMESPACE/NAME, those that opted in and have not ended. One that cannot be read counts.
+pub async fn live_jobsets(client: &Client) -> anyhow::Result<BTreeSet<String>> {
+    let jobsets = list(&Api::<DeserializeGuard<JobSet>>::all(client.clone()), ListParams::default()).await?;
+    let live = jobsets
+        .iter()
+        .filter(|jobset| !jobset.0.as_ref().is_ok_and(|it| it.ending().is_some() || !it.is_injected()));
+    Ok(live.map(|jobset| full_name(jobset.namespace(), &jobset.name_any())).collect())
+}
+
+pub fn full_name(namespace: Option<String>, name: &str) -> String {
+    format!("{}/{name}", namespace.unwrap_or_default())
 }

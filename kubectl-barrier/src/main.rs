@@ -1,14 +1,17 @@
 //! `kubectl barrier`.
 
 mod bypass;
+mod clean_up;
 mod cluster;
 mod complete;
+mod data;
 mod dedicated;
 mod doctor;
 mod inject;
 mod installed;
 mod manifest;
 mod order;
+mod other_namespaces;
 mod output;
 mod place;
 mod restart;
@@ -75,6 +78,8 @@ enum Command {
     Place(inject::Args),
     /// Check the installation from end to end, and say how to fix what fails. Runs a JobSet of one pod in the namespace
     Doctor(doctor::Args),
+    /// After the server is gone: take its taints, labels, gates, finalizers and webhook out of the cluster
+    CleanUp,
     /// Show the plug-in's version and the server's
     Version(version::Args),
 }
@@ -99,6 +104,7 @@ async fn main() -> ExitCode {
         Command::Inject { args, dedicated } => inject::run(&args, dedicated).map(Output::from),
         Command::Place(args) => place::run(&args, &connection).await,
         Command::Doctor(args) => doctor::run(&args, &connection).await,
+        Command::CleanUp => clean_up::run(&connection).await.map(Output::from),
         Command::Version(args) => version::run(&args, &connection).await,
     };
     match result.and_then(Output::print) {

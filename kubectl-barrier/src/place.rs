@@ -11,6 +11,7 @@ use barrier_core::text::{natural_key, printable, some_of};
 use barrier_kube::{
     api::{
         device::{DeviceClass, ResourceClaim, ResourceClaimTemplate, ResourceSlice},
+        disruption_budget::PodDisruptionBudget,
         job::Job,
         jobset::JobSet,
         names::upstream,
@@ -54,6 +55,7 @@ pub async fn run(args: &Args, connection: &Connection) -> anyhow::Result<Output>
     add::<Pod>(&client, all().fields("status.phase!=Succeeded,status.phase!=Failed"), &mut objects).await?;
     // As for the server, what refers to a kind that cannot be listed is not counted.
     let _ = add::<PriorityClass>(&client, all(), &mut objects).await;
+    let _ = add::<PodDisruptionBudget>(&client, all(), &mut objects).await;
     let _ = add::<PersistentVolumeClaim>(&client, all(), &mut objects).await;
     let _ = add::<PersistentVolume>(&client, all(), &mut objects).await;
     let _ = add::<DeviceClass>(&client, all(), &mut objects).await;

@@ -1,15 +1,16 @@
 //! `kubectl barrier status`, `timeline` and `history`.
 
-use std::{fs, path::PathBuf, sync::Arc};
+use std::{fs, path::PathBuf};
 
 use anyhow::Context;
 use barrier_kube::api::barrier::Barrier;
-use clap::ValueEnum;
 use kube::{Api, ResourceExt, api::ListParams, core::DeserializeGuard};
 use serde_json::{Value, json};
 
 use crate::{
     cluster::{self, Connection},
+    data::Format,
+    other_namespaces,
     view::{self, Screen, timeline::Course},
 };
 
@@ -46,22 +47,17 @@ pub struct HistoryArgs {
     output: Option<Format>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    Json,
-    Yaml,
-}
-
 pub async fn status(args: &StatusArgs, connection: &Connection) -> anyhow::Result<String> {
     let client = connection.client().await?;
-    let barriers: Vec<Arc<Barrier>> = match &args.name {
-        Some(name) => vec![cluster::barrier(&client, name).await?.into()],
-        None if args.all_namespaces => readable(&Api::all(client)).await?,
-        None => readable(&Api::default_namespaced(client)).await?,
+    let mut barriers = match &args.name {
+        Some(name) => vec![cluster::barrier(&client, name).await?],
+        None if args.all_namespaces => readable(&Api::all(client.clone())).await?,
+        None => readable(&Api::default_namespaced(client.clone())).await?,
     };
+    other_namespaces::name_them(&client, &mut barriers).await;
     if let Some(format) = args.output {
-        let data = |barrier: &Arc<Barrier>| {
-            let mut barrier = (**barrier).clone();
+        let data = |barrier: &Barrier| {
+            let mut barrier = barrier.clone();
             barrier.metadata.managed_fields = None;
             json!(barrier)
         };
@@ -81,11 +77,11 @@ pub async fn status(args: &StatusArgs, connection: &Connection) -> anyhow::Resul
 }
 
 /// One that cannot be decoded is named, and does not hide the others.
-async fn readable(api: &Api<DeserializeGuard<Barrier>>) -> anyhow::Result<Vec<Arc<Barrier>>> {
+async fn readable(api: &Api<DeserializeGuard<Barrier>>) -> anyhow::Result<Vec<Barrier>> {
     let mut barriers = Vec::new();
     for guarded in cluster::list(api, ListParams::default()).await? {
         match &guarded.0 {
-            Ok(barrier) => barriers.push(Arc::new(barrier.clone())),
+            Ok(barrier) => barriers.push(barrier.clone()),
             Err(error) => {
                 let name = guarded.name_any();
                 crate::output::complain(
@@ -125,13 +121,4 @@ pub async fn history(args: &HistoryArgs, connection: &Connection) -> anyhow::Res
         crate::output::complain("note", "no round has been released or has failed yet");
     }
     Ok(view::history::table(&status, &Screen::detect()))
-}
-
-impl Format {
-    fn print(self, data: &Value) -> anyhow::Result<String> {
-        Ok(match self {
-            Self::Json => serde_json::to_string_pretty(data)? + "\n",
-            Self::Yaml => serde_saphyr::to_string(data)?,
-        })
-    }
 }

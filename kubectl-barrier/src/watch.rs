@@ -19,6 +19,7 @@ use kube::{
 
 use crate::{
     cluster::{self, Connection},
+    other_namespaces,
     view::{self, Screen},
 };
 
@@ -30,7 +31,7 @@ pub async fn run(name: &str, follow: bool, connection: &Connection) -> anyhow::R
     let only_it =
         watcher::Config::default().timeout(60).fields(&format!("metadata.name={}", jobset.name_any()));
     let mut events =
-        pin!(watcher::watcher(Api::<Barrier>::default_namespaced(client), only_it).default_backoff());
+        pin!(watcher::watcher(Api::<Barrier>::default_namespaced(client.clone()), only_it).default_backoff());
     let (mut painter, mut is_listed) = (Painter::default(), true);
     loop {
         if let Some((barrier, status)) =
@@ -48,7 +49,10 @@ pub async fn run(name: &str, follow: bool, connection: &Connection) -> anyhow::R
             Some(Ok(Event::Init)) => is_listed = false,
             Some(Ok(Event::Apply(other) | Event::InitApply(other) | Event::Delete(other)))
                 if !cluster::belongs_to(&other, &jobset) => {}
-            Some(Ok(Event::Apply(new) | Event::InitApply(new))) => (barrier, is_listed) = (Some(new), true),
+            Some(Ok(Event::Apply(mut new) | Event::InitApply(mut new))) => {
+                other_namespaces::name_them(&client, std::slice::from_mut(&mut new)).await;
+                (barrier, is_listed) = (Some(new), true);
+            }
             Some(Ok(Event::InitDone)) if is_listed || barrier.is_none() => {}
             Some(Ok(Event::Delete(_) | Event::InitDone)) => bail!("the JobSet has been deleted"),
             Some(Err(error)) if barrier.is_none() => bail!("cannot watch its Barrier: {error}"),

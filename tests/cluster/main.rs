@@ -45,6 +45,12 @@ mod start {
     mod timeout;
 }
 
+mod tenants {
+    mod eviction;
+    mod leaks;
+    mod rights;
+}
+
 /// Scenarios that use `Space::alone`, which holds up the others while it waits for its turn. Tests run in
 /// order of name, so this module's name must sort last. Its files are in their features' directories.
 #[path = "."]

@@ -1,14 +1,16 @@
 //! Beside real Kueue.
 
 use barrier_tests::{
+    certificates::supply_certificate,
     history::is_unschedulable,
     jobset::{Job, JobSet},
-    lab::lab,
-    nodes::Nodes,
-    placement::{OWNER, placeholders, pools},
+    lab::{self, lab},
+    nodes::{Nodes, report_health},
+    placement::{OWNER, by_pool, placeholders, pools},
     space::{Space, learnt},
     until,
 };
+use serde_json::json;
 
 pub fn create_queue(space: &Space, flavor: &str) {
     // A queue that covers accelerators only, so any CPU request of ours would keep the JobSet out.
@@ -84,5 +86,60 @@ fn with_topology_aware_scheduling_kueue_places_and_the_status_says_so() {
         }
         space.end("all", 0);
         space.completes("train");
+    }
+}
+
+#[test]
+fn with_no_planner_and_the_fewest_rights_a_gang_that_kueue_admits_leaves_a_bad_node() {
+    let space = Space::alone();
+    let (_restore, nodes) = (lab::Restore, Nodes::new(&space));
+    lab(&["kueue"]);
+    nodes.real("a", 3);
+    let unmarked = nodes.marks();
+    space.create(&by_pool(&nodes, 1).named("placed"));
+    let placed = space.started(2);
+
+    let tls = json!({"secretName": "supplied", "caBundle": supply_certificate(90)});
+    let upgrade = || {
+        lab::try_upgrade(&[
+            "--force-conflicts",
+            "--set-json",
+            &json!({"planner": {"enabled": false}, "tls": tls}).to_string(),
+        ])
+        .unwrap();
+        lab::await_rollout();
+    };
+    upgrade();
+    until("the marks to go", || nodes.marks(), |marks| *marks == unmarked);
+    assert!(placed.iter().all(|start| lab::is_live(&space.get(&format!("pods/{}", &start["POD"])))));
+    space.delete("jobsets/placed");
+    upgrade();
+    let account = "--as=system:serviceaccount:jobset-barrier:jobset-barrier";
+    for (verb, kind) in
+        [("patch", "nodes"), ("create", "pods"), ("create", "secrets"), ("create", "podtemplates")]
+    {
+        lab::kubectl(lab::PRODUCT, &["auth", "can-i", verb, kind, account], "").unwrap_err();
+    }
+    let refusal = space.kubectl(&["create", "-f-"], &space.manifest(&by_pool(&nodes, 1))).unwrap_err();
+    assert!(refusal.contains("planner.enabled is false"), "{refusal}");
+    let report = space.barrier("doctor --node shared-1").unwrap();
+    assert!(report.ends_with("0 failed, 0 warned, 0 skipped\n"), "{report}");
+
+    let team = space.sibling();
+    create_queue(&team, "{}");
+    let job = nodes.host(Job::new("w", 1, 2).staying().job("backoffLimit: 0").pod("restartPolicy: Never"), 1);
+    let jobset = JobSet::new([job]).in_place().spec("suspend: true");
+    team.create(&jobset.with("metadata: {labels: {kueue.x-k8s.io/queue-name: team}}"));
+    let first = team.round(1, 2);
+    report_health(&first[1]["NODE"], true);
+    team.explains("train", &[&first[1]["NODE"], "GpuMemWatch"]);
+    team.end(&first[1]["POD"], 1);
+    let second = team.round(2, 2);
+    assert!(second[0]["POD"] == first[0]["POD"] && second[1]["NODE"] != first[1]["NODE"], "{second:#?}");
+    team.end("all", 0);
+    team.completes("train");
+    for server in lab::servers() {
+        let log = lab::kubectl(lab::PRODUCT, &["logs", lab::name(&server)], "").unwrap();
+        assert!(!log.contains("forbidden"), "{log}");
     }
 }

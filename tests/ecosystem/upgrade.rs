@@ -6,7 +6,7 @@ use barrier_tests::{
     jobset::{Job, JobSet, MODES},
     lab::{self, LEDGER, containers, get, name},
     nodes::Nodes,
-    placement::{OWNER, pools},
+    placement::{TAINT, pools},
     released::{self, CA_SECRET, Released, assert_golden_shapes},
     space::{Space, Start, learnt},
     until,
@@ -214,7 +214,7 @@ impl Claimed {
         let (jobset, pool) = (format!("{}/train", space.namespace), nodes.unique(pool));
         let node = lab::list(&format!("/api/v1/nodes?labelSelector=pool={pool}")).remove(0);
         assert_eq!(node["metadata"]["annotations"]["jobset-barrier.dev/claimed-by"], format!("{jobset} w-0"));
-        assert_eq!(node["spec"]["taints"][0]["key"], OWNER);
+        assert_eq!(node["spec"]["taints"][0]["effect"], "NoSchedule");
         space.status("the domain", |status| status.domains.iter().map(|domain| &domain.value).eq([&pool]));
         let node = Watch::begin(&format!("/api/v1/nodes/{}", name(&node)));
         Self { jobset, node, barrier: Watch::begin(&space.path("barriers/train")) }
@@ -227,8 +227,10 @@ impl Claimed {
     fn assert_kept(&self, ledger: &Watch) {
         self.node.assert_constant(|node| {
             let claimed_by = &node["metadata"]["annotations"]["jobset-barrier.dev/claimed-by"];
-            json!([node["metadata"]["labels"], claimed_by, node["spec"]["taints"]])
+            json!([node["metadata"]["labels"], claimed_by, node["spec"]["taints"][0]["effect"]])
         });
+        let taints = self.node.versions().pop().unwrap()["spec"]["taints"].take();
+        assert_eq!((&taints[0]["key"], &taints[1]), (&json!(TAINT), &Value::Null));
 
         // A claim that was dropped and made again would have another `since`.
         let claim = |ledger: &Value| {

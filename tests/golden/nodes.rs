@@ -4,11 +4,17 @@ use serde_json::{Value, json};
 
 /// Each file, its node's name and pool, and the marks that it has.
 fn claimed() -> [(Value, &'static str, &'static str, Marks); 4] {
-    let marks = |owner: &str, claimed_by: &str, job: Option<&str>| Marks {
+    let marks = |owner: &str, claimed_by: &str, job: Option<&str>| {
+        Marks {
         owner: owner.into(),
         claimed_by: claimed_by.into(),
         namespaced_job: job.map(Into::into),
-        taint: Some("jobset-barrier.dev/owner"),
+        taint: serde_json::from_value(match job {
+            Some(_) => json!({"key": "alpha.jobset.sigs.k8s.io/no-schedule", "value": "jobset-barrier", "effect": "NoSchedule"}),
+            None => json!({"key": "jobset-barrier.dev/owner", "value": owner, "effect": "NoSchedule"}),
+        })
+        .unwrap(),
+    }
     };
     let ours = marks("placed.w-0.84f0ea08", "test-11683-3/placed w-0", None);
     let jobsets =
@@ -59,5 +65,16 @@ fn giving_a_node_back_takes_off_every_mark_and_nothing_else() {
         assert_eq!(node["metadata"]["labels"], labels);
         assert_eq!(node["metadata"]["annotations"], json!({"node.alpha.kubernetes.io/ttl": "0"}));
         assert_eq!(node["spec"]["taints"], json!([{"key": "theirs", "effect": "PreferNoSchedule"}]));
+    }
+}
+
+#[test]
+fn a_released_taint_is_replaced_by_todays() {
+    let key = "status-taint.cluster-autoscaler.kubernetes.io/jobset-barrier";
+    for (stored, _, _, marks) in claimed() {
+        let node = marked(&stored, Some(&marks.tainted(key, true)));
+        let keys: Vec<_> =
+            node["spec"]["taints"].as_array().unwrap().iter().map(|taint| &taint["key"]).collect();
+        assert_eq!(keys, ["theirs", key]);
     }
 }

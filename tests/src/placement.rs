@@ -5,15 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use crate::{
+    eventually,
     history::is_bound,
     jobset::{Job, JobSet},
-    lab::{PRODUCT, is_live, list},
+    lab::{PRODUCT, is_live, list, send},
     nodes::Nodes,
     space::Space,
-    until,
+    until, yaml,
 };
 
 pub const OWNER: &str = "jobset-barrier.dev/owner";
+pub const TAINT: &str = "status-taint.cluster-autoscaler.kubernetes.io/jobset-barrier";
 
 /// `slices` of two pods that each fill a node.
 pub fn by_pool(nodes: &Nodes, slices: u32) -> JobSet {
@@ -29,6 +31,26 @@ pub fn by_selector(nodes: &Nodes, slices: u32) -> JobSet {
 pub fn by_leader(nodes: &Nodes, slices: u32) -> JobSet {
     JobSet::new([nodes.host(Job::new("w", slices, 2).staying(), 1)])
         .with("metadata: {annotations: {alpha.jobset.sigs.k8s.io/exclusive-topology: pool}}")
+}
+
+/// Each slice gets a pool, from us or, without the label, from JobSet's leader and followers.
+pub fn placed_if(is_labelled: bool, jobset: JobSet) -> JobSet {
+    match is_labelled {
+        true => jobset.setting("exclusive-topology", "pool"),
+        false => jobset
+            .unlabelled()
+            .with("metadata: {annotations: {alpha.jobset.sigs.k8s.io/exclusive-topology: pool}}"),
+    }
+}
+
+/// A pod of no Job that fills one of the scenario's nodes. `fields` are more of its spec.
+pub fn ordinary_pod(space: &Space, nodes: &Nodes, name: &str, fields: &str) {
+    let container = "{name: c, image: x, resources: {limits: {lab.test/accelerator: '12'}}}";
+    let mut pod = yaml(&format!(
+        "{{metadata: {{name: {name}, labels: {{app: {name}}}}}, spec: {{terminationGracePeriodSeconds: 0, containers: [{container}], {fields}}}}}"
+    ));
+    pod["spec"]["nodeSelector"]["scenario"] = nodes.scenario.clone().into();
+    eventually("its class to be known", || send("POST", &space.path("pods"), &pod));
 }
 
 /// Those of the scenario's JobSets.

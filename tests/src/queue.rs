@@ -72,8 +72,18 @@ impl Space {
 
     /// Makes a PriorityClass of 100, and returns the field of a pod that names it.
     pub fn urgency(&self, preemption_policy: &str) -> String {
-        let class = json!({"metadata": {"name": self.namespace}, "value": 100, "preemptionPolicy": preemption_policy});
+        self.class(100, preemption_policy)
+    }
+
+    pub fn priority(&self, value: i32) -> String {
+        self.class(value, "PreemptLowerPriority")
+    }
+
+    fn class(&self, value: i32, preemption_policy: &str) -> String {
+        let name = format!("{}-{value}", self.namespace);
+        let class =
+            json!({"metadata": {"name": name}, "value": value, "preemptionPolicy": preemption_policy});
         send("POST", "/apis/scheduling.k8s.io/v1/priorityclasses", &class).unwrap();
-        format!("priorityClassName: {}", self.namespace)
+        format!("priorityClassName: {name}")
     }
 }

@@ -148,6 +148,18 @@ impl Space {
         command
     }
 
+    /// The same, run by a user who may do all in this namespace and nothing outside.
+    pub fn as_tenant(&self, arguments: &str) -> Result<String, String> {
+        let _ =
+            self.kubectl(&["create", "rolebinding", "ada", "--clusterrole=cluster-admin", "--user=ada"], "");
+        eventually("the binding", || self.kubectl(&["get", "pods", "--as=ada"], ""));
+        let mut kubeconfig = crate::yaml(&self.kubectl(&["config", "view", "--raw"], "").unwrap());
+        kubeconfig["users"][0]["user"]["as"] = "ada".into();
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, kubeconfig.to_string()).unwrap();
+        lab::run(self.plug_in(arguments).arg("--kubeconfig").arg(file.path()), "")
+    }
+
     pub fn barrier(&self, arguments: &str) -> Result<String, String> {
         lab::run(&mut self.plug_in(arguments), "")
     }

@@ -1,4 +1,9 @@
-use std::fs;
+use std::{
+    fs,
+    io::{self, Read, Write},
+    net::{TcpListener, TcpStream},
+    thread,
+};
 
 use barrier_tests::{
     programs::{Process, Server, program},
@@ -117,5 +122,46 @@ fn a_token_and_tls_keep_strangers_out() {
         let mut agent = server.wait(1, "a", flags);
         assert_eq!(agent.exit_code(), code, "{}", agent.stderr());
         agent.says(reason);
+    }
+}
+
+#[test]
+fn a_token_alone_secures_the_connection_and_goes_only_to_a_server_that_has_it() {
+    let (token, server) = ("0123456789abcdef", Server::start(&["--token", "0123456789abcdef"]));
+    let tap = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut agent = program("barrier-agent");
+    agent.args("wait --gang g --size 1 --member m --token".split(' ')).arg(token);
+    let mut agent = Process::spawn(agent.arg(format!("--server={}", tap.local_addr().unwrap())));
+    let (mut near, mut far) = (tap.accept().unwrap().0, TcpStream::connect(&server.address).unwrap());
+    let (mut answers, mut back) = (far.try_clone().unwrap(), near.try_clone().unwrap());
+    thread::spawn(move || io::copy(&mut answers, &mut back));
+    let (mut sent, mut chunk) = (Vec::new(), [0; 4096]);
+    while let Ok(count @ 1..) = near.read(&mut chunk) {
+        sent.extend(&chunk[..count]);
+        far.write_all(&chunk[..count]).unwrap();
+    }
+    assert_eq!(agent.exit_code(), 0, "{}", agent.stderr());
+    // All of it is TLS records. A search for the token would miss one that HTTP/2 has compressed.
+    let mut rest = &sent[..];
+    while let [20..=23, 3, _, high, low, body @ ..] = rest {
+        rest = &body[usize::from(u16::from_be_bytes([*high, *low]))..];
+    }
+    assert_eq!(rest, b"");
+
+    for impostor in [Server::start(&["--token", "another"]), Server::start(&[])] {
+        let mut agent = impostor.wait(1, "a", &["--token", token]);
+        assert_eq!(agent.exit_code(), 77, "{}", agent.stderr());
+        agent.says("not the one that the coordinator was started with. If it has a certificate");
+    }
+}
+
+#[test]
+fn beyond_loopback_a_server_needs_a_token_that_cannot_be_guessed() {
+    for flags in [&[][..], &["--token", "secret"]] {
+        let mut server = Process::spawn(
+            program("barrier-server").args(["--standalone", "--listen=0.0.0.0:0"]).args(flags),
+        );
+        assert_eq!(server.exit_code(), 1);
+        server.says("needs a token of 16 characters or more: make one with `openssl rand");
     }
 }

@@ -133,7 +133,10 @@ impl Recovery {
         for (gang, round, pod) in std::mem::take(&mut step.seats.kills) {
             self.history.add_kill(&step.seats.layout.gangs[gang].name, round, pod);
         }
-        for loss in std::mem::take(&mut step.seats.losses) {
+        let mut losses = std::mem::take(&mut step.seats.losses);
+        // The block may have ended by the time that such a deletion would be judged.
+        losses.retain(|loss| !step.is_release_blocked || !loss.lost.is(LossCause::Deleted));
+        for loss in losses {
             self.take_loss(loss, step);
         }
         for deletion in std::mem::take(&mut self.deletions) {
@@ -209,9 +212,9 @@ impl Recovery {
                 || step.seats.gangs.iter().any(|gang| gang.restarts_in_place()));
         let pods = step.seats.workload.pods().values();
         let is_leaving = pods.clone().any(|pod| pod.metadata.deletion_timestamp.is_some());
-        // An earlier call got only as far as its patch.
-        calls
-            .extend(pods.filter(|pod| !pod.is_over() && pod.is_detached()).cloned().map(ApiCall::ReplacePod));
+        // An earlier call got only as far as its patch. While the release is blocked, the planner deletes them.
+        let detached = pods.filter(|pod| !pod.is_over() && pod.is_detached() && !step.is_release_blocked);
+        calls.extend(detached.cloned().map(ApiCall::ReplacePod));
         let is_busy =
             is_leaving || is_settling || awaited.is_some() || self.checks.is_waiting || !calls.is_empty();
         let is_waiting = step.seats.gangs.iter().any(|gang| gang.progress().phase == Phase::Waiting)

@@ -142,9 +142,7 @@ impl Rounds {
             RecordState::Storing(_) if self.is_release_blocked || !seats.has_started() => return None,
             // Where the record is frozen nobody can be released either, so blocking the release needs no write.
             RecordState::Unwritable(_) if !self.record.is_frozen(now) => CoordinatorState::Unknown,
-            _ if self.is_release_blocked => {
-                CoordinatorState::ReleaseBlocked(self.header.yielding_jobs.clone())
-            }
+            _ if self.is_release_blocked => CoordinatorState::ReleaseBlocked(self.header.clone()),
             _ if seats.is_partly_started() => CoordinatorState::PartlyStarted,
             _ if seats.has_started() => CoordinatorState::Started,
             _ => CoordinatorState::NotStarted,
@@ -190,10 +188,10 @@ impl Rounds {
         effects.extend(self.record.poll(now).map(|step| Effect::Call(ApiCall::Record(step))));
     }
 
-    fn follow_block_request(&mut self, seats: &Seats, request: &BlockRequest, now: Time) {
+    fn follow_block_request(&mut self, seats: &mut Seats, request: &BlockRequest, now: Time) {
         self.is_release_blocked = seats.has_current_job(&self.header.yielding_jobs);
-        let evicts_finished_work = matches!(request, BlockRequest::Begin { jobs, stops: Stops::Everything }
-            if seats.has_finished_gang(jobs));
+        let evicts_finished_work = matches!(request, BlockRequest::Begin { block, stops: Stops::Everything }
+            if seats.has_finished_gang(&block.yielding_jobs));
         self.eviction_due = evicts_finished_work.then(|| self.eviction_due.unwrap_or(now + TIME_TO_COMPLETE));
         let may_begin = |stops: Stops| match stops {
             _ if seats.watch_is_behind_record() => false,
@@ -202,13 +200,18 @@ impl Rounds {
             Stops::Nothing => !seats.has_started(),
             Stops::EarlyStage => !seats.has_started() || seats.is_partly_started(),
         };
-        self.header.yielding_jobs = match request {
-            BlockRequest::Begin { jobs, stops }
-                if !self.is_release_blocked && seats.has_current_job(jobs) && may_begin(*stops) =>
+        self.header = match request {
+            BlockRequest::Begin { block, stops }
+                if !self.is_release_blocked
+                    && seats.has_current_job(&block.yielding_jobs)
+                    && may_begin(*stops) =>
             {
-                jobs.clone()
+                (**block).clone()
             }
-            BlockRequest::Cancel if self.is_release_blocked => Default::default(),
+            BlockRequest::End if self.is_release_blocked => {
+                seats.forget_emptied_slices(&self.header.yielding_jobs);
+                Header::default()
+            }
             _ => return,
         };
         self.is_release_blocked = !self.is_release_blocked;
@@ -236,7 +239,7 @@ impl Rounds {
             // These can only end the gang's work. Waiting for their write would leave the nodes held for ever.
             return self.deliver(pending, seats, effects);
         }
-        self.header.yielding_jobs.clear();
+        self.header = Header::default();
         self.store(seats, pending);
     }
 
@@ -292,13 +295,14 @@ impl Rounds {
         now: Time,
         effects: &mut VecDeque<Effect>,
     ) {
-        let agreed = std::mem::take(&mut self.header.yielding_jobs);
+        let agreed = std::mem::take(&mut self.header);
         self.opened = now;
         self.restore(seats, now, effects);
         self.resume(seats, shown, now);
         // The planner was told that the release is blocked while the record could not be written.
-        if seats.has_current_job(&agreed) {
-            self.header.yielding_jobs.extend(agreed);
+        if seats.has_current_job(&agreed.yielding_jobs) {
+            self.header.yielding_jobs.extend(agreed.yielding_jobs);
+            self.header.eviction = agreed.eviction;
             self.store(seats, Pending::default());
         }
     }

@@ -151,9 +151,26 @@ impl Seats {
         self.layout.gangs[gang].parts.iter().all(is_in_step)
     }
 
-    /// Whether deleting its Jobs would destroy work, or hide a failure.
+    /// Whether a yield would interrupt work, or hide a failure.
     pub fn has_started(&self) -> bool {
-        !self.with_results.is_empty() || self.gangs.iter().any(Gang::has_started)
+        self.has_run_with_results() || self.gangs.iter().any(Gang::has_started)
+    }
+
+    /// Results from before a suspension or an eviction do not count, as a yield keeps them.
+    fn has_run_with_results(&self) -> bool {
+        let has_failed = |id: SliceId| self.job(id).is_some_and(|job| job.has_failed());
+        self.with_results.iter().any(|&id| self.gangs[id.gang].is_released(id.slice) || has_failed(id))
+    }
+
+    /// Those of these Jobs that have no pod left on a node start afresh, as after a suspension.
+    pub fn forget_emptied_slices(&mut self, jobs: &BTreeSet<JobId>) {
+        let is_emptied = |&id: &SliceId| {
+            self.job(id).is_some_and(|job| jobs.contains(&job.id()))
+                && self.pods_of(id).all(|pod| pod.is_over() || pod.spec.node_name.is_none())
+        };
+        for id in Vec::from_iter(self.layout.slices().filter(is_emptied)) {
+            self.gangs[id.gang].forget_release(id.slice);
+        }
     }
 
     /// Whether a stopped gang has a container whose agent is not connected, and whose command may so be running on.
@@ -180,7 +197,7 @@ impl Seats {
         let is_unstarted =
             |gang: usize| !self.layout.gangs[gang].after.is_empty() && !self.gangs[gang].has_started();
         self.gangs.len() > 1
-            && self.with_results.is_empty()
+            && !self.has_run_with_results()
             && self.has_started()
             && self.layout.slices().any(|id| is_unstarted(id.gang) && is_due(id))
     }

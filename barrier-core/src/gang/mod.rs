@@ -161,6 +161,11 @@ impl Gang {
         }
     }
 
+    /// For a slice that has lost all its released pods and keeps its Job. Its next pods start as they would in a new Job.
+    pub fn forget_release(&mut self, slice: usize) {
+        self.change_slice(slice, |slice| slice.revise(|slice| slice.released_run = None));
+    }
+
     /// Starts afresh, with only its slices and its count of rounds, and returns the gang as it was.
     pub fn vacate(&mut self) -> Self {
         let empty = Self::new(self.slices.iter().map(|slice| slice.spec.clone()));

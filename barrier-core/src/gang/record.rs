@@ -43,6 +43,8 @@ struct Record {
     gangs: Vec<GangRecord>,
     #[prost(bytes = "vec", tag = "3")]
     yielding_jobs: Vec<u8>,
+    #[prost(message, optional, tag = "4")]
+    eviction: Option<Eviction>,
 }
 
 /// What a record holds beside the gangs.
@@ -50,6 +52,18 @@ struct Record {
 pub struct Header {
     /// Jobs that a leader may delete at any time. Nobody is released while one of them is current.
     pub yielding_jobs: BTreeSet<JobId>,
+    /// Why, if their commands are to be stopped for another JobSet.
+    pub eviction: Option<Eviction>,
+}
+
+#[derive(Clone, PartialEq, Eq, prost::Message)]
+pub struct Eviction {
+    /// The UID of the JobSet that it is for.
+    #[prost(string, tag = "1")]
+    pub evictor: String,
+    /// For the Event.
+    #[prost(string, tag = "2")]
+    pub message: String,
 }
 
 #[derive(prost::Message)]
@@ -157,14 +171,15 @@ const RUN_STATES: [RunState; 10] = [
 
 impl Header {
     pub fn decode(bytes: &[u8]) -> Result<Self, RecordError> {
-        let jobs = decode(bytes)?.yielding_jobs;
-        Ok(Self { yielding_jobs: jobs.chunks(size_of::<JobId>()).filter_map(JobId::from_slice).collect() })
+        let Record { yielding_jobs: jobs, eviction, .. } = decode(bytes)?;
+        let yielding_jobs = jobs.chunks(size_of::<JobId>()).filter_map(JobId::from_slice).collect();
+        Ok(Self { yielding_jobs, eviction })
     }
 
     pub fn encode<'a>(&self, gangs: impl IntoIterator<Item = &'a Gang>) -> Vec<u8> {
         let gangs = gangs.into_iter().map(encode_gang).collect();
         let yielding_jobs = self.yielding_jobs.iter().flat_map(|job| job.0).collect();
-        Record { version: VERSION, gangs, yielding_jobs }.encode_to_vec()
+        Record { version: VERSION, gangs, yielding_jobs, eviction: self.eviction.clone() }.encode_to_vec()
     }
 }
 

@@ -478,3 +478,46 @@ fn a_pattern_with_no_timeout_gets_a_warning() {
     let warnings = on_create(&mut jobset, &ObjectMeta::default(), &installation("agent:1")).unwrap();
     assert!(matches!(&warnings[..], [only] if only.contains("needs jobset-barrier.dev/progress-timeout")));
 }
+
+#[test]
+fn a_setting_whose_feature_is_off_is_refused_with_the_charts_value() {
+    let no_planner = Installation { lacks_planner: true, topology_keys: Vec::new(), ..installation("a") };
+    let no_scale_up = Installation { lacks_scale_up: true, ..installation("a") };
+    let selector =
+        "alpha.jobset.sigs.k8s.io/exclusive-topology: zone, alpha.jobset.sigs.k8s.io/node-selector: 'true'";
+    for (settings, refused) in [
+        ("jobset-barrier.dev/admission: strict", [true, false]),
+        ("jobset-barrier.dev/exclusive-topology: pool", [true, false]),
+        ("jobset-barrier.dev/provisioning-class: flex", [true, true]),
+        ("jobset-barrier.dev/restart: in-place, jobset-barrier.dev/preflight: check", [false, false]),
+        (selector, [false, false]),
+    ] {
+        let is_refused = |(installation, value): (&Installation, &str)| {
+            let mut jobset = jobset("auto", PLAIN);
+            jobset["metadata"]["annotations"] = yaml(&format!("{{{settings}}}"));
+            let outcome = on_create(&mut jobset, &ObjectMeta::default(), installation);
+            assert!(outcome.is_ok() || !installation.lacks_planner || refused[0], "{outcome:?}");
+            outcome.is_err_and(|refusal| refusal.to_string().contains(value))
+        };
+        let cases = [(&no_planner, "planner.enabled is false"), (&no_scale_up, "placement.scaleUp is false")];
+        assert_eq!(cases.map(is_refused), refused, "{settings}");
+    }
+}
+
+#[test]
+fn where_the_config_maps_name_is_taken_pods_mount_another_and_keep_their_gate() {
+    let (plain, usual) = (jobset("auto", PLAIN), installation("a"));
+    let taken = Installation { is_config_map_taken: true, ..usual.clone() };
+    let mut stored = plain.clone();
+    on_create(&mut stored, &ObjectMeta::default(), &taken).unwrap();
+    let text = stored.to_string();
+    assert!(
+        text.contains(r#""configMap":{"name":"jobset-barrier.dev"}"#) && text.contains("schedulingGates")
+    );
+
+    let mut applied_again = plain;
+    on_update(&mut applied_again, &stored).unwrap();
+    assert_eq!(applied_again, stored);
+    on_create(&mut stored, &ObjectMeta::default(), &usual).unwrap();
+    assert!(stored.to_string().contains(r#""configMap":{"name":"jobset-barrier"}"#));
+}

@@ -135,7 +135,7 @@ pub struct AdmissionStatus {
     /// While it does not fit, its place among the JobSets that want the same nodes. The first is 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub position: Option<i32>,
-    /// The JobSet that it is delayed for, as NAMESPACE/NAME.
+    /// The JobSet that it is delayed for, as NAMESPACE/NAME, or "another namespace".
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waits_for: Option<String>,
     /// What it lacks, or who queues it instead.

@@ -70,7 +70,8 @@ impl Job {
 
     /// Deleting it would lose finished work, or hide a failure from the JobSet's policy.
     pub fn has_results(&self) -> bool {
-        !self.has_succeeded() && (self.status.succeeded > 0 || self.has_failed())
+        !self.has_succeeded()
+            && (self.status.succeeded > 0 || self.status.failed_indexes.len() > 0 || self.has_failed())
     }
 
     /// The Job has failed, and its pods are gone.

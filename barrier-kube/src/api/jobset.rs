@@ -197,7 +197,11 @@ impl JobSet {
 
     /// The one that its agents read.
     pub fn config_map(&self) -> String {
-        if self.is_dedicated() { names::dedicated(&self.name_any()) } else { names::CONFIG_MAP.into() }
+        match self.annotations().contains_key(names::USES_OTHER_CONFIG_MAP) {
+            _ if self.is_dedicated() => names::dedicated(&self.name_any()),
+            true => names::OTHER_CONFIG_MAP.into(),
+            false => names::CONFIG_MAP.into(),
+        }
     }
 
     /// Its `Completed` or `Failed` condition.

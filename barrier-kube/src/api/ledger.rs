@@ -37,6 +37,9 @@ pub struct LedgerEntry {
     pub admitted: bool,
     #[serde(default)]
     pub has_run: bool,
+    /// That of its pods, unless it is 0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub priority: Option<i32>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub claims: Vec<LedgerClaim>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -84,6 +87,7 @@ impl LedgerEntry {
             uid,
             admitted: entry.admitted,
             has_run: entry.has_run,
+            priority: Some(entry.priority).filter(|&priority| priority != 0),
             claims: entry.claims.iter().map(claim).collect(),
             last_yield: entry.yielded.map(|time| Yield {
                 number: entry.yields.into(),
@@ -110,6 +114,7 @@ impl LedgerEntry {
         Entry {
             admitted: self.admitted,
             has_run: self.has_run,
+            priority: self.priority.unwrap_or_default(),
             claims: self.claims.iter().map(claim).collect(),
             yields: last.and_then(|last| last.number.try_into().ok()).unwrap_or_default(),
             yielded: last.map(|last| time(last.at)),
@@ -142,6 +147,7 @@ mod tests {
         let entry = Entry {
             admitted: true,
             has_run: true,
+            priority: 0,
             claims,
             yields: 2,
             yielded: Some(Time::from_secs(3)),

@@ -6,6 +6,7 @@ pub mod barrier;
 pub mod cause;
 pub mod child;
 pub mod device;
+pub mod disruption_budget;
 pub mod event;
 pub mod health;
 pub mod history;

@@ -10,6 +10,8 @@ pub const INJECTED: &str = "jobset-barrier.dev/injected";
 pub const DEFAULTS: &str = "jobset-barrier.dev/defaults";
 /// Set to "true" on a JobSet that has a server of its own.
 pub const DEDICATED: &str = "jobset-barrier.dev/dedicated";
+/// On a JobSet whose agents read [`OTHER_CONFIG_MAP`].
+pub const USES_OTHER_CONFIG_MAP: &str = "jobset-barrier.dev/other-config-map";
 /// On a pod template, the pull secrets that injection added.
 pub const PULL_SECRETS: &str = "jobset-barrier.dev/added-pull-secrets";
 /// On a Job template whose `podReplacementPolicy` injection has set.
@@ -17,6 +19,8 @@ pub const ADDED_REPLACEMENT_POLICY: &str = "jobset-barrier.dev/added-replacement
 
 /// The ConfigMap that tells a namespace's agents where the coordinator is.
 pub const CONFIG_MAP: &str = "jobset-barrier";
+/// Its name in a namespace whose users have a ConfigMap of the usual name.
+pub const OTHER_CONFIG_MAP: &str = "jobset-barrier.dev";
 /// The init container or sidecar that waits.
 pub const GATE_CONTAINER: &str = "jobset-barrier";
 /// The init container that runs the setting `preflight`.
@@ -29,9 +33,9 @@ pub const ONCE: &str = "--once";
 pub const TERMINATION_GRACE: &str = "--termination-grace=";
 /// Keeps pods from the scheduler until their JobSet is admitted and their domain is ready.
 pub const SCHEDULING_GATE: &str = "jobset-barrier.dev/admission";
-/// The label and the taint on a claimed node.
+/// The label on a claimed node, and its taint if the operator has turned [`STATUS_TAINT`] off.
 pub const OWNER: &str = "jobset-barrier.dev/owner";
-/// The taint instead, for Cluster Autoscaler, which leaves this prefix out of its node templates.
+/// The taint on a claimed node. Cluster Autoscaler leaves this prefix out of its node templates.
 pub const STATUS_TAINT: &str = "status-taint.cluster-autoscaler.kubernetes.io/jobset-barrier";
 /// Says in full whose a claimed node is.
 pub const CLAIMED_BY: &str = "jobset-barrier.dev/claimed-by";

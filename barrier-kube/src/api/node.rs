@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use barrier_core::Fingerprint;
 use k8s_openapi::api::core::v1::Taint;
 use kube::{Resource, ResourceExt, api::ObjectMeta};
 use serde::Deserialize;
@@ -19,6 +20,7 @@ use crate::capacity;
 
 /// Tells our copy of JobSet's taint from one that an operator set. Its pods tolerate any value.
 const OUR_VALUE: &str = "jobset-barrier";
+const SOFT: &str = "PreferNoSchedule";
 
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
 #[resource(inherit = "k8s_openapi::api::core::v1::Node")]
@@ -49,15 +51,33 @@ struct NodeStatus {
 }
 
 /// How a claim shows on its nodes.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Marks {
     /// Short enough for a label.
     pub owner: String,
     pub claimed_by: String,
     /// For JobSet's node-selector strategy.
     pub namespaced_job: Option<String>,
-    /// The key of its taint, if it has one. JobSet's node-selector strategy has a key of its own.
-    pub taint: Option<&'static str>,
+    pub taint: Option<Taint>,
+}
+
+impl Marks {
+    /// Gives it a taint of this key, which keeps other pods out if `is_closed`, and else only discourages them.
+    pub fn tainted(self, key: &str, is_closed: bool) -> Self {
+        let mut taint = match self.namespaced_job {
+            Some(_) if key == OWNER => no_schedule(upstream::NO_SCHEDULE, OUR_VALUE),
+            _ => no_schedule(key, &self.taint_value()),
+        };
+        if !is_closed {
+            taint.effect = SOFT.into();
+        }
+        Self { taint: Some(taint), ..self }
+    }
+
+    /// It names nobody, as the scheduler quotes it to the tenants whose pods it keeps out.
+    pub fn taint_value(&self) -> String {
+        Fingerprint::<8>::of(&self.owner).to_string()
+    }
 }
 
 /// Why a node runs no pod, or may not.
@@ -151,6 +171,23 @@ impl Node {
         self.annotations().get(CLAIMED_BY)?.split(' ').next()
     }
 
+    /// Its claim lets other pods in.
+    pub fn has_soft_taint(&self) -> bool {
+        self.spec.taints.iter().any(|taint| is_ours(taint) && taint.effect == SOFT)
+    }
+
+    /// What stays once no server places pods. Those under JobSet's node-selector strategy can go nowhere but to nodes
+    /// with their label, so that stays while their JobSet `is_live`.
+    pub fn marks_to_keep(&self, is_live: impl Fn(&str) -> bool) -> Option<Marks> {
+        self.claimed_for().filter(|jobset| is_live(jobset))?;
+        Some(Marks {
+            owner: self.labels().get(OWNER)?.clone(),
+            claimed_by: self.annotations().get(CLAIMED_BY)?.clone(),
+            namespaced_job: Some(self.annotations().get(SET_NAMESPACED_JOB)?.clone()),
+            taint: None,
+        })
+    }
+
     /// Whether it has exactly `marks` of ours.
     pub fn bears(&self, marks: Option<&Marks>) -> bool {
         let [labels, annotations] = self.entries_for(marks);
@@ -184,11 +221,7 @@ impl Node {
 
     /// `None` also if somebody else has set the same one.
     fn taint_for(&self, marks: Option<&Marks>) -> Option<Taint> {
-        let (marks, key) = marks.and_then(|marks| Some((marks, marks.taint?)))?;
-        let ours = match marks.namespaced_job {
-            Some(_) => no_schedule(upstream::NO_SCHEDULE, OUR_VALUE),
-            None => no_schedule(key, &marks.owner),
-        };
+        let ours = marks?.taint.clone()?;
         let mut theirs = self.spec.taints.iter().filter(|taint| !is_ours(taint));
         theirs.all(|theirs| (&theirs.key, &theirs.effect) != (&ours.key, &ours.effect)).then_some(ours)
     }
@@ -201,11 +234,7 @@ pub(super) fn repelling<'a>(taints: impl IntoIterator<Item = &'a Taint>) -> Vec<
         value: taint.value.clone().unwrap_or_default(),
         effect: taint.effect.clone(),
     };
-    taints
-        .into_iter()
-        .filter(|taint| taint.effect != "PreferNoSchedule" && !is_ours(taint))
-        .map(taint)
-        .collect()
+    taints.into_iter().filter(|taint| taint.effect != SOFT && !is_ours(taint)).map(taint).collect()
 }
 
 fn is_ours(taint: &Taint) -> bool {
@@ -242,8 +271,9 @@ mod tests {
                     owner: "o".into(),
                     claimed_by: "ns/train w-0".into(),
                     namespaced_job,
-                    taint: Some(OWNER),
-                };
+                    taint: None,
+                }
+                .tainted(OWNER, true);
                 let marked = mark(&node, Some(&marks));
                 assert_eq!(
                     (
@@ -258,12 +288,14 @@ mod tests {
     }
 
     #[test]
-    fn a_change_of_the_taints_key_leaves_only_the_new_one() {
-        let with =
-            |key| Marks { owner: "o".into(), claimed_by: "x".into(), namespaced_job: None, taint: Some(key) };
-        let marked = mark(&mark(&json!({}), Some(&with(OWNER))), Some(&with(STATUS_TAINT)));
+    fn a_change_of_the_taints_key_or_effect_leaves_only_the_new_one_which_names_nobody() {
+        let marks =
+            Marks { owner: "secret".into(), claimed_by: "x".into(), namespaced_job: None, taint: None };
+        let closed = mark(&json!({}), Some(&marks.clone().tainted(OWNER, true)));
+        let taints = mark(&closed, Some(&marks.tainted(STATUS_TAINT, false)))["spec"]["taints"].take();
         let key = "status-taint.cluster-autoscaler.kubernetes.io/jobset-barrier";
-        assert_eq!(marked["spec"]["taints"], json!([{"key": key, "value": "o", "effect": "NoSchedule"}]));
+        assert_eq!(taints, json!([{"key": key, "value": taints[0]["value"], "effect": "PreferNoSchedule"}]));
+        assert!(!taints.to_string().contains("secret"));
     }
 
     #[test]

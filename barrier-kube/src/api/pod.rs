@@ -34,6 +34,9 @@ pub struct Pod {
     pub metadata: ObjectMeta,
     pub spec: PodSpec,
     pub status: PodStatus,
+    /// Those that [`Self::trim`] has dropped, as `KEY=VALUE,`. A map would take several times the memory.
+    #[serde(skip)]
+    pub other_labels: Box<str>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -130,6 +133,7 @@ pub struct PodStatus {
     pub pod_ip: String,
     /// Where the scheduler is making room for it.
     pub nominated_node_name: String,
+    pub start_time: Option<Time>,
     pub conditions: Vec<Condition>,
     pub init_container_statuses: Vec<ContainerStatus>,
     pub container_statuses: Vec<ContainerStatus>,
@@ -181,10 +185,10 @@ impl Pod {
     pub fn trim(&mut self) {
         use upstream::*;
         let (metadata, spec) = (&mut self.metadata, &mut self.spec);
-        keep_only(
-            &mut metadata.labels,
-            &[JOBSET_NAME, JOBSET_UID, REPLICATED_JOB, JOB_INDEX, RESTART_ATTEMPT, JOB_UID, ASKS_FOR],
-        );
+        let read = [JOBSET_NAME, JOBSET_UID, REPLICATED_JOB, JOB_INDEX, RESTART_ATTEMPT, JOB_UID, ASKS_FOR];
+        let others = metadata.labels.iter().flatten().filter(|(key, _)| !read.contains(&key.as_str()));
+        self.other_labels = others.flat_map(|(key, value)| [key, "=", value, ","]).collect::<String>().into();
+        keep_only(&mut metadata.labels, &read);
         keep_only(&mut metadata.annotations, &[COMPLETION_INDEX, PLACEHOLDER_OF, NAMED_DOMAIN, REVISION]);
         (metadata.generate_name, metadata.finalizers) = (None, None);
         metadata.owner_references.iter_mut().for_each(Vec::shrink_to_fit);
@@ -211,10 +215,15 @@ impl Pod {
                 theirs.flat_map(|status| [&mut status.state.terminated, &mut status.last_state.terminated]);
             ends.flatten().for_each(|end| end.message = last_lines(&end.message, MESSAGE_BYTES).to_owned());
         }
-        spec.tolerations.retain(|_| is_in_a_jobset);
+        spec.tolerations.retain(|_| is_in_a_jobset || spec.node_name.is_none());
         spec.tolerations.shrink_to_fit();
         spec.volumes.retain(|volume| is_in_a_jobset && *volume != Volume::default());
         spec.volumes.shrink_to_fit();
+    }
+
+    pub fn all_labels(&self) -> BTreeMap<String, String> {
+        let others = self.other_labels.split(',').filter_map(|label| label.split_once('='));
+        others.map(|(key, value)| (key.to_owned(), value.to_owned())).chain(self.labels().clone()).collect()
     }
 
     /// The pod is terminating or has finished, and that is never undone.

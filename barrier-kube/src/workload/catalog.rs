@@ -8,6 +8,7 @@ use kube::Resource;
 
 use crate::api::{
     device::{DeviceClass, ResourceClaim, ResourceClaimTemplate, ResourceSlice},
+    disruption_budget::PodDisruptionBudget,
     node_pool::NodePool,
     provisioning::ProvisioningRequest,
     quota::ResourceQuota,
@@ -18,6 +19,7 @@ use crate::api::{
 #[derive(Clone, Default)]
 pub struct Catalog {
     pub priority_classes: Named<PriorityClass>,
+    pub disruption_budgets: Named<PodDisruptionBudget>,
     pub quotas: Named<ResourceQuota>,
     pub volume_claims: Named<PersistentVolumeClaim>,
     pub volumes: Named<PersistentVolume>,
@@ -31,7 +33,7 @@ pub struct Catalog {
 }
 
 /// By namespace, which is empty for a kind that has none, and name.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Named<K>(Arc<BTreeMap<(String, String), Arc<K>>>);
 
 /// A kind of the catalog.
@@ -91,6 +93,7 @@ macro_rules! listed {
 
 listed!(
     PriorityClass => priority_classes,
+    PodDisruptionBudget => disruption_budgets,
     ResourceQuota => quotas,
     PersistentVolumeClaim => volume_claims,
     PersistentVolume => volumes,

@@ -179,6 +179,13 @@ impl Workload {
         self.pods_by_job.get(uid(&job.metadata)).into_iter().flat_map(BTreeMap::values)
     }
 
+    /// Whether deleting the Job would lose finished work. A pod shows its success before its Job does.
+    pub fn has_results(&self, job: &Job) -> bool {
+        job.has_succeeded()
+            || job.has_results()
+            || self.pods_of(job).any(|pod| pod.status.phase == "Succeeded")
+    }
+
     /// The current attempt's pods that are not over.
     pub fn live_pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
         self.current_jobs().flat_map(|job| self.pods_of(job)).filter(|pod| !pod.is_over())

@@ -20,7 +20,8 @@ use crate::{
     api::{
         jobset::{JobSet, ReplicatedJob},
         names::{
-            ADDED_REPLACEMENT_POLICY, DEDICATED, DEFAULTS, ENABLED, INJECTED, PREFIX, PULL_SECRETS, upstream,
+            ADDED_REPLACEMENT_POLICY, DEDICATED, DEFAULTS, ENABLED, INJECTED, PREFIX, PULL_SECRETS,
+            USES_OTHER_CONFIG_MAP, upstream,
         },
     },
 };
@@ -311,7 +312,8 @@ pub fn switch(labels: &Annotations) -> Option<bool> {
 /// The settings among `annotations`, without their prefix.
 pub fn ours(annotations: &Annotations) -> impl Iterator<Item = (&str, &str)> {
     let written_by_users = annotations.iter().filter(|(key, _)| {
-        ![INJECTED, DEFAULTS, DEDICATED, PULL_SECRETS, ADDED_REPLACEMENT_POLICY].contains(&key.as_str())
+        ![INJECTED, DEFAULTS, DEDICATED, PULL_SECRETS, ADDED_REPLACEMENT_POLICY, USES_OTHER_CONFIG_MAP]
+            .contains(&key.as_str())
     });
     written_by_users.filter_map(|(key, value)| Some((key.strip_prefix(PREFIX)?, value.as_str())))
 }

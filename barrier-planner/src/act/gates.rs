@@ -36,15 +36,16 @@ pub fn writes(outcomes: &[Outcome], granted: &[Entry], index: &NodeIndex, config
         let owners: BTreeSet<_> = granted.claims.iter().map(|claim| claim.owner.as_str()).collect();
         let mut claimed = BTreeMap::new();
         for claim in &verdict.entry.claims {
-            let (marks, resources) =
-                (inventory.marks(candidate, claim, config), inventory.extended_resources(&claim.owner));
-            let destination = Arc::new(Destination { claim: claim.clone(), marks, resources });
+            let destination =
+                Arc::new(Destination { claim: claim.clone(), marks: inventory.marks(candidate, claim) });
             if owners.contains(claim.owner.as_str()) {
                 claimed.insert(claim.owner.as_str(), destination.clone());
             } else {
                 withheld.insert(destination.marks.owner.clone());
             }
-            destinations.push(destination);
+            let (resources, closed_nodes) =
+                (inventory.extended_resources(&claim.owner), verdict.closed_nodes.as_ref());
+            destinations.push(marks::Wanted { destination, resources, closed_nodes });
         }
         let is_suspended = candidate.workload.jobset().spec.suspend && config.role != Role::Retiring;
         let avoids: Arc<[String]> = verdict.avoided_nodes.clone().into();
@@ -71,8 +72,12 @@ pub fn writes(outcomes: &[Outcome], granted: &[Entry], index: &NodeIndex, config
         );
     }
     let mut marks = match config.role {
-        Role::Retiring => marks::removals(index.objects, outcomes.iter().map(|outcome| &outcome.candidate)),
-        Role::Cluster | Role::Scoped => marks::corrections(index.objects, &index.nodes, destinations),
+        Role::Retiring | Role::GatesOnly => {
+            marks::removals(index.objects, outcomes.iter().map(|outcome| &outcome.candidate))
+        }
+        Role::Cluster | Role::Scoped => {
+            marks::corrections(index.objects, &index.nodes, destinations, config.taint)
+        }
     };
     marks.retain(|mark| mark.owner().is_none_or(|owner| !withheld.contains(owner)));
     Writes { ungates, marks }

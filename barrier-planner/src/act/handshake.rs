@@ -1,17 +1,20 @@
 //! The planner's side of the handshake in [`barrier_kube::messages`].
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use barrier_core::{Time, gang::JobId};
+use barrier_core::{
+    Time,
+    gang::record::{Eviction, Header},
+};
 use barrier_kube::{
-    call::{ApiCall, JobChange, JobSetEvent},
+    call::{ApiCall, JobSetEvent},
     messages::{BlockRequest, CoordinatorState, Stops},
 };
 
-use super::outcome::Outcome;
+use super::{deletions, outcome::Outcome};
 use crate::model::{
     jobset::Activity,
-    proposal::{Deletion, Proposal, Verdict},
+    proposal::{Proposal, Verdict},
     timeouts::Timeouts,
 };
 
@@ -21,6 +24,7 @@ const TRY_FOR: Duration = Duration::from_secs(40);
 const LAST_CALLS: Duration = Duration::from_secs(20);
 /// A JobSet that could not be made to yield is left alone for this long.
 const LEAVE_ALONE: Duration = Duration::from_secs(60);
+const WITHDRAWN: &str = "it runs on, as the JobSet that preempted it wants nodes no longer";
 
 #[derive(Default)]
 pub enum Handshake {
@@ -28,7 +32,7 @@ pub enum Handshake {
     None,
     /// The verdict takes effect once the coordinator has blocked the release of these Jobs.
     Asked {
-        jobs: BTreeSet<JobId>,
+        block: Header,
         verdict: Verdict,
         stops: Stops,
     },
@@ -41,6 +45,9 @@ pub enum Handshake {
         parks: bool,
         failing_since: Option<Time>,
     },
+    /// The Jobs that stay have lost their pods, and the block is being ended.
+    Ending,
+    /// The block is being ended with Jobs left as they are, and no other begins until then.
     Abandoned {
         until: Time,
     },
@@ -91,59 +98,111 @@ impl Handshake {
         stored
     }
 
+    /// Stops an eviction that has taken nothing yet, if its evictor is gone, or if an earlier leader never stored it.
+    /// Returns whether it has.
+    fn withdraw(
+        &mut self,
+        outcome: &Outcome,
+        coordinator: &CoordinatorState,
+        queue: &BTreeSet<Arc<str>>,
+        now: Time,
+    ) -> bool {
+        let is_needless =
+            |block: &Header| block.eviction.as_ref().is_some_and(|it| !queue.contains(&*it.evictor));
+        match (&*self, coordinator) {
+            (Self::Asked { block, .. }, _) if is_needless(block) => *self = Self::None,
+            (Self::Storing { .. } | Self::Deleting { .. }, CoordinatorState::ReleaseBlocked(block)) => {
+                let is_unstored = matches!(self, Self::Storing { verdict: None, .. })
+                    && block.eviction.is_some()
+                    && !outcome.candidate.entry.is_yielding();
+                if (is_needless(block) || is_unstored) && !deletions::have_begun(outcome, block) {
+                    *self = Self::Abandoned { until: now };
+                    return true;
+                }
+            }
+            _ => {}
+        }
+        false
+    }
+
+    fn ask(&mut self, outcome: &Outcome, timeouts: &Timeouts) {
+        let wanted = outcome.verdict();
+        let yielding_jobs = deletions::jobs_of(outcome, wanted);
+        if yielding_jobs.is_empty() {
+            return;
+        }
+        let stops = match outcome.candidate.activity {
+            _ if wanted.is_evicted() => Stops::Everything,
+            Activity::PartlyStarted => Stops::EarlyStage,
+            _ => Stops::Nothing,
+        };
+        let eviction = wanted.waits_for().filter(|_| wanted.is_evicted()).map(|evictor| Eviction {
+            evictor: evictor.uid.to_string(),
+            message: wanted.message(timeouts).unwrap_or_default(),
+        });
+        *self = Self::Asked { block: Header { yielding_jobs, eviction }, verdict: wanted.clone(), stops };
+    }
+
     /// Proposes what the handshake requires: no yield takes effect before the coordinator has blocked the release, and
-    /// none is given up after that.
+    /// only a needless eviction is given up after that. `queue` has the UIDs of the JobSets that want nodes.
     pub fn step(
         &mut self,
         outcome: &Outcome,
         coordinator: &CoordinatorState,
         is_ledger_stored: bool,
+        queue: &BTreeSet<Arc<str>>,
         timeouts: &Timeouts,
         now: Time,
     ) -> Step {
         let (was_storing, wanted) = (matches!(self, Self::Storing { .. }), outcome.verdict());
         let stored = self.advance(coordinator, is_ledger_stored, now);
-        if matches!(self, Self::Asked { jobs, verdict, .. } if *jobs != jobs_to_delete(outcome, verdict)) {
+        if matches!(self, Self::Asked { block, verdict, .. } if block.yielding_jobs != deletions::jobs_of(outcome, verdict))
+        {
             *self = Self::None;
         }
-        let jobs = jobs_to_delete(outcome, wanted);
-        if matches!(self, Self::None) && !jobs.is_empty() {
-            let stops = match outcome.candidate.activity {
-                _ if wanted.is_evicted() => Stops::Everything,
-                Activity::PartlyStarted => Stops::EarlyStage,
-                _ => Stops::Nothing,
-            };
-            *self = Self::Asked { jobs, verdict: wanted.clone(), stops };
+        let is_withdrawn = self.withdraw(outcome, coordinator, queue, now);
+        if let Self::None = self {
+            self.ask(outcome, timeouts);
         }
+        let block =
+            if let CoordinatorState::ReleaseBlocked(block) = coordinator { Some(block) } else { None };
         if let Self::Deleting { parks, .. } = self {
             *parks |= wanted.entry.parked.is_some();
+            if block.is_some_and(|block| deletions::calls(outcome, block, false).is_empty()) {
+                *self = Self::Ending;
+            }
         }
         let storing = if let Self::Storing { verdict, .. } = &*self { verdict.as_ref() } else { None };
         // A move changes no entry, so for a move this pass's own verdict stands.
         let agreed = storing.or(stored.as_ref()).filter(|verdict| verdict.yields_now());
         let is_postponed =
             matches!(&*self, Self::Asked { verdict, .. } if verdict.yields_now() || wanted.yields_now());
-        let settled = agreed.unwrap_or(wanted);
-        let news = match settled.entry.yields > outcome.candidate.entry.yields {
+        let (settled, old) = (agreed.unwrap_or(wanted), &outcome.candidate.entry);
+        let inherited = block
+            .and_then(|it| it.eviction.as_ref())
+            .filter(|_| matches!(self, Self::Storing { verdict: None, .. }));
+        let message = |verdict: &Verdict| verdict.message(timeouts).unwrap_or_default();
+        // A yield's Event has the time of the yield, so that the next leader does not record a second.
+        let news = match inherited {
+            _ if is_withdrawn => old.is_yielding().then(|| ("PreemptionWithdrawn", WITHDRAWN.into(), old)),
             _ if is_postponed => None,
-            true => Some((if settled.is_evicted() { "Preempted" } else { "Yielded" }, settled)),
-            false => {
-                storing.filter(|verdict| !verdict.yields_now()).map(|verdict| ("DomainRefused", verdict))
-            }
+            Some(eviction) => Some(("Preempted", eviction.message.clone(), old)),
+            None if settled.entry.yields > old.yields => Some((
+                if settled.is_evicted() { "Preempted" } else { "Yielded" },
+                message(settled),
+                &settled.entry,
+            )),
+            None => storing.filter(|it| !it.yields_now()).map(|it| ("DomainRefused", message(it), &it.entry)),
         };
-        let event = news.map(|(reason, verdict)| {
-            let occasion = format!("{}-{}", settled.entry.yields, now.0.as_secs());
-            JobSetEvent::warning(
-                outcome.candidate.workload.jobset(),
-                reason,
-                occasion,
-                verdict.message(timeouts).unwrap_or_default(),
-            )
+        let event = news.map(|(reason, message, entry)| {
+            let at = entry.yielded.filter(|_| entry.is_yielding()).unwrap_or(now);
+            let occasion = format!("{}-{}", entry.yields, at.0.as_secs());
+            JobSetEvent::warning(outcome.candidate.workload.jobset(), reason, occasion, message)
         });
         let agreed = agreed.map(|verdict| Proposal::Agreed(Box::new(verdict.clone())));
         Step {
             proposal: is_postponed.then_some(Proposal::Postpone(None)).or(agreed),
-            must_store: !was_storing && matches!(self, Self::Storing { .. }),
+            must_store: is_withdrawn || (!was_storing && matches!(self, Self::Storing { .. })),
             event,
         }
     }
@@ -166,26 +225,24 @@ impl Handshake {
 
     pub fn block_request(&self) -> BlockRequest {
         match self {
-            Self::Asked { jobs, stops, .. } => BlockRequest::Begin { jobs: jobs.clone(), stops: *stops },
-            Self::Abandoned { .. } => BlockRequest::Cancel,
+            Self::Asked { block, stops, .. } => {
+                BlockRequest::Begin { block: Box::new(block.clone()), stops: *stops }
+            }
+            Self::Ending | Self::Abandoned { .. } => BlockRequest::End,
             Self::None | Self::Storing { .. } | Self::Deleting { .. } => BlockRequest::None,
         }
     }
 
     /// Only Jobs whose release is blocked are ever deleted.
     pub fn deletions(&self, outcome: &Outcome, coordinator: &CoordinatorState, now: Time) -> Vec<ApiCall> {
-        let (Self::Deleting { parks, failing_since }, CoordinatorState::ReleaseBlocked(blocked)) =
-            (self, coordinator)
-        else {
-            return Vec::new();
-        };
-        let is_trying = failing_since.is_none_or(|since| now < since + TRY_FOR);
-        let jobs =
-            outcome.candidate.workload.current_jobs().filter(|job| is_trying && blocked.contains(&job.id()));
-        jobs.map(|job| {
-            ApiCall::ChangeJob(job.clone(), if *parks { JobChange::Park } else { JobChange::Delete })
-        })
-        .collect()
+        match (self, coordinator) {
+            (Self::Deleting { parks, failing_since }, CoordinatorState::ReleaseBlocked(block))
+                if failing_since.is_none_or(|since| now < since + TRY_FOR) =>
+            {
+                deletions::calls(outcome, block, *parks)
+            }
+            _ => Vec::new(),
+        }
     }
 
     pub fn note_failed_deletion(&mut self, now: Time) {
@@ -193,20 +250,6 @@ impl Handshake {
             failing_since.get_or_insert(now);
         }
     }
-}
-
-fn jobs_to_delete(Outcome { candidate, inventory, .. }: &Outcome, verdict: &Verdict) -> BTreeSet<JobId> {
-    let jobs: Vec<_> = match &verdict.deletion {
-        _ if verdict.is_evicted() => {
-            candidate.workload.current_jobs().filter(|job| !job.has_succeeded()).collect()
-        }
-        Some(Deletion::Yield(_) | Deletion::FinishYield) => inventory.unfinished_jobs.iter().collect(),
-        Some(Deletion::Move(owners, _)) => {
-            owners.iter().flat_map(|owner| inventory.unfinished_jobs_of(owner)).collect()
-        }
-        None => Vec::new(),
-    };
-    jobs.into_iter().map(|job| job.id()).collect()
 }
 
 pub struct Step {

@@ -1,6 +1,6 @@
 //! The planner's memory: what is stored of each JobSet, and what may be acted on meanwhile.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use barrier_core::Time;
 use barrier_kube::{
@@ -133,7 +133,12 @@ fn by_uid(rows: &[LedgerEntry]) -> BTreeMap<String, Entry> {
 }
 
 fn rows(outcomes: &[Outcome]) -> Vec<LedgerEntry> {
-    let stored = outcomes.iter().filter(|outcome| outcome.verdict().entry != Entry::default());
+    // A status does not name a JobSet of another namespace, so the plug-in looks its name up here.
+    let awaited = outcomes.iter().filter_map(|outcome| outcome.verdict().waits_for());
+    let unnamed: BTreeSet<_> = awaited.filter(|other| other.is_foreign()).map(|other| &other.uid).collect();
+    let stored = outcomes
+        .iter()
+        .filter(|it| it.verdict().entry != Entry::default() || unnamed.contains(&it.candidate.id.uid));
     stored
         .map(|it| LedgerEntry::new(it.candidate.name(), it.candidate.id.uid.to_string(), &it.verdict().entry))
         .collect()

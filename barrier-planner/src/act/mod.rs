@@ -1,6 +1,7 @@
 //! Carries out the verdicts: the handshake of a yield, the ledger, and only then the calls.
 
 pub mod calls;
+pub mod deletions;
 pub mod gates;
 pub mod handshake;
 pub mod ledger;

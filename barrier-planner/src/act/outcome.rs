@@ -10,7 +10,7 @@ use barrier_kube::{
 use crate::{
     decide::settle::Decision,
     model::{
-        jobset::QueuedJobSet,
+        jobset::{Part, QueuedJobSet},
         proposal::{Proposal, Verdict},
         timeouts::Timeouts,
     },
@@ -29,6 +29,10 @@ pub struct Outcome {
 impl Outcome {
     pub fn new(candidate: Candidate, inventory: Inventory, queued: QueuedJobSet, decision: Decision) -> Self {
         Self { candidate, inventory, queued, decision }
+    }
+
+    pub fn parts(&self) -> &[Part] {
+        &self.queued.parts
     }
 
     pub fn verdict(&self) -> &Verdict {
@@ -70,7 +74,7 @@ impl Outcome {
             policy: policy.into(),
             admitted: granted.admitted,
             position: verdict.place.map(count),
-            waits_for: verdict.waits_for().map(|other| other.name.to_string()),
+            waits_for: verdict.waits_for().map(|other| other.short_name.to_string()),
             message: [
                 trouble.clone(),
                 reason,

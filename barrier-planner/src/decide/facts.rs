@@ -21,6 +21,7 @@ use crate::{
         jobset::QueuedJobSet,
         memory::Memory,
         proposal::{Proposal, State, Verdict},
+        reasons::Other,
         timeouts::PROGRESS_WITHIN,
     },
 };
@@ -80,6 +81,7 @@ impl<'a> Facts<'a> {
     /// Settles the JobSet's verdict anew, and counts its reservation and its claims against the JobSets behind.
     pub fn settle(&mut self, index: usize, proposals: Vec<Proposal>) {
         let reserves = proposals.iter().any(|proposal| matches!(proposal, Proposal::Reserve(_)));
+        let closes = proposals.iter().any(|proposal| matches!(proposal, Proposal::Close(_)));
         self.decisions[index].add(&self.jobsets[index], proposals);
         if reserves {
             self.book_room(index, self.verdict(index).reservation.room.clone());
@@ -91,14 +93,19 @@ impl<'a> Facts<'a> {
             self.cluster.current.claim(self.nodes_of(&verdict.entry.claims), &self.tenant(index));
             self.booked[index].1.clone_from(&verdict.entry.claims);
         }
+        if let Some(closed) = verdict.closed_nodes.as_ref().filter(|_| closes) {
+            for node in self.nodes_of(&verdict.entry.claims) {
+                self.cluster.current.set_open(node, !closed.contains(&node));
+            }
+        }
     }
 
     /// Reserves `room` for the JobSet, and returns what was reserved before.
     pub fn book_room(&mut self, index: usize, room: Usage) -> Usage {
         self.cluster.current.cancel_reservation(&self.booked[index].0);
         if !room.0.is_empty() {
-            let name = format!("a reservation of {}", self.jobsets[index].full_name());
-            self.cluster.current.reserve(&room, &Tenant::new(Some(index), name));
+            let tenant = self.jobsets[index].as_tenant(index, |name| format!("a reservation of {name}"));
+            self.cluster.current.reserve(&room, &tenant);
         }
         std::mem::replace(&mut self.booked[index].0, room)
     }
@@ -130,7 +137,7 @@ impl<'a> Facts<'a> {
     }
 
     fn tenant(&self, index: usize) -> Tenant {
-        Tenant::new(Some(index), self.jobsets[index].full_name())
+        self.jobsets[index].as_tenant(index, str::to_owned)
     }
 }
 
@@ -153,6 +160,11 @@ impl<'a> Facts<'a> {
         let mut memory = self.verdict(index).memory.clone();
         change(&mut memory);
         Vec::from_iter((memory != self.verdict(index).memory).then(|| Proposal::Remember(Box::new(memory))))
+    }
+
+    /// `other`, as the status and the Events of `reader` may name it.
+    pub fn seen_by(&self, other: usize, reader: usize) -> Other {
+        self.jobsets[other].seen_by(&self.jobsets[reader])
     }
 
     pub fn ahead_of(&self, index: usize) -> &[usize] {
@@ -315,7 +327,7 @@ impl<'a> Facts<'a> {
             return Usage::default();
         }
         let view = self.cluster.current.for_jobset(index, Usage::default());
-        view.pack(&pods, &view.unclaimed_nodes()).usage
+        view.pack(&pods, &view.open_nodes()).usage
     }
 
     fn estimate_from_scratch(&self, query: FitQuery<'a>) -> Estimate {

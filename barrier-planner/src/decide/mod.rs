@@ -12,8 +12,8 @@ mod turn;
 
 use facts::Facts;
 use rules::{
-    afresh, after_yield, avoidance, behind, deadlock, eviction, own_needs, parking, provisioning, refusals,
-    refused_domains, reservation, restarts, scale_up, shortage,
+    afresh, after_yield, avoidance, behind, closure, deadlock, eviction, own_needs, parking, provisioning,
+    refusals, refused_domains, reservation, restarts, scale_up, shortage,
 };
 use settle::Decision;
 use turn::Line;
@@ -49,6 +49,7 @@ pub fn decide(jobsets: &[QueuedJobSet], cluster: Cluster) -> Vec<Decision> {
     for_all(&mut facts, deadlock::propose);
     for_all(&mut facts, afresh::propose);
     for_each(&mut facts, avoidance::offer);
+    for_all(&mut facts, closure::soften);
     facts.into_decisions()
 }
 
@@ -70,6 +71,7 @@ fn take_turn(facts: &mut Facts, line: &Line, index: usize) {
         facts.settle(index, proposals);
         facts.settle(index, eviction::propose(facts, index));
     }
+    facts.settle(index, closure::propose(facts, index));
     facts.settle(index, scale_up::propose(facts, index));
 }
 

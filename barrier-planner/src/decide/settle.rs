@@ -54,6 +54,7 @@ fn settle(jobset: &QueuedJobSet, proposals: &[Proposal], now: Time) -> Verdict {
             Proposal::Admit(wanted) => claims = Some(wanted),
             Proposal::Gate(reason) => verdict.gated_for.push(reason.clone()),
             Proposal::Reserve(reservation) => verdict.reservation.clone_from(reservation),
+            Proposal::Close(nodes) => verdict.closed_nodes = Some(nodes.clone()),
             Proposal::Evict(victims) => verdict.victims = Some(victims.clone()),
             Proposal::AskForNodes(demands) => verdict.demands.extend_from_slice(demands),
             Proposal::Avoid(nodes) => verdict.avoided_nodes.clone_from(nodes),
@@ -84,6 +85,9 @@ fn settle(jobset: &QueuedJobSet, proposals: &[Proposal], now: Time) -> Verdict {
     } else if let Some(claims) = claims {
         (verdict.entry.admitted, verdict.entry.claims) = (true, claims.clone());
     }
+    if !jobset.suspended && (verdict.entry.admitted || verdict.entry.yields > 0) {
+        verdict.entry.priority = jobset.priority;
+    }
     match (postponed, agreed, cause) {
         (Some(why), ..) => {
             let mut entry = jobset.entry.clone();
@@ -103,15 +107,24 @@ fn settle(jobset: &QueuedJobSet, proposals: &[Proposal], now: Time) -> Verdict {
 /// A verdict with this entry, which keeps only what holds whatever becomes of the JobSet's admission.
 fn with_only(
     entry: Entry,
-    Verdict { memory, reservation, avoided_nodes, is_release_paused, .. }: Verdict,
+    Verdict { memory, reservation, closed_nodes, avoided_nodes, is_release_paused, .. }: Verdict,
 ) -> Verdict {
-    Verdict { entry, memory, reservation, avoided_nodes, is_release_paused, ..Verdict::default() }
+    Verdict {
+        entry,
+        memory,
+        reservation,
+        closed_nodes,
+        avoided_nodes,
+        is_release_paused,
+        ..Verdict::default()
+    }
 }
 
 fn after_yield(jobset: &QueuedJobSet, cause: &YieldCause, now: Time) -> Entry {
     Entry {
         // A driver that ran alone does not put its JobSet ahead of first starts.
         has_run: jobset.has_run() && jobset.activity != Activity::PartlyStarted,
+        priority: jobset.priority,
         yields: jobset.entry.yields.saturating_add(1),
         yielded: Some(now),
         after_yield: Some(

@@ -3,7 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use barrier_core::Time;
-use barrier_kube::admission::{AfterYield, Claim, Creation};
+use barrier_kube::{
+    admission::{AfterYield, Claim, Creation},
+    api::{disruption_budget::PodDisruptionBudget, pod::Pod, time::to_api},
+    testing::yaml,
+    workload::catalog::Catalog,
+};
 
 use super::{
     facts::Facts,
@@ -11,13 +16,14 @@ use super::{
 };
 use crate::{
     fit::{
-        capacity::{Capacity, Nodes, Tenant},
+        capacity::{Capacity, Nodes},
+        harm::Victims,
         placement::{Need, Owner},
         quota::{Limit, Quota},
         testing::{cpus, node, pods},
     },
     model::{
-        cluster::Cluster,
+        cluster::{Cluster, Outsider},
         jobset::{Activity, Part, QueuedJobSet},
         proposal::{Proposal, Reservation, State},
         reasons::Other,
@@ -26,6 +32,7 @@ use crate::{
 };
 
 pub const YIELD_AFTER: u64 = 60;
+pub const MAX_PLACEHOLDERS: usize = 4;
 pub const NOW: Time = ago(0);
 
 pub const fn ago(seconds: u64) -> Time {
@@ -54,7 +61,7 @@ pub fn gated(name: &str, wanted: u32) -> QueuedJobSet {
 }
 
 pub fn other(name: &str) -> Other {
-    gated(name, 0).as_other()
+    gated(name, 0).seen_by(&QueuedJobSet::default())
 }
 
 pub fn claim(pool: &str) -> Claim {
@@ -114,6 +121,8 @@ impl QueuedJobSet {
         let owner = Owner {
             name: "w-0".into(),
             pinned: pool.is_some(),
+            created: self.parts[0].created,
+            bound: self.parts[0].bound.len() as u32,
             refused: self.parts[0].refused,
             ..Owner::default()
         };
@@ -125,6 +134,7 @@ impl QueuedJobSet {
     }
 }
 
+#[derive(Default)]
 pub struct Given {
     /// Each name's first letter is its pool.
     nodes: Vec<&'static str>,
@@ -132,17 +142,40 @@ pub struct Given {
     jobsets: Vec<QueuedJobSet>,
     quota: Option<u32>,
     earlier: Vec<(usize, Proposal)>,
+    open: Vec<usize>,
+    outsiders: Vec<Outsider>,
+    /// For each pod of a JobSet with this index: when it started, and whether a PodDisruptionBudget protects it.
+    pods: Vec<(usize, u64, bool)>,
 }
 
 pub fn given(nodes: &[&'static str], jobsets: impl Into<Vec<QueuedJobSet>>) -> Given {
     let mut jobsets = jobsets.into();
     jobsets.iter_mut().zip(0..).for_each(|(jobset, second)| jobset.created = Time::from_secs(second));
-    Given { nodes: nodes.to_vec(), jobsets, quota: None, earlier: Vec::new() }
+    Given { nodes: nodes.to_vec(), jobsets, ..Given::default() }
 }
 
 impl Given {
     pub fn quota(self, cpus: u32) -> Self {
         Self { quota: Some(cpus), ..self }
+    }
+
+    /// These claimed nodes have the soft taint.
+    pub fn open(self, nodes: &[usize]) -> Self {
+        Self { open: nodes.to_vec(), ..self }
+    }
+
+    pub fn outsider(self, outsider: Outsider) -> Self {
+        Self { outsiders: vec![outsider], ..self }
+    }
+
+    pub fn started(mut self, jobset: usize, seconds_ago: u64) -> Self {
+        self.pods.push((jobset, seconds_ago, false));
+        self
+    }
+
+    pub fn protected(mut self, jobset: usize) -> Self {
+        self.pods.push((jobset, 0, true));
+        self
     }
 
     /// What earlier rules have proposed.
@@ -155,11 +188,26 @@ impl Given {
             self.nodes.iter().map(|name| node(name, 1, &[("pool", &name[..1])])).collect::<Vec<Arc<_>>>(),
         );
         let mut current = Capacity::new(&nodes);
+        let mut catalog = Catalog::default();
+        catalog.add::<PodDisruptionBudget>(yaml("spec: {selector: {matchLabels: {protected: 'true'}}}"));
+        let mut victims = Victims { budgets: catalog.disruption_budgets, ..Victims::default() };
         for (index, jobset) in self.jobsets.iter().enumerate() {
-            for &node in &jobset.parts[0].bound {
-                current.bind(node, &cpus(1), Some(&Tenant::new(Some(index), jobset.full_name())));
+            let (_, age, is_protected) =
+                self.pods.iter().find(|it| it.0 == index).copied().unwrap_or_default();
+            for part in &jobset.parts {
+                let mut pod: Pod = yaml(&format!("metadata: {{labels: {{protected: '{is_protected}'}}}}"));
+                (pod.spec.priority, pod.status.start_time) = (part.priority, Some(to_api(ago(age))));
+                for &node in &part.bound {
+                    current.bind(node, &cpus(1), Some(&jobset.as_tenant(index, str::to_owned)));
+                    if !self.outsiders.is_empty() {
+                        current.allow_preemption(node, &cpus(1), part.priority);
+                    }
+                    victims.by_jobset.entry(index).or_default().push(Arc::new(pod.clone()));
+                }
             }
         }
+        current.victims = victims.into();
+        self.open.iter().for_each(|&node| current.set_open(node, true));
         let used: u32 = self.jobsets.iter().map(|jobset| jobset.parts[0].created).sum();
         let limit = |hard: u32| Limit {
             resource: "cpu".into(),
@@ -171,7 +219,15 @@ impl Given {
         let timeouts = Timeouts::all(Duration::from_secs(YIELD_AFTER));
         let mut facts = Facts::new(
             &self.jobsets,
-            Cluster { current, when_drained: Capacity::new(&nodes), quotas, now: NOW, timeouts },
+            Cluster {
+                current,
+                when_drained: Capacity::new(&nodes),
+                quotas,
+                outsiders: self.outsiders.into(),
+                max_placeholders: MAX_PLACEHOLDERS,
+                now: NOW,
+                timeouts,
+            },
         );
         for index in 0..self.jobsets.len() {
             facts.wanted_nodes[index] = facts.nodes_for(facts.query(index).pods(|_| true));

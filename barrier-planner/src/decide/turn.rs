@@ -1,7 +1,5 @@
 //! The facts about one JobSet at its turn in the queue, once those ahead have their reservations.
 
-use std::sync::Arc;
-
 use barrier_kube::{admission::Policy, capacity::Resources};
 
 use super::facts::Facts;
@@ -73,24 +71,29 @@ impl Line {
     }
 }
 
-/// A later stage has no pods yet, and so no placeholders. If the cluster must grow for it, the earlier stages go first.
+/// A later stage has no pods yet, so it has no placeholders and preempts nobody. If the cluster must grow for it, or
+/// a lower priority make way, the earlier stages go first.
 fn estimate(facts: &Facts, index: usize) -> Estimate {
     let (jobset, whole) = (&facts.jobsets[index], facts.estimate_now(index));
-    let awaited: Vec<_> = jobset.parts.iter().filter(|part| part.is_awaited && part.placed).collect();
+    let awaited = || jobset.parts.iter().filter(|part| part.is_awaited);
+    let will_preempt = || {
+        awaited()
+            .filter_map(|part| part.will_preempt_below)
+            .max()
+            .is_some_and(|it| facts.cluster.current.has_pods_below(it))
+    };
+    if !whole.fit.has_room() && will_preempt() && !facts.is_too_large(index) {
+        return facts.estimate_if(index, &jobset.without_later(|_| true));
+    }
     let may_grow = jobset.may_scale_up || jobset.provisioning != Provisioning::Unused;
     if whole.claims.is_ok()
-        || awaited.is_empty()
+        || awaited().all(|part| !part.placed)
         || !may_grow
         || facts.estimate_when_drained(index).claims.is_ok()
     {
         return whole;
     }
-    let mut due = jobset.clone();
-    for need in &mut due.needs {
-        need.pods.retain(|pods| !awaited.iter().any(|part| Arc::ptr_eq(&part.shape, &pods.shape)));
-    }
-    due.needs.retain(|need| !need.pods.is_empty());
-    facts.estimate_if(index, &due)
+    facts.estimate_if(index, &jobset.without_later(|part| part.placed))
 }
 
 fn lacking_quota(facts: &Facts, index: usize, ahead: &[usize]) -> Option<String> {

@@ -7,7 +7,12 @@ use std::{
     sync::Arc,
 };
 
-use barrier_kube::capacity::{Node, Resources, Shape};
+use barrier_kube::{
+    admission::ANOTHER_NAMESPACE,
+    capacity::{Node, Resources, Shape},
+};
+
+use super::harm::Victims;
 
 /// A cluster's nodes. Everything else refers to one by its index here.
 #[derive(Debug, Default)]
@@ -30,6 +35,7 @@ pub struct Usage(pub BTreeMap<usize, Resources>);
 #[derive(Clone, Debug)]
 pub struct Capacity<'a> {
     pub nodes: &'a Nodes,
+    pub victims: Rc<Victims>,
     usage: Vec<NodeUsage>,
     version: u64,
 }
@@ -44,13 +50,19 @@ struct NodeUsage {
     /// Who has a Job's pod here, or a reservation: each JobSet, and the highest of all the others.
     tenants: Vec<Tenant>,
     owner: Option<Tenant>,
+    /// The owner's slice does not use it, so pods that want no domain may.
+    is_open: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tenant {
     /// Which of the JobSets being planned for, if any.
     pub jobset: Option<usize>,
+    /// Only a JobSet of this namespace is told `name`.
+    pub namespace: Arc<str>,
     pub name: Arc<str>,
+    /// What the others are told, if more than that it is in another namespace.
+    pub public_name: Option<Arc<str>>,
     /// A slice of a higher priority may claim the tenant's domain, as the scheduler would preempt the tenant.
     pub priority: i32,
 }
@@ -66,12 +78,14 @@ pub struct CapacityFor<'a> {
     pub avoided: BTreeSet<usize>,
     /// Pods of a lower priority than this count as free room.
     pub preempts_below: i32,
+    /// The namespace that reads its messages. With `None` they name everybody.
+    pub reader: Option<&'a str>,
 }
 
 impl Tenant {
     /// A tenant that no priority displaces pod by pod.
-    pub fn new(jobset: Option<usize>, name: impl Into<Arc<str>>) -> Self {
-        Self { jobset, name: name.into(), priority: i32::MAX }
+    pub fn new(jobset: Option<usize>, namespace: &str, name: impl Into<Arc<str>>) -> Self {
+        Self { jobset, namespace: namespace.into(), name: name.into(), public_name: None, priority: i32::MAX }
     }
 }
 
@@ -134,7 +148,7 @@ impl Usage {
 impl<'a> Capacity<'a> {
     /// With nothing running.
     pub fn new(nodes: &'a Nodes) -> Self {
-        Self { nodes, usage: vec![NodeUsage::default(); nodes.len()], version: 0 }
+        Self { nodes, victims: Rc::default(), usage: vec![NodeUsage::default(); nodes.len()], version: 0 }
     }
 
     /// The version rises with every change.
@@ -171,6 +185,16 @@ impl<'a> Capacity<'a> {
         self.change(node).used.raise_to(amounts);
     }
 
+    pub fn is_open(&self, node: usize) -> bool {
+        self.usage[node].is_open
+    }
+
+    pub fn set_open(&mut self, node: usize, is_open: bool) {
+        if self.is_open(node) != is_open {
+            self.change(node).is_open = is_open;
+        }
+    }
+
     /// Takes out a JobSet of this priority: its pods, which use `usage`, and its claims.
     pub fn evict(&mut self, jobset: usize, usage: &Usage, priority: i32) {
         for (&node, amounts) in &usage.0 {
@@ -196,7 +220,7 @@ impl<'a> Capacity<'a> {
         self.usage.iter().enumerate().any(|(node, usage)| {
             let free =
                 |resource: &str| self.nodes[node].supply(resource).saturating_sub(usage.used.get(resource));
-            usage.owner.is_none() && suits(node) && shape.copies(free) > 0
+            (usage.owner.is_none() || usage.is_open) && suits(node) && shape.copies(free) > 0
         })
     }
 
@@ -221,7 +245,14 @@ impl<'a> Capacity<'a> {
     }
 
     pub fn for_jobset(&self, jobset: usize, credit: Usage) -> CapacityFor<'_> {
-        CapacityFor { capacity: self, jobset, credit, avoided: BTreeSet::new(), preempts_below: i32::MIN }
+        CapacityFor {
+            capacity: self,
+            jobset,
+            credit,
+            avoided: BTreeSet::new(),
+            preempts_below: i32::MIN,
+            reader: None,
+        }
     }
 }
 
@@ -256,9 +287,17 @@ impl CapacityFor<'_> {
         self.capacity.usage[node].owner.as_ref().filter(|_| !self.owns(node))
     }
 
-    /// The nodes that no other JobSet has claimed.
-    pub fn unclaimed_nodes(&self) -> Vec<usize> {
-        (0..self.capacity.nodes.len()).filter(|&node| self.other_owner(node).is_none()).collect()
+    /// The nodes that no other JobSet has closed.
+    pub fn open_nodes(&self) -> Vec<usize> {
+        let is_open = |&node: &usize| self.other_owner(node).is_none() || self.capacity.is_open(node);
+        (0..self.capacity.nodes.len()).filter(is_open).collect()
+    }
+
+    pub fn name_of(&self, tenant: &Tenant) -> Arc<str> {
+        match self.reader.is_none_or(|reader| *reader == *tenant.namespace) {
+            true => tenant.name.clone(),
+            false => tenant.public_name.clone().unwrap_or_else(|| ANOTHER_NAMESPACE.into()),
+        }
     }
 
     pub fn other_tenant(&self, node: usize) -> Option<&Tenant> {

@@ -6,7 +6,7 @@ use std::{
 };
 
 use barrier_core::Time;
-use barrier_kube::{admission::Claim, capacity::Pods};
+use barrier_kube::{admission::Claim, api::pod::Pod, capacity::Pods};
 
 use super::{
     capacity::{Capacity, CapacityFor, Usage},
@@ -71,6 +71,7 @@ impl FitQuery<'_> {
     /// `credit` is added to what is free.
     pub fn estimate(&self, capacity: &Capacity, credit: &Usage) -> Estimate {
         let (jobset, mut view) = (self.jobset, capacity.for_jobset(self.index, credit.clone()));
+        view.reader = Some(&*jobset.namespace);
         let estimate = self.leaving_room_for_unplaced_pods(&view);
         // The scheduler, too, preempts only if it must.
         let is_lacking =
@@ -81,6 +82,18 @@ impl FitQuery<'_> {
         };
         view.preempts_below = priority;
         self.leaving_room_for_unplaced_pods(&view)
+    }
+
+    /// The pods that the scheduler would preempt in those of the claims' domains to which no pod has been sent yet.
+    pub fn victims_in<'a>(&self, capacity: &'a Capacity, claims: &[Claim]) -> Vec<&'a Arc<Pod>> {
+        let jobset = self.jobset;
+        let mut view = capacity.for_jobset(self.index, jobset.placed_usage.clone());
+        view.preempts_below = jobset.preempts_below().unwrap_or(i32::MIN);
+        let open = jobset.claimed(claims).into_iter().filter(|(_, owner, _)| !owner.pinned);
+        open.flat_map(|(need, _, it)| {
+            view.victims_for(&need.pods, &capacity.nodes.in_domain(&it.key, &it.value))
+        })
+        .collect()
     }
 
     /// The pods that it still has to find room for.
@@ -145,9 +158,8 @@ impl FitQuery<'_> {
 
         let claimed: HashSet<_> =
             claims.iter().flat_map(|claim| nodes.in_domain(&claim.key, &claim.value)).collect();
-        let is_open = |node: &usize| !claimed.contains(node) && view.other_owner(*node).is_none();
-        let (open, view): (Vec<_>, _) =
-            ((0..nodes.len()).filter(is_open).collect(), with_credit(&jobset.leaving));
+        let (mut open, view) = (view.open_nodes(), with_credit(&jobset.leaving));
+        open.retain(|node| !claimed.contains(node));
         let packing = view.pack(&pods, &open);
         // The scheduler has bound a pod where the estimate sees no such resource.
         let is_disproved = || {

@@ -24,6 +24,8 @@ pub struct Lacks<'a>(RefCell<HashMap<Kind<'a>, (u64, Estimate)>>);
 struct Kind<'a> {
     parts: &'a [Part],
     needs: &'a [Need],
+    /// What is said of a domain depends on who is told.
+    reader: Option<&'a str>,
     is_from_scratch: bool,
     counts_awaited: bool,
 }
@@ -45,7 +47,9 @@ impl<'a> Lacks<'a> {
         if !holds_nothing(jobset) || !credit.0.is_empty() {
             return query.estimate(capacity, credit);
         }
-        let kind = Kind { parts: &jobset.parts, needs: &jobset.needs, is_from_scratch, counts_awaited };
+        let reader = jobset.needs.first().map(|_| &*jobset.namespace);
+        let kind =
+            Kind { parts: &jobset.parts, needs: &jobset.needs, reader, is_from_scratch, counts_awaited };
         let mut known = self.0.borrow_mut();
         if let Some((_, lack)) = known.get(&kind).filter(|(version, _)| *version == capacity.version()) {
             debug_assert_eq!(lack.fit, query.estimate(capacity, credit).fit);

@@ -2,6 +2,7 @@
 
 pub mod capacity;
 pub mod estimate;
+pub mod harm;
 pub mod memo;
 pub mod node_set;
 mod pack;

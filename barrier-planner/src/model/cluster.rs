@@ -1,8 +1,9 @@
 //! What the rules are told of the cluster.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, rc::Rc, sync::Arc};
 
 use barrier_core::Time;
+use barrier_kube::capacity::Shape;
 
 use super::timeouts::Timeouts;
 use crate::fit::{capacity::Capacity, quota::Quota};
@@ -15,6 +16,22 @@ pub struct Cluster<'a> {
     pub when_drained: Capacity<'a>,
     /// By namespace.
     pub quotas: BTreeMap<String, Quota>,
+    pub outsiders: Rc<[Outsider]>,
+    pub max_placeholders: usize,
     pub now: Time,
     pub timeouts: Timeouts,
+}
+
+/// Pods that are alike, have no node, and outrank a JobSet that has claims.
+pub struct Outsider {
+    /// Which of the JobSets being planned for, if any.
+    pub jobset: Option<usize>,
+    pub shape: Arc<Shape>,
+    pub priority: i32,
+    pub may_preempt: bool,
+    /// How many the scheduler has refused, and when the oldest was created.
+    pub refused: usize,
+    pub since: Time,
+    /// Where the scheduler is making room for the others.
+    pub nominated: Vec<usize>,
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use barrier_kube::api::{
-    names::{ASKS_FOR, OWNER},
+    names::{ASKS_FOR, STATUS_TAINT},
     pod::Pod,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -21,6 +21,8 @@ pub struct PlannerConfig {
     pub preempt: bool,
     /// In the whole cluster. With none, no autoscaler is asked for domains.
     pub max_placeholders: usize,
+    /// ProvisioningRequests may be made.
+    pub provisions: bool,
     pub server: Server,
     pub role: Role,
 }
@@ -40,6 +42,8 @@ pub struct Server {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Cluster,
+    /// The operator has turned the queue and placement off. Gates only keep pods off bad nodes.
+    GatesOnly,
     /// The server serves one namespace or one JobSet, and lets every JobSet through.
     Scoped,
     /// After an uninstall: every gate is lifted, and every node given back.
@@ -53,10 +57,11 @@ impl PlannerConfig {
     pub fn new(topology_keys: Vec<String>, yield_after: Duration) -> Self {
         Self {
             topology_keys,
-            taint: Some(OWNER),
+            taint: Some(STATUS_TAINT),
             timeouts: Timeouts::all(yield_after),
             preempt: true,
             max_placeholders: Self::MAX_PLACEHOLDERS,
+            provisions: true,
             server: Server::default(),
             role: Role::Cluster,
         }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use barrier_core::Time;
 use barrier_kube::{
-    admission::{Creation, Entry, Policy},
+    admission::{ANOTHER_NAMESPACE, Claim, Creation, Entry, Policy, anonymous},
     capacity::{Operator, Pods, Requirement, Resources, Shape},
 };
 
@@ -12,7 +12,10 @@ use super::{
     memory::Memory,
     reasons::{NoEviction, Other, Shortage},
 };
-use crate::fit::{capacity::Usage, placement::Need};
+use crate::fit::{
+    capacity::{Tenant, Usage},
+    placement::{Need, Owner},
+};
 
 /// A JobSet that is neither over nor stopped by a suspension.
 #[derive(Clone, Debug, Default)]
@@ -20,7 +23,7 @@ pub struct QueuedJobSet {
     pub uid: Arc<str>,
     pub namespace: String,
     pub name: String,
-    /// The highest of its parts.
+    /// That of its pods: the lowest of those that are placed, or else the highest.
     pub priority: i32,
     pub created: Time,
     pub policy: Policy,
@@ -43,6 +46,10 @@ pub struct QueuedJobSet {
     pub activity: Activity,
     /// Some of its pods are past our gate.
     pub has_ungated_pods: bool,
+    /// A pod that was sent to one of its domains does not tolerate the taint there, as after a bypass.
+    pub has_intolerant_pods: bool,
+    /// One of its Jobs cannot be deleted, as it has results.
+    pub has_results: bool,
     /// How long ago a pod was last created, let through, bound or removed.
     pub stalled: Duration,
     /// Pods of others are within their grace period on nodes that are meant for it.
@@ -96,8 +103,12 @@ pub enum Activity {
 pub struct Part {
     pub shape: Arc<Shape>,
     pub priority: i32,
-    /// Its pods may preempt those of a priority below this.
+    /// Its pods may preempt those of a priority below this. `None` too while it has no pod: a template can name any class.
     pub preempts_below: Option<i32>,
+    /// What that will be once it has a pod, if the namespace may use the template's class.
+    pub will_preempt_below: Option<i32>,
+    /// The name of its ReplicatedJob.
+    pub name: Arc<str>,
     /// What one pod takes of a ResourceQuota.
     pub charge: Resources,
     /// How many pods it still runs at once.
@@ -164,7 +175,26 @@ impl QueuedJobSet {
     /// The priority below which all its placed pods may preempt, or all its pods if none is placed.
     pub fn preempts_below(&self) -> Option<i32> {
         let parts = self.parts.iter().filter(|part| part.placed || self.needs.is_empty());
-        parts.map(|part| part.preempts_below).min().flatten()
+        let with_pods = parts.filter(|part| part.created > 0 || part.preempts_below.is_some());
+        with_pods.map(|part| part.preempts_below).min().flatten()
+    }
+
+    /// The owners that have one of `claims`.
+    pub fn claimed<'a>(&'a self, claims: &'a [Claim]) -> Vec<(&'a Need, &'a Owner, &'a Claim)> {
+        let claims: BTreeMap<_, _> = claims.iter().map(|claim| (&claim.owner, claim)).collect();
+        let owners = self.needs.iter().flat_map(|need| need.owners.iter().map(move |owner| (need, owner)));
+        owners.filter_map(|(need, owner)| Some((need, owner, *claims.get(&owner.name)?))).collect()
+    }
+
+    /// The JobSet as if it had none of the awaited parts that `is_left_out` picks.
+    pub fn without_later(&self, is_left_out: impl Fn(&Part) -> bool) -> Self {
+        let mut due = self.clone();
+        let later: Vec<_> = due.parts.extract_if(.., |part| part.is_awaited && is_left_out(part)).collect();
+        for need in &mut due.needs {
+            need.pods.retain(|pods| !later.iter().any(|part| Arc::ptr_eq(&part.shape, &pods.shape)));
+        }
+        due.needs.retain(|need| !need.pods.is_empty());
+        due
     }
 
     /// Every pod that its Jobs want now exists, and so has passed its namespace's quota and policies.
@@ -247,8 +277,21 @@ impl QueuedJobSet {
         sum
     }
 
-    pub fn as_other(&self) -> Other {
-        Other { uid: self.uid.clone(), name: self.full_name() }
+    /// As the status and the Events of `reader` may name it.
+    pub fn seen_by(&self, reader: &Self) -> Other {
+        let (uid, name) = (self.uid.clone(), self.full_name());
+        match self.namespace == reader.namespace {
+            true => Other { uid, short_name: name.clone(), name },
+            false => Other { name: anonymous(&uid).into(), short_name: ANOTHER_NAMESPACE.into(), uid },
+        }
+    }
+
+    /// `name` is for its own namespace.
+    pub fn as_tenant(&self, index: usize, name: impl Fn(&str) -> String) -> Tenant {
+        Tenant {
+            public_name: Some(name(&anonymous(&self.uid)).into()),
+            ..Tenant::new(Some(index), &self.namespace, name(&self.full_name()))
+        }
     }
 
     /// Like `team/train`.
@@ -297,6 +340,11 @@ impl QueuedJobSet {
 }
 
 impl Part {
+    /// An eviction by pods that preempt below `limit` takes its pods. Those with no gate would only come back at once.
+    pub fn is_evicted_below(&self, limit: i32) -> bool {
+        self.priority < limit && !self.ungated
+    }
+
     pub fn pods(&self, count: u32) -> Pods {
         Pods { shape: self.shape.clone(), count }
     }

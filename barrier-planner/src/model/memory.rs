@@ -22,6 +22,8 @@ pub struct Memory {
     /// When one of its slices was last refused in a domain that had no room for it.
     pub lacked_room: Option<Time>,
     pub scale_up: Option<ScaleUp>,
+    /// How often in a row its placeholders have been dropped for bringing no node, and when that last was.
+    pub failed_scale_ups: Option<(u32, Time)>,
 }
 
 /// How the scheduler's refusal of a pod compares with the estimate.

@@ -8,6 +8,8 @@ pub struct NodeDemand {
     pub owner: String,
     pub key: String,
     pub target: Target,
+    /// How many it takes.
+    pub pods: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

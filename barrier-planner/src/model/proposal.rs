@@ -1,6 +1,6 @@
 //! What a rule may propose for a JobSet, and the verdict that the proposals come to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use barrier_core::text::some_of;
 use barrier_kube::{
@@ -23,6 +23,8 @@ pub enum Proposal {
     Admit(Vec<Claim>),
     Gate(GateReason),
     Reserve(Reservation),
+    /// Keep other pods off these nodes of its domains. The rest are only discouraged.
+    Close(BTreeSet<usize>),
     /// Evict these JobSets for it. With none, it waits for pods of a lower priority that are leaving already.
     Evict(Vec<Other>),
     AskForNodes(Vec<NodeDemand>),
@@ -30,7 +32,7 @@ pub enum Proposal {
     Avoid(Vec<String>),
     /// For the coordinator: which of the bad nodes that its pods are on they could leave.
     Offer(BTreeMap<String, WayOut>),
-    /// Delete its unfinished Jobs.
+    /// Take its unfinished pods off their nodes.
     Yield(YieldCause),
     /// The same, for a yield that the ledger already holds.
     FinishYield,
@@ -83,6 +85,8 @@ pub struct Verdict {
     pub entry: Entry,
     pub memory: Memory,
     pub reservation: Reservation,
+    /// See [`Proposal::Close`]. With `None` its nodes stay as they are.
+    pub closed_nodes: Option<BTreeSet<usize>>,
     pub gated_for: Vec<GateReason>,
     pub deletion: Option<Deletion>,
     /// See [`Proposal::Evict`].

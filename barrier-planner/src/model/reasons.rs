@@ -4,7 +4,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use barrier_core::{text::some_of, time::Brief};
-use barrier_kube::admission::Claim;
+use barrier_kube::admission::{ANOTHER_NAMESPACE, Claim};
 
 use super::timeouts::Timeouts;
 
@@ -20,12 +20,14 @@ macro_rules! with_rows {
     };
 }
 
-/// Another JobSet.
+/// Another JobSet, as one JobSet may know of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Other {
     pub uid: Arc<str>,
-    /// Like `team/train`.
+    /// For messages. Like `team/train`, unless it is in another namespace than the reader.
     pub name: Arc<str>,
+    /// For `waitsFor`.
+    pub short_name: Arc<str>,
 }
 
 with_rows! {
@@ -116,6 +118,12 @@ pub struct Priorities {
     pub victim: i32,
 }
 
+impl Other {
+    pub fn is_foreign(&self) -> bool {
+        *self.short_name == *ANOTHER_NAMESPACE
+    }
+}
+
 /// What a JobSet gives up when it yields to another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Holding {
@@ -143,6 +151,10 @@ pub enum Note {
     /// Placeholders do not know why a slice was refused, so a new domain would be no better.
     NoScaleUpAfterRefusal,
     ScaleUpAfter(Other),
+    /// So many placeholders do not fit what is left of this limit.
+    TooManyPlaceholders(usize, usize),
+    /// Its placeholders have brought no node, so it has none for this long.
+    ScaleUpBacksOff(Duration),
     Parked,
     LedgerFull,
     Uninstalled,
@@ -222,6 +234,9 @@ impl YieldCause {
         let afresh =
             |why| format!("gave up its nodes to try afresh in {pause}: no progress for {stall}, and {why}");
         match self {
+            Self::Evicted(other, _) if other.is_foreign() => {
+                format!("preempted by {}, which has a higher priority", other.name)
+            }
             Self::Evicted(Other { name, .. }, Priorities { evictor, victim }) => {
                 format!("preempted by {name}, whose priority is {evictor} against its {victim}")
             }
@@ -293,6 +308,13 @@ impl fmt::Display for Note {
             }
             Self::ScaleUpAfter(other) => {
                 write!(out, "waits for {}, which is ahead and has asked for new nodes", other.name)
+            }
+            Self::TooManyPlaceholders(wanted, most) => write!(
+                out,
+                "cannot ask for nodes: {wanted} placeholder pods would exceed the cluster's placement.maxPlaceholders of {most}"
+            ),
+            Self::ScaleUpBacksOff(pause) => {
+                write!(out, "no node came for its placeholder pods, so it asks again after {}", Brief(*pause))
             }
             Self::LedgerFull => {
                 write!(out, "the coordinator's ledger is full: it goes when other JobSets have ended")

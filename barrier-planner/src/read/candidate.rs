@@ -28,6 +28,8 @@ pub struct Candidate {
     pub owners_queue: Option<&'static str>,
     /// Too little is known of it yet. Meanwhile it keeps what it has, and asks for nothing.
     pub is_paused: bool,
+    /// It is only a manifest, whose templates stand for its pods.
+    pub is_preview: bool,
     /// Its Jobs could not be deleted a moment ago.
     pub is_left_alone: bool,
     /// Pods of others are within their grace period on nodes that are meant for it, which counts as progress.

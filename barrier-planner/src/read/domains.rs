@@ -58,6 +58,8 @@ impl Reader<'_> {
         let refused = |slice: &Slice| {
             slice.pods.iter().filter(|pod| pod.is_refused() && !pod.lacks_volume()).count() as u32
         };
+        let bound =
+            |slice: &Slice| slice.pods.iter().filter(|pod| pod.spec.node_name.is_some()).count() as u32;
         let is_later_stage = !prerequisites(candidate.workload.jobset(), number).is_empty();
         let mut need = Need {
             key: key.to_owned(),
@@ -78,6 +80,8 @@ impl Reader<'_> {
                 topology::narrow(&mut need.allowed, &settings.domains);
                 need.is_later_stage &= is_later_stage;
             }
+            need.owners[0].created += slices.iter().map(|slice| slice.pods.len() as u32).sum::<u32>();
+            need.owners[0].bound += slices.iter().map(bound).sum::<u32>();
             need.owners[0].refused += slices.iter().map(refused).sum::<u32>();
             need.owners[0].pinned |= claimed.contains(WHOLE_JOBSET)
                 && slices.iter().any(|slice| !slice.pods.is_empty() && is_pinned(slice));
@@ -94,6 +98,8 @@ impl Reader<'_> {
             by_count.entry(size(slice)).or_default().push(Owner {
                 name: slice.name.clone(),
                 pinned: claimed.contains(slice.name.as_str()) && is_pinned(slice),
+                created: slice.pods.len() as u32,
+                bound: bound(slice),
                 refused: refused(slice),
                 refused_in: Vec::new(),
             });

@@ -38,6 +38,8 @@ pub struct Reader<'a> {
     pub config: &'a PlannerConfig,
     pub queued: QueuedJobSet,
     pub inventory: Inventory,
+    /// Of each part that has pods, with whether it is placed.
+    pub priorities: Vec<(i32, bool)>,
 }
 
 #[derive(Default)]
@@ -61,7 +63,8 @@ impl OwnerInventory {
 }
 
 impl Inventory {
-    pub fn marks(&self, candidate: &Candidate, claim: &Claim, config: &PlannerConfig) -> Marks {
+    /// With no taint yet.
+    pub fn marks(&self, candidate: &Candidate, claim: &Claim) -> Marks {
         let jobset = candidate.workload.jobset();
         // The claim's owner and a part of the UID make it unique. Labels have 63 characters.
         let (name, uid) = (jobset.name_any(), jobset.uid().unwrap_or_default());
@@ -81,7 +84,7 @@ impl Inventory {
                 .get(&claim.owner)
                 .and_then(|inventory| inventory.namespaced_job.clone())
                 .filter(|label| label.len() <= 63),
-            taint: config.taint,
+            taint: None,
         }
     }
 

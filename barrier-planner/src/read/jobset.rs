@@ -11,7 +11,7 @@ use barrier_kube::{
         pod::{Pod, uid},
         time::from_api,
     },
-    capacity::{Shape, Toleration},
+    capacity::{Shape, Taint, Toleration},
     workload::{
         Slice,
         layout::prerequisites,
@@ -33,10 +33,12 @@ use super::{
 };
 use crate::model::{
     config::{PlannerConfig, Role},
-    jobset::{Part, QueuedJobSet},
+    jobset::{Activity, Part, QueuedJobSet},
     reasons::NoEviction,
 };
 
+const NO_PROVISIONING: &str = "provisioning-class has no effect: only a server for the whole cluster asks for nodes, \
+    with planner.enabled and placement.scaleUp";
 const KUEUE_PLACES: &str = "not placed here, as Kueue's topology-aware scheduling picks its nodes";
 const KUEUE_AND_SELECTOR: &str = "not placed here, as Kueue's topology-aware scheduling picks its nodes. No node gets \
     the label that its pods select: create it again without alpha.jobset.sigs.k8s.io/node-selector";
@@ -66,13 +68,21 @@ pub fn read(
         memory: candidate.memory.clone(),
         ..QueuedJobSet::default()
     };
-    let mut builder = Reader { candidate, node_index, config, queued, inventory: Inventory::default() };
+    let mut builder = Reader {
+        candidate,
+        node_index,
+        config,
+        queued,
+        inventory: Inventory::default(),
+        priorities: Vec::new(),
+    };
     let present = Stages::of(jobset).present(&complete);
     for (number, slices) in slices.iter().enumerate() {
         if present.contains(&number) || slices.iter().any(|slice| !slice.pods.is_empty()) {
             builder.read_part(number, slices);
         }
     }
+    builder.settle_priority();
     let Reader { mut queued, mut inventory, .. } = builder;
     for (node, pod) in
         candidate.workload.leaving_pods().filter_map(|pod| Some((node_index.node_of(pod)?, pod)))
@@ -101,6 +111,8 @@ pub fn read(
         && !candidate.workload.current_jobs().any(|job| job.has_failed());
     queued.provisioning = inventory.provision.as_ref().map(Provision::state).unwrap_or_default();
     inventory.has_all_pods = queued.uncreated == 0 && may_be_scheduled;
+    queued.has_results = inventory.unfinished_jobs.iter().any(|job| candidate.workload.has_results(job));
+    queued.has_intolerant_pods = has_intolerant_pods(candidate, &inventory, config);
     queued.recall_refused_domains();
     let stages =
         present.iter().take_while(|_| queued.uses_bad_nodes()).map(|&number| prerequisites(jobset, number));
@@ -111,8 +123,13 @@ pub fn read(
         queued.policy = Policy::Off;
     }
     if !queued.needs.is_empty() {
-        let unseen = (config.role != Role::Cluster)
-            .then(|| "domains are given out only by a server for the whole cluster".to_owned());
+        let unseen = match config.role {
+            Role::Cluster => None,
+            Role::GatesOnly => Some("it gets no domain, as the chart's planner.enabled is false".to_owned()),
+            Role::Scoped | Role::Retiring => {
+                Some("domains are given out only by a server for the whole cluster".to_owned())
+            }
+        };
         inventory.cannot_place =
             unseen.or(topology::check_topology_keys(jobset, &config.topology_keys).err());
     }
@@ -130,9 +147,10 @@ impl Reader<'_> {
         let settings = Settings::of(jobset, template);
         let is_gated = template.pod().gate().is_some();
         let is_by_hand = || {
-            slices
-                .iter()
-                .any(|slice| self.node_index.reserved_by_hand.contains(self.namespaced_job(slice).as_str()))
+            self.config.role == Role::GatesOnly
+                || slices.iter().any(|slice| {
+                    self.node_index.reserved_by_hand.contains(self.namespaced_job(slice).as_str())
+                })
         };
         let mut topology = settings
             .topology()
@@ -146,11 +164,14 @@ impl Reader<'_> {
         let placed = matches!(topology, Some((_, Strategy::Ours | Strategy::NodeSelector)));
 
         // Once a pod has succeeded, the queue keeps no room for pods that do not exist, nor takes any back for a later
-        // wave. After a suspension, or with no domain, the slice is admitted like any other.
+        // wave. After a suspension or an eviction, or with no domain, the slice is admitted like any other.
         let entry = &self.candidate.entry;
         let is_past_its_start = |slice: &Slice| {
             let has_domain = || entry.claim_of(settings.domain_owner(&slice.name)).is_some();
-            slice.has_succeeded_pods && entry.admitted && (!placed || has_domain())
+            slice.has_succeeded_pods
+                && entry.admitted
+                && self.candidate.activity != Activity::NotStarted
+                && (!placed || has_domain())
         };
         let counts = |slice: &Slice, pod: &Pod| {
             pod.spec.node_name.is_some() || !(template.job().has_waves() && is_past_its_start(slice))
@@ -168,11 +189,19 @@ impl Reader<'_> {
             .and_then(|pod| self.node_index.constraints.missing_volume(&pod.spec, &self.queued.namespace));
         self.queued.missing_volume = self.queued.missing_volume.take().or(missing);
         let is_first_stage = prerequisites(jobset, number).is_empty();
-        let (priority, preempts) = self.note_priority(template, sample);
+        let (priority, preempts) = match sample {
+            Some(pod) => (pod.spec.priority, pod.spec.may_preempt()),
+            None => self.node_index.constraints.priority(template.pod()),
+        };
+        let will_preempt_below = (preempts && (self.config.preempt || !placed)).then_some(priority);
+        let has_pods = sample.is_some() || self.candidate.is_preview;
+        self.priorities.extend(has_pods.then_some((priority, placed)));
         let mut part = Part {
+            name: template.name.as_str().into(),
             shape: shape.clone(),
             priority,
-            preempts_below: (preempts && (self.config.preempt || !placed)).then_some(priority),
+            preempts_below: will_preempt_below.filter(|_| has_pods),
+            will_preempt_below,
             charge: sample.map_or(template.pod(), |pod| &pod.spec).charge(),
             wanted: slices.iter().map(wanted).fold(0, u32::saturating_add),
             is_awaited: !is_first_stage && slices.iter().all(|slice| slice.job.is_none()),
@@ -259,9 +288,8 @@ impl Reader<'_> {
         sample: Option<SamplePods>,
         is_waiting: bool,
     ) {
-        if self.config.role != Role::Cluster {
-            self.inventory.ignored =
-                Some("provisioning-class has no effect: only a server for the whole cluster asks for nodes");
+        if self.config.role != Role::Cluster || !self.config.provisions {
+            self.inventory.ignored = Some(NO_PROVISIONING);
             return;
         }
         let (jobset, catalog) = (self.candidate.workload.jobset(), self.node_index.constraints.catalog);
@@ -270,17 +298,21 @@ impl Reader<'_> {
         sample.inspect(|sample| provision.add(&template.name, sample, is_waiting, self.config));
     }
 
-    /// Returns the priority of the part's pods, and whether they may preempt.
-    fn note_priority(&mut self, template: &ReplicatedJob, pod: Option<&Pod>) -> (i32, bool) {
-        let (priority, preempts) = match pod {
-            Some(pod) => (pod.spec.priority, pod.spec.may_preempt()),
-            None => self.node_index.constraints.priority(template.pod()),
-        };
-        let queued = &mut self.queued;
-        if queued.parts.is_empty() || priority > queued.priority {
-            queued.priority = priority;
+    /// Only a pod shows that the namespace may use a class, so a template can lower the priority and never raise it.
+    fn settle_priority(&mut self) {
+        let all = || self.priorities.iter();
+        let of_placed = all().filter(|(_, is_placed)| *is_placed).map(|(priority, _)| *priority).min();
+        let of_pods = of_placed.or(all().map(|(priority, _)| *priority).max());
+        let (queued, (default, _)) =
+            (&mut self.queued, self.node_index.constraints.priority(&Default::default()));
+        let of_templates =
+            || queued.parts.iter().map(|part| part.priority).max().unwrap_or_default().min(default);
+        queued.priority = of_pods
+            .or(Some(queued.entry.priority).filter(|&stored| stored != 0))
+            .unwrap_or_else(of_templates);
+        for part in queued.parts.iter_mut().filter(|part| part.created == 0) {
+            part.priority = part.priority.min(queued.priority);
         }
-        (priority, preempts)
     }
 
     /// A real pod says more than its template: admission gives it defaults, overhead and tolerations.
@@ -311,6 +343,22 @@ impl Reader<'_> {
         }
         shape
     }
+}
+
+fn has_intolerant_pods(candidate: &Candidate, inventory: &Inventory, config: &PlannerConfig) -> bool {
+    let (workload, jobset) = (&candidate.workload, candidate.workload.jobset());
+    let pending = workload.live_pods().take_while(|_| !candidate.entry.claims.is_empty());
+    pending.filter(|pod| pod.is_refused()).any(|pod| {
+        let taint = || {
+            let (name, index) = pod.position()?;
+            let template = jobset.spec.replicated_jobs.iter().find(|job| job.name == name)?;
+            let settings = Settings::of(jobset, template);
+            let claim = candidate.entry.claim_of(settings.domain_owner(&format!("{name}-{index}")))?;
+            let taint = inventory.marks(candidate, claim).tainted(config.taint?, true).taint?;
+            Some(Taint { key: taint.key, value: taint.value?, effect: taint.effect })
+        };
+        taint().is_some_and(|taint| !pod.spec.tolerates(&taint))
+    })
 }
 
 /// Kueue, say, has asked for its nodes already.

@@ -10,6 +10,7 @@ pub mod inventory;
 pub mod jobset;
 pub mod node_index;
 pub mod other_queues;
+pub mod outsiders;
 pub mod placeholders;
 pub mod provision;
 pub mod sample_pods;

@@ -53,10 +53,9 @@ pub fn observe(
         cannot_preempt && pod.is_refused() && !pod.is_over() && config.placeholder_of(pod).is_none()
     });
     let blocked: Vec<_> = blocked.take(MOST_BLOCKED).map(|pod| pod.spec.shape()).collect();
-    // The cache drops other pods' tolerations, so taints are not compared.
     let is_wanted = |&node: &usize| {
         let node = &index.nodes[node];
-        blocked.iter().any(|shape| shape.selects(node) && shape.copies(|resource| node.supply(resource)) > 0)
+        blocked.iter().any(|shape| shape.could_run_on(node))
     };
     for (queued, candidate) in queue.iter_mut().zip(candidates) {
         for (owner, pods) in by_owner(candidate) {

@@ -7,7 +7,9 @@ use std::{
 
 use barrier_core::Time;
 use barrier_kube::{
+    admission::anonymous,
     api::{
+        child::Child,
         names::upstream,
         pod::{Pod, controller},
     },
@@ -19,9 +21,14 @@ use super::node_index::NodeIndex;
 use crate::{
     fit::{
         capacity::{Capacity, Tenant},
+        harm::Victims,
         quota::{Limit, Quota},
     },
-    model::{cluster::Cluster, config::PlannerConfig, jobset::QueuedJobSet},
+    model::{
+        cluster::{Cluster, Outsider},
+        config::PlannerConfig,
+        jobset::QueuedJobSet,
+    },
 };
 
 /// Placeholders take no room, as they make way for any JobSet that can go.
@@ -29,28 +36,42 @@ pub fn cluster<'a>(
     index: &'a NodeIndex,
     pods: &[Arc<Pod>],
     queue: &[QueuedJobSet],
+    outsiders: Vec<Outsider>,
     config: &PlannerConfig,
     now: Time,
 ) -> Cluster<'a> {
     let (jobsets, constraints) = (by_uid(queue), &index.constraints);
-    let highest = queue.iter().flat_map(|queued| &queued.parts).filter_map(|part| part.preempts_below).max();
+    let limits = queue.iter().flat_map(|queued| &queued.parts).filter_map(|part| part.will_preempt_below);
+    let highest = limits.chain(outsiders.iter().map(|outsider| outsider.priority)).max();
     let (mut current, mut when_drained) = (Capacity::new(&index.nodes), Capacity::new(&index.nodes));
+    let mut victims =
+        Victims { budgets: constraints.catalog.disruption_budgets.clone(), ..Victims::default() };
     let quotas = of_quotas(index, pods, queue);
-    let pods = pods.iter().filter(|pod| config.placeholder_of(pod).is_none());
-    for (node, pod) in pods.filter_map(|pod| Some((index.node_of(pod)?, pod))) {
-        let (namespace, jobset) =
-            (pod.metadata.namespace.as_deref().unwrap_or_default(), jobset_of(pod, &jobsets));
-        let job = controller(&pod.metadata).filter(|owner| owner.kind == "Job");
-        // A JobSet in the queue is evicted whole. Once that has begun, its pods count like any others.
-        let priority = if jobset.is_none() || pod.is_over() { pod.spec.priority } else { i32::MAX };
-        let tenant =
-            job.map(|job| Tenant { jobset, name: format!("{namespace}/{}", job.name).into(), priority });
+    let public_names: Vec<Arc<str>> = queue.iter().map(|queued| anonymous(&queued.uid).into()).collect();
+    for pod in pods.iter().filter(|pod| config.placeholder_of(pod).is_none()) {
+        let (namespace, bound) = (pod.metadata.namespace.as_deref().unwrap_or_default(), index.node_of(pod));
+        let jobset = jobset_of(pod, &jobsets).filter(|&jobset| queue[jobset].namespace == namespace);
+        // The scheduler keeps the room that it has made for a pod. The queue's JobSets have reservations instead.
+        let nominated =
+            || index.named(&pod.status.nominated_node_name).filter(|_| jobset.is_none() && !pod.is_over());
+        let Some(node) = bound.or_else(nominated) else { continue };
+        // A JobSet in the queue is evicted whole. Once that has begun, its pods count like any others. So do those
+        // that have a lower priority than it, or no gate.
+        let goes_whole = jobset.filter(|&jobset| !pod.is_over() && goes_with(pod, &queue[jobset]));
+        let priority = if goes_whole.is_some() { i32::MAX } else { pod.spec.priority };
+        let job = controller(&pod.metadata).filter(|owner| owner.kind == "Job" && bound.is_some());
+        let tenant = job.map(|job| Tenant {
+            priority,
+            public_name: jobset.map(|jobset| public_names[jobset].clone()),
+            ..Tenant::new(jobset, namespace, format!("{namespace}/{}", job.name))
+        });
         let (usage, devices) =
             (constraints.usage(&pod.spec, namespace), constraints.claimed_devices(&pod.spec, namespace));
+        let is_outranked = Some(pod.spec.priority) < highest;
         let count = |capacity: &mut Capacity, tenant| {
             capacity.bind(node, &usage, tenant);
             capacity.bind(node, &devices, None);
-            if Some(pod.spec.priority) < highest {
+            if is_outranked {
                 capacity.allow_preemption(node, &usage, pod.spec.priority);
             }
         };
@@ -58,19 +79,34 @@ pub fn cluster<'a>(
         if never_ends(pod) {
             count(&mut when_drained, None);
         }
+        match goes_whole {
+            _ if !is_outranked || pod.is_over() || bound.is_none() => {}
+            Some(jobset) => victims.by_jobset.entry(jobset).or_default().push(pod.clone()),
+            None => victims.by_node.entry(node).or_default().push((pod.clone(), usage)),
+        }
     }
+    current.victims = victims.into();
     for (node, object) in index.objects.iter().enumerate() {
         // Claims also hold devices for pods that share them, or whose template is gone.
         if let Some(allocated) = constraints.devices.allocated.get(&*index.nodes[node].name) {
             current.use_at_least(node, allocated);
         }
+        current.set_open(node, object.has_soft_taint());
         if let Some(job) = object.reserved_by_hand() {
-            let tenant = Tenant::new(None, format!("{job}, whose label was set by hand"));
+            let namespace = job.split('_').next().unwrap_or_default();
+            let tenant = Tenant::new(None, namespace, format!("{job}, whose label was set by hand"));
             current.bind(node, &Resources::default(), Some(&tenant));
             when_drained.bind(node, &Resources::default(), Some(&tenant));
         }
     }
-    Cluster { current, when_drained, quotas, now, timeouts: config.timeouts }
+    let (outsiders, max_placeholders) = (outsiders.into(), config.max_placeholders);
+    Cluster { current, when_drained, quotas, outsiders, max_placeholders, now, timeouts: config.timeouts }
+}
+
+fn goes_with(pod: &Pod, jobset: &QueuedJobSet) -> bool {
+    let name = || pod.position().map(|(name, _)| name);
+    pod.spec.priority >= jobset.priority
+        && !jobset.parts.iter().any(|part| part.ungated && Some(&*part.name) == name())
 }
 
 /// For the namespaces of `queue` that have any. The pods are counted here, as a quota's status lags.

@@ -19,8 +19,8 @@ pub struct Cache {
     objects: Mutex<ClusterObjects>,
     /// Locked after `objects`, where both are.
     subscribers: Mutex<HashMap<WorkloadId, Arc<Notify>>>,
-    /// By namespace.
-    pub agent_configs: Mutex<HashMap<String, Arc<ConfigMap>>>,
+    /// By namespace and name.
+    pub agent_configs: Mutex<HashMap<(String, String), Arc<ConfigMap>>>,
     /// JobSets came, went or ended, or an agents' ConfigMap changed.
     pub jobsets_changed: watch::Sender<()>,
     pub planner_input_changed: watch::Sender<()>,
@@ -53,8 +53,8 @@ impl Cache {
     pub fn apply_agent_configs(&self, changes: Vec<Change<ConfigMap>>) {
         let mut configs = self.agent_configs.lock();
         for (old, new) in changes {
-            old.and_then(|old| configs.remove(&old.namespace()?));
-            configs.extend(new.and_then(|new| Some((new.namespace()?, new))));
+            old.and_then(|old| configs.remove(&(old.namespace()?, old.name_any())));
+            configs.extend(new.and_then(|new| Some(((new.namespace()?, new.name_any()), new))));
         }
         self.jobsets_changed.send_replace(());
     }

@@ -7,6 +7,7 @@ use barrier_kube::{
     api::{
         barrier::Barrier,
         device::{DeviceClass, ResourceClaim, ResourceClaimTemplate, ResourceSlice},
+        disruption_budget::PodDisruptionBudget,
         event::{self, CoreEvent},
         job::Job,
         jobset::JobSet,
@@ -84,14 +85,16 @@ pub async fn start(client: &Client, args: &ClusterArgs, cache: &Arc<Cache>, task
         watches.add_optional::<ResourceClaimTemplate>(client, all());
         watches.add_optional::<ResourceClaim>(client, all());
         watches.add_optional::<NodePool>(client, all());
-        watches.add_optional::<ProvisioningRequest>(client, all().labels(ASKS_FOR));
+        if args.planner && args.retire.is_none() {
+            watches.add_optional::<PodDisruptionBudget>(client, all());
+        }
+        if args.scales_up() {
+            watches.add_optional::<ProvisioningRequest>(client, all().labels(ASKS_FOR));
+        }
     }
-    watches.add(
-        scoped::<ConfigMap>(client, args),
-        named(args.config_map()),
-        Some,
-        Cache::apply_agent_configs,
-    );
+    for name in args.config_maps() {
+        watches.add(scoped::<ConfigMap>(client, args), named(name), Some, Cache::apply_agent_configs);
+    }
     futures::future::join_all(watches.listed).await;
 }
 

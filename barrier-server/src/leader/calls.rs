@@ -83,6 +83,12 @@ async fn send(client: &Client, request: &ApiCall) -> Result<Response, ApiError> 
         ApiCall::ReplacePod(pod) => {
             delete_pod(client, pod, Some(pod.detaching()), DeleteParams::default()).await?
         }
+        ApiCall::DetachPod(pod) => {
+            // A pod that has succeeded since it was seen must stay in its Job, to be counted.
+            let mut patch = pod.detaching();
+            patch["metadata"]["resourceVersion"] = json!(pod.resource_version());
+            call(api_of(client, &**pod).patch(name, &params, &Patch::Strategic(patch))).await?;
+        }
         ApiCall::ForceDeletePod(pod) => {
             // Under `podReplacementPolicy: Failed`, the Job controller would keep it until its kubelet reports.
             let untrack = json!({"metadata": {"uid": pod.uid(), "$deleteFromPrimitiveList/finalizers": [JOB_TRACKING]}});
@@ -167,18 +173,22 @@ async fn change_job(client: &Client, job: &Job, change: JobChange) -> Result<(),
         patch["metadata"]["uid"] = json!(job.uid());
         call(jobs.patch(&name, &patch_params(), &Patch::Strategic(patch))).await.map(drop)
     };
-    let delete = async |params: DeleteParams| {
-        call(jobs.delete(&name, &params.preconditions(only(job)))).await.map(drop)
+    let delete = async |params: DeleteParams, resource_version| {
+        call(jobs.delete(&name, &params.preconditions(Preconditions { resource_version, ..only(job) })))
+            .await
+            .map(drop)
     };
     match change {
         // A Job that was resumed before its controller saw it suspended has no start time, and stays 0 seconds old.
         JobChange::Fail => {
             patch(json!({"spec": {"activeDeadlineSeconds": u8::from(job.status.start_time.is_some())}})).await
         }
-        JobChange::Delete => delete(DeleteParams::background()).await,
+        JobChange::Delete => delete(DeleteParams::background(), None).await,
+        JobChange::Yield => delete(DeleteParams::background(), job.resource_version()).await,
         JobChange::Park => {
-            patch(json!({"metadata": {"finalizers": [PARKED]}})).await?;
-            delete(DeleteParams::orphan()).await
+            patch(json!({"metadata": {"finalizers": [PARKED], "resourceVersion": job.resource_version()}}))
+                .await?;
+            delete(DeleteParams::orphan(), None).await
         }
         JobChange::Unpark => {
             // If it has been deleted since it was seen, it must stay until its pods are gone.

@@ -43,6 +43,17 @@ const MAX_HEADER_BYTES: u32 = 16 * 1024;
 /// What a peer can send before we read it.
 const WINDOW_BYTES: u32 = 64 * 1024;
 
+/// The first byte of a TLS handshake.
+const HANDSHAKE_RECORD: u8 = 0x16;
+
+#[derive(Clone)]
+pub enum Transport {
+    Plain,
+    Tls(TlsAcceptor),
+    /// A caller on loopback may also do without TLS.
+    TlsBeyondLoopback(TlsAcceptor),
+}
+
 /// The two ends of a request's connection.
 #[derive(Clone, Copy, Debug)]
 pub struct Ends {
@@ -73,13 +84,13 @@ fn bind_to(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, routes: Router) -> Infallible {
+pub async fn serve(listener: TcpListener, transport: Transport, routes: Router) -> Infallible {
     let limiter = PreauthLimiter::new();
     loop {
         match listener.accept().await {
             Ok((stream, remote)) => {
                 let serve = |connection| {
-                    let connection = converse(stream, remote, connection, tls.clone(), routes.clone());
+                    let connection = converse(stream, remote, connection, transport.clone(), routes.clone());
                     // Not an async block, which would keep room for the connection twice.
                     connection
                         .unwrap_or_else(move |error| tracing::debug!(%remote, "connection ended: {error}"))
@@ -100,7 +111,7 @@ async fn converse(
     stream: TcpStream,
     remote: SocketAddr,
     connection: Arc<Connection>,
-    tls: Option<TlsAcceptor>,
+    transport: Transport,
     routes: Router,
 ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
     stream.set_nodelay(true)?;
@@ -122,6 +133,13 @@ async fn converse(
         }
     };
     let served = async {
+        let tls = match transport {
+            Transport::Plain => None,
+            Transport::TlsBeyondLoopback(_) if ends.remote.is_loopback() && !begins_tls(&stream).await? => {
+                None
+            }
+            Transport::Tls(tls) | Transport::TlsBeyondLoopback(tls) => Some(tls),
+        };
         match tls {
             // Boxed, so that the task does not keep room for a handshake all its life.
             Some(tls) => {
@@ -135,6 +153,12 @@ async fn converse(
         result = served => result,
         Err(_) = async { Box::pin(timeout(HANDSHAKE_TIMEOUT, spoke.notified())).await } => Err("no request in time".into()),
     }
+}
+
+async fn begins_tls(stream: &TcpStream) -> io::Result<bool> {
+    let mut first = [0];
+    stream.peek(&mut first).await?;
+    Ok(first == [HANDSHAKE_RECORD])
 }
 
 fn protocols(silence: Silence) -> Builder<TokioExecutor> {

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use anyhow::Context;
+use aws_lc_rs::signature::Ed25519KeyPair;
+use barrier_core::token;
 use parking_lot::RwLock;
+use rcgen::{CertificateParams, DnType, KeyPair};
 use rustls::{
     CipherSuite, ServerConfig,
     crypto::aws_lc_rs::default_provider,
@@ -25,6 +28,15 @@ pub fn certified_key(chain_pem: &str, key_pem: &str) -> anyhow::Result<Arc<Certi
         CertifiedKey::from_der(chain, key, &default_provider())
             .context("the key does not suit the certificate")?,
     ))
+}
+
+/// See [`barrier_core::token`].
+pub fn key_of_token(token: &str) -> anyhow::Result<Arc<CertifiedKey>> {
+    let key = Ed25519KeyPair::from_seed_unchecked(&token::key_seed(token))?.to_pkcs8v1()?;
+    let (key, mut params) =
+        (KeyPair::try_from(key.as_ref())?, CertificateParams::new([token::SERVER_NAME.into()])?);
+    params.distinguished_name.push(DnType::CommonName, token::SERVER_NAME);
+    certified_key(&params.self_signed(&key)?.pem(), &key.serialize_pem())
 }
 
 impl Served {

@@ -12,6 +12,7 @@ use anyhow::{Context, ensure};
 use barrier_core::{
     gang::{Membership, Report, record::MAX_SEATS},
     restart::round_is_over,
+    token,
 };
 use barrier_kube::api::names::PORT;
 use barrier_proto::v1::{Attach, JoinRequest, Supervisor};
@@ -28,7 +29,7 @@ use crate::{
     rpc::{
         grpc::{self, Backend, Caller},
         join_streams::JoinStream,
-        listen,
+        listen::{self, Transport},
         rank_groups::{Attachment, RankGroups, RankInfo},
         supervise::{OrderSender, Orders, Supervised},
         tls,
@@ -54,18 +55,26 @@ pub async fn run(Cli { listen: address, alone, .. }: Cli) -> anyhow::Result<()> 
         token.as_ref().is_none_or(is_sendable),
         "the token must be one line of ASCII text, and not empty"
     );
-    let tls = match alone.tls_cert.zip(alone.tls_key) {
-        Some((chain, key)) => {
-            Some(tls::Served::new(tls::certified_key(&read(&chain)?, &read(&key)?)?).acceptor()?)
-        }
-        None => None,
-    };
-
     let listener = listen::bind(Some(&address.unwrap_or(format!("127.0.0.1:{PORT}"))), PORT).await?;
     let address = listener.local_addr()?;
-    if token.is_none() && !address.ip().is_loopback() {
-        tracing::warn!("anyone who can reach {address} can take seats: set --token-file");
-    }
+    let shortest = if alone.tls_cert.is_some() { 1 } else { token::SHORTEST };
+    ensure!(
+        address.ip().to_canonical().is_loopback()
+            || token.as_ref().is_some_and(|token| token.len() >= shortest),
+        "other hosts can reach {address}, so it needs a token of {} characters or more: \
+         make one with `openssl rand -hex 16 >token`, and pass --token-file token here and to each agent",
+        token::SHORTEST
+    );
+    let transport = match alone.tls_cert.zip(alone.tls_key) {
+        Some((chain, key)) => {
+            Transport::Tls(tls::Served::new(tls::certified_key(&read(&chain)?, &read(&key)?)?).acceptor()?)
+        }
+        // Also with no token, so that a member that has one learns of its mistake.
+        None => {
+            let key = tls::key_of_token(token.as_deref().unwrap_or_default())?;
+            Transport::TlsBeyondLoopback(tls::Served::new(key).acceptor()?)
+        }
+    };
     let routes = grpc::routes(Arc::new(Standalone {
         token,
         gangs: Mutex::default(),
@@ -75,7 +84,7 @@ pub async fn run(Cli { listen: address, alone, .. }: Cli) -> anyhow::Result<()> 
     .await?;
     tracing::info!("listening on {address}");
     tokio::select! {
-        never = listen::serve(listener, tls, routes) => match never {},
+        never = listen::serve(listener, transport, routes) => match never {},
         () = termination => Ok(()),
     }
 }

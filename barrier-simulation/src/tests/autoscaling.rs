@@ -29,11 +29,11 @@ fn lasting(parts: impl Into<Vec<PartSpec>>) -> JobSetSpec {
 
 #[test]
 fn pools_are_asked_for_at_once_and_early_ones_stay_through_a_failover_until_the_last_has_come() {
-    let mut world = growing(vec![], &[("a", 5), ("b", 60), ("c", 300), ("d", 5)], [lasting([placed(3, 2)])]);
+    let mut world = growing(vec![], &[("a", 5), ("b", 60), ("c", 170), ("d", 5)], [lasting([placed(3, 2)])]);
     world.throughout(100, "no real pod has a node", |world| world.bound(0) == 0);
     assert!(world.admission_message(0).contains("placeholder pods: 4 of 6 have one"), "{world}");
     world.fail_over(&[]);
-    world.until(205, "the last pool has come", |world| world.cluster.nodes.ids().len() == 6);
+    world.until(75, "the last pool has come", |world| world.cluster.nodes.ids().len() == 6);
     world.until(1, "the gates are lifted", |world| world.ungated(0) == 6 && world.placeholders() == 0);
     world.until(3, "it runs", |world| world.pools(0) == ["a", "a", "b", "b", "c", "c"]);
     assert_eq!(
@@ -190,4 +190,31 @@ fn a_slice_with_a_finished_index_asks_for_a_pool_that_holds_the_pods_that_will_r
         world.until(60, "it runs again", |world| world.pools(0) == pools_run);
         assert_eq!((world.restarts(0), world.yields()), (0, vec![0]));
     }
+}
+
+#[test]
+fn placeholders_that_bring_nothing_give_their_nodes_back_and_ask_again_ever_more_rarely() {
+    let mut world = growing(vec![], &[("a", 5)], [jobset([placed(2, 2)])]);
+    for pause in [1, 2, 4] {
+        world.until(10, "one pool has come", |world| world.cluster.bound_placeholders().count() == 2);
+        world.until(7 * YIELD_AFTER, "they are dropped", |world| world.placeholders() == 0);
+        world.throughout(pause * YIELD_AFTER - 2, "it backs off", |world| world.placeholders() == 0);
+        assert!(world.admission_message(0).contains("no node came"), "{world}");
+        assert_eq!(world.cluster.nodes.ids(), [0; 0]);
+    }
+    world.autoscaler.groups.push(NodeGroup { node: NodeSpec { pool: "b", cpus: 1 }, size: 2, delay: 5 });
+    world.until(20, "it has run", |world| world.is_complete(0));
+}
+
+#[test]
+fn the_budget_of_placeholders_goes_to_the_first_in_the_queue_whoever_has_it() {
+    let hopeless = jobset([PartSpec { pool: Some("nowhere"), ..placed(2, 2) }]);
+    let urgent = JobSetSpec { namespace: "other", priority: 1, arrives: 5, ..jobset([placed(1, 2)]) };
+    let mut world =
+        growing(vec![], &[("a", 5)], [hopeless, urgent]).configured(|rules| rules.max_placeholders = 4);
+    world.until(4, "the first has them all", |world| world.placeholders() == 4);
+    world.until(15, "the urgent one runs", |world| {
+        assert!(world.placeholders() <= 4);
+        world.running(1).len() == 2
+    });
 }

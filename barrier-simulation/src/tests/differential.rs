@@ -341,6 +341,7 @@ impl Waits {
                         && (is_placed(id) || is_placed(other))
                 };
                 world.has_placeholders(id)
+                    || world.admission_message(id).contains("no node came for its placeholder pods")
                     || (is_placed(id) && was_refused)
                     || (spec.preempts && cluster.all_pods().any(is_victim))
             };
@@ -362,7 +363,12 @@ impl Waits {
             (Reverse(spec.priority), !self.has_run.contains(&id) || started_over == Some(id), spec.arrives)
         };
         let named = world.status(id).admission.and_then(|status| status.waits_for);
-        let named = named.and_then(|name| name.split_once("/s")?.1.parse().ok());
+        let named = named.and_then(|name| match name.as_str() {
+            "another namespace" => {
+                world.admission_message(id).rsplit_once("namespace (s")?.1.split(')').next()?.parse().ok()
+            }
+            _ => name.split_once("/s")?.1.parse().ok(),
+        });
         let is_ahead = named.is_some_and(|other| !world.is_complete(other) && place(other) <= place(id));
         // One that could not start in all that time was not running without the label either.
         is_ahead || self.attempts[&id].has_stalled

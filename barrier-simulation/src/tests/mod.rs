@@ -15,4 +15,5 @@ mod remedies;
 mod room;
 mod scenario;
 mod seeds;
+mod tenants;
 mod two_leaders;

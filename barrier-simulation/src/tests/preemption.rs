@@ -118,7 +118,7 @@ fn pods_of_a_lower_priority_are_preempted_only_where_no_pool_is_free() {
 
 #[test]
 fn an_eviction_is_finished_by_the_next_leader_or_given_up_if_it_is_refused() {
-    let deletes = |request: &ApiCall| matches!(request, ApiCall::ChangeJob(_, JobChange::Delete));
+    let deletes = |request: &ApiCall| matches!(request, ApiCall::ChangeJob(_, JobChange::Yield));
     let begun = || {
         let mut world = World::new(pools(&["a"], 2), [low(placed(1, 2)), urgent(placed(1, 2))], 0);
         world.interfere(Fate::Refused(403), deletes);

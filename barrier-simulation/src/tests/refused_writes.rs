@@ -169,8 +169,7 @@ fn a_jobset_whose_jobs_may_not_be_deleted_is_not_held_for_ever_by_its_yield() {
     let part = PartSpec { rule: Some(Rule::HiddenExclusion), ..pods(2) };
     let mut world =
         World::new(nodes(1, "a", 2), [JobSetSpec { policy: Policy::Strict, ..jobset([part]) }], 0);
-    world
-        .interfere(Fate::Refused(403), |request| matches!(request, ApiCall::ChangeJob(_, JobChange::Delete)));
+    world.interfere(Fate::Refused(403), |request| matches!(request, ApiCall::ChangeJob(_, JobChange::Yield)));
     world.until(YIELD_AFTER + 10, "it is to yield", |world| world.yields() == [1]);
     world.cluster.add_node(NodeSpec { pool: "a", cpus: 1 });
     world.until(90, "it is complete", |world| world.is_complete(0));

@@ -25,7 +25,7 @@ fn stuck(seed: u64) -> World {
 }
 
 fn deletes_a_job(request: &ApiCall) -> bool {
-    matches!(request, ApiCall::ChangeJob(_, JobChange::Delete))
+    matches!(request, ApiCall::ChangeJob(_, JobChange::Yield))
 }
 
 #[test]

@@ -12,6 +12,10 @@ image:
 # One replica leads; all serve the webhook.
 replicas: 2
 
+planner:
+  # The queue and placement. Without them, as beside Kueue, the server holds and restarts gangs and has fewer rights.
+  enabled: true
+
 admission:
   # How long a JobSet may make no progress while it holds what another needs. Keep it above the
   # time that your autoscaler takes to add a node.
@@ -20,13 +24,14 @@ admission:
 placement:
   # Taint claimed nodes, as well as labelling them.
   taint: true
-  # Give the taint a key that Cluster Autoscaler leaves out of its node templates. Set it on GKE
-  # and with Cluster Autoscaler, once your DaemonSets tolerate that key.
-  statusTaint: false
+  # Give the taint a key that Cluster Autoscaler leaves out of its node templates, in place of
+  # jobset-barrier.dev/owner.
+  statusTaint: true
   # Let a JobSet take domains from pods and JobSets of a lower priority.
   preempt: true
-  # Ask autoscalers for missing domains with placeholder pods, at most this many at a time.
+  # Ask autoscalers for nodes, with ProvisioningRequests and with placeholder pods.
   scaleUp: true
+  # The most placeholder pods at a time.
   maxPlaceholders: 10000
   # The node labels by which JobSets may claim domains.
   topologyKeys:
@@ -72,6 +77,8 @@ health:
 tls:
   # A Secret with tls.crt, tls.key and ca.crt, for the name jobset-barrier.NAMESPACE.svc.
   secretName: ""
+  # Its CA, as PEM. With this, the server needs no right to patch its webhook.
+  caBundle: ""
   certManager:
     enabled: false
     # An issuer that fills in ca.crt, such as a CA issuer.
@@ -105,7 +112,9 @@ resources:
     memory: 256Mi
 
 nodeSelector: {}
+# The taints of claimed nodes are always tolerated.
 tolerations: []
+# By default, the server prefers nodes that are not claimed.
 affinity: {}
 # By default, replicas are spread over nodes where that is possible. A constraint with no labelSelector gets the server's.
 topologySpreadConstraints: []

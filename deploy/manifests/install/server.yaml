@@ -32,10 +32,13 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, patch, delete]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
   # Claimed nodes get a label and a taint.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [list, watch, patch]
+    verbs: [patch]
   # They say why a pod was not created, and what a kubelet is pulling or cannot mount.
   - apiGroups: [""]
     resources: [events]
@@ -58,17 +61,10 @@ rules:
   - apiGroups: [autoscaling.x-k8s.io]
     resources: [provisioningrequests]
     verbs: [list, watch, delete]
-  # Owners of JobSets that Kueue may manage.
-  - apiGroups: [trainer.kubeflow.org]
-    resources: [trainjobs]
-    verbs: [get]
-  - apiGroups: [workload.codeflare.dev]
-    resources: [appwrappers]
-    verbs: [get]
-  # It is created by server-side apply, which a name can restrict.
+  # It is created by server-side apply, which a name can restrict. The second name is for where the first is taken.
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [jobset-barrier]
+    resourceNames: [jobset-barrier, jobset-barrier.dev]
     verbs: [list, watch, create, patch]
   - apiGroups: [jobset-barrier.dev]
     resources: [barriers]
@@ -77,7 +73,7 @@ rules:
     resources: [barriers/status]
     verbs: [patch]
   - apiGroups: [jobset-barrier.dev]
-    resources: [barrierrecords, barrierledgers]
+    resources: [barrierrecords]
     verbs: [get, create, update]
   - apiGroups: [events.k8s.io]
     resources: [events]
@@ -88,6 +84,20 @@ rules:
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]
+  - apiGroups: [jobset-barrier.dev]
+    resources: [barrierledgers]
+    verbs: [get, create, update]
+  # They bear on whom to evict.
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  # Owners of JobSets that Kueue may manage.
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainjobs]
+    verbs: [get]
+  - apiGroups: [workload.codeflare.dev]
+    resources: [appwrappers]
+    verbs: [get]
   # For the setting provisioning-class. A request names a PodTemplate for each ReplicatedJob.
   - apiGroups: [autoscaling.x-k8s.io]
     resources: [provisioningrequests]
@@ -301,13 +311,14 @@ spec:
           command: [/barrier-server]
           args:
             - --log-format=text
+            - --planner=true
+            - --scale-up=true
             - --agent-image=jobset-barrier:0.1.0
             - --agent-pull-policy=IfNotPresent
             - --topology-keys=cloud.google.com/gke-nodepool,cloud.google.com/gce-topology-block,cloud.google.com/gce-topology-subblock,eks.amazonaws.com/nodegroup,karpenter.sh/nodepool,topology.k8s.aws/network-node-layer-3,topology.k8s.aws/network-node-layer-4,topology.k8s.aws/ultraserver-id,kubernetes.azure.com/agentpool,oci.oraclecloud.com/rdma.local_block_id,nvidia.com/gpu.clique,network.topology.nvidia.com/accelerator,network.topology.nvidia.com/leaf,accelerator.topograph.run/domain,fabric.topograph.run/tier-0,topology.kubernetes.io/rack,node-group,rack,pool
             - --taint=true
-            - --status-taint=false
+            - --status-taint=true
             - --preempt=true
-            - --scale-up=true
             - --max-placeholders=10000
             - --yield-after=5m
             - --health-conditions=AcceleratedHardwareReady=False,GpuMemWatch=True,GpuNvlinkWatch=True,KernelDeadlock=True,KernelReady=False,NetworkingReady=False,ReadonlyFilesystem=True,StorageReady=False,SysLogsGPUFallenOff=True,SysLogsSXIDError=True,SysLogsXIDError=True
@@ -342,6 +353,12 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
+      affinity:
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              preference:
+                matchExpressions: [{key: jobset-barrier.dev/owner, operator: DoesNotExist}]
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -349,6 +366,10 @@ spec:
           labelSelector:
             matchLabels:
               app.kubernetes.io/name: jobset-barrier
+      tolerations:
+        - {key: status-taint.cluster-autoscaler.kubernetes.io/jobset-barrier, operator: Exists, effect: NoSchedule}
+        - {key: jobset-barrier.dev/owner, operator: Exists, effect: NoSchedule}
+        - {key: alpha.jobset.sigs.k8s.io/no-schedule, value: jobset-barrier, effect: NoSchedule}
       priorityClassName: "jobset-barrier"
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -360,33 +381,37 @@ metadata:
     app.kubernetes.io/instance: jobset-barrier
     app.kubernetes.io/version: "0.1.0"
 webhooks:
-  - name: create.jobset-barrier.dev
+  - name: inject-create.jobset-barrier.dev
     admissionReviewVersions: [v1]
     sideEffects: None
+    failurePolicy: Ignore
     clientConfig:
-      service: {name: jobset-barrier, namespace: jobset-barrier, path: /mutate}
+      service:
+        name: jobset-barrier
+        namespace: jobset-barrier
     rules:
       - apiGroups: [jobset.x-k8s.io]
         apiVersions: [v1alpha2]
         resources: [jobsets]
         operations: [CREATE]
-    failurePolicy: Fail
     matchConditions:
       - name: labelled-or-copied-from-an-injected-jobset
         expression: >-
           !(object.metadata.?labels[?'jobset-barrier.dev/enabled'].orValue('absent').lowerAscii() in ['absent', 'false'])
           || object.metadata.?annotations[?'jobset-barrier.dev/injected'].hasValue()
-  - name: namespace.jobset-barrier.dev
+  - name: inject-namespace.jobset-barrier.dev
     admissionReviewVersions: [v1]
     sideEffects: None
+    failurePolicy: Ignore
     clientConfig:
-      service: {name: jobset-barrier, namespace: jobset-barrier, path: /mutate}
+      service:
+        name: jobset-barrier
+        namespace: jobset-barrier
     rules:
       - apiGroups: [jobset.x-k8s.io]
         apiVersions: [v1alpha2]
         resources: [jobsets]
         operations: [CREATE]
-    failurePolicy: Fail
     namespaceSelector:
       matchExpressions:
       - key: jobset-barrier.dev/enabled
@@ -401,18 +426,69 @@ webhooks:
       - name: left-to-its-namespace
         expression: >-
           object.metadata.?labels[?'jobset-barrier.dev/enabled'].orValue('absent').lowerAscii() == 'absent' && !object.metadata.?annotations[?'jobset-barrier.dev/injected'].hasValue()
-  # Only warns: a JobSet with settings or a misspelt label has not opted in, though it looks as if it had.
-  - name: hints.jobset-barrier.dev
+  - name: create.jobset-barrier.dev
     admissionReviewVersions: [v1]
     sideEffects: None
+    failurePolicy: Fail
     clientConfig:
-      service: {name: jobset-barrier, namespace: jobset-barrier, path: /mutate}
+      service:
+        name: jobset-barrier
+        namespace: jobset-barrier
+        path: /mutate
     rules:
       - apiGroups: [jobset.x-k8s.io]
         apiVersions: [v1alpha2]
         resources: [jobsets]
         operations: [CREATE]
+    matchConditions:
+      - name: labelled-or-copied-from-an-injected-jobset
+        expression: >-
+          !(object.metadata.?labels[?'jobset-barrier.dev/enabled'].orValue('absent').lowerAscii() in ['absent', 'false'])
+          || object.metadata.?annotations[?'jobset-barrier.dev/injected'].hasValue()
+      - {name: not-reviewed, expression: "object.metadata.?generation.orValue(0) != -1"}
+  - name: namespace.jobset-barrier.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    clientConfig:
+      service:
+        name: jobset-barrier
+        namespace: jobset-barrier
+        path: /mutate
+    rules:
+      - apiGroups: [jobset.x-k8s.io]
+        apiVersions: [v1alpha2]
+        resources: [jobsets]
+        operations: [CREATE]
+    namespaceSelector:
+      matchExpressions:
+      - key: jobset-barrier.dev/enabled
+        operator: Exists
+      - key: jobset-barrier.dev/enabled
+        operator: NotIn
+        values:
+        - "false"
+        - "False"
+        - "FALSE"
+    matchConditions:
+      - name: left-to-its-namespace
+        expression: >-
+          object.metadata.?labels[?'jobset-barrier.dev/enabled'].orValue('absent').lowerAscii() == 'absent' && !object.metadata.?annotations[?'jobset-barrier.dev/injected'].hasValue()
+      - {name: not-reviewed, expression: "object.metadata.?generation.orValue(0) != -1"}
+  # Only warns: a JobSet with settings or a misspelt label has not opted in, though it looks as if it had.
+  - name: hints.jobset-barrier.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
     failurePolicy: Ignore
+    clientConfig:
+      service:
+        name: jobset-barrier
+        namespace: jobset-barrier
+    rules:
+      - apiGroups: [jobset.x-k8s.io]
+        apiVersions: [v1alpha2]
+        resources: [jobsets]
+        operations: [CREATE]
     timeoutSeconds: 2
     matchConditions:
       - name: not-opted-in
@@ -425,14 +501,17 @@ webhooks:
   - name: update.jobset-barrier.dev
     admissionReviewVersions: [v1]
     sideEffects: None
+    failurePolicy: Fail
     clientConfig:
-      service: {name: jobset-barrier, namespace: jobset-barrier, path: /mutate}
+      service:
+        name: jobset-barrier
+        namespace: jobset-barrier
+        path: /mutate
     rules:
       - apiGroups: [jobset.x-k8s.io]
         apiVersions: [v1alpha2]
         resources: [jobsets]
         operations: [UPDATE]
-    failurePolicy: Fail
     matchConditions:
       - name: touches-the-label-the-settings-or-the-injection
         expression: >-

@@ -52,7 +52,7 @@ pub async fn check(cluster: &Cluster) -> anyhow::Result<Verdict> {
     if !bundles.all(|bundle| certificates(&bundle.unwrap_or_default().0).contains(ca)) {
         return Ok(failed(
             format!("the webhook's caBundle lacks the CA of the Secret {name}"),
-            "a running server writes it within seconds. If a tool such as Argo CD reverts that, have it ignore the field",
+            "a running server writes it within seconds, unless cert-manager or tls.caBundle is to. If a tool such as Argo CD reverts that, have it ignore the field",
         ));
     }
     Ok(match left < SOON {

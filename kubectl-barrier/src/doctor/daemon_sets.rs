@@ -10,10 +10,10 @@ use crate::cluster::list;
 
 pub async fn check(cluster: &Cluster) -> anyhow::Result<Verdict> {
     let Some(deployment) = cluster.deployment().await? else { return skip("it needs the Deployment") };
-    if flag(&deployment, "--taint") == Some("false") {
+    if ["--planner", "--taint"].iter().any(|name| flag(&deployment, name) == Some("false")) {
         return Ok(Verdict::Passed("claimed nodes are not tainted".into()));
     }
-    let key = if flag(&deployment, "--status-taint") == Some("true") { STATUS_TAINT } else { OWNER };
+    let key = if flag(&deployment, "--status-taint") == Some("false") { OWNER } else { STATUS_TAINT };
     let all = list(&Api::<DaemonSet>::all(cluster.client.clone()), ListParams::default()).await?;
     let lacking: Vec<_> = all
         .iter()

@@ -4,15 +4,14 @@ use std::{collections::BTreeSet, time::Duration};
 
 use barrier_core::text::some_of;
 use barrier_kube::api::{
-    jobset::JobSet,
-    names::{CLAIMED_BY, OWNER, SCHEDULING_GATE, upstream},
+    names::{SCHEDULING_GATE, upstream},
     node::Node,
     pod::Pod,
 };
-use kube::{Api, ResourceExt, api::ListParams, core::DeserializeGuard};
+use kube::{Api, ResourceExt, api::ListParams};
 
 use super::model::{Cluster, Verdict, failed};
-use crate::cluster::list;
+use crate::cluster::{full_name, list, live_jobsets};
 
 /// Long enough for a leader to clean up after a JobSet that has just ended.
 const GRACE: Duration = Duration::from_secs(5);
@@ -32,10 +31,9 @@ pub async fn check(cluster: &Cluster) -> anyhow::Result<Verdict> {
     let (mut problems, mut fixes) = (Vec::new(), Vec::new());
     if !found.nodes.is_empty() {
         problems.push(format!("these nodes are marked for no live JobSet: {}", some_of(&found.nodes, 10)));
-        fixes.push(format!(
-            "a leader removes marks within seconds. Without one, run kubectl label node NODE {OWNER}-, \
-             kubectl annotate node NODE {CLAIMED_BY}-, and kubectl taint node NODE KEY- for the taint that names jobset-barrier"
-        ));
+        fixes.push(
+            "a leader removes marks within seconds. After an uninstall, run kubectl barrier clean-up".into(),
+        );
     }
     if !found.pods.is_empty() {
         problems.push(format!("these pods are gated for no live JobSet: {}", some_of(&found.pods, 10)));
@@ -53,7 +51,7 @@ async fn find(cluster: &Cluster) -> anyhow::Result<Leftovers> {
     let pods =
         list(&Api::<Pod>::all(client.clone()), all().fields("spec.nodeName=,status.phase=Pending")).await?;
     // Last, so that it has the owner of whatever was marked or gated in the meantime.
-    let live = live_jobsets(cluster).await?;
+    let live = live_jobsets(client).await?;
 
     let is_owned = |node: &Node| node.claimed_for().is_some_and(|owner| live.contains(owner));
     let has_jobset = |pod: &Pod| {
@@ -66,18 +64,4 @@ async fn find(cluster: &Cluster) -> anyhow::Result<Leftovers> {
         nodes: marked.map(|node| node.name_any()).collect(),
         pods: gated.map(|pod| full_name(pod.namespace(), &pod.name_any())).collect(),
     })
-}
-
-/// As NAMESPACE/NAME, those that opted in and have not ended. One that cannot be read counts.
-pub async fn live_jobsets(cluster: &Cluster) -> anyhow::Result<BTreeSet<String>> {
-    let jobsets =
-        list(&Api::<DeserializeGuard<JobSet>>::all(cluster.client.clone()), ListParams::default()).await?;
-    let live = jobsets
-        .iter()
-        .filter(|jobset| !jobset.0.as_ref().is_ok_and(|it| it.ending().is_some() || !it.is_injected()));
-    Ok(live.map(|jobset| full_name(jobset.namespace(), &jobset.name_any())).collect())
-}
-
-fn full_name(namespace: Option<String>, name: &str) -> String {
-    format!("{}/{name}", namespace.unwrap_or_default())
 }

@@ -5,6 +5,7 @@ mod chart;
 mod daemon_sets;
 mod leftovers;
 mod model;
+mod policy;
 mod rights;
 mod server;
 mod trial;
@@ -66,6 +67,7 @@ async fn check_installation(
 ) -> anyhow::Result<()> {
     let has_crds = report.add("CRDs", versions::crds(cluster).await)?;
     report.add("rights", rights::check(cluster).await)?;
+    report.add("policy", policy::check(cluster).await)?;
     let leader = if has_server { server::leader(cluster).await } else { skip("it needs a server") };
     let has_leader = report.add("leader", leader)? && has_server;
     report.add(

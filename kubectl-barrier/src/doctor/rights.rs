@@ -56,9 +56,20 @@ fn needed(deployment: &Deployment, namespace: &str) -> anyhow::Result<Vec<Resour
     }
 
     // Where the chart's roles depend on its values.
-    if flag(deployment, "--scale-up") == Some("false") {
-        rights.retain(|it| *it != right("create", "", "pods", None, Some(namespace)));
-    }
+    let is = |name, value| flag(deployment, name) == Some(value);
+    let plans = !is("--planner", "false");
+    let scales_up = plans && !is("--scale-up", "false");
+    rights.retain(|it| {
+        match (it.verb.as_deref().unwrap_or_default(), it.resource.as_deref().unwrap_or_default()) {
+            (_, "barrierledgers" | "poddisruptionbudgets" | "trainjobs" | "appwrappers") => plans,
+            (_, "provisioningrequests" | "podtemplates") => scales_up,
+            ("create", "pods") => scales_up && !is("--max-placeholders", "0"),
+            ("patch", "nodes") => plans && !is("--topology-keys", ""),
+            ("patch", "mutatingwebhookconfigurations") => !is("--patch-webhook", "false"),
+            (_, "secrets") => flag(deployment, "--tls-secret").is_none(),
+            _ => true,
+        }
+    });
     if flag(deployment, "--agent-pull-secrets").is_some() {
         rights.push(right("get", "", "serviceaccounts", None, None));
     }
@@ -70,11 +81,13 @@ fn needed(deployment: &Deployment, namespace: &str) -> anyhow::Result<Vec<Resour
 
 /// Rules for plain URLs give none: the server can do without its only one.
 fn expand(rule: &PolicyRule, namespace: Option<&str>) -> Vec<ResourceAttributes> {
-    let name = rule.resource_names.iter().flatten().next().map(String::as_str);
+    let names: Vec<_> = rule.resource_names.iter().flatten().map(|name| Some(name.as_str())).collect();
     let mut rights = Vec::new();
     for group in rule.api_groups.iter().flatten() {
         for resource in rule.resources.iter().flatten() {
-            rights.extend(rule.verbs.iter().map(|verb| right(verb, group, resource, name, namespace)));
+            for name in if names.is_empty() { &[None][..] } else { &names } {
+                rights.extend(rule.verbs.iter().map(|verb| right(verb, group, resource, *name, namespace)));
+            }
         }
     }
     rights

@@ -8,12 +8,9 @@ use k8s_openapi::api::apps::v1::Deployment;
 use kube::{Api, ResourceExt, api::ListParams};
 use tokio::time::{Instant, sleep};
 
-use super::{
-    leftovers,
-    model::{Cluster, Verdict, failed, warning},
-};
+use super::model::{Cluster, Verdict, failed, warning};
 use crate::{
-    cluster::{call, list},
+    cluster::{call, list, live_jobsets},
     installed::{self, NAME},
 };
 
@@ -63,7 +60,7 @@ async fn not_installed(cluster: &Cluster) -> anyhow::Result<Verdict> {
         let problem = format!("it is not installed: the namespace {namespace} has no Deployment {NAME}");
         return Ok(failed(problem, "install the chart, or pass --server-namespace"));
     }
-    let left = some_of(leftovers::live_jobsets(cluster).await?, 10);
+    let left = some_of(live_jobsets(client).await?, 10);
     Ok(failed(
         format!("it is being uninstalled, and {NAME}-retiring stays for these JobSets: {left}"),
         "let them end or delete them, or install the chart again",

@@ -75,6 +75,8 @@ fn explain(error: anyhow::Error) -> anyhow::Result<Verdict> {
         "name a namespace that exists, with -n"
     } else if !problem.contains("jobset-barrier.dev") {
         "this is not our webhook's refusal: check JobSet's controller, and the namespace's policies and quota"
+    } else if problem.contains("could not be asked") {
+        "let the API server call the webhooks inject-*: see the server's log, and keep tools such as Argo CD from reverting their path"
     } else if !problem.contains("failed calling webhook") {
         "correct the Namespace's annotation or quota that this names"
     } else if problem.contains("x509") {

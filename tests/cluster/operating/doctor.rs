@@ -4,9 +4,9 @@ use barrier_tests::{
     certificates::supply_certificate,
     cut::Cut,
     jobset::JobSet,
-    lab::{self, PRODUCT, WEBHOOKS, get, kubectl, run, send},
+    lab::{self, PRODUCT, WEBHOOKS, get, kubectl, send},
     nodes::Nodes,
-    placement::{by_pool, pools},
+    placement::{TAINT, by_pool, pools},
     programs::Process,
     space::Space,
     until, yaml,
@@ -56,7 +56,7 @@ fn await_verdict(space: &Space, start: &str, words: &[&str]) -> Report {
 
 #[track_caller]
 fn await_health(space: &Space) {
-    until("every check to pass", || doctor(space, ""), |report| report.passed() == 12);
+    until("every check to pass", || doctor(space, ""), |report| report.passed() == 13);
 }
 
 fn daemon_set(space: &Space, name: &str, tolerations: &str) {
@@ -85,27 +85,18 @@ fn a_sound_installation_passes_among_placed_and_gated_jobsets_and_a_namespaces_f
     let restricted = "pod-security.kubernetes.io/enforce=restricted";
     space.kubectl(&["label", "namespace", &space.namespace, restricted], "").unwrap();
     daemon_set(&space, "all", "{operator: Exists}");
-    daemon_set(&space, "ours", "{key: jobset-barrier.dev/owner, operator: Exists, effect: NoSchedule}");
+    daemon_set(&space, "ours", &format!("{{key: {TAINT}, operator: Exists, effect: NoSchedule}}"));
     await_health(&space);
     assert_eq!(space.list("jobsets"), [] as [Value; 0]);
     let version = env!("CARGO_PKG_VERSION");
     assert_eq!(space.barrier("version").unwrap(), format!("Client: {version}\nServer: {version}\n"));
 
-    // A tenant who may do all in its namespace and nothing outside.
-    space
-        .kubectl(&["create", "rolebinding", "ada", "--clusterrole=cluster-admin", "--user=ada"], "")
-        .unwrap();
-    let mut kubeconfig = yaml(&space.kubectl(&["config", "view", "--raw"], "").unwrap());
-    kubeconfig["users"][0]["user"]["as"] = "ada".into();
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, kubeconfig.to_string()).unwrap();
-    let tenants = Report::of(run(space.plug_in("doctor --node shared-1 --kubeconfig").arg(file.path()), ""));
-    tenants
+    Report::of(space.as_tenant("doctor --node shared-1"))
         .says("skip rights", &["you may not get resource"])
         .says("ok agent", &[])
         .says("0 failed, 0 warned,", &[]);
 
-    daemon_set(&space, "logs", "{key: jobset-barrier.dev/owner, operator: Exists, effect: NoExecute}");
+    daemon_set(&space, "logs", &format!("{{key: {TAINT}, operator: Exists, effect: NoExecute}}"));
     let state_version = |version: &str| {
         let stated = format!("{} {version}", lab::name(&lab::leader()));
         send("PATCH", LEASE, &json!({"metadata": {"annotations": {"jobset-barrier.dev/version": stated}}}))
@@ -118,7 +109,7 @@ fn a_sound_installation_passes_among_placed_and_gated_jobsets_and_a_namespaces_f
     state_version(version);
     let only_logs = format!("claimed: {}/logs fix:", space.namespace);
     report
-        .says("WARN DaemonSets", &[&only_logs, "{key: jobset-barrier.dev/owner, operator: Exists}"])
+        .says("WARN DaemonSets", &[&only_logs, &format!("{{key: {TAINT}, operator: Exists}}")])
         .says("WARN version", &["the server is 0.0.1", "fix: upgrade"])
         .says("FAIL agent", &["never connected", "fix: let this namespace reach port 7600"]);
     ["all", "ours", "logs"].iter().for_each(|name| space.delete(&format!("daemonsets/{name}")));
@@ -216,7 +207,7 @@ fn lost_rights_an_outage_deleted_objects_and_leftovers_are_named_and_the_fix_men
         .says("FAIL webhook", &["failed calling webhook", "fix: get a server running"])
         .says(
             "FAIL leftovers",
-            &[&node, &format!("{}/copied", space.namespace), "kubectl taint", "delete the pods"],
+            &[&node, &format!("{}/copied", space.namespace), "kubectl barrier clean-up", "delete the pods"],
         );
 
     space.delete("pods/copied");
@@ -225,18 +216,22 @@ fn lost_rights_an_outage_deleted_objects_and_leftovers_are_named_and_the_fix_men
     send(
         "PATCH",
         WEBHOOKS,
-        &json!([{"op": "add", "path": "/webhooks/0/namespaceSelector", "value": elsewhere}]),
+        &json!([0, 2].map(
+            |it| json!({"op": "add", "path": format!("/webhooks/{it}/namespaceSelector"), "value": elsewhere})
+        )),
     )
     .unwrap();
     await_verdict(&space, "FAIL webhook", &["would not be held", "remove the selector"]);
     send(
         "PATCH",
         WEBHOOKS,
-        &json!([{"op": "remove", "path": "/webhooks/1"}, {"op": "remove", "path": "/webhooks/0"}]),
+        &json!([{"op": "remove", "path": "/webhooks/3"}, {"op": "remove", "path": "/webhooks/2"}, {"op": "remove", "path": "/webhooks/0"}]),
     )
     .unwrap();
+    kubectl(PRODUCT, &["delete", "validatingadmissionpolicybinding", PRODUCT], "").unwrap();
     let fix = "helm upgrade --reset-then-reuse-values --force-conflicts";
     doctor(&space, "")
+        .says("WARN policy", &["may change any pod", fix])
         .says("FAIL webhook", &["create.jobset-barrier.dev, namespace.jobset-barrier.dev fix:", fix]);
 
     lab::try_upgrade(&["--force-conflicts"]).unwrap();

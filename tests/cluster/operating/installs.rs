@@ -9,7 +9,7 @@ use barrier_tests::{
     jobset::{Job, JobSet},
     lab::{self, PRODUCT, get, kubectl, lab, list, run, send},
     nodes::{Nodes, node},
-    placement::{await_placeholders, by_pool, pools},
+    placement::{OWNER, TAINT, await_placeholders, by_pool, pools},
     space::{Space, learnt},
     until,
 };
@@ -123,6 +123,25 @@ fn await_no_retiring_server() {
     until("the retiring server to go", left, |left| !left.contains("retiring"));
 }
 
+/// As when its namespace is deleted, no server retires.
+fn clean_up_after_the_server_is_deleted(space: &Space, nodes: &Nodes, unmarked: &[Value]) {
+    space.create(&by_pool(nodes, 1));
+    pools(space, nodes, "train", 2);
+    space.create(&by_pool(nodes, 1).named("queued"));
+    space.explains("queued", &["with no domain"]);
+    assert!(space.barrier("clean-up").unwrap_err().contains("still installed"));
+    kubectl(PRODUCT, &["delete", "deployment", PRODUCT, "--cascade=foreground"], "").unwrap();
+    space.patch("jobs/train-w-0", json!({"metadata": {"finalizers": ["jobset-barrier.dev/parked"]}}));
+
+    let report = space.barrier("clean-up").unwrap();
+    assert!(report.starts_with("cleared 2 nodes, 2 pods, 1 Jobs and 1 webhook"), "{report}");
+    assert!(report.contains(&format!("{}/queued", space.namespace)), "{report}");
+    assert_eq!((&nodes.marks()[..], get(lab::WEBHOOKS)), (unmarked, Value::Null));
+    assert!(space.list("pods").iter().all(|pod| pod["spec"]["schedulingGates"].is_null()));
+    assert_eq!(space.get("jobs/train-w-0")["metadata"]["finalizers"], Value::Null);
+    assert!(space.barrier("clean-up").unwrap().starts_with("cleared 0 nodes, 0 pods, 0 Jobs and 0 webhook"));
+}
+
 #[test]
 fn an_uninstall_gives_all_back_and_strands_no_jobset_and_the_rendered_manifests_install() {
     let space = Space::alone();
@@ -170,7 +189,7 @@ fn an_uninstall_gives_all_back_and_strands_no_jobset_and_the_rendered_manifests_
         let text = std::fs::read_to_string(checkout("deploy/manifests").join(file)).unwrap();
         kubectl(
             PRODUCT,
-            &[verb, "-f-"],
+            &Vec::from_iter(verb.split(' ').chain(["-f-"])),
             &text.replace(&format!("{PRODUCT}:{}", env!("CARGO_PKG_VERSION")), &image),
         )
         .unwrap();
@@ -180,7 +199,8 @@ fn an_uninstall_gives_all_back_and_strands_no_jobset_and_the_rendered_manifests_
     let last = space.sibling();
     last.create(&JobSet::one_late());
     last.waiting(1, 2);
-    rendered("delete", "install/server.yaml");
+    clean_up_after_the_server_is_deleted(&space.sibling(), &nodes, &unmarked);
+    rendered("delete --ignore-not-found", "install/server.yaml");
     rendered("apply", "retiring.yaml");
     kubectl(PRODUCT, &["rollout", "status", "deployment/jobset-barrier-retiring"], "").unwrap();
 
@@ -203,11 +223,10 @@ fn the_taint_changes_its_key_under_a_placed_jobset_whose_pods_still_get_in() {
             node(&name)["spec"]["taints"].as_array().unwrap().iter().map(|taint| taint["key"].clone()),
         )
     };
-    assert_eq!(keys(), ["theirs", "jobset-barrier.dev/owner"]);
+    assert_eq!(keys(), ["theirs", TAINT]);
 
-    lab::upgrade("placement.statusTaint=true");
-    let stripped = "status-taint.cluster-autoscaler.kubernetes.io/jobset-barrier";
-    until("the other key", keys, |keys| *keys == ["theirs", stripped]);
+    lab::upgrade("placement.statusTaint=false");
+    until("the other key", keys, |keys| *keys == ["theirs", OWNER]);
     space.delete_pod("train-w-0-0");
     pools(&space, &nodes, "train", 2);
     space.delete("jobsets/train");

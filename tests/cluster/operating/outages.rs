@@ -3,11 +3,11 @@
 use barrier_kube::api::barrier::Phase;
 use barrier_tests::{
     eventually,
-    history::is_bound,
+    history::{is_bound, is_unschedulable},
     jobset::{Job, JobSet, MODES, in_every_mode, stepping},
     lab::{self, PRODUCT},
     nodes::{Nodes, fragile, node},
-    placement::{OWNER, by_pool, pools},
+    placement::{OWNER, TAINT, by_pool, ordinary_pod, pools},
     space::{Space, learnt},
     until, yaml,
 };
@@ -123,9 +123,10 @@ fn without_a_server_the_cluster_goes_on_and_an_operator_can_let_pods_go() {
     let _outage = lab::Outage::begin();
     let create =
         |jobset: JobSet| space.kubectl(&["create", "-f-"], &space.manifest(&jobset.spec("suspend: true")));
-    eventually("the webhook to be down", || {
+    let refusal = eventually("the webhook to be down", || {
         create(held.clone().with("metadata: {name: null, generateName: refused-}")).err().ok_or(())
     });
+    assert!(refusal.contains("/mutate") && !refusal.contains("/inject/"), "{refusal}");
     create(held.named("plain").unlabelled()).unwrap();
     space.patch("jobsets/idle", json!([{"op": "add", "path": "/spec/replicatedJobs/0/template/spec/template/spec/nodeSelector/pool", "value": "nowhere"}]));
     space.patch("jobsets/idle", json!({"spec": {"suspend": false}}));
@@ -161,7 +162,7 @@ fn nodes_are_as_before_once_their_owner_is_suspended_failed_or_deleted_with_no_s
         node(&names[0])["metadata"]["annotations"]["jobset-barrier.dev/claimed-by"],
         format!("{}/train w-0", space.namespace)
     );
-    space.kubectl(&["taint", "node", &names[0], &format!("{OWNER}-")], "").unwrap();
+    space.kubectl(&["taint", "node", &names[0], &format!("{TAINT}-")], "").unwrap();
     until("the taint to be put back", || nodes.marks(), |marks| *marks == marked);
 
     space.patch("jobsets/train", json!({"spec": {"suspend": true}}));
@@ -177,7 +178,17 @@ fn nodes_are_as_before_once_their_owner_is_suspended_failed_or_deleted_with_no_s
     let outage = lab::Outage::begin();
     space.delete("jobsets/again");
     assert_ne!(nodes.marks(), before);
+    // As in a cluster of one pool, the servers' only node is claimed too.
+    space
+        .kubectl(
+            &["taint", "node", "system", &format!("{TAINT}=a:NoSchedule"), &format!("{OWNER}=a:NoSchedule")],
+            "",
+        )
+        .unwrap();
+    ordinary_pod(&space, &nodes, "control", "");
+    until("a pod with no toleration to be refused", || space.get("pods/control"), is_unschedulable);
     drop(outage);
+    until("the servers' node", || node("system")["spec"]["taints"].to_string(), |it| !it.contains(PRODUCT));
     is_given_back();
 }
 

@@ -9,7 +9,7 @@ use barrier_tests::{
     jobset::{Job, JobSet},
     lab::{self, run, send},
     nodes::{Nodes, node},
-    placement::{OWNER, by_pool, pools},
+    placement::{OWNER, TAINT, by_pool, pools},
     programs::program,
     space::{Space, learnt},
     until, yaml,
@@ -184,7 +184,7 @@ fn a_late_node_is_marked_once_it_advertises_what_the_pods_ask_for() {
     pools(&space, &nodes, "train", 2);
     let (booting, ready) = (nodes.unequipped("a"), nodes.bare("a", 1).remove(0));
     let is_marked = |node: &Value| {
-        node["metadata"]["labels"][OWNER].is_string() && node["spec"]["taints"].to_string().contains(OWNER)
+        node["metadata"]["labels"][OWNER].is_string() && node["spec"]["taints"].to_string().contains(TAINT)
     };
     until("the equipped node to be marked", || node(&ready), is_marked);
     assert!(!is_marked(&node(&booting)));

@@ -14,7 +14,7 @@ use crate::{
     read::{node_index::NodeIndex, placeholders::by_owner},
 };
 
-/// For each outcome. JobSets that have placeholders keep their share of the limit.
+/// For each outcome. The verdicts keep to the limit, but placeholders that are on their way out still count.
 pub fn changes<'a>(
     outcomes: &'a [Outcome],
     index: &NodeIndex,
@@ -53,13 +53,8 @@ pub fn changes<'a>(
             .for_each(|group| group.reconcile(&mut changes, room_left.is_some(), index, config, now));
         changes.deletions.extend(unasked.into_values().flatten().cloned().map(ApiCall::DeletePod));
         let bound = candidate.placeholders.iter().filter(|pod| pod.spec.node_name.is_some()).count();
-        changes.note = (wanted > 0).then(|| match room_left {
-            Some(_) => format!("asking for nodes with placeholder pods: {bound} of {wanted} have one"),
-            None => format!(
-                "cannot ask for nodes: {wanted} placeholder pods would exceed the cluster's placement.maxPlaceholders of {}",
-                config.max_placeholders
-            ),
-        });
+        changes.note = (wanted > 0)
+            .then(|| format!("asking for nodes with placeholder pods: {bound} of {wanted} have one"));
         changes
     };
     outcomes.iter().map(of_one).collect()

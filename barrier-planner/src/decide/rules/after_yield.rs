@@ -24,13 +24,17 @@ pub fn propose(facts: &Facts, index: usize) -> Vec<Proposal> {
         entry.is_yielding() && jobset.has_ungated_pods && jobset.activity == Activity::NotStarted;
     let pause = facts.cluster.timeouts.after_yields(entry.yields);
     let wait = match &entry.after_yield {
-        _ if (jobset.policy == Policy::Off && !is_unfinished) || jobset.has_started() => None,
+        _ if (jobset.policy == Policy::Off && !is_unfinished)
+            || (jobset.has_started() && jobset.has_ungated_pods) =>
+        {
+            None
+        }
         Some(AfterYield::WaitFor(_)) => {
             facts.recipient(entry).map(|other| &facts.jobsets[other]).map(|other| {
                 if other.priority > jobset.priority {
-                    GateReason::DisplacedBy(other.as_other())
+                    GateReason::DisplacedBy(other.seen_by(jobset))
                 } else {
-                    GateReason::YieldedTo(other.as_other())
+                    GateReason::YieldedTo(other.seen_by(jobset))
                 }
             })
         }
@@ -112,7 +116,7 @@ fn next_kept_waiting(facts: &Facts, index: usize) -> Option<Other> {
             && !theirs.is_whole()
             && facts.wanted_nodes[other].overlaps(&nodes)
     });
-    next.map(|&next| facts.jobsets[next].as_other())
+    next.map(|&next| facts.seen_by(next, index))
 }
 
 #[cfg(test)]

@@ -26,20 +26,24 @@ fn conflict(facts: &Facts, turn: &Turn, ahead: usize) -> Option<GateReason> {
         && ours.namespace == theirs.namespace
         && facts.quota(ahead).is_some_and(shares_quota)
     {
-        return Some(GateReason::QuotaReserved(theirs.as_other()));
+        return Some(GateReason::QuotaReserved(theirs.seen_by(ours)));
     }
+    // One pod of a high priority does not put a JobSet's other pods ahead.
+    let outranks_some =
+        theirs.parts.iter().any(|part| part.unbound().count > 0 && part.priority < ours.priority);
     if reservation.state == State::WaitingForQuota
+        || outranks_some
         || !facts.wanted_nodes[ahead].overlaps(&facts.wanted_nodes[turn.index])
     {
         return None;
     }
     if !turn.estimate.fit.has_room() && !can_preempt_more(facts, ours, ahead) {
-        return Some(GateReason::NodesReserved(theirs.as_other()));
+        return Some(GateReason::NodesReserved(theirs.seen_by(ours)));
     }
     let is_unanswered =
         reservation.state == State::Starting && !theirs.has_refused_pods() && !theirs.is_whole();
     let is_fit_unknown = ours.parts.iter().chain(&theirs.parts).any(|part| part.shape.has_unknown_rules);
-    (is_unanswered && is_fit_unknown).then(|| GateReason::OneAtATime(theirs.as_other()))
+    (is_unanswered && is_fit_unknown).then(|| GateReason::OneAtATime(theirs.seen_by(ours)))
 }
 
 /// Whether the JobSet can preempt pods whose end the JobSet ahead can only wait for.

@@ -62,7 +62,9 @@ fn must_yield(facts: &Facts, rival: usize, waiter: usize) -> bool {
         Activity::PartlyStarted => facts.has_stalled(rival) && waiter_holds_some && facts.has_stalled(waiter),
         Activity::Started | Activity::Unknown => false,
     };
-    if !may_yield || theirs.policy == Policy::Off || facts.verdict(rival).yields_now() {
+    // A Job that has results stays, and so would take its quota again at once.
+    let keeps_its_quota = is_for_quota && theirs.has_results;
+    if !may_yield || keeps_its_quota || theirs.policy == Policy::Off || facts.verdict(rival).yields_now() {
         return false;
     }
     if facts.has_displaced(rival, waiter) && !is_for_quota {
@@ -217,7 +219,7 @@ impl Waiter {
     }
 
     fn cause(&self, facts: &Facts, rival: usize) -> YieldCause {
-        let (theirs, waiter) = (&facts.jobsets[rival], facts.jobsets[self.index].as_other());
+        let (theirs, waiter) = (&facts.jobsets[rival], facts.seen_by(self.index, rival));
         let held = match self.nodes {
             Some(_) => Holding::Nodes(
                 BTreeSet::from_iter(theirs.held_nodes().chain(facts.nodes_of(&theirs.entry.claims))).len(),

@@ -1,18 +1,21 @@
 //! A JobSet takes domains from JobSets of a lower priority, which go whole. The scheduler cannot do that: it
 //! preempts pod by pod, and a claimed node's taint keeps it out.
 
-use std::cmp::Reverse;
+use std::sync::Arc;
+
+use barrier_kube::{admission::Claim, api::pod::Pod};
 
 use crate::{
     decide::facts::Facts,
     fit::{
-        capacity::Usage,
-        estimate::{Estimate, Fit},
+        capacity::{Capacity, Usage},
+        estimate::{Estimate, Fit, FitQuery},
+        harm::Harm,
     },
     model::{
         jobset::{Activity, Provisioning, QueuedJobSet},
         proposal::{Proposal, Reservation, State},
-        reasons::{NoEviction, Note, Priorities, YieldCause},
+        reasons::{GateReason, NoEviction, Note, Priorities, YieldCause},
     },
 };
 
@@ -20,7 +23,8 @@ use crate::{
 const MOST_TRIES: usize = 32;
 
 pub enum Eviction {
-    NobodyInTheWay,
+    /// No JobSet is in the way, or the pods that the scheduler would preempt are a smaller loss.
+    Needless,
     Withheld(NoEviction),
     /// These victims, and where the JobSet then goes.
     Of(Vec<usize>, Estimate),
@@ -29,21 +33,25 @@ pub enum Eviction {
 /// Picks the JobSet's victims, and reserves what they free.
 pub fn propose(facts: &Facts, index: usize) -> Vec<Proposal> {
     let verdict = facts.verdict(index);
-    let lacks_room = verdict.lacks_domain() || verdict.place.is_some();
+    let has_room = !verdict.lacks_domain() && verdict.place.is_none();
     // A JobSet ahead in the queue would take the freed nodes.
-    if !lacks_room || *facts.state(index) == State::Behind || !facts.jobsets[index].has_all_pods() {
+    if (has_room && verdict.is_gated())
+        || *facts.state(index) == State::Behind
+        || !facts.jobsets[index].has_all_pods()
+    {
         return Vec::new();
     }
-    match choose(facts, index) {
-        Eviction::NobodyInTheWay => Vec::new(),
+    match choose(facts, index, has_room.then_some(&verdict.entry.claims)) {
+        Eviction::Needless => Vec::new(),
         Eviction::Withheld(why) => vec![Proposal::Note(Note::NoEviction(why))],
         Eviction::Of(victims, estimate) => {
             let mut room = facts.whole_domains(&estimate);
             room.add(&estimate.usage, 1);
             let reservation =
                 Reservation { state: State::WaitingForNodes, room, ..verdict.reservation.clone() };
-            let victims = victims.iter().map(|&victim| facts.jobsets[victim].as_other()).collect();
-            vec![Proposal::Evict(victims), Proposal::Reserve(reservation)]
+            let victims = victims.iter().map(|&victim| facts.seen_by(victim, index)).collect();
+            let gate = has_room.then_some(Proposal::Gate(GateReason::NoDomain));
+            [Proposal::Evict(victims), Proposal::Reserve(reservation)].into_iter().chain(gate).collect()
         }
     }
 }
@@ -51,8 +59,12 @@ pub fn propose(facts: &Facts, index: usize) -> Vec<Proposal> {
 /// The victims yield only after their own turns, in which their pods and claims still count.
 pub fn of_victims(facts: &Facts) -> Vec<(usize, Proposal)> {
     let yields = victims(facts).map(|(victim, evictor)| {
-        let priorities = Priorities { evictor: evictor.priority, victim: facts.jobsets[victim].priority };
-        (victim, Proposal::Yield(YieldCause::Evicted(evictor.as_other(), priorities)))
+        let theirs = &facts.jobsets[victim];
+        let priorities = Priorities {
+            evictor: evictor.preempts_below().unwrap_or(evictor.priority),
+            victim: theirs.priority,
+        };
+        (victim, Proposal::Yield(YieldCause::Evicted(evictor.seen_by(theirs), priorities)))
     });
     yields.collect()
 }
@@ -65,30 +77,38 @@ fn victims<'a>(facts: &'a Facts) -> impl Iterator<Item = (usize, &'a QueuedJobSe
     })
 }
 
-pub fn choose(facts: &Facts, index: usize) -> Eviction {
-    let jobset = &facts.jobsets[index];
-    let (leaving, candidates) =
-        lower_jobsets(facts, index, jobset.preempts_below().unwrap_or(jobset.priority));
-    if leaving.is_empty() && candidates.is_empty() {
-        return Eviction::NobodyInTheWay;
+/// `claims` are those that the JobSet can have with no eviction, if it has room.
+pub fn choose(facts: &Facts, index: usize, claims: Option<&[Claim]>) -> Eviction {
+    let current = &facts.cluster.current;
+    let harm = claims.map(|claims| current.victims.harm(facts.query(index).victims_in(current, claims)));
+    if harm == Some(Harm::default()) {
+        return Eviction::Needless;
     }
-    let without = |victims: &[usize]| estimate_without(facts, index, leaving.iter().chain(victims));
-    let why_not = obstacle(facts, index).or_else(|| match without(&candidates).fit {
+    // A stage that has no pods yet may never get any.
+    let jobset = &facts.jobsets[index].without_later(|_| true);
+    let limit = jobset.preempts_below().unwrap_or(jobset.priority);
+    let (leaving, candidates) = lower_jobsets(facts, index, limit);
+    if leaving.is_empty() && candidates.is_empty() {
+        return Eviction::Needless;
+    }
+    let search = Search { facts, query: FitQuery { jobset, ..facts.query(index) }, limit, leaving };
+    let why_not = obstacle(facts, index, jobset).or_else(|| match search.without(&candidates).estimate.fit {
         Fit::Yes => None,
         Fit::Unknown => Some(NoEviction::UnknownFit),
         Fit::No(lack) | Fit::Doubtful(lack) => Some(NoEviction::WouldStillLack(lack)),
     });
-    if let Some(why) = why_not {
-        return Eviction::Withheld(why);
+    match why_not.map_or_else(|| Ok(search.mildest(candidates)), Err) {
+        Ok(Plan { victims, estimate, harm: ours, .. }) if harm.is_none_or(|harm| ours < harm) => {
+            Eviction::Of(victims, estimate)
+        }
+        Err(why) if harm.is_none() => Eviction::Withheld(why),
+        _ => Eviction::Needless,
     }
-    let victims = fewest(facts, candidates, without);
-    let estimate = without(&victims);
-    Eviction::Of(victims, estimate)
 }
 
 /// Running work is not given up on a guess.
-fn obstacle(facts: &Facts, index: usize) -> Option<NoEviction> {
-    let (jobset, memory) = (&facts.jobsets[index], &facts.verdict(index).memory);
+fn obstacle(facts: &Facts, index: usize, jobset: &QueuedJobSet) -> Option<NoEviction> {
+    let memory = &facts.verdict(index).memory;
     Some(match () {
         () if jobset.may_not_evict.is_some() => return jobset.may_not_evict.clone(),
         () if jobset.preempts_below().is_none() => NoEviction::NeverPreempts,
@@ -103,38 +123,108 @@ fn obstacle(facts: &Facts, index: usize) -> Option<NoEviction> {
     })
 }
 
-/// The fewest victims, of the lowest priority, that let the JobSet start. All the candidates together are enough.
-fn fewest(facts: &Facts, mut candidates: Vec<usize>, without: impl Fn(&[usize]) -> Estimate) -> Vec<usize> {
-    let (jobsets, suffice) = (facts.jobsets, |victims: &[usize]| without(victims).fit == Fit::Yes);
-    let size = |victim: usize| jobsets[victim].held_nodes().count();
-    let cost = |victim: usize| (jobsets[victim].priority, jobsets[victim].has_started());
-    candidates.sort_by_key(|&victim| (cost(victim), Reverse(size(victim)), Reverse(jobsets[victim].created)));
-    let enough = Vec::from_iter(0..candidates.len()).partition_point(|&count| !suffice(&candidates[..count]));
-    let mut victims = candidates[..enough].to_vec();
-    if let Some(&last) = victims.last() {
-        candidates.retain(|&victim| jobsets[victim].priority <= jobsets[last].priority);
-        candidates.sort_by_key(|&victim| (cost(victim), size(victim)));
-        if let Some(&single) = candidates.iter().take(MOST_TRIES).find(|&&victim| suffice(&[victim])) {
-            victims = vec![single];
+struct Search<'a, 'f> {
+    facts: &'a Facts<'f>,
+    query: FitQuery<'a>,
+    /// Only pods of a lower priority than this go.
+    limit: i32,
+    /// The JobSets that go whatever is chosen.
+    leaving: Vec<usize>,
+}
+
+struct Plan {
+    victims: Vec<usize>,
+    estimate: Estimate,
+    /// To the victims, and to the ordinary pods that the scheduler would then preempt.
+    harm: Harm,
+    preempts_ordinary_pods: bool,
+}
+
+impl Search<'_, '_> {
+    /// The least harm that a short search finds. All the candidates together are enough.
+    fn mildest(&self, mut candidates: Vec<usize>) -> Plan {
+        let (facts, victims) = (self.facts, &self.facts.cluster.current.victims);
+        candidates.sort_by_cached_key(|&victim| {
+            let harm = victims.harm(self.pods_of(victim));
+            (harm.violations > 0, harm.highest_priority, facts.jobsets[victim].has_started(), harm)
+        });
+        let fits = |plan: &Plan| plan.estimate.fit == Fit::Yes;
+        let first = self.shortest_prefix(&candidates, fits);
+        let alone = first
+            .preempts_ordinary_pods
+            .then(|| self.shortest_prefix(&candidates, |it| fits(it) && !it.preempts_ordinary_pods));
+        let singles = candidates.iter().take(MOST_TRIES).map(|&victim| self.without(&[victim]));
+        // The scheduler knows no JobSets. Of equal losses, we pick the one that hits the fewest, and those not yet running.
+        let cost = |Plan { victims, harm, .. }: &Plan| {
+            let running = victims.iter().filter(|&&victim| facts.jobsets[victim].has_started()).count();
+            (
+                harm.violations,
+                harm.highest_priority,
+                running > 0,
+                harm.priority_sum,
+                victims.len(),
+                harm.started,
+            )
+        };
+        let others = alone.into_iter().chain(singles).filter(fits);
+        others.fold(first, |best, plan| if cost(&plan) < cost(&best) { plan } else { best })
+    }
+
+    /// The first candidates that are enough, less those that can be spared.
+    fn shortest_prefix(&self, candidates: &[usize], is_enough: impl Fn(&Plan) -> bool) -> Plan {
+        let counts = Vec::from_iter(0..candidates.len());
+        let mut plan = self.without(
+            &candidates[..counts.partition_point(|&count| !is_enough(&self.without(&candidates[..count])))],
+        );
+        let mut used = self.facts.nodes_of(plan.estimate.claims.as_deref().unwrap_or_default());
+        used.extend(plan.estimate.usage.0.keys());
+        used.sort_unstable();
+        let keep = |plan: Plan, is_kept: &dyn Fn(usize) -> bool| {
+            let fewer = Vec::from_iter(plan.victims.iter().copied().filter(|&victim| is_kept(victim)));
+            (fewer != plan.victims).then(|| self.without(&fewer)).filter(&is_enough).unwrap_or(plan)
+        };
+        plan = keep(plan, &|victim| {
+            nodes_held(self.facts, victim).any(|node| used.binary_search(&node).is_ok())
+        });
+        for spared in plan.victims.clone().into_iter().rev().take(MOST_TRIES) {
+            plan = keep(plan, &|victim| victim != spared);
+        }
+        plan
+    }
+
+    fn without(&self, victims: &[usize]) -> Plan {
+        let mut capacity = self.facts.cluster.current.clone();
+        capacity.cancel_reservation(self.facts.reserved(self.query.index));
+        self.leaving.iter().chain(victims).for_each(|&victim| self.take_out(victim, &mut capacity));
+        let estimate = self.query.estimate(&capacity, &Usage::default());
+        let ordinary = self.query.victims_in(&capacity, estimate.claims.as_deref().unwrap_or_default());
+        Plan {
+            preempts_ordinary_pods: !ordinary.is_empty(),
+            harm: capacity
+                .victims
+                .harm(victims.iter().flat_map(|&victim| self.pods_of(victim)).chain(ordinary)),
+            victims: victims.to_vec(),
+            estimate,
         }
     }
 
-    let estimate = without(&victims);
-    let mut used = facts.nodes_of(estimate.claims.as_deref().unwrap_or_default());
-    used.extend(estimate.usage.0.keys());
-    used.sort_unstable();
-    let mut in_its_way = victims.clone();
-    in_its_way.retain(|&victim| nodes_held(facts, victim).any(|node| used.binary_search(&node).is_ok()));
-    if suffice(&in_its_way) {
-        victims = in_its_way;
-    }
-    for spared in victims.clone().into_iter().rev().take(MOST_TRIES) {
-        let others: Vec<_> = victims.iter().copied().filter(|&victim| victim != spared).collect();
-        if suffice(&others) {
-            victims = others;
+    fn take_out(&self, victim: usize, capacity: &mut Capacity) {
+        let jobset = &self.facts.jobsets[victim];
+        capacity.cancel_reservation(self.facts.reserved(victim));
+        capacity.evict(victim, &jobset.leaving, jobset.priority);
+        for part in jobset.parts.iter().filter(|part| part.is_evicted_below(self.limit)) {
+            capacity.evict(victim, &jobset.bound_usage(|other| std::ptr::eq(other, part)), part.priority);
         }
+        let tenant = jobset.as_tenant(victim, str::to_owned);
+        let staying =
+            jobset.parts.iter().filter(|part| part.priority >= self.limit).flat_map(|part| &part.bound);
+        staying.for_each(|&node| capacity.bind(node, &Default::default(), Some(&tenant)));
     }
-    victims
+
+    fn pods_of(&self, victim: usize) -> impl Iterator<Item = &Arc<Pod>> {
+        let pods = self.facts.cluster.current.victims.by_jobset.get(&victim).into_iter().flatten();
+        pods.filter(|pod| pod.spec.priority < self.limit)
+    }
 }
 
 /// Of the JobSets below `limit` that are in its way: those that are leaving already, and those that can be made to.
@@ -168,24 +258,10 @@ fn nodes_held(facts: &Facts, index: usize) -> impl Iterator<Item = usize> {
     bound.chain(jobset.leaving.0.keys()).copied().chain(facts.nodes_of(&jobset.entry.claims))
 }
 
-fn estimate_without<'a>(facts: &Facts, index: usize, victims: impl Iterator<Item = &'a usize>) -> Estimate {
-    let mut capacity = facts.cluster.current.clone();
-    capacity.cancel_reservation(facts.reserved(index));
-    for &victim in victims {
-        let jobset = &facts.jobsets[victim];
-        capacity.cancel_reservation(facts.reserved(victim));
-        capacity.evict(victim, &jobset.leaving, jobset.priority);
-        for part in &jobset.parts {
-            capacity.evict(victim, &jobset.bound_usage(|other| std::ptr::eq(other, part)), part.priority);
-        }
-    }
-    facts.query(index).estimate(&capacity, &Usage::default())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{decide::testing::*, model::reasons::GateReason};
+    use crate::decide::testing::*;
 
     #[test]
     fn a_jobset_evicts_the_fewest_of_a_lower_priority_and_only_if_it_then_fits() {
@@ -203,11 +279,35 @@ mod tests {
             }
             proposal => proposal,
         };
+        let evicts = |name| Some(Proposal::Evict(vec![other(name)]));
+        let lacking = |nodes: &[&'static str], jobsets: Vec<_>| {
+            given(nodes, jobsets).after([(0, Proposal::Gate(GateReason::NoDomain))])
+        };
+        let large = gated("a", 3).on(&[0, 1, 2]).running();
+        let small = |name, node| gated(name, 1).on(&[node]).running();
+        let by_size =
+            lacking(&["a1", "a2", "a3", "b1", "b2"], vec![urgent(2), large, small("b", 3), small("c", 4)]);
+        let with_driver = low("a", 0, "a", 0).with(|it| it.parts.extend(small("a", 1).of_priority(9).parts));
+        let beside_driver = lacking(&["a1", "a2"], vec![urgent(1), with_driver]);
         let withheld = |why| Some(Proposal::Note(Note::NoEviction(why)));
         check(
             |given| given.facts(first),
             [
                 ("the lowest goes", case(urgent(1), [2, 1]), Some(Proposal::Evict(vec![other("b")]))),
+                ("a budget protects the lowest", case(urgent(1), [2, 1]).protected(2), evicts("a")),
+                ("budgets protect both", case(urgent(1), [2, 1]).protected(1).protected(2), evicts("b")),
+                ("the first has run for longer", case(urgent(1), [1, 1]).started(1, 99), evicts("b")),
+                ("the second has", case(urgent(1), [1, 1]).started(2, 99), evicts("a")),
+                (
+                    "two pods are fewer than three",
+                    by_size,
+                    Some(Proposal::Evict(vec![other("b"), other("c")])),
+                ),
+                (
+                    "a pod that outranks it is in the domain",
+                    beside_driver,
+                    withheld(NoEviction::WouldStillLack(String::new())),
+                ),
                 ("equals stay", case(urgent(1), [5, 5]), None),
                 (
                     "it would not fit",

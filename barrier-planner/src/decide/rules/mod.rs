@@ -4,6 +4,7 @@ pub mod afresh;
 pub mod after_yield;
 pub mod avoidance;
 pub mod behind;
+pub mod closure;
 pub mod deadlock;
 pub mod eviction;
 pub mod own_needs;

@@ -18,7 +18,7 @@ pub fn propose(facts: &Facts) -> Vec<(usize, Proposal)> {
         let mut ahead = gangs.iter().copied().filter(|&gang| facts.is_ahead(gang, index)).peekable();
         let may_displace = jobset.has_refused_pods() && ahead.peek().is_some();
         let displaced = ahead.find(|&gang| facts.has_displaced(index, gang) && is_coming_back(facts, gang));
-        let displaced = displaced.map(|gang| facts.jobsets[gang].as_other());
+        let displaced = displaced.map(|gang| facts.seen_by(gang, index));
         (may_displace || displaced.is_some()).then_some((index, Proposal::PauseRelease(displaced)))
     };
     facts.order.iter().filter_map(pause).collect()

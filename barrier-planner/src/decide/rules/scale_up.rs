@@ -4,7 +4,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use barrier_core::Time;
+use barrier_core::{Time, time::doubled};
 use barrier_kube::capacity::Pods;
 
 use crate::{
@@ -25,25 +25,50 @@ use crate::{
 /// Each placeholder lists the domains that are taken, so that list has a bound.
 const MOST_TAKEN: usize = 1000;
 
+/// After this many of the autoscaler's timeouts with no new node, and no other domain to try, placeholders are dropped.
+/// By default that is twice as long as Cluster Autoscaler and Karpenter wait for a node.
+const FRUITLESS_AFTER: u32 = 6;
+
 pub fn propose(facts: &Facts, index: usize) -> Vec<Proposal> {
     let (jobset, mut proposals, mut scale_up) = (&facts.jobsets[index], Vec::new(), None);
+    let mut failures = facts.verdict(index).memory.failed_scale_ups.filter(|_| jobset.lacks_nodes());
     if jobset.may_scale_up && jobset.provisioning == Provisioning::Unused && jobset.missing_volume.is_none() {
         let mut demands = ask_for_room(facts, index);
         match wants_domains(facts, index).then(|| obstacle(facts, index)) {
             None => {}
             Some(Some(Note::ScaleUpAfter(_))) if facts.verdict(index).waits_for().is_some() => {}
             Some(Some(note)) => proposals.push(Proposal::Note(note)),
-            Some(None) => {
-                let (course, reservation) = follow_growth(facts, index);
-                demands.extend(ask_for_domains(facts, index, &course.given_up));
-                proposals.extend(reservation.map(Proposal::Reserve));
-                scale_up = Some(course);
-            }
+            Some(None) => match follow_growth(facts, index) {
+                Some((course, reservation)) => {
+                    demands.extend(ask_for_domains(facts, index, &course.given_up));
+                    proposals.extend(reservation.map(Proposal::Reserve));
+                    scale_up = Some(course);
+                }
+                None => {
+                    failures =
+                        Some((failures.map_or(1, |(count, _)| count.saturating_add(1)), facts.cluster.now))
+                }
+            },
         }
-        proposals.extend((!demands.is_empty()).then_some(Proposal::AskForNodes(demands)));
+        if let Some(note) = over_budget(facts, index, &demands) {
+            (proposals, scale_up) = (vec![Proposal::Note(note)], None);
+        } else if !demands.is_empty() {
+            proposals.push(Proposal::AskForNodes(demands));
+        }
     }
-    proposals.extend(facts.remember(index, |memory| memory.scale_up = scale_up));
+    proposals.extend(
+        facts.remember(index, |memory| (memory.scale_up, memory.failed_scale_ups) = (scale_up, failures)),
+    );
     proposals
+}
+
+/// The cluster's limit on placeholders is dealt in the queue's order, whoever has some now.
+fn over_budget(facts: &Facts, index: usize, demands: &[NodeDemand]) -> Option<Note> {
+    let count = |demands: &[NodeDemand]| demands.iter().map(|demand| demand.pods).sum::<usize>();
+    let (wanted, most) = (count(demands), facts.cluster.max_placeholders);
+    let taken =
+        || facts.ahead_of(index).iter().map(|&ahead| count(&facts.verdict(ahead).demands)).sum::<usize>();
+    (wanted > 0 && taken() + wanted > most).then_some(Note::TooManyPlaceholders(wanted, most))
 }
 
 fn wants_domains(facts: &Facts, index: usize) -> bool {
@@ -62,6 +87,12 @@ fn obstacle(facts: &Facts, index: usize) -> Option<Note> {
     if !memory.refused_domains.is_empty() {
         return Some(Note::NoScaleUpAfterRefusal);
     }
+    if let Some((count, last)) = memory.failed_scale_ups {
+        let pause = doubled(facts.cluster.timeouts.back_off, count - 1, 4);
+        if facts.cluster.now < last + pause {
+            return Some(Note::ScaleUpBacksOff(pause));
+        }
+    }
     if memory.scale_up.is_some() || !facts.jobsets[index].placeholders.is_empty() {
         return None;
     }
@@ -70,7 +101,7 @@ fn obstacle(facts: &Facts, index: usize) -> Option<Note> {
         facts.verdict(ahead).memory.scale_up.as_ref().is_some_and(|it| has_turn(facts, it))
             && placed_nodes(facts, ahead).overlaps(&nodes)
     });
-    ahead.map(|&ahead| Note::ScaleUpAfter(facts.jobsets[ahead].as_other()))
+    ahead.map(|&ahead| Note::ScaleUpAfter(facts.seen_by(ahead, index)))
 }
 
 fn has_turn(facts: &Facts, scale_up: &ScaleUp) -> bool {
@@ -81,8 +112,8 @@ fn placed_nodes(facts: &Facts, index: usize) -> NodeSet {
     facts.nodes_for(facts.jobsets[index].needs.iter().flat_map(|need| need.pods.clone()))
 }
 
-/// Notes the nodes that have come, and reserves them for as long as the cluster grows.
-fn follow_growth(facts: &Facts, index: usize) -> (ScaleUp, Option<Reservation>) {
+/// Notes the nodes that have come, and reserves them for as long as the cluster grows. `None` if asking is fruitless.
+fn follow_growth(facts: &Facts, index: usize) -> Option<(ScaleUp, Option<Reservation>)> {
     let (jobset, verdict, all) = (&facts.jobsets[index], facts.verdict(index), facts.cluster.current.nodes);
     let since = jobset.placeholders.values().map(|own| own.created).fold(facts.cluster.now, Time::min);
     let mut scale_up = verdict.memory.scale_up.clone().unwrap_or(ScaleUp {
@@ -92,6 +123,15 @@ fn follow_growth(facts: &Facts, index: usize) -> (ScaleUp, Option<Reservation>) 
     });
     let newest = jobset.placeholders.values().flat_map(|own| &own.nodes).map(|&node| all[node].created).max();
     scale_up.grown = scale_up.grown.max(newest.filter(|&created| created > scale_up.since));
+    // The domain that the JobSet needs may be among those given up, and only out of stock for now.
+    let (now, patience) = (facts.cluster.now, facts.cluster.timeouts.scale_up);
+    if scale_up.given_up.have_lasted(patience.saturating_mul(2), now) {
+        scale_up.given_up = SkippedDomains::default();
+    }
+    let quiet = now.since(scale_up.grown.unwrap_or(scale_up.since));
+    if scale_up.given_up.is_empty() && quiet >= patience.saturating_mul(FRUITLESS_AFTER) {
+        return None;
+    }
 
     // A new node shows here before the scheduler has put a placeholder on it.
     let (is_open, nodes) =
@@ -104,7 +144,7 @@ fn follow_growth(facts: &Facts, index: usize) -> (ScaleUp, Option<Reservation>) 
         has_turn(facts, &scale_up) && (scale_up.grown.is_some() || !kept.is_empty() || jobset.has_run());
     give_up_domains(facts, index, &mut scale_up, reserves);
     if !reserves {
-        return (scale_up, None);
+        return Some((scale_up, None));
     }
     let domains = open_owners(facts, index).filter_map(|(need, owner)| domain_of(facts, index, need, owner));
     kept.extend(domains.flat_map(|(_, nodes)| nodes));
@@ -113,7 +153,7 @@ fn follow_growth(facts: &Facts, index: usize) -> (ScaleUp, Option<Reservation>) 
     if reservation.state.is_stuck() {
         reservation.state = State::WaitingForNodes;
     }
-    (scale_up, Some(reservation))
+    Some((scale_up, Some(reservation)))
 }
 
 /// The owners that have no claim.
@@ -140,10 +180,6 @@ fn domain_of<'a>(
 fn give_up_domains(facts: &Facts, index: usize, scale_up: &mut ScaleUp, reserves: bool) {
     let (now, patience, view) =
         (facts.cluster.now, facts.cluster.timeouts.scale_up, facts.view_for_slices(index));
-    // There is no back-off: the domain that the JobSet needs may be among these, and only out of stock for now.
-    if scale_up.given_up.have_lasted(patience.saturating_mul(2), now) {
-        scale_up.given_up = SkippedDomains::default();
-    }
     for (need, owner) in open_owners(facts, index) {
         let Some((value, nodes)) = domain_of(facts, index, need, owner) else { continue };
         let own = &facts.jobsets[index].placeholders[&owner.name];
@@ -183,6 +219,7 @@ fn ask_for_domains(facts: &Facts, index: usize, given_up: &SkippedDomains) -> Ve
             owner: owner.name.clone(),
             key: need.key.clone(),
             target: target.clone(),
+            pods: need.pods.iter().map(|pods| pods.count as usize).sum(),
         }));
     }
     demands
@@ -224,6 +261,7 @@ fn ask_for_room(facts: &Facts, index: usize) -> Vec<NodeDemand> {
                 owner: owner.name.clone(),
                 key: need.key.clone(),
                 target,
+                pods: pods as usize,
             }));
         }
     }
@@ -247,6 +285,19 @@ mod tests {
         let case = |first, second| {
             given(&["a1"], [first, second]).after([(1, Proposal::Gate(GateReason::NoDomain))])
         };
+        let failed =
+            |count, seconds| lacking("s").with(|it| it.memory.failed_scale_ups = Some((count, ago(seconds))));
+        let two_units = std::time::Duration::from_secs(2 * YIELD_AFTER);
+        let beside = |pods| {
+            let target = Target::Room { value: "a".into(), pods: 0 };
+            let ahead = Proposal::AskForNodes(vec![NodeDemand {
+                owner: "w-0".into(),
+                key: "pool".into(),
+                target,
+                pods,
+            }]);
+            case(lacking("t"), lacking("s")).after([(0, ahead), (1, Proposal::Gate(GateReason::NoDomain))])
+        };
         let demands_and_notes = |facts: &mut Facts| {
             facts.settle(1, propose(facts, 1));
             (facts.verdict(1).demands.len(), facts.verdict(1).notes.clone())
@@ -266,6 +317,22 @@ mod tests {
                     (0, vec![Note::ScaleUpAfter(other("t"))]),
                 ),
                 ("no node has come for that one", case(asking(YIELD_AFTER), lacking("s")), (1, vec![])),
+                (
+                    "its placeholders have brought no node for long",
+                    case(
+                        lacking("t"),
+                        lacking("s").with(|it| it.memory.scale_up = asking(6 * YIELD_AFTER).memory.scale_up),
+                    ),
+                    (0, vec![]),
+                ),
+                (
+                    "it backs off",
+                    case(lacking("t"), failed(2, 2 * YIELD_AFTER - 1)),
+                    (0, vec![Note::ScaleUpBacksOff(two_units)]),
+                ),
+                ("its back-off is over", case(lacking("t"), failed(2, 2 * YIELD_AFTER)), (1, vec![])),
+                ("those ahead leave just enough", beside(2), (1, vec![])),
+                ("they leave too few", beside(3), (0, vec![Note::TooManyPlaceholders(2, MAX_PLACEHOLDERS)])),
                 (
                     "a domain has refused it",
                     case(

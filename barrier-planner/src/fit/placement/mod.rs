@@ -40,6 +40,9 @@ pub struct Owner {
     pub name: String,
     /// Its pods have been sent to its domain, so that cannot change.
     pub pinned: bool,
+    /// How many of its pods exist, and how many of those have a node.
+    pub created: u32,
+    pub bound: u32,
     /// How many of its pods the scheduler refuses, for a reason that another domain or node might not have.
     pub refused: u32,
     /// The domains in which the scheduler has refused it.
@@ -62,7 +65,7 @@ pub enum Misfit {
 pub struct NoPlan(String);
 
 /// A claim for every owner. `held` ones stay where they still fit, unless that leaves another owner out.
-/// New ones get the smallest domains that will do, and preempt only where they must.
+/// New ones get the smallest domains that will do, and preempt only where they must, and then as mildly as they can.
 /// With one key, a plan is found whenever one exists.
 pub fn plan(view: &CapacityFor, needs: &[Need], held: &[Claim], now: Time) -> Result<Vec<Claim>, NoPlan> {
     let mut keys: Vec<_> = needs.iter().map(|need| need.key.as_str()).collect();
@@ -121,7 +124,7 @@ pub fn check(
 /// Whether the domain is nobody else's, however much room it has.
 pub fn check_vacant(view: &CapacityFor, nodes: &[usize]) -> Result<(), Misfit> {
     if let Some(owner) = nodes.iter().find_map(|&node| view.other_owner(node)) {
-        return Err(Misfit::Claimed(owner.name.clone()));
+        return Err(Misfit::Claimed(view.name_of(owner)));
     }
     if nodes.iter().any(|node| view.avoided.contains(node)) {
         return Err(Misfit::Occupied("the JobSet's other pods".into()));
@@ -130,7 +133,7 @@ pub fn check_vacant(view: &CapacityFor, nodes: &[usize]) -> Result<(), Misfit> {
     if let Some(tenant) =
         nodes.iter().filter(|&&node| !view.owns(node)).find_map(|&node| view.other_tenant(node))
     {
-        return Err(Misfit::Occupied(tenant.name.clone()));
+        return Err(Misfit::Occupied(view.name_of(tenant)));
     }
     Ok(())
 }
@@ -185,6 +188,10 @@ impl Planner<'_> {
             let preempts = gentle.as_ref().is_some_and(|gentle| {
                 open.iter().all(|(need, owners)| check(gentle, need, owners[0], value, nodes).is_err())
             });
+            let harm = |(need, _): &&Class| {
+                self.view.capacity.victims.harm(self.view.victims_for(&need.pods, nodes))
+            };
+            let preempts = preempts.then(|| open.iter().map(harm).max());
             // What has refused one slice is likely to refuse its siblings.
             let was_refused = open.iter().any(|(_, owners)| owners[0].refused_in.contains(value));
             let cpu = nodes.iter().map(|&node| all[node].allocatable.get("cpu")).sum::<i128>();

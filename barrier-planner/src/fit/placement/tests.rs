@@ -58,8 +58,8 @@ fn there_is_no_plan_for_some_and_each_domain_says_why() {
     let nodes = Nodes::new(list);
     let mut capacity = Capacity::new(&nodes);
     capacity.bind(0, &cpus(1), None);
-    capacity.bind(1, &cpus(0), Some(&Tenant::new(None, "team/etl")));
-    capacity.claim([2], &Tenant::new(Some(1), "team/other"));
+    capacity.bind(1, &cpus(0), Some(&Tenant::new(None, "team", "team/etl")));
+    capacity.claim([2], &Tenant::new(Some(1), "team", "team/other"));
     capacity.bind(6, &cpus(2), None);
     let need =
         Need { allowed: (0..7).map(|pool| format!("p{pool}")).collect(), ..need("w", 3, pods(1, 3, &[])) };

@@ -42,3 +42,29 @@ namespace: {{ .Release.Namespace }}
 {{- define "barrier.tlsSecret" -}}
 {{ .Values.tls.secretName | default (ternary "jobset-barrier-tls" "" .Values.tls.certManager.enabled) }}
 {{- end }}
+
+{{/* Each of the next four is empty if the server does not do it, and then it lacks the rights for it. */}}
+{{- define "barrier.patchesWebhook" -}}
+{{- if and .Values.tls.caBundle (not .Values.tls.secretName) }}
+{{- fail "tls.caBundle needs tls.secretName, the Secret whose CA it is" }}
+{{- end }}
+{{- if not (or .Values.tls.caBundle .Values.tls.certManager.enabled) }}true{{ end }}
+{{- end }}
+
+{{- define "barrier.scalesUp" -}}
+{{- if and .Values.planner.enabled (eq (toString .Values.placement.scaleUp) "true") }}true{{ end }}
+{{- end }}
+
+{{- define "barrier.makesPlaceholders" -}}
+{{- if and (include "barrier.scalesUp" .) (gt (int64 .Values.placement.maxPlaceholders) 0) }}true{{ end }}
+{{- end }}
+
+{{/* An upgrade that turns placement off leaves the right until the next, if there are marks to remove. */}}
+{{- define "barrier.marksNodes" -}}
+{{- if and .Values.planner.enabled .Values.placement.topologyKeys }}true
+{{- else }}
+{{- range (lookup "v1" "Node" "" "").items }}
+{{- if hasKey (.metadata.labels | default dict) "jobset-barrier.dev/owner" }}true{{ break }}{{ end }}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -38,6 +38,8 @@ containers:
       {{- if ne $httpPort 8080 }}
       - --http-listen=:{{ $httpPort }}
       {{- end }}
+      - --planner={{ .Values.planner.enabled }}
+      - --scale-up={{ .Values.placement.scaleUp }}
       {{- if $isInstalled }}
       - --agent-image={{ include "barrier.image" . }}
       - --agent-pull-policy={{ .Values.image.pullPolicy }}
@@ -45,7 +47,6 @@ containers:
       - --taint={{ .Values.placement.taint }}
       - --status-taint={{ .Values.placement.statusTaint }}
       - --preempt={{ .Values.placement.preempt }}
-      - --scale-up={{ .Values.placement.scaleUp }}
       - --max-placeholders={{ .Values.placement.maxPlaceholders | int64 }}
       - --yield-after={{ .Values.admission.yieldAfter }}
       {{- $conditions := list }}
@@ -60,6 +61,9 @@ containers:
       {{- end }}
       {{- with include "barrier.tlsSecret" . }}
       - --tls-secret={{ . }}
+      {{- end }}
+      {{- if not (include "barrier.patchesWebhook" .) }}
+      - --patch-webhook=false
       {{- end }}
       {{- if ne $webhookPort 9443 }}
       - --webhook-listen=:{{ $webhookPort }}
@@ -112,10 +116,16 @@ containers:
 hostNetwork: true
 dnsPolicy: ClusterFirstWithHostNet
 {{- end }}
-{{- with .Values.affinity }}
 affinity:
+  {{- with .Values.affinity }}
   {{- toYaml . | nindent 2 }}
-{{- end }}
+  {{- else }}
+  nodeAffinity:
+    preferredDuringSchedulingIgnoredDuringExecution:
+      - weight: 100
+        preference:
+          matchExpressions: [{key: jobset-barrier.dev/owner, operator: DoesNotExist}]
+  {{- end }}
 topologySpreadConstraints:
   {{- with .Values.topologySpreadConstraints }}
   {{- $selector := dict "labelSelector" (dict "matchLabels" (dict "app.kubernetes.io/name" $.name)) }}
@@ -134,10 +144,14 @@ topologySpreadConstraints:
 nodeSelector:
   {{- toYaml . | nindent 2 }}
 {{- end }}
-{{- with .Values.tolerations }}
+{{- /* Only a server removes these taints, so they must not keep it out. */}}
 tolerations:
+  - {key: status-taint.cluster-autoscaler.kubernetes.io/jobset-barrier, operator: Exists, effect: NoSchedule}
+  - {key: jobset-barrier.dev/owner, operator: Exists, effect: NoSchedule}
+  - {key: alpha.jobset.sigs.k8s.io/no-schedule, value: jobset-barrier, effect: NoSchedule}
+  {{- with .Values.tolerations }}
   {{- toYaml . | nindent 2 }}
-{{- end }}
+  {{- end }}
 {{- /* The chart's own class is gone by the time that a server retires. */}}
 {{- with .Values.priorityClassName | default (ternary "jobset-barrier" "" $isInstalled) }}
 priorityClassName: {{ . | quote }}

@@ -1,4 +1,4 @@
-{{/* What a coordinator needs, with or without the webhook. */}}
+{{/* What a coordinator needs, with or without the webhook. policy.yaml narrows what it may write. */}}
 {{- define "barrier.clusterRules" -}}
 - apiGroups: [jobset.x-k8s.io]
   resources: [jobsets]
@@ -13,10 +13,15 @@
 - apiGroups: [""]
   resources: [pods]
   verbs: [list, watch, patch, delete]
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [list, watch]
+{{- if include "barrier.marksNodes" . }}
 # Claimed nodes get a label and a taint.
 - apiGroups: [""]
   resources: [nodes]
-  verbs: [list, watch, patch]
+  verbs: [patch]
+{{- end }}
 # They say why a pod was not created, and what a kubelet is pulling or cannot mount.
 - apiGroups: [""]
   resources: [events]
@@ -35,21 +40,16 @@
 - apiGroups: [karpenter.sh]
   resources: [nodepools]
   verbs: [list, watch]
+{{- if include "barrier.scalesUp" . }}
 # Those that it has made, for the setting provisioning-class.
 - apiGroups: [autoscaling.x-k8s.io]
   resources: [provisioningrequests]
   verbs: [list, watch, delete]
-# Owners of JobSets that Kueue may manage.
-- apiGroups: [trainer.kubeflow.org]
-  resources: [trainjobs]
-  verbs: [get]
-- apiGroups: [workload.codeflare.dev]
-  resources: [appwrappers]
-  verbs: [get]
-# It is created by server-side apply, which a name can restrict.
+{{- end }}
+# It is created by server-side apply, which a name can restrict. The second name is for where the first is taken.
 - apiGroups: [""]
   resources: [configmaps]
-  resourceNames: [jobset-barrier]
+  resourceNames: [jobset-barrier, jobset-barrier.dev]
   verbs: [list, watch, create, patch]
 - apiGroups: [jobset-barrier.dev]
   resources: [barriers]
@@ -58,7 +58,7 @@
   resources: [barriers/status]
   verbs: [patch]
 - apiGroups: [jobset-barrier.dev]
-  resources: [barrierrecords, barrierledgers]
+  resources: [barrierrecords]
   verbs: [get, create, update]
 - apiGroups: [events.k8s.io]
   resources: [events]
@@ -71,6 +71,7 @@
   verbs: [create]
 {{- end }}
 
+{{/* It takes the name of the Secret with the certificate, which is empty if the server keeps a CA of its own. */}}
 {{- define "barrier.namespaceRules" -}}
 - apiGroups: [""]
   resources: [services]
@@ -78,11 +79,13 @@
   verbs: [get]
 - apiGroups: [""]
   resources: [secrets]
-  resourceNames: [jobset-barrier-ca{{ with include "barrier.tlsSecret" . }}, {{ . }}{{ end }}]
+  resourceNames: [{{ . | default "jobset-barrier-ca" }}]
   verbs: [get]
+{{- if not . }}
 - apiGroups: [""]
   resources: [secrets]
   verbs: [create]
+{{- end }}
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   resourceNames: [jobset-barrier]

@@ -123,7 +123,7 @@ spec:
                     nullable: true
                     type: integer
                   waitsFor:
-                    description: The JobSet that it is delayed for, as NAMESPACE/NAME.
+                    description: The JobSet that it is delayed for, as NAMESPACE/NAME, or "another namespace".
                     nullable: true
                     type: string
                   yields:
@@ -722,6 +722,11 @@ spec:
                         Since when its Jobs have been kept from taking quota, in seconds since the Unix
                         epoch.
                       format: int64
+                      nullable: true
+                      type: integer
+                    priority:
+                      description: That of its pods, unless it is 0.
+                      format: int32
                       nullable: true
                       type: integer
                     uid:

@@ -1,5 +1,5 @@
 {{- /* -10 is the lowest priority for which Cluster Autoscaler adds nodes. The other is for tenants below that. */}}
-{{- if .Values.placement.scaleUp }}
+{{- if include "barrier.makesPlaceholders" . }}
 {{- range $name, $value := dict "jobset-barrier-placeholder" "-10" "jobset-barrier-placeholder-lowest" "-2147483648" }}
 ---
 apiVersion: scheduling.k8s.io/v1

@@ -9,6 +9,23 @@ metadata:
   {{- include "barrier.clusterMetadata" . | nindent 2 }}
 rules:
   {{- include "barrier.clusterRules" . | nindent 2 }}
+  {{- if .Values.planner.enabled }}
+  - apiGroups: [jobset-barrier.dev]
+    resources: [barrierledgers]
+    verbs: [get, create, update]
+  # They bear on whom to evict.
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  # Owners of JobSets that Kueue may manage.
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainjobs]
+    verbs: [get]
+  - apiGroups: [workload.codeflare.dev]
+    resources: [appwrappers]
+    verbs: [get]
+  {{- end }}
+  {{- if include "barrier.scalesUp" . }}
   # For the setting provisioning-class. A request names a PodTemplate for each ReplicatedJob.
   - apiGroups: [autoscaling.x-k8s.io]
     resources: [provisioningrequests]
@@ -16,6 +33,7 @@ rules:
   - apiGroups: [""]
     resources: [podtemplates]
     verbs: [create]
+  {{- end }}
   # A Namespace can opt in, and give defaults.
   - apiGroups: [""]
     resources: [namespaces]
@@ -33,15 +51,15 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [jobset-barrier]
-    verbs: [get, patch]
+    verbs: [get{{ if include "barrier.patchesWebhook" . }}, patch{{ end }}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   {{- include "barrier.metadata" . | nindent 2 }}
 rules:
-  {{- include "barrier.namespaceRules" . | nindent 2 }}
-  {{- if .Values.placement.scaleUp }}
+  {{- include "barrier.namespaceRules" (include "barrier.tlsSecret" .) | nindent 2 }}
+  {{- if include "barrier.makesPlaceholders" . }}
   # Placeholders.
   - apiGroups: [""]
     resources: [pods]

@@ -39,7 +39,7 @@ metadata:
   {{- include "barrier.retiring" . | nindent 2 }}
   namespace: {{ .Release.Namespace }}
 rules:
-  {{- include "barrier.namespaceRules" . | nindent 2 }}
+  {{- include "barrier.namespaceRules" "" | nindent 2 }}
   - apiGroups: ["", apps, networking.k8s.io, rbac.authorization.k8s.io]
     resources: [services, serviceaccounts, deployments, networkpolicies, roles, rolebindings]
     resourceNames: [{{ $name }}]
