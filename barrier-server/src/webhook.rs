@@ -106,7 +106,10 @@ async fn review(
     secret: Option<Path<String>>,
     body: Body,
 ) -> Result<Json<Value>, Rejection> {
-    let is_api_server = secret.is_some_and(|Path(secret)| webhook.trust.is_secret(&secret));
+    let is_api_server = match secret {
+        Some(Path(secret)) => webhook.trust.is_secret(&secret).await,
+        None => false,
+    };
     let (Review { request }, _spent) =
         read(body, &webhook.budget).await.inspect_err(|_| METRICS.refused("limit"))?;
     let mut jobset = request.object.clone();

@@ -88,7 +88,11 @@ impl Evictions {
 
 fn outranks(one: &JobSetSpec, victim: &JobSetSpec) -> bool {
     let has_domains = [one, victim].iter().any(|it| it.parts.iter().any(|part| part.is_placed));
-    one.priority > victim.priority && one.preempts && has_domains && !one.is_kueues && !victim.is_kueues
+    one.priority > victim.priority
+        && one.preempts
+        && has_domains
+        && !one.is_kueues
+        && (!victim.is_kueues || victim.parts.iter().any(|part| part.is_placed))
 }
 
 #[cfg(test)]

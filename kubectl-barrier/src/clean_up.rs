@@ -24,7 +24,7 @@ use serde_json::json;
 
 use crate::{
     cluster::{Connection, call, has_code, list, live_jobsets},
-    installed::NAME,
+    installed::{NAME, marks_nodes},
 };
 
 /// How often a node is read again if its kubelet changes it under the patch.
@@ -32,13 +32,17 @@ const TRIES: usize = 5;
 
 pub async fn run(connection: &Connection) -> anyhow::Result<String> {
     let client = &connection.client().await?;
-    check_no_server(client).await?;
-    let webhooks = Api::<MutatingWebhookConfiguration>::all(client.clone());
-    let webhooks = usize::from(done(call(webhooks.delete(NAME, &DeleteParams::default())).await)?);
+    let is_installed = is_installed(client).await?;
     // JobSet itself may be gone too.
     let live =
         live_jobsets(client).await.or_else(|error| has_code(&error, 404).then(BTreeSet::new).ok_or(error))?;
-    let (nodes, jobs, pods) = (unmark(client, &live).await?, unpark(client).await?, ungate(client).await?);
+    let nodes = unmark(client, &live).await?;
+    if is_installed {
+        return Ok(format!("cleared {nodes} nodes, and left the rest to the server\n"));
+    }
+    let webhooks = Api::<MutatingWebhookConfiguration>::all(client.clone());
+    let webhooks = usize::from(done(call(webhooks.delete(NAME, &DeleteParams::default())).await)?);
+    let (jobs, pods) = (unpark(client).await?, ungate(client).await?);
     let mut text =
         format!("cleared {nodes} nodes, {pods} pods, {jobs} Jobs and {webhooks} webhook configurations\n");
     if !live.is_empty() {
@@ -51,20 +55,22 @@ pub async fn run(connection: &Connection) -> anyhow::Result<String> {
     Ok(text)
 }
 
-async fn check_no_server(client: &Client) -> anyhow::Result<()> {
+/// Fails for a server that cleans up by itself. One whose placement is off may lack the right to unmark nodes.
+async fn is_installed(client: &Client) -> anyhow::Result<bool> {
     let ours = ListParams::default().labels(&format!("app.kubernetes.io/name in ({NAME}, {NAME}-retiring)"));
+    let mut is_installed = false;
     for deployment in list(&Api::<Deployment>::all(client.clone()), ours).await? {
         let (name, namespace) = (deployment.name_any(), deployment.namespace().unwrap_or_default());
-        ensure!(
-            name != NAME,
-            "the server is still installed in the namespace {namespace}: uninstall it first"
-        );
-        ensure!(
-            deployment.status.as_ref().and_then(|status| status.available_replicas).unwrap_or(0) == 0,
-            "{name} runs in the namespace {namespace}, and cleans up by itself: wait for it to go, or delete it"
-        );
+        let runs = deployment.status.as_ref().and_then(|status| status.available_replicas) > Some(0);
+        if name == NAME || runs {
+            ensure!(
+                !marks_nodes(&deployment),
+                "{name} is still installed in the namespace {namespace}, and cleans up by itself: run this once it is gone"
+            );
+            is_installed = true;
+        }
     }
-    Ok(())
+    Ok(is_installed)
 }
 
 async fn unmark(client: &Client, live: &BTreeSet<String>) -> anyhow::Result<usize> {

@@ -1,7 +1,9 @@
 //! Finding the cluster's server.
 
 use barrier_kube::api::names::SERVER_VERSION;
-use k8s_openapi::api::{admissionregistration::v1::MutatingWebhookConfiguration, coordination::v1::Lease};
+use k8s_openapi::api::{
+    admissionregistration::v1::MutatingWebhookConfiguration, apps::v1::Deployment, coordination::v1::Lease,
+};
 use kube::{Api, Client, ResourceExt};
 
 use crate::cluster::call;
@@ -30,6 +32,18 @@ impl Location {
 
 pub async fn webhook_configuration(client: &Client) -> anyhow::Result<Option<MutatingWebhookConfiguration>> {
     call(Api::all(client.clone()).get_opt(NAME)).await
+}
+
+/// The value of a flag that the chart gives the server. The last one wins.
+pub fn flag<'a>(deployment: &'a Deployment, name: &str) -> Option<&'a str> {
+    let pod = deployment.spec.as_ref()?.template.spec.as_ref()?;
+    let args = pod.containers.iter().find(|container| container.name == "server")?.args.as_ref()?;
+    args.iter().rev().find_map(|arg| arg.strip_prefix(name)?.strip_prefix('='))
+}
+
+/// Whether the server puts marks on nodes, and so has the right to take them off.
+pub fn marks_nodes(deployment: &Deployment) -> bool {
+    flag(deployment, "--planner") != Some("false") && flag(deployment, "--topology-keys") != Some("")
 }
 
 /// The Lease's holder, which may have died since it last renewed it.

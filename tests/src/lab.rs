@@ -103,18 +103,26 @@ pub fn list(path: &str) -> Vec<Value> {
 
 /// A PATCH is a JSON patch if `body` is a list, and else a merge patch.
 pub fn send(method: &str, path: &str, body: &Value) -> Result<Value, Box<kube::core::Status>> {
+    send_as(None, method, path, body)
+}
+
+/// The same, as another user. There, any PATCH is a strategic one.
+pub fn send_as(
+    user: Option<&str>,
+    method: &str,
+    path: &str,
+    body: &Value,
+) -> Result<Value, Box<kube::core::Status>> {
     let content_type = match method {
+        "PATCH" if user.is_some() => "application/strategic-merge-patch+json",
         "PATCH" if body.is_array() => "application/json-patch+json",
         "PATCH" => "application/merge-patch+json",
         _ => "application/json",
     };
     let bytes = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
-    let request = hyper::Request::builder()
-        .method(method)
-        .uri(path)
-        .header("content-type", content_type)
-        .body(bytes)
-        .unwrap();
+    let request = hyper::Request::builder().method(method).uri(path).header("content-type", content_type);
+    let request =
+        user.into_iter().fold(request, |it, user| it.header("impersonate-user", user)).body(bytes).unwrap();
     block_on(CLIENT.request(request)).map_err(|error| match error {
         kube::Error::Api(status) => status,
         other => panic!("{method} {path}: {other}"),

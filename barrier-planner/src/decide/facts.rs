@@ -10,7 +10,7 @@ use barrier_kube::{
 use super::settle::Decision;
 use crate::{
     fit::{
-        capacity::{CapacityFor, Tenant, Usage},
+        capacity::{Capacity, CapacityFor, Tenant, Usage},
         estimate::{Estimate, FitQuery},
         memo::{Lacks, NodeSets},
         node_set::NodeSet,
@@ -153,6 +153,13 @@ impl<'a> Facts<'a> {
 
     pub fn reserved(&self, index: usize) -> &Usage {
         &self.booked[index].0
+    }
+
+    /// The cluster as the scheduler sees it, which knows no reservation.
+    pub fn unreserved(&self) -> Capacity<'a> {
+        let mut capacity = self.cluster.current.clone();
+        self.booked.iter().for_each(|(room, _)| capacity.cancel_reservation(room));
+        capacity
     }
 
     /// Proposes a change to the JobSet's memory, unless it changes nothing.

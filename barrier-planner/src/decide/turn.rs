@@ -72,10 +72,16 @@ impl Line {
 }
 
 /// A later stage has no pods yet, so it has no placeholders and preempts nobody. If the cluster must grow for it, or
-/// a lower priority make way, the earlier stages go first.
+/// a lower priority make way, the earlier stages go first. It gets no domain while its pods cannot be expected.
 fn estimate(facts: &Facts, index: usize) -> Estimate {
-    let (jobset, whole) = (&facts.jobsets[index], facts.estimate_now(index));
+    let jobset = &facts.jobsets[index];
     let awaited = || jobset.parts.iter().filter(|part| part.is_awaited);
+    let places_later = jobset.parts.iter().any(|part| part.placed && jobset.is_later(part));
+    if places_later && (!facts.query(index).counts_awaited || facts.exceeds_quota(index))
+    {
+        return facts.estimate_if(index, &jobset.without_later(|part| part.placed));
+    }
+    let whole = facts.estimate_now(index);
     let will_preempt = || {
         awaited()
             .filter_map(|part| part.will_preempt_below)

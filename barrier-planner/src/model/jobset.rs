@@ -186,10 +186,15 @@ impl QueuedJobSet {
         owners.filter_map(|(need, owner)| Some((need, owner, *claims.get(&owner.name)?))).collect()
     }
 
-    /// The JobSet as if it had none of the awaited parts that `is_left_out` picks.
+    /// The part has no pod yet: its Jobs are awaited, or it is a later stage that the quota keeps out.
+    pub fn is_later(&self, part: &Part) -> bool {
+        part.is_awaited || (self.has_several_stages && self.lacks_quota() && part.created == 0)
+    }
+
+    /// The JobSet as if it had none of the later parts that `is_left_out` picks.
     pub fn without_later(&self, is_left_out: impl Fn(&Part) -> bool) -> Self {
         let mut due = self.clone();
-        let later: Vec<_> = due.parts.extract_if(.., |part| part.is_awaited && is_left_out(part)).collect();
+        let later: Vec<_> = due.parts.extract_if(.., |part| self.is_later(part) && is_left_out(part)).collect();
         for need in &mut due.needs {
             need.pods.retain(|pods| !later.iter().any(|part| Arc::ptr_eq(&part.shape, &pods.shape)));
         }

@@ -39,6 +39,7 @@ use crate::model::{
 
 const NO_PROVISIONING: &str = "provisioning-class has no effect: only a server for the whole cluster asks for nodes, \
     with planner.enabled and placement.scaleUp";
+const NO_PLANNER: &str = "not placed here, as the chart's planner.enabled is false";
 const KUEUE_PLACES: &str = "not placed here, as Kueue's topology-aware scheduling picks its nodes";
 const KUEUE_AND_SELECTOR: &str = "not placed here, as Kueue's topology-aware scheduling picks its nodes. No node gets \
     the label that its pods select: create it again without alpha.jobset.sigs.k8s.io/node-selector";
@@ -105,8 +106,9 @@ pub fn read(
         () if !config.preempt => Some(NoEviction::TurnedOff),
         () => None,
     };
-    // Deleting a Job that has failed would hide that from the failure policy.
-    queued.may_be_evicted = is_ours_to_queue
+    // The scheduler preempts another queue's pods, unless they have our claims. Deleting a Job that has failed would
+    // hide that from the failure policy.
+    queued.may_be_evicted = (is_ours_to_queue || !candidate.entry.claims.is_empty())
         && !candidate.is_left_alone
         && !candidate.workload.current_jobs().any(|job| job.has_failed());
     queued.provisioning = inventory.provision.as_ref().map(Provision::state).unwrap_or_default();
@@ -123,13 +125,8 @@ pub fn read(
         queued.policy = Policy::Off;
     }
     if !queued.needs.is_empty() {
-        let unseen = match config.role {
-            Role::Cluster => None,
-            Role::GatesOnly => Some("it gets no domain, as the chart's planner.enabled is false".to_owned()),
-            Role::Scoped | Role::Retiring => {
-                Some("domains are given out only by a server for the whole cluster".to_owned())
-            }
-        };
+        let unseen = (config.role != Role::Cluster)
+            .then(|| "domains are given out only by a server for the whole cluster".to_owned());
         inventory.cannot_place =
             unseen.or(topology::check_topology_keys(jobset, &config.topology_keys).err());
     }
@@ -147,10 +144,9 @@ impl Reader<'_> {
         let settings = Settings::of(jobset, template);
         let is_gated = template.pod().gate().is_some();
         let is_by_hand = || {
-            self.config.role == Role::GatesOnly
-                || slices.iter().any(|slice| {
-                    self.node_index.reserved_by_hand.contains(self.namespaced_job(slice).as_str())
-                })
+            slices
+                .iter()
+                .any(|slice| self.node_index.reserved_by_hand.contains(self.namespaced_job(slice).as_str()))
         };
         let mut topology = settings
             .topology()
@@ -160,6 +156,12 @@ impl Reader<'_> {
             Some((_, Strategy::NodeSelector)) => self.inventory.ignored = Some(KUEUE_AND_SELECTOR),
             Some(_) => self.inventory.ignored = Some(KUEUE_PLACES),
             None => {}
+        }
+        if topology
+            .take_if(|(_, it)| *it != Strategy::Leader && self.config.role == Role::GatesOnly)
+            .is_some()
+        {
+            self.inventory.ignored = Some(NO_PLANNER);
         }
         let placed = matches!(topology, Some((_, Strategy::Ours | Strategy::NodeSelector)));
 
@@ -310,6 +312,8 @@ impl Reader<'_> {
         queued.priority = of_pods
             .or(Some(queued.entry.priority).filter(|&stored| stored != 0))
             .unwrap_or_else(of_templates);
+        let to_be_placed = queued.parts.iter().filter(|part| part.placed && part.wanted > 0);
+        queued.priority = to_be_placed.map(|part| part.priority).fold(queued.priority, i32::min);
         for part in queued.parts.iter_mut().filter(|part| part.created == 0) {
             part.priority = part.priority.min(queued.priority);
         }

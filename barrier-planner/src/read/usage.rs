@@ -56,7 +56,7 @@ pub fn cluster<'a>(
             || index.named(&pod.status.nominated_node_name).filter(|_| jobset.is_none() && !pod.is_over());
         let Some(node) = bound.or_else(nominated) else { continue };
         // A JobSet in the queue is evicted whole. Once that has begun, its pods count like any others. So do those
-        // that have a lower priority than it, or no gate.
+        // that have a lower priority than it or no gate, and those of a JobSet that cannot be evicted.
         let goes_whole = jobset.filter(|&jobset| !pod.is_over() && goes_with(pod, &queue[jobset]));
         let priority = if goes_whole.is_some() { i32::MAX } else { pod.spec.priority };
         let job = controller(&pod.metadata).filter(|owner| owner.kind == "Job" && bound.is_some());
@@ -105,7 +105,8 @@ pub fn cluster<'a>(
 
 fn goes_with(pod: &Pod, jobset: &QueuedJobSet) -> bool {
     let name = || pod.position().map(|(name, _)| name);
-    pod.spec.priority >= jobset.priority
+    jobset.may_be_evicted
+        && pod.spec.priority >= jobset.priority
         && !jobset.parts.iter().any(|part| part.ungated && Some(&*part.name) == name())
 }
 

@@ -3,7 +3,10 @@
 //! A managed API server presents no certificate. The path is only in webhooks whose failures are ignored, because the
 //! API server quotes the address of any other to the user whose request has failed.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, anyhow};
 use barrier_core::Fingerprint;
@@ -14,11 +17,14 @@ use k8s_openapi::{
 use kube::{Api, Client, ResourceExt, api::Patch};
 use parking_lot::RwLock;
 use serde_json::json;
+use tokio::sync::Mutex;
 
 use super::api::{Retry, call, patch_params};
 
 /// What the secret follows in the path.
 pub const INJECT_PATH: &str = "/inject/";
+/// Callers with a wrong secret cause a read of the configuration this often at most.
+const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Trust {
@@ -26,14 +32,37 @@ pub struct Trust {
     name: String,
     may_patch: bool,
     secret: Arc<RwLock<Option<String>>>,
+    looked: Arc<Mutex<Option<Instant>>>,
 }
 
 impl Trust {
     pub fn new(client: Client, name: &str, may_patch: bool) -> Self {
-        Self { configurations: Api::all(client), name: name.into(), may_patch, secret: Arc::default() }
+        Self {
+            configurations: Api::all(client),
+            name: name.into(),
+            may_patch,
+            secret: Arc::default(),
+            looked: Arc::default(),
+        }
     }
 
-    pub fn is_secret(&self, presented: &str) -> bool {
+    /// Each rendering of the chart may make up a new secret.
+    pub async fn is_secret(&self, presented: &str) -> bool {
+        if self.is_known(presented) {
+            return true;
+        }
+        let mut looked = self.looked.lock().await;
+        if looked.is_none_or(|at| at.elapsed() >= LOOK_AGAIN_AFTER) {
+            let webhooks = call(self.configurations.get(&self.name)).await.ok().and_then(|it| it.webhooks);
+            if let Some(stored) = webhooks.iter().flatten().find_map(secret_of) {
+                *self.secret.write() = Some(stored.to_owned());
+            }
+            *looked = Some(Instant::now());
+        }
+        self.is_known(presented)
+    }
+
+    fn is_known(&self, presented: &str) -> bool {
         let equals = |secret: &String| {
             aws_lc_rs::constant_time::verify_slices_are_equal(secret.as_bytes(), presented.as_bytes()).is_ok()
         };

@@ -47,7 +47,6 @@ fn nobody_is_evicted_by_an_equal_in_vain_on_a_guess_or_against_the_rules() {
         (pair(&victim, JobSetSpec { priority: 0, ..winner.clone() }), "claimed by team/s000"),
         (pair(&victim, JobSetSpec { preempts: false, ..winner.clone() }), "its preemptionPolicy is Never"),
         (pair(&victim, JobSetSpec { is_kueues: true, ..winner.clone() }), "as another queue manages it"),
-        (pair(&JobSetSpec { is_kueues: true, ..victim.clone() }, winner.clone()), "claimed by team/s000"),
         (pair(&victim, urgent(placed(2, 2))), "still not fit (found 1 of 2"),
         (pair(&victim, JobSetSpec { parts: vec![placed(1, 2), pods(1)], ..winner.clone() }), "still not fit"),
         (pair(&victim, with_rule(Rule::MissingVolume)), "it lacks more than nodes"),

@@ -1,10 +1,12 @@
 //! Promise 13: through us, a tenant can evict, close off and learn no more than its own pods could.
 
 use barrier_kube::call::{ApiCall, JobChange};
+use barrier_planner::Role;
 
 use super::scenario::FOR_EVER;
 use crate::{
     calls::Fate,
+    leader::YIELD_AFTER,
     spec::{After, JobSetSpec, PartSpec, Rule, jobset, placed, pods, pools},
     world::World,
 };
@@ -89,4 +91,46 @@ fn the_next_leader_finishes_an_eviction_only_for_a_preemptor_that_is_still_there
         let events = ["Preempted", "PreemptionWithdrawn"].map(|reason| world.events(0, reason).len());
         assert_eq!(events, [1, is_gone.into()], "{world}");
     }
+}
+
+#[test]
+fn neither_a_reservation_nor_another_queues_label_keeps_a_higher_priority_out() {
+    let first = lasting([placed(1, 2)]);
+    let (waiting, kueues) =
+        (JobSetSpec { arrives: 5, ..first.clone() }, |spec| JobSetSpec { is_kueues: true, ..spec });
+    for jobsets in [
+        vec![JobSetSpec { is_labelled: false, ..rival(9, [pods(1)]) }, first.clone(), waiting],
+        vec![rival(9, [placed(1, 1)]), kueues(first)],
+        vec![rival(9, [placed(1, 1)]), kueues(lasting([pods(2)]))],
+    ] {
+        let mut world = World::new(pools(&["a"], 2), jobsets, 0);
+        world.until(9, "the lower one runs", |world| world.running(1).len() == 2);
+        world.until(10, "the higher one has a node", |world| world.bound(0) == 1);
+    }
+}
+
+#[test]
+fn a_stage_whose_pods_do_not_come_keeps_no_domain() {
+    let later = PartSpec { after: Some(After::Ready), ..placed(2, 1) };
+    let driver = |rule| PartSpec { cpus: 0, pool: Some("cpu"), rule, ..pods(1) };
+    for (rule, quota, seconds) in [(Some(Rule::HiddenVeto), 9, YIELD_AFTER + 5), (None, 1, 12)] {
+        let jobsets = [lasting([driver(rule), later.clone()]), rival(0, [placed(1, 1)])];
+        let mut nodes = pools(&["a", "b"], 1);
+        nodes.extend(crate::spec::nodes(1, "cpu", 0));
+        let mut world = World::new(nodes, jobsets, 0);
+        world.cluster.limit_pods(quota);
+        world.until(seconds, "the other tenant's runs", |world| world.running(1).len() == 1);
+    }
+}
+
+#[test]
+fn a_placed_jobset_restarts_after_the_planner_is_turned_off() {
+    let mut world = World::new(pools(&["a"], 2), [lasting([placed(1, 2)])], 0);
+    world.until(9, "it runs", |world| world.running(0).len() == 2);
+    let mut world = world.configured(|rules| rules.role = Role::GatesOnly);
+    world.promises.claims_may_be_stale = true;
+    world.until(5, "its marks are gone", |world| world.owners() == [None; 2]);
+    world.cluster.jobsets.update(0, |it| it.status.restarts += 1);
+    world.run(10);
+    assert!(world.running(0).len() == 2 && world.admission_message(0).contains("planner.enabled"), "{world}");
 }

@@ -476,7 +476,7 @@ webhooks:
           object.metadata.?labels[?'jobset-barrier.dev/enabled'].orValue('absent').lowerAscii() == 'absent' && !object.metadata.?annotations[?'jobset-barrier.dev/injected'].hasValue()
       - {name: not-reviewed, expression: "object.metadata.?generation.orValue(0) != -1"}
   # Only warns: a JobSet with settings or a misspelt label has not opted in, though it looks as if it had.
-  - name: hints.jobset-barrier.dev
+  - name: inject-hints.jobset-barrier.dev
     admissionReviewVersions: [v1]
     sideEffects: None
     failurePolicy: Ignore

@@ -7,10 +7,10 @@ use k8s_openapi::{
 use kube::Api;
 use x509_parser::pem::Pem;
 
-use super::model::{Cluster, REAPPLY, Verdict, failed, flag, skip, warning};
+use super::model::{Cluster, REAPPLY, Verdict, failed, skip, warning};
 use crate::{
     cluster::call,
-    installed::{self, NAME},
+    installed::{self, NAME, flag},
 };
 
 /// cert-manager renews a certificate of 90 days when 30 are left.

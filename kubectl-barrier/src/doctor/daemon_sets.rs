@@ -5,12 +5,15 @@ use barrier_kube::api::names::{OWNER, STATUS_TAINT};
 use k8s_openapi::api::{apps::v1::DaemonSet, core::v1::Toleration};
 use kube::{Api, ResourceExt, api::ListParams};
 
-use super::model::{Cluster, Verdict, flag, skip, warning};
-use crate::cluster::list;
+use super::model::{Cluster, Verdict, skip, warning};
+use crate::{
+    cluster::list,
+    installed::{flag, marks_nodes},
+};
 
 pub async fn check(cluster: &Cluster) -> anyhow::Result<Verdict> {
     let Some(deployment) = cluster.deployment().await? else { return skip("it needs the Deployment") };
-    if ["--planner", "--taint"].iter().any(|name| flag(&deployment, name) == Some("false")) {
+    if !marks_nodes(&deployment) || flag(&deployment, "--taint") == Some("false") {
         return Ok(Verdict::Passed("claimed nodes are not tainted".into()));
     }
     let key = if flag(&deployment, "--status-taint") == Some("false") { OWNER } else { STATUS_TAINT };

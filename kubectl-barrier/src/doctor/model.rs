@@ -51,13 +51,6 @@ impl Cluster {
     }
 }
 
-/// The value of a flag that the chart gives the server. The last one wins.
-pub fn flag<'a>(deployment: &'a Deployment, name: &str) -> Option<&'a str> {
-    let pod = deployment.spec.as_ref()?.template.spec.as_ref()?;
-    let args = pod.containers.iter().find(|container| container.name == "server")?.args.as_ref()?;
-    args.iter().rev().find_map(|arg| arg.strip_prefix(name)?.strip_prefix('='))
-}
-
 pub fn failed(problem: impl Into<String>, fix: impl Into<String>) -> Verdict {
     Verdict::Failed { problem: problem.into(), fix: fix.into() }
 }

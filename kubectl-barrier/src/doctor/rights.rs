@@ -11,9 +11,12 @@ use kube::{Api, api::PostParams};
 
 use super::{
     chart,
-    model::{Cluster, REAPPLY, Verdict, failed, flag, skip},
+    model::{Cluster, REAPPLY, Verdict, failed, skip},
 };
-use crate::{cluster::call, installed::NAME};
+use crate::{
+    cluster::call,
+    installed::{NAME, flag, marks_nodes},
+};
 
 pub async fn check(cluster: &Cluster) -> anyhow::Result<Verdict> {
     let Some(deployment) = cluster.deployment().await? else { return skip("it needs the Deployment") };
@@ -64,7 +67,7 @@ fn needed(deployment: &Deployment, namespace: &str) -> anyhow::Result<Vec<Resour
             (_, "barrierledgers" | "poddisruptionbudgets" | "trainjobs" | "appwrappers") => plans,
             (_, "provisioningrequests" | "podtemplates") => scales_up,
             ("create", "pods") => scales_up && !is("--max-placeholders", "0"),
-            ("patch", "nodes") => plans && !is("--topology-keys", ""),
+            ("patch", "nodes") => marks_nodes(deployment),
             ("patch", "mutatingwebhookconfigurations") => !is("--patch-webhook", "false"),
             (_, "secrets") => flag(deployment, "--tls-secret").is_none(),
             _ => true,

@@ -239,7 +239,7 @@ fn jobsets_node_selector_strategy_needs_no_script() {
         marked["metadata"]["labels"]["alpha.jobset.sigs.k8s.io/namespaced-job"],
         format!("{}_train-w-0", space.namespace)
     );
-    assert!(marked["spec"]["taints"].to_string().contains("alpha.jobset.sigs.k8s.io/no-schedule"));
+    assert!(marked["spec"]["taints"].to_string().contains(TAINT));
     space.delete("jobsets/train");
     until("the marks to go", || nodes.marks(), |marks| *marks == before);
 }

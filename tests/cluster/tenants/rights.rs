@@ -4,40 +4,43 @@ use std::collections::BTreeSet;
 
 use barrier_tests::{
     jobset::{Job, JobSet},
-    lab::{PRODUCT, kubectl, name, render},
+    lab::{PRODUCT, WEBHOOKS, name, render, send_as},
     nodes::Nodes,
     space::Space,
-    until,
+    until, yaml,
 };
 use serde_json::Value;
 
-const SERVER: &str = "--as=system:serviceaccount:jobset-barrier:jobset-barrier";
+const SERVER: &str = "system:serviceaccount:jobset-barrier:jobset-barrier";
+const POLICY: &str = "ValidatingAdmissionPolicy";
 
-/// In a dry run. An administrator may do each thing, so a refusal is for the account alone.
+/// In a dry run. `None` if it is allowed, and else whether the policy refuses it, rather than RBAC.
 #[track_caller]
-fn is_allowed(namespace: &str, arguments: &[&str], input: &str) -> bool {
-    let arguments = [arguments, &["--dry-run=server"]].concat();
-    kubectl(namespace, &arguments, input).unwrap();
-    let outcome = kubectl(namespace, &[&arguments[..], &[SERVER]].concat(), input);
-    outcome
-        .inspect_err(|why| assert!(why.contains("jobset-barrier may") || why.contains("cannot"), "{why}"))
-        .is_ok()
+fn is_refused_by_policy(method: &str, path: &str, body: &str) -> Option<bool> {
+    let (path, body) = (format!("{path}?dryRun=All"), yaml(&format!("{{{body}}}")));
+    let body = if method == "DELETE" { Value::Null } else { body };
+    let refusal = send_as(Some(SERVER), method, &path, &body).err()?.message;
+    assert!(refusal.contains("jobset-barrier may") || refusal.contains("\" cannot "), "{refusal}");
+    Some(refusal.contains(POLICY))
 }
 
 #[test]
 fn the_server_may_change_only_its_own_fields_of_what_has_opted_in() {
     let space = Space::new();
     let nodes = Nodes::new(&space);
-    let node = format!("node/{}", nodes.bare("a", 1)[0]);
+    let node = format!("/api/v1/nodes/{}", nodes.bare("a", 1)[0]);
     let mut job = nodes.host(Job::new("w", 1, 1), 1);
     space.create(&JobSet::new([job.clone()]).named("plain").unlabelled());
     job = job.pod("schedulingGates: [{name: example.com/theirs}]");
     space.create(&JobSet::new([job]));
     until("our gate to go", || space.pod("train").to_string(), |pod| !pod.contains("dev/admission"));
     until("the ConfigMap", || space.get("configmaps/jobset-barrier"), Value::is_object);
-    let [ours, plain] = ["train", "plain"].map(|prefix| format!("pod/{}", name(&space.pod(prefix))));
-    let (ours, plain, node, webhooks) =
-        (&*ours, &*plain, &*node, "mutatingwebhookconfiguration/jobset-barrier");
+    let [ours, plain] =
+        ["train", "plain"].map(|prefix| space.path(&format!("pods/{}", name(&space.pod(prefix)))));
+    let [job, plain_job, config] =
+        ["jobs/train-w-0", "jobs/plain-w-0", "configmaps/jobset-barrier"].map(|it| space.path(it));
+    let (ours, plain, job, plain_job, config, node, webhooks) =
+        (&*ours, &*plain, &*job, &*plain_job, &*config, &*node, WEBHOOKS);
 
     let note = "metadata: {annotations: {jobset-barrier.dev/nudged: '1'}}";
     let owner = "metadata: {ownerReferences: [{apiVersion: v1, kind: Node, name: gone, uid: gone}]}";
@@ -51,9 +54,9 @@ fn the_server_may_change_only_its_own_fields_of_what_has_opted_in() {
         (ours, "spec: {nodeSelector: {more: 'yes'}}", false),
         (ours, "metadata: {labels: {app: database}}", false),
         (ours, "metadata: {annotations: {theirs: 'no'}}", false),
-        ("job/train-w-0", "spec: {activeDeadlineSeconds: 1}", true),
-        ("job/plain-w-0", "spec: {activeDeadlineSeconds: 1}", false),
-        ("job/train-w-0", "spec: {parallelism: 9, completions: 9}", false),
+        (job, "spec: {activeDeadlineSeconds: 1}", true),
+        (plain_job, "spec: {activeDeadlineSeconds: 1}", false),
+        (job, "spec: {suspend: true}", false),
         (
             node,
             &format!("spec: {{taints: [{theirs}, {{key: jobset-barrier.dev/owner, effect: NoSchedule}}]}}"),
@@ -64,9 +67,8 @@ fn the_server_may_change_only_its_own_fields_of_what_has_opted_in() {
         (node, "spec: {unschedulable: true}", false),
         (node, "metadata: {labels: {pool: other}}", false),
         (node, owner, false),
-        ("configmap/jobset-barrier", "data: {server: other}", true),
-        ("configmap/jobset-barrier", "data: {bypass: '*'}", false),
-        ("configmap/kube-root-ca.crt", "data: {server: other}", false),
+        (config, "data: {server: other}", true),
+        (config, "data: {bypass: '*'}", false),
         (webhooks, &hook("clientConfig: {caBundle: YQ==}"), true),
         (webhooks, &hook("clientConfig: {service: {name: other}}"), false),
         (webhooks, &hook("clientConfig: {service: null, url: 'https://127.0.0.1/'}"), false),
@@ -77,46 +79,48 @@ fn the_server_may_change_only_its_own_fields_of_what_has_opted_in() {
         ),
     ] {
         assert_eq!(
-            is_allowed(&space.namespace, &["patch", object, "--patch", patch], ""),
-            is_its_work,
+            is_refused_by_policy("PATCH", object, patch),
+            (!is_its_work).then_some(true),
             "{object} {patch}"
         );
     }
-    for (object, is_its_work) in
-        [(ours, true), (plain, false), ("job/train-w-0", true), ("job/plain-w-0", false), (node, false)]
+    for (object, refusal) in
+        [(ours, None), (plain, Some(true)), (job, None), (plain_job, Some(true)), (node, Some(false))]
     {
-        assert_eq!(is_allowed(&space.namespace, &["delete", object], ""), is_its_work, "{object}");
+        assert_eq!(is_refused_by_policy("DELETE", object, ""), refusal, "{object}");
     }
 
     let pod = |spec: &str, container: &str| {
         format!(
-            "kind: Pod\napiVersion: v1\nmetadata: {{name: p, labels: {{jobset-barrier.dev/asks-for: x}}}}\n\
+            "metadata: {{name: p, labels: {{jobset-barrier.dev/asks-for: x}}}}, \
              spec: {{priorityClassName: jobset-barrier-placeholder, containers: [{{name: c, image: c, {container}}}], {spec}}}"
         )
     };
-    let object =
-        |kind: &str, rest: &str| format!("kind: {kind}\napiVersion: v1\nmetadata: {{name: other}}\n{rest}");
-    for (namespace, manifest, is_its_work) in [
-        (PRODUCT, pod("", ""), true),
-        (&space.namespace, pod("", ""), false),
-        (PRODUCT, pod("hostPID: true", ""), false),
-        (PRODUCT, pod("serviceAccountName: jobset-barrier", ""), false),
-        (PRODUCT, pod("volumes: [{name: v, hostPath: {path: /}}]", ""), false),
-        (PRODUCT, pod("volumes: [{name: v, secret: {secretName: s}}]", ""), false),
-        (PRODUCT, pod("", "envFrom: [{secretRef: {name: s}}]"), false),
-        (PRODUCT, pod("", "securityContext: {capabilities: {add: [SYS_ADMIN]}}"), false),
-        (PRODUCT, object("Secret", ""), false),
-        (PRODUCT, object("Lease", "").replace("v1", "coordination.k8s.io/v1"), false),
+    let own = |kind: &str| format!("/api/v1/namespaces/{PRODUCT}/{kind}");
+    let named = || "metadata: {name: other}".to_owned();
+    for (path, manifest, refusal) in [
+        (own("pods"), pod("", ""), None),
+        (space.path("pods"), pod("", ""), Some(false)),
+        (own("pods"), pod("hostPID: true", ""), Some(true)),
+        (own("pods"), pod("serviceAccountName: jobset-barrier", ""), Some(true)),
+        (own("pods"), pod("volumes: [{name: v, hostPath: {path: /}}]", ""), Some(true)),
+        (own("pods"), pod("volumes: [{name: v, secret: {secretName: s}}]", ""), Some(true)),
+        (own("pods"), pod("", "envFrom: [{secretRef: {name: s}}]"), Some(true)),
+        (own("pods"), pod("", "securityContext: {capabilities: {add: [SYS_ADMIN]}}"), Some(true)),
+        (own("secrets"), named(), Some(true)),
+        (own("leases").replace("api/", "apis/coordination.k8s.io/"), named(), Some(true)),
         (
-            &space.namespace,
-            object("PodTemplate", "template: {spec: {containers: [{name: c, image: c}]}}"),
-            false,
+            space.path("podtemplates"),
+            named() + ", template: {spec: {containers: [{name: c, image: c}]}}",
+            Some(true),
         ),
     ] {
-        assert_eq!(is_allowed(namespace, &["create", "-f-"], &manifest), is_its_work, "{manifest}");
+        assert_eq!(is_refused_by_policy("POST", &path, &manifest), refusal, "{manifest}");
     }
-    for object in ["secrets", "configmap/kube-root-ca.crt"] {
-        assert!(space.kubectl(&["get", object, SERVER], "").unwrap_err().contains("Forbidden"));
+    let theirs = space.path("configmaps/kube-root-ca.crt");
+    assert_eq!(is_refused_by_policy("PATCH", &theirs, "data: {server: other}"), Some(false));
+    for path in [own("secrets"), space.path("secrets"), theirs] {
+        assert_eq!(send_as(Some(SERVER), "GET", &path, &Value::Null).unwrap_err().code, 403);
     }
 }
 

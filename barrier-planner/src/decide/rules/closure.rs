@@ -6,7 +6,7 @@ use barrier_kube::capacity::{Pods, Resources};
 
 use crate::{
     decide::facts::Facts,
-    fit::capacity::{CapacityFor, Usage},
+    fit::capacity::{Capacity, CapacityFor, Usage},
     model::{
         cluster::Outsider,
         proposal::{Proposal, State},
@@ -77,7 +77,7 @@ pub fn soften(facts: &Facts) -> Vec<(usize, Proposal)> {
         .iter()
         .filter(|it| !it.jobset.is_some_and(|it| is_up_to_the_queue(facts, it)));
     let closed = |index: usize| facts.verdict(index).closed_nodes.iter().flatten().copied();
-    let mut opened = BTreeSet::new();
+    let (mut opened, mut capacity) = (BTreeSet::new(), None);
     for outsider in outsiders {
         let is_outranked = |&&owner: &&usize| {
             facts.jobsets[owner].priority < outsider.priority && outsider.jobset != Some(owner)
@@ -85,7 +85,12 @@ pub fn soften(facts: &Facts) -> Vec<(usize, Proposal)> {
         let nodes: BTreeSet<_> =
             facts.order.iter().filter(is_outranked).flat_map(|&owner| closed(owner)).collect();
         opened.extend(outsider.nominated.iter().copied().filter(|node| nodes.contains(node)));
-        opened.extend(nodes_that_fit(facts, outsider, nodes));
+        opened.extend(nodes_that_fit(
+            facts,
+            capacity.get_or_insert_with(|| facts.unreserved()),
+            outsider,
+            nodes,
+        ));
     }
     let owners = facts
         .order
@@ -108,8 +113,12 @@ fn is_up_to_the_queue(facts: &Facts, index: usize) -> bool {
         || verdict.notes.iter().any(is_in_vain)
 }
 
-fn nodes_that_fit(facts: &Facts, outsider: &Outsider, nodes: BTreeSet<usize>) -> Vec<usize> {
-    let capacity = &facts.cluster.current;
+fn nodes_that_fit(
+    facts: &Facts,
+    capacity: &Capacity,
+    outsider: &Outsider,
+    nodes: BTreeSet<usize>,
+) -> Vec<usize> {
     let mut view = capacity.for_jobset(usize::MAX, Usage::default());
     view.preempts_below = if outsider.may_preempt { outsider.priority } else { i32::MIN };
     let pod = [Pods { shape: outsider.shape.clone(), count: 1 }];

@@ -87,23 +87,40 @@ pub fn choose(facts: &Facts, index: usize, claims: Option<&[Claim]>) -> Eviction
     // A stage that has no pods yet may never get any.
     let jobset = &facts.jobsets[index].without_later(|_| true);
     let limit = jobset.preempts_below().unwrap_or(jobset.priority);
-    let (leaving, candidates) = lower_jobsets(facts, index, limit);
-    if leaving.is_empty() && candidates.is_empty() {
-        return Eviction::Needless;
-    }
-    let search = Search { facts, query: FitQuery { jobset, ..facts.query(index) }, limit, leaving };
-    let why_not = obstacle(facts, index, jobset).or_else(|| match search.without(&candidates).estimate.fit {
-        Fit::Yes => None,
-        Fit::Unknown => Some(NoEviction::UnknownFit),
-        Fit::No(lack) | Fit::Doubtful(lack) => Some(NoEviction::WouldStillLack(lack)),
-    });
-    match why_not.map_or_else(|| Ok(search.mildest(candidates)), Err) {
-        Ok(Plan { victims, estimate, harm: ours, .. }) if harm.is_none_or(|harm| ours < harm) => {
+    let lacking = jobset.parts.iter().filter(|part| !part.ungated && part.unbound().count > 0);
+    let lowest = lacking.filter_map(|part| part.preempts_below).min().filter(|&lowest| lowest < limit);
+    let for_all_parts = lowest.and_then(|lowest| plan(facts, index, jobset, lowest)).filter(Result::is_ok);
+    match for_all_parts.or_else(|| plan(facts, index, jobset, limit)) {
+        Some(Ok(Plan { victims, estimate, harm: ours, .. })) if harm.is_none_or(|harm| ours < harm) => {
             Eviction::Of(victims, estimate)
         }
-        Err(why) if harm.is_none() => Eviction::Withheld(why),
+        Some(Err(why)) if harm.is_none() => Eviction::Withheld(why),
         _ => Eviction::Needless,
     }
+}
+
+/// Victims below `limit`, for those of the JobSet's pods that may preempt them. `None` if nobody is in their way.
+fn plan(facts: &Facts, index: usize, jobset: &QueuedJobSet, limit: i32) -> Option<Result<Plan, NoEviction>> {
+    let (leaving, candidates) = lower_jobsets(facts, index, limit);
+    if leaving.is_empty() && candidates.is_empty() {
+        return None;
+    }
+    let mut entitled = jobset.clone();
+    entitled.parts.retain(|part| part.placed || (!part.ungated && part.preempts_below >= Some(limit)));
+    let search = |jobset| Search {
+        facts,
+        query: FitQuery { jobset, ..facts.query(index) },
+        limit,
+        leaving: leaving.clone(),
+    };
+    let enough = |plan: Plan| match plan.estimate.fit {
+        Fit::Yes => Ok(plan),
+        Fit::Unknown => Err(NoEviction::UnknownFit),
+        Fit::No(lack) | Fit::Doubtful(lack) => Err(NoEviction::WouldStillLack(lack)),
+    };
+    let whole = search(jobset);
+    let possible = obstacle(facts, index, jobset).map_or_else(|| enough(whole.without(&candidates)), Err);
+    Some(possible.and_then(|_| enough(whole.without(&search(&entitled).mildest(candidates).victims))))
 }
 
 /// Running work is not given up on a guess.
@@ -289,6 +306,13 @@ mod tests {
             lacking(&["a1", "a2", "a3", "b1", "b2"], vec![urgent(2), large, small("b", 3), small("c", 4)]);
         let with_driver = low("a", 0, "a", 0).with(|it| it.parts.extend(small("a", 1).of_priority(9).parts));
         let beside_driver = lacking(&["a1", "a2"], vec![urgent(1), with_driver]);
+        let with_workers = |priority, victim| {
+            let workers = gated("s", 1).of_priority(priority).parts;
+            let jobset = urgent(1).with(|it| it.parts.extend(workers));
+            let running = gated("a", 1).on(&[0]).running().of_priority(victim);
+            given(&["a1", "b1"], [jobset, running])
+                .after([(0, Proposal::Gate(GateReason::UnplacedPodsLackRoom)), (0, Proposal::Place(1))])
+        };
         let withheld = |why| Some(Proposal::Note(Note::NoEviction(why)));
         check(
             |given| given.facts(first),
@@ -306,6 +330,12 @@ mod tests {
                 (
                     "a pod that outranks it is in the domain",
                     beside_driver,
+                    withheld(NoEviction::WouldStillLack(String::new())),
+                ),
+                ("its workers outrank it too", with_workers(3, 2), evicts("a")),
+                (
+                    "only its placed pod does",
+                    with_workers(1, 2),
                     withheld(NoEviction::WouldStillLack(String::new())),
                 ),
                 ("equals stay", case(urgent(1), [5, 5]), None),

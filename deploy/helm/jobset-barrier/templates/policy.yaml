@@ -67,10 +67,12 @@ spec:
     {{- end }}
     {{- end }}
   validations:
+    # force-delete-after also applies to a pod in mode skip, once that is terminating.
     - message: jobset-barrier may change or delete only the pods and Jobs that have its agent, and its placeholders
       expression: >-
         !(variables.kind in ['pods', 'jobs']) || variables.created != ''
         || (variables.kind == 'pods' ? variables.old.spec : variables.old.spec.template.spec).?volumes.orValue([]).exists(v, v.name == 'jobset-barrier-config')
+        || variables.kind == 'pods' && has(variables.old.metadata.deletionTimestamp) && 'jobset.sigs.k8s.io/jobset-uid' in variables.oldLabels
         || request.operation == 'DELETE' && request.namespace == '{{ .Release.Namespace }}' && variables.asksForNodes
 
     - message: jobset-barrier may change only its own labels and annotations, and take a pod out of its Job or of DNS

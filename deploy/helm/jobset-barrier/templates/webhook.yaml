@@ -121,7 +121,7 @@ webhooks:
   {{- end }}
 
   # Only warns: a JobSet with settings or a misspelt label has not opted in, though it looks as if it had.
-  - name: hints.jobset-barrier.dev
+  - name: inject-hints.jobset-barrier.dev
     {{- include "barrier.webhook" $inject | nindent 4 }}
     timeoutSeconds: 2
     matchConditions:
