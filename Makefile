@@ -38,7 +38,7 @@ generate: ## Rewrite the CRDs, the plug-in's snapshots, the reference of flags a
 	GENERATE=1 cargo test --workspace --lib --bins --test standalone -- the_charts_crds its_snapshots the_page_of_flags the_queues_reasons
 	deploy/render deploy/manifests
 
-soak: ## A million seeds of the fault simulation and twice 2,000 with the label and without, or as many as SEEDS says
+soak: ## A million seeds of the fault simulation and three times 2,000 with the label and without, or as many as SEEDS says
 	SEEDS=$${SEEDS:-2000} cargo test --locked --release --package barrier-simulation --lib -- --nocapture whatever_runs
 	SEEDS=$${SEEDS:-1000000} cargo test --locked --release --package barrier-simulation --lib -- --nocapture every_promise
 

@@ -47,6 +47,14 @@ pub enum Action {
     Supervise(SuperviseArgs),
     /// As wait, but then stay until SIGTERM
     Sidecar,
+    /// Become COMMAND, with the variables that an init container has written
+    #[command(hide = true)]
+    Export {
+        #[arg(long, value_parser = parse_framework)]
+        framework: Option<Framework>,
+        #[arg(trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
     /// Carry the named barriers of a seat's ranks. The first of them starts it
     #[command(hide = true)]
     Relay { socket: PathBuf },

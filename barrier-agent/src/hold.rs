@@ -9,7 +9,10 @@ use std::{
     time::Duration,
 };
 
-use barrier_client::{Release, pod};
+use barrier_client::{
+    Release,
+    pod::{self, Bypass},
+};
 use barrier_core::Framework;
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
@@ -24,7 +27,6 @@ use crate::{
     preflight, resolver, state, variables,
 };
 
-pub const BYPASSED: &str = "an operator has bypassed the barrier: starting with no BARRIER_* variables";
 pub const TICK: Duration = Duration::from_secs(1);
 
 pub fn exec(seat: &Seat, words: &[OsString], framework: Option<Framework>) -> Result<(), Failure> {
@@ -34,10 +36,24 @@ pub fn exec(seat: &Seat, words: &[OsString], framework: Option<Framework>) -> Re
     }
     let command = Pending::new(words)?;
     run(seat, async |stop| {
-        let variables = variables::for_command(seat, stop.or(release(seat)).await?.as_ref(), framework);
+        let variables =
+            variables::for_command(seat, stop.or(release(seat, framework)).await?.as_ref(), framework);
         marker.iter().for_each(|marker| state::mark(marker));
         Err(command.exec(variables))
     })
+}
+
+/// For a pod that an init container has held.
+pub fn export(seat: &Seat, words: &[OsString], framework: Option<Framework>) -> Result<(), Failure> {
+    let lines = seat.env_file.as_ref().and_then(|path| fs::read_to_string(path).ok()).unwrap_or_default();
+    let release = barrier_client::variables::from_lines(&lines)?;
+    if release.is_none() && framework.is_some() {
+        return Err(Failure::new(
+            FAILED,
+            "the pod was let go with no ranks, which its framework needs: use kubectl barrier release --bypass",
+        ));
+    }
+    Err(Pending::new(words)?.exec(variables::for_command(seat, release.as_ref(), framework)))
 }
 
 pub fn wait(seat: &Seat) -> Result<(), Failure> {
@@ -93,7 +109,7 @@ pub fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, 
 }
 
 async fn release_and_publish(seat: &Seat) -> Result<(), Failure> {
-    let lines = variables::to_lines(release(seat).await?.as_ref());
+    let lines = variables::to_lines(release(seat, None).await?.as_ref());
     loop {
         let Err(error) = publish(seat, &lines) else { return Ok(()) };
         let message = format!(
@@ -116,8 +132,8 @@ fn publish(seat: &Seat, lines: &str) -> io::Result<()> {
     seat.container.as_deref().map_or(Ok(()), |container| fs::File::create(state::marker(container)).map(drop))
 }
 
-/// `None` after a bypass.
-async fn release(seat: &Seat) -> Result<Option<Release>, Failure> {
+/// `None` after a bypass that gives no ranks.
+async fn release(seat: &Seat, framework: Option<Framework>) -> Result<Option<Release>, Failure> {
     let log = RefCell::new(WaitLog::new());
     tokio::select! {
         biased;
@@ -126,21 +142,35 @@ async fn release(seat: &Seat) -> Result<Option<Release>, Failure> {
             log.borrow().released(&release);
             Ok(Some(release))
         }
-        () = bypass(seat, &log) => Ok(None),
+        bypass = await_bypass(seat, framework, &log) => Ok(announce(bypass)),
     }
 }
 
 /// Returns once an operator has let the pod go, and reminds of the wait until then.
-async fn bypass(seat: &Seat, log: &RefCell<WaitLog>) {
-    while !is_bypassed(seat) {
+async fn await_bypass(seat: &Seat, framework: Option<Framework>, log: &RefCell<WaitLog>) -> Bypass {
+    loop {
+        if let Some(bypass) = bypass(seat, framework) {
+            return bypass;
+        }
         sleep(TICK).await;
         log.borrow_mut().remind();
     }
-    log::line(format_args!("{BYPASSED}"));
 }
 
-pub fn is_bypassed(seat: &Seat) -> bool {
-    seat.container.is_some() && pod::is_bypassed()
+/// A framework that gets no ranks would train alone in each pod, so it obeys only a bypass that has them.
+pub fn bypass(seat: &Seat, framework: Option<Framework>) -> Option<Bypass> {
+    seat.container
+        .as_ref()
+        .and_then(|_| pod::bypass())
+        .filter(|it| it.release.is_some() || framework.is_none())
+}
+
+pub fn announce(Bypass { release }: Bypass) -> Option<Release> {
+    let with = release
+        .as_ref()
+        .map_or("with no BARRIER_* variables".into(), |it| format!("as rank {} of {}", it.rank, it.size));
+    log::line(format_args!("an operator has bypassed the barrier: starting {with}"));
+    release
 }
 
 /// As process 1 of a container, the agent would ignore any signal that it does not listen for.

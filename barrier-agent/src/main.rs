@@ -36,6 +36,7 @@ fn run(Cli { action, seat }: Cli) -> Result<u8, Failure> {
         Action::Wait => hold::wait(&seat.resolve()?),
         Action::Sidecar => hold::sidecar(&seat.resolve()?),
         Action::Exec { command, framework } => hold::exec(&seat.resolve()?, &command, framework),
+        Action::Export { command, framework } => hold::export(&seat.resolve()?, &command, framework),
         Action::Relay { socket } => hold::relay(&socket),
         Action::Install => state::install(),
         Action::Probe { after } => state::probe(seat.container(), Duration::from_secs(after.into())),

@@ -10,12 +10,12 @@ use crate::cli::Seat;
 const TORCH_PORT: &str = "29500";
 const JAX_PORT: u16 = 8476;
 
-/// With no release, as after a bypass, there are none.
+/// With no release, as after most bypasses, there are none.
 pub fn to_lines(release: Option<&Release>) -> String {
     release.into_iter().flat_map(variables::of).map(|(name, value)| format!("{name}={value}\n")).collect()
 }
 
-/// With no release, as after a bypass, there are only those that lead to the coordinator.
+/// With no release, as after most bypasses, there are only those that lead to the coordinator.
 pub fn for_command(
     seat: &Seat,
     release: Option<&Release>,

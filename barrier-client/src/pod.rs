@@ -2,17 +2,32 @@
 
 use std::{fs, path::Path};
 
-use barrier_core::pod_files::{BYPASS, CA, CONFIG_DIR, JOBSET, JOBSET_UID, SERVER, SERVER_NAME, TOKEN};
+use barrier_core::pod_files::{
+    BYPASS, CA, CONFIG_DIR, JOBSET, JOBSET_UID, LET_GO, SERVER, SERVER_NAME, TOKEN,
+};
 
-use crate::{Coordinator, Error, ErrorKind};
+use crate::{Coordinator, Error, ErrorKind, Release, variables};
 
 /// Whether this process runs in a pod of a JobSet that opted in.
 pub fn is_injected() -> bool {
     Path::new(CONFIG_DIR).is_dir()
 }
 
-/// Whether an operator has let this JobSet's pods go without a coordinator.
-pub fn is_bypassed() -> bool {
+/// An operator's order to start without a coordinator.
+pub struct Bypass {
+    /// The ranks that came with it, if any did.
+    pub release: Option<Release>,
+}
+
+/// `None` unless an operator has let this pod go.
+pub fn bypass() -> Option<Bypass> {
+    match read(LET_GO).ok().filter(|lines| !lines.is_empty()) {
+        Some(lines) => Some(Bypass { release: variables::from_lines(&lines).ok().flatten() }),
+        None => is_listed().then_some(Bypass { release: None }),
+    }
+}
+
+fn is_listed() -> bool {
     let list = read(BYPASS).unwrap_or_default();
     let is_ours = |entry| {
         entry == "*" || [JOBSET, JOBSET_UID].iter().any(|file| read(file).is_ok_and(|ours| ours == entry))

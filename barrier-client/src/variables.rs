@@ -32,6 +32,12 @@ pub fn rank0_address(release: &Release) -> &str {
     if release.rank0_addr.is_empty() { &release.leader_addr } else { &release.rank0_addr }
 }
 
+/// Reads `KEY=value` lines. `None` if they tell of no release.
+pub fn from_lines(lines: &str) -> Result<Option<Release>, Error> {
+    let pairs = lines.lines().filter_map(|line| line.split_once('='));
+    release(&pairs.map(|(name, value)| (name.into(), value.into())).collect())
+}
+
 /// `None` if they tell of no release.
 pub(crate) fn release(variables: &Variables) -> Result<Option<Release>, Error> {
     let (Some(round), Some(rank), Some(size)) = (

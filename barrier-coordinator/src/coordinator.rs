@@ -1,6 +1,6 @@
 //! The state machine, which runs the four steps in their order.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use barrier_core::{
     Time,
@@ -23,7 +23,7 @@ use barrier_kube::{
 use crate::{
     effect::Effect,
     recovery::{Recovery, findings::Findings, step::Step},
-    rounds::{RecordState, Rounds, overrides::pass_on_restart},
+    rounds::{RecordState, Rounds, overdue, overrides::pass_on_restart},
     seats::{
         Seats,
         members::{self, Joined, RankInfo},
@@ -62,6 +62,7 @@ pub struct Coordinator {
     directive: Directive,
     reported: CoordinatorState,
     effects: VecDeque<Effect>,
+    yield_after: Duration,
     now: Time,
     /// An input has come since the last decision.
     has_news: bool,
@@ -69,7 +70,12 @@ pub struct Coordinator {
 
 impl Coordinator {
     /// The error is the Event that says why the JobSet cannot have one.
-    pub fn new(jobset: Arc<JobSet>, epoch: i64, now: Time) -> Result<Self, JobSetEvent> {
+    pub fn new(
+        jobset: Arc<JobSet>,
+        epoch: i64,
+        yield_after: Duration,
+        now: Time,
+    ) -> Result<Self, JobSetEvent> {
         let layout = Layout::of(&jobset).map_err(|too_large| {
             let message = format!("the JobSet cannot be coordinated: {too_large}");
             JobSetEvent::warning(&jobset, "TooLarge", "0".into(), message)
@@ -83,6 +89,7 @@ impl Coordinator {
             directive: Directive::default(),
             reported: CoordinatorState::Unknown,
             effects: VecDeque::new(),
+            yield_after,
             now,
             has_news: true,
         })
@@ -130,6 +137,7 @@ impl Coordinator {
                 for (gang, explanation) in self.seats.gangs.iter_mut().zip(status.explanations(obstacle)) {
                     gang.set_explanation(explanation);
                 }
+                overdue::pass_on(&mut self.seats, &status.status, self.yield_after, now);
                 self.reporter.take_status(status, obstacle, &self.seats, now, &mut self.effects);
             }
             Input::Tick => {}

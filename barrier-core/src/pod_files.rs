@@ -11,6 +11,8 @@ pub const CONFIG_DIR: &str = "/run/jobset-barrier-config";
 pub const TOKEN: &str = "token";
 pub const JOBSET: &str = "jobset";
 pub const JOBSET_UID: &str = "jobset-uid";
+/// Empty until an operator lets this pod go. Then it has `KEY=value` lines if the pod needs ranks.
+pub const LET_GO: &str = "let-go";
 
 // From the namespace's ConfigMap, so that they can change after a JobSet was stored.
 /// The coordinator's `IP:port`.

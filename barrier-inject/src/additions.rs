@@ -29,6 +29,8 @@ pub const LISTED: [Listing; 2] = [
 #[derive(Debug, Default)]
 pub struct Additions {
     pub init_containers: Vec<Value>,
+    /// The name of the user's init container that ours go before. With `None` they go last.
+    pub before: Option<Value>,
     pub volumes: Vec<Value>,
     pub scheduling_gates: Vec<Value>,
     pub containers: Vec<ContainerAdditions>,
@@ -70,7 +72,9 @@ impl Additions {
         extract(pod, "imagePullSecrets", |secret| {
             secret["name"].as_str().is_some_and(|it| ours.contains(it))
         });
+        let from_ours = items(pod, "initContainers").iter().skip_while(|it| !is_our_container(it));
         let mut taken = Self {
+            before: from_ours.filter(|it| !is_our_container(it)).map(|it| it["name"].clone()).next(),
             listed: Vec::new(),
             pull_secrets,
             init_containers: extract(pod, "initContainers", is_our_container),
@@ -99,7 +103,11 @@ impl Additions {
         }
         let pod = field(template, "spec");
         append(pod, "imagePullSecrets", self.pull_secrets.iter().map(|name| json!({"name": name})).collect());
+        let place =
+            items(pod, "initContainers").iter().position(|it| Some(&it["name"]) == self.before.as_ref());
+        let count = self.init_containers.len();
         append(pod, "initContainers", self.init_containers);
+        place.inspect(|&place| items_mut(pod, "initContainers")[place..].rotate_right(count));
         append(pod, "volumes", self.volumes);
         append(pod, "schedulingGates", self.scheduling_gates);
         let mut by_name: BTreeMap<_, _> =

@@ -6,6 +6,7 @@ mod helpers;
 mod json;
 mod liveness;
 mod model;
+mod peers;
 mod plan;
 mod quota;
 mod replacement;
@@ -197,7 +198,7 @@ fn inject(jobset: &mut Value, installation: &Installation) -> Result<Warnings, R
     let typed = read(jobset)?;
     size::check_settings(&typed)?;
     let (mut problems, mut warnings, mut size) = (Vec::new(), Vec::new(), size::AddedBytes::default());
-    for (job, raw) in typed.spec.replicated_jobs.iter().zip(replicated_jobs(jobset)) {
+    for (number, (job, raw)) in typed.spec.replicated_jobs.iter().zip(replicated_jobs(jobset)).enumerate() {
         let mut absent = Value::Null;
         let template = raw.pointer_mut(POD_TEMPLATE).unwrap_or(&mut absent);
         let settings = Settings::of(&typed, job);
@@ -205,7 +206,7 @@ fn inject(jobset: &mut Value, installation: &Installation) -> Result<Warnings, R
         {
             Err("framework needs all its pods to run at once: make completions equal to parallelism".into())
         } else {
-            plan::plan(&template["spec"], &settings, installation, &typed, &mut size)
+            plan::plan(&template["spec"], &settings, installation, (&typed, number), &mut size)
         };
         let about_job = |text: String| format!("ReplicatedJob {}: {text}", quoted(&job.name));
         match planned {

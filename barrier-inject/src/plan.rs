@@ -24,6 +24,7 @@ use crate::{
     json::items,
     liveness,
     model::{Installation, Warnings},
+    peers::Peers,
     resources,
     size::AddedBytes,
     volumes::{self, ReadOnly},
@@ -37,15 +38,17 @@ const SHORTEST_GRACE: Duration = Duration::from_secs(2);
 enum Gate {
     Exec,
     Init,
+    /// As `Init`, for commands that get the variables all the same.
+    InitForExec,
     Sidecar(resources::Sidecar),
 }
 
-/// `pod` is a pod spec with no injection.
+/// `pod` is the pod spec of the JobSet's `number`th ReplicatedJob, with no injection.
 pub fn plan(
     pod: &Value,
     settings: &Settings,
     installation: &Installation,
-    jobset: &JobSet,
+    (jobset, number): (&JobSet, usize),
     size: &mut AddedBytes,
 ) -> Result<(Additions, Warnings), String> {
     if settings.mode == Mode::Skip {
@@ -53,8 +56,9 @@ pub fn plan(
     }
     let read_only = ReadOnly::of(pod);
     check(pod, settings, &read_only)?;
-    let gate = choose_gate(pod, settings, installation, &read_only)?;
+    let mut gate = choose_gate(pod, settings, installation, &read_only)?;
     let mut warnings = Vec::new();
+    let before = hold_early(pod, settings, (jobset, number), &mut gate, &mut warnings);
 
     let mut containers = Vec::new();
     for container in items(pod, "containers") {
@@ -65,7 +69,7 @@ pub fn plan(
             ));
             continue;
         }
-        let added = for_main_container(pod, container, matches!(gate, Gate::Exec), settings)?;
+        let added = for_main_container(pod, container, &gate, settings)?;
         size.count(
             [&added.wrapper, &added.liveness_wrapper, &added.env, &added.mounts].into_iter().flatten(),
         )?;
@@ -76,7 +80,7 @@ pub fn plan(
     let preflight = settings.preflight.as_ref().map(|it| helpers.preflight(it, settings.preflight_timeout()));
     let gate = match gate {
         Gate::Exec => None,
-        Gate::Init => Some(helpers.init_gate()),
+        Gate::Init | Gate::InitForExec => Some(helpers.init_gate()),
         Gate::Sidecar(resources::Sidecar { resources, excess, .. }) => {
             warnings.extend((!excess.is_empty()).then(|| {
                 format!(
@@ -111,6 +115,7 @@ pub fn plan(
     size.count(&volumes)?;
     let additions = Additions {
         init_containers,
+        before,
         volumes,
         scheduling_gates: Vec::from_iter(is_gated.then(|| json!({"name": SCHEDULING_GATE}))),
         containers,
@@ -184,6 +189,37 @@ fn choose_gate(
     }
 }
 
+/// An init container that waits for a held peer would wait for ever, so the pod is held before it. Returns its name.
+fn hold_early(
+    pod: &Value,
+    settings: &Settings,
+    (jobset, number): (&JobSet, usize),
+    gate: &mut Gate,
+    warnings: &mut Warnings,
+) -> Option<Value> {
+    let ordinary: Vec<_> =
+        items(pod, "initContainers").iter().filter(|it| it["restartPolicy"] != "Always").collect();
+    let peers = ordinary.first().map(|_| Peers::of(jobset, number))?;
+    let (container, peer) = ordinary.into_iter().find_map(|it| Some((it, peers.named_by(it)?)))?;
+    let found = format!("init container {} names a pod of {}", quoted(name(container)), quoted(peer));
+    if settings.is_supervised() {
+        warnings.push(format!(
+            "{found}. If it waits for that pod's command it hangs, as a supervised pod is held only after it: wait in the main container instead"
+        ));
+        return None;
+    }
+    warnings.push(format!(
+        "{found}, so the pod is held before it, and its commands may start later than their peers'"
+    ));
+    match gate {
+        Gate::Exec => *gate = Gate::InitForExec,
+        // A sidecar's requests would be added to those of the init containers after it.
+        Gate::Sidecar(_) if settings.mode != Mode::Sidecar => *gate = Gate::Init,
+        _ => {}
+    }
+    Some(container["name"].clone())
+}
+
 fn has_node(pod: &Value) -> bool {
     pod["nodeName"].as_str().is_some_and(|node| !node.is_empty())
 }
@@ -218,7 +254,7 @@ fn obstacle_to_exec(container: &Value, read_only: &ReadOnly) -> Option<String> {
 fn for_main_container(
     pod: &Value,
     container: &Value,
-    is_exec: bool,
+    gate: &Gate,
     settings: &Settings,
 ) -> Result<ContainerAdditions, String> {
     let mut additions = ContainerAdditions {
@@ -229,7 +265,13 @@ fn for_main_container(
         env: Vec::new(),
         mounts: volumes::mounts(),
     };
-    if is_exec {
+    if let Gate::InitForExec = gate {
+        let framework = settings.framework.map(|framework| format!("--framework={}", framework.name()));
+        let words = [AGENT.into(), "export".into(), container_flag(name(container))];
+        additions.wrapper =
+            words.into_iter().chain(framework).chain(["--".into()]).map(Value::from).collect();
+    }
+    if let Gate::Exec = gate {
         additions.wrapper = wrapper(pod, container, settings).into_iter().map(Value::from).collect();
         // A probe's delay counts from the container's start, so the wait would use it up.
         let delays =

@@ -6,7 +6,7 @@ use barrier_core::{
     pod_files::{self, AUDIENCE, CONFIG_DIR, STATE_DIR},
     text::quoted,
 };
-use barrier_kube::api::names::upstream;
+use barrier_kube::api::names::{LET_GO, upstream};
 use serde_json::{Value, json};
 
 use crate::{
@@ -19,10 +19,11 @@ const ALWAYS_READ_ONLY: [&str; 5] = ["configMap", "secret", "downwardAPI", "proj
 pub fn ours(config_map: &str) -> Vec<Value> {
     let label =
         |path, label| json!({"path": path, "fieldRef": {"fieldPath": format!("metadata.labels['{label}']")}});
+    let let_go = json!({"path": pod_files::LET_GO, "fieldRef": {"fieldPath": format!("metadata.annotations['{LET_GO}']")}});
     let sources = json!([
         {"serviceAccountToken": {"audience": AUDIENCE, "expirationSeconds": 3600, "path": pod_files::TOKEN}},
         {"configMap": {"name": config_map}},
-        {"downwardAPI": {"items": [label(pod_files::JOBSET, upstream::JOBSET_NAME), label(pod_files::JOBSET_UID, upstream::JOBSET_UID)]}},
+        {"downwardAPI": {"items": [label(pod_files::JOBSET, upstream::JOBSET_NAME), label(pod_files::JOBSET_UID, upstream::JOBSET_UID), let_go]}},
     ]);
     vec![
         json!({"name": STATE_VOLUME, "emptyDir": {}}),

@@ -17,7 +17,7 @@ use crate::{
         names::{OWNER, SCHEDULING_GATE, STATUS_TAINT, upstream},
         node::{Marks, Node},
         pod::Pod,
-        provisioning::ProvisioningRequest,
+        provisioning::{GKE_SELECTOR, GKE_TAINT, ProvisioningRequest},
     },
     fenced::Step,
     retry::Failure,
@@ -174,6 +174,8 @@ pub struct UngatePod {
     pub pod: Arc<Pod>,
     pub to: Option<Arc<Destination>>,
     pub consumes: Option<Arc<ProvisioningRequest>>,
+    /// It is to tolerate the nodes of GKE's flex-start, even if it consumes no request.
+    pub is_flex_start: bool,
     /// The nodes to keep it off.
     pub avoids: Arc<[String]>,
     /// A node that it is to get only if no other will do.
@@ -215,16 +217,28 @@ impl UngatePod {
             json!({"op": "test", "path": format!("{gate}/name"), "value": SCHEDULING_GATE}),
             json!({"op": "remove", "path": gate}),
         ];
+        let (mut selector, mut tolerations) = (pod.spec.node_selector.clone(), Vec::new());
         if let Some(Destination { claim, marks, .. }) = self.to.as_deref() {
-            let mut selector = pod.spec.node_selector.clone();
             selector.insert(claim.key.clone(), claim.value.clone());
-            operations.push(json!({"op": "add", "path": "/spec/nodeSelector", "value": selector}));
             // Whichever taint is in use, so that a change of that keeps no pod out of its own domain.
-            let ours = [OWNER, STATUS_TAINT]
-                .map(|key| json!({"key": key, "value": marks.taint_value(), "effect": "NoSchedule"}));
-            let tolerations: Vec<_> =
-                pod.spec.tolerations.iter().map(|theirs| json!(theirs)).chain(ours).collect();
-            operations.push(json!({"op": "add", "path": "/spec/tolerations", "value": tolerations}));
+            tolerations.extend(
+                [OWNER, STATUS_TAINT]
+                    .map(|key| json!({"key": key, "value": marks.taint_value(), "effect": "NoSchedule"})),
+            );
+        } else if let Some(label) = self.consumes.as_ref().and_then(|request| request.node_label()) {
+            selector.entry(GKE_SELECTOR.into()).or_insert(label.clone());
+        }
+        tolerations.extend(
+            self.is_flex_start
+                .then(|| json!({"key": GKE_TAINT, "operator": "Exists", "effect": "NoSchedule"})),
+        );
+        if self.to.is_some() || selector != pod.spec.node_selector {
+            operations.push(json!({"op": "add", "path": "/spec/nodeSelector", "value": selector}));
+        }
+        if !tolerations.is_empty() {
+            let all: Vec<_> =
+                pod.spec.tolerations.iter().map(|theirs| json!(theirs)).chain(tolerations).collect();
+            operations.push(json!({"op": "add", "path": "/spec/tolerations", "value": all}));
         }
         if let Some(request) = &self.consumes {
             let class = request.spec.provisioning_class_name.clone();

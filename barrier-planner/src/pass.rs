@@ -54,6 +54,7 @@ impl<'a> Pass<'a> {
         }
         let (mut queue, inventories): (Vec<_>, Vec<_>) =
             candidates.iter().map(|candidate| read::jobset::read(candidate, &index, config)).unzip();
+        read::extenders::ignore_their_resources(&mut queue, &index, pods);
         read::placeholders::observe(&mut queue, &candidates, &index, pods, config);
         let outsiders = read::outsiders::find(&index, pods, &queue, config);
         // Counting every pod of the cluster is the costly part, and only matters while some pods wait.

@@ -86,6 +86,8 @@ impl Tracker {
             refusals: refusals.clone(),
             bad_nodes: bad_nodes.clone(),
             last_choice: last_choice.clone(),
+            error_since: observed.error_since,
+            node_promised: observed.node_promised,
             owners_queue,
             is_paused,
             is_preview: false,

@@ -118,9 +118,9 @@ pub struct ClusterArgs {
     /// The most placeholder pods at a time
     #[arg(long, env = "BARRIER_MAX_PLACEHOLDERS", value_name = "N", default_value_t = PlannerConfig::MAX_PLACEHOLDERS)]
     max_placeholders: usize,
-    /// How long a JobSet may make no progress while it holds what another needs
+    /// How long a JobSet may make no progress while it holds what others need. An error may stand six times as long
     #[arg(long, env = "BARRIER_YIELD_AFTER", value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
-    yield_after: Duration,
+    pub yield_after: Duration,
     /// The node conditions that mean a bad node, each as TYPE=STATUS [default: those of EKS, NVSentinel and node-problem-detector]
     #[arg(long, env = "BARRIER_HEALTH_CONDITIONS", value_name = "CONDITIONS", value_delimiter = ',', default_values = DEFAULT_BAD_CONDITIONS, hide_default_value = true, value_parser = bad_condition)]
     health_conditions: Vec<Option<BadCondition>>,

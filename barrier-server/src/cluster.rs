@@ -140,6 +140,7 @@ async fn serve(
                 cache: cache.clone(),
                 events: events.clone(),
                 epoch: tenure.epoch,
+                yield_after: args.yield_after,
                 states: Arc::default(),
             };
             let rules = args.rules(client.default_namespace(), service.reference.clone());

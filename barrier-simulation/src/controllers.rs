@@ -201,7 +201,7 @@ fn create_pod(cluster: &mut Cluster, job_id: Id, index: u32) {
         }
         return;
     }
-    let metadata = ObjectMeta {
+    let mut metadata = ObjectMeta {
         name: Some(format!("{}-{index}-{id}", job.metadata.name.as_ref().unwrap())),
         uid: Some(format!("p{id}")),
         annotations: job
@@ -218,6 +218,10 @@ fn create_pod(cluster: &mut Cluster, job_id: Id, index: u32) {
     };
     let mut spec = cluster.jobsets[of.jobset].spec.replicated_jobs[of.part].pod().clone();
     let wanted = &cluster.specs[of.jobset];
+    if wanted.is_ordinary {
+        metadata.labels = None;
+        metadata.owner_references.iter_mut().flatten().for_each(|owner| owner.kind = "Notebook".into());
+    }
     (spec.priority, spec.preemption_policy) = (wanted.priority, wanted.preemption_policy());
     cluster.pod_origins.push(PodOrigin { job: job_id, of, index, node: None });
     cluster.pods.put(id, Pod { metadata, spec, ..Pod::default() });

@@ -8,7 +8,7 @@ use std::{
 use barrier_core::{Time, gang::Assignment, pod_files::PREFLIGHT_FAILED, supervisor::StopSignal};
 use barrier_kube::api::{
     names::PREFLIGHT_CONTAINER,
-    pod::{ContainerState, ContainerStatus, Running, Terminated, controller_uid},
+    pod::{ContainerState, ContainerStatus, Running, Terminated, Waiting, controller_uid},
     time::{from_api, to_api},
 };
 
@@ -18,7 +18,7 @@ use crate::{
     controllers::condition,
     faults::{FAULT_AFTER, Faults},
     model::{Mistake, Nonce, State},
-    spec::{After, CONTAINER, FATAL},
+    spec::{After, CONTAINER, FATAL, Rule},
     supervised::Supervised,
     table::Id,
     work::WorkLog,
@@ -190,6 +190,14 @@ impl Kubelets {
                 self.crash(cluster, id)
             }
             Some(_) => {}
+            None if cluster.part(cluster.pod_origins[id].of).rule == Some(Rule::BadImage) => {
+                let waiting = Some(Waiting { reason: "ErrImagePull".into(), message: "not found".into() });
+                let state = ContainerState { waiting, ..ContainerState::default() };
+                let failed = ContainerStatus { name: CONTAINER.into(), state, ..ContainerStatus::default() };
+                if status.is_none() {
+                    cluster.pods.update(id, |pod| pod.status.container_statuses = vec![failed]);
+                }
+            }
             None if !pod.spec.init_containers.is_empty() && pod.preflight().is_none() => {
                 let message = if is_faulty {
                     format!("{PREFLIGHT_FAILED}it exited with code 1\nXid 79")

@@ -271,7 +271,8 @@ impl Leader {
                 self.cache.subscribe(&id);
                 Hosted {
                     id,
-                    coordinator: Coordinator::new(jobset, self.epoch, now).unwrap(),
+                    coordinator: Coordinator::new(jobset, self.epoch, Duration::from_secs(YIELD_AFTER), now)
+                        .unwrap(),
                     streams: BTreeMap::new(),
                     linked_at_release: Vec::new(),
                 }

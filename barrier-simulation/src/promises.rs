@@ -3,7 +3,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use barrier_core::gang::{Rejoin, record::Header};
+use barrier_core::{
+    Time,
+    gang::{Rejoin, record::Header},
+};
 use barrier_kube::{
     api::time::from_api,
     call::{ApiCall, JobChange},
@@ -15,6 +18,7 @@ use crate::{
     commands::Command,
     evictions::Evictions,
     kubelets::Kubelets,
+    leader::YIELD_AFTER,
     model::{Broken, Nonce, State},
     spec::After,
     table::{Id, id_of},
@@ -27,6 +31,8 @@ pub struct Promises {
     /// place may miss a round that is stopped, so there it holds for each round.
     bound_by: BTreeMap<(Nonce, Option<u64>), usize>,
     released_pods: BTreeSet<Id>,
+    /// By JobSet, attempt and gang: when it was first full.
+    first_full: BTreeMap<(Id, i32, bool), Time>,
     last_order: usize,
     evictions: Evictions,
     /// JobSets whose record was deleted at any moment. Promise 2 rests on it, and so do the ranks of
@@ -91,6 +97,16 @@ impl Promises {
             };
             let mut parts = (0..spec.parts.len()).filter(|&part| gang_of(part) == gang);
             let was_full = parts.all(|part| (0..spec.parts[part].slices).all(|slice| is_filled(part, slice)));
+            if was_full {
+                self.first_full.entry((jobset, attempt, gang)).or_insert(cluster.now);
+            }
+            // Promise 1 is about the first start. After it, a newcomer goes on once it has waited long enough.
+            let has_long_run = self
+                .first_full
+                .get(&(jobset, attempt, gang))
+                .is_some_and(|&since| cluster.now.since(since).as_secs() >= YIELD_AFTER);
+            let was_full =
+                was_full || (has_long_run && spec.rejoin == Rejoin::Alone && spec.restart_limit.is_none());
             let (pods, members): (Vec<_>, _) = members.into_iter().unzip();
             self.released_pods.extend(pods.into_iter().filter(|_| was_full));
             self.decisions.push(Decision {

@@ -31,6 +31,8 @@ pub struct JobSetSpec {
     pub namespace: &'static str,
     /// Without the label it has no gate and no agent.
     pub is_labelled: bool,
+    /// It stands for ordinary pods, which no Job owns and which have no label of JobSet's.
+    pub is_ordinary: bool,
     pub parts: Vec<PartSpec>,
     pub policy: Policy,
     pub rejoin: Rejoin,
@@ -111,6 +113,10 @@ pub enum Rule {
     HiddenPoolForLast(&'static str),
     /// The API server refuses its pods.
     Forbidden,
+    /// Its image cannot be pulled.
+    BadImage,
+    /// Its agents cannot reach the server.
+    NoRoute,
 }
 
 impl Rule {
@@ -142,6 +148,7 @@ pub fn jobset(parts: impl Into<Vec<PartSpec>>) -> JobSetSpec {
     JobSetSpec {
         namespace: "team",
         is_labelled: true,
+        is_ordinary: false,
         parts: parts.into(),
         policy: Policy::Ordered,
         rejoin: Rejoin::Alone,
@@ -167,6 +174,12 @@ pub fn jobset(parts: impl Into<Vec<PartSpec>>) -> JobSetSpec {
         has_exit_rules: false,
         is_decided_by_first_part: false,
     }
+}
+
+/// One pod of no Job, in the other namespace.
+pub fn ordinary(cpus: u32, arrives: u64, runs_for: u64) -> JobSetSpec {
+    let pod = jobset([PartSpec { cpus, ..pods(1) }]);
+    JobSetSpec { namespace: NAMESPACES[1], is_labelled: false, is_ordinary: true, arrives, runs_for, ..pod }
 }
 
 impl NodeSpec {

@@ -17,7 +17,7 @@ use crate::{
     placeholders,
     promises::Promises,
     scheduler,
-    spec::{JobSetSpec, NodeSpec},
+    spec::{JobSetSpec, NodeSpec, Rule},
     table::Id,
 };
 
@@ -133,6 +133,9 @@ fn run_agents(leaders: &mut [&mut Leader], outside: &mut Outside) {
     for pod in Vec::from_iter(outside.kubelets.processes.keys().copied()) {
         let (process, jobset) =
             (&outside.kubelets.processes[&pod], outside.cluster.pod_origins[pod].of.jobset);
+        if outside.cluster.part(outside.cluster.pod_origins[pod].of).rule == Some(Rule::NoRoute) {
+            continue;
+        }
         let (link, supervisor) = (process.link(), &process.supervised);
         let due = match (&process.state, supervisor) {
             (_, Some(supervisor)) if link.is_some() => supervisor.has_news.then_some(now),

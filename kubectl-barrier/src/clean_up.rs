@@ -115,8 +115,14 @@ async fn ungate(client: &Client) -> anyhow::Result<usize> {
     let mut pods = list(&Api::<Pod>::all(client.clone()), pending).await?;
     pods.retain(|pod| pod.spec.gate().is_some() && !pod.is_over());
     each(&pods, async |pod| {
-        let ungate =
-            UngatePod { pod: pod.clone(), to: None, consumes: None, avoids: Arc::new([]), last_choice: None };
+        let ungate = UngatePod {
+            pod: pod.clone(),
+            to: None,
+            consumes: None,
+            is_flex_start: false,
+            avoids: Arc::new([]),
+            last_choice: None,
+        };
         let patch = Patch::Json::<()>(ungate.patch());
         done(call(beside::<Pod>(client, pod).patch(&pod.name_any(), &PatchParams::default(), &patch)).await)
     })

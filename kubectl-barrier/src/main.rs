@@ -56,7 +56,7 @@ enum Command {
     Release {
         #[command(flatten)]
         order: order::Args,
-        /// Need no coordinator: let all of the JobSet's pods go, now and later, with no ranks
+        /// Need no coordinator: let go the pods that the JobSet has now. Only under a framework do they get ranks
         #[arg(long, conflicts_with_all = ["gang", "reason"])]
         bypass: bool,
     },

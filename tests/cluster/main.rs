@@ -43,6 +43,7 @@ mod start {
     mod restarts;
     mod shapes;
     mod timeout;
+    mod waits;
 }
 
 mod tenants {

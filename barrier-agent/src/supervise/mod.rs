@@ -245,7 +245,7 @@ impl<'a> Parent<'a> {
         match self.live_child().map(Child::last_progress) {
             _ if self.unconfirmed.is_some() => self.handle(Input::Progress(self.clock.now())),
             Some(Some(at)) => self.handle(Input::Progress(self.clock.time_of(at))),
-            None if hold::is_bypassed(self.seat) => self.handle(Input::Bypass),
+            None if hold::bypass(self.seat, self.args.framework).is_some() => self.handle(Input::Bypass),
             None => self.log.remind(),
             Some(None) => {}
         }
@@ -337,8 +337,8 @@ impl<'a> Parent<'a> {
             }
             Action::Log(line) => log::line(format_args!("barrier-agent: {line}")),
             Action::Exec => {
-                log::line(format_args!("{}", hold::BYPASSED));
-                return Err(self.command(None)?.exec(Vec::new()));
+                let release = hold::bypass(self.seat, self.args.framework).and_then(hold::announce);
+                return Err(self.command(release.as_ref())?.exec(Vec::new()));
             }
             Action::Exit { cause, code } => {
                 if let Some(child) = self.child.as_mut() {

@@ -174,9 +174,7 @@ fn local_place(variables: &Variables) -> Result<(u32, u32), Error> {
 
 /// Modes `sidecar` and `init` cannot export the variables.
 fn release_from_file() -> Result<Release, Error> {
-    let lines = fs::read_to_string(ENV_FILE).unwrap_or_default();
-    let pairs = lines.lines().filter_map(|line| line.split_once('='));
-    variables::release(&pairs.map(|(name, value)| (name.into(), value.into())).collect())?.ok_or_else(|| {
+    variables::from_lines(&fs::read_to_string(ENV_FILE).unwrap_or_default())?.ok_or_else(|| {
         Error::invalid("this process has no rank: its pod was let go by a bypass, or it did not inherit the command's BARRIER_* variables")
     })
 }

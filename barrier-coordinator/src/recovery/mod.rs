@@ -368,6 +368,12 @@ impl Recovery {
                 self.history.set_remedy(&entry.gang, entry.round, remedy);
                 step.warn("RestartLimit", (gang, round), message);
             }
+            Decision::WentOn(pods) => {
+                let message = format!(
+                    "{pods} of its pods went on without peers that could not start, as rejoin is alone"
+                );
+                step.warn("WentOn", (gang, step.now.0.as_secs()), message);
+            }
             Decision::Passed | Decision::Finished => {}
         }
     }

@@ -90,8 +90,10 @@ impl Restarts {
         if until.is_some() && to_replace(gang, ended, step.seats).next().is_some() {
             return Some(Hold { why: "pods are being replaced".into(), until });
         }
-        let timeout =
-            step.seats.settings_of(SliceId { gang, slice: 0 }).and_then(|settings| settings.timeout);
+        let timeout = step
+            .seats
+            .settings_of(SliceId { gang, slice: 0 })
+            .and_then(|settings| settings.timeout.duration());
         let until = timeout.map(|timeout| since + timeout);
         if let Some(stage) = stage.filter(|_| until.is_none_or(|until| step.now < until)) {
             return Some(Hold {

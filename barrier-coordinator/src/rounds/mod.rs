@@ -1,5 +1,6 @@
 //! Decides rounds, and whether a yield may block the release, and stores each decision before anybody hears of it.
 
+pub mod overdue;
 pub mod overrides;
 
 use std::{collections::VecDeque, time::Duration};
@@ -169,7 +170,10 @@ impl Rounds {
                 refuse_all(seats);
             } else {
                 let is_paused = directive.is_release_paused && !seats.has_started();
-                seats.gangs.iter_mut().for_each(|gang| gang.set_paused(is_paused));
+                for gang in 0..seats.gangs.len() {
+                    let is_early = seats.unreleased_dependency(gang).is_some();
+                    seats.gangs[gang].set_paused(is_paused || is_early);
+                }
                 self.follow_block_request(seats, &directive.block, now);
                 self.report_loss(seats, effects);
                 if self.is_steady() && !self.is_release_blocked {
@@ -412,7 +416,9 @@ impl Rounds {
                 decision: decision.clone(),
             });
             let (outcome, waited) = match decision {
-                Decision::Passed | Decision::Finished | Decision::GivenUp(_) => continue,
+                Decision::Passed | Decision::WentOn(_) | Decision::Finished | Decision::GivenUp(_) => {
+                    continue;
+                }
                 Decision::Stopped { round, cause, .. } => {
                     effects.push_back(Effect::Stopped { gang, round, cause });
                     continue;

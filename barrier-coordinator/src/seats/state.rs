@@ -20,8 +20,8 @@ use barrier_kube::{
     },
     workload::{
         Uid, Workload,
-        layout::{Layout, Part, SliceId},
-        settings::Settings,
+        layout::{Layout, Part, SliceId, prerequisites},
+        settings::{Settings, Timeout},
     },
 };
 
@@ -113,6 +113,35 @@ impl Seats {
 
     pub fn settings_of(&self, id: SliceId) -> Option<&Settings> {
         self.settings.get(self.layout.part(id).replicated_job)
+    }
+
+    pub fn timeout(&self, gang: usize) -> Timeout {
+        let parts = self.layout.gangs[gang].parts.iter();
+        parts
+            .filter_map(|part| Some(self.settings.get(part.replicated_job)?.timeout))
+            .min()
+            .unwrap_or_default()
+    }
+
+    /// A ReplicatedJob that the gang depends on, however indirectly, and that is still held. JobSet goes by Ready, which
+    /// a held pod shows for a moment after its kubelet's restart.
+    pub fn unreleased_dependency(&self, gang: usize) -> Option<String> {
+        let (jobset, layout) = (self.jobset(), &self.layout.gangs[gang]);
+        if layout.after.is_empty() || self.gangs[gang].has_started() {
+            return None;
+        }
+        let mut names: BTreeSet<_> = layout.after.iter().map(|it| it.name.clone()).collect();
+        // A ReplicatedJob can only depend on earlier ones.
+        for (number, job) in jobset.spec.replicated_jobs.iter().enumerate().rev() {
+            if names.contains(&job.name) {
+                names.extend(prerequisites(jobset, number).into_iter().map(|it| it.name));
+            }
+        }
+        let is_held = |id: SliceId| {
+            !self.gangs[id.gang].is_released(id.slice)
+                && self.job(id).is_some_and(|job| !job.has_succeeded() && job.wanted() > 0)
+        };
+        names.into_iter().find(|name| (0..).map_while(|index| self.layout.find(name, index)).any(is_held))
     }
 
     pub fn template_of(&self, id: SliceId) -> Option<&ReplicatedJob> {

@@ -63,15 +63,12 @@ pub fn apply(seats: &mut Seats, changes: ChangeSet, now: Time) {
 pub fn read_jobset(seats: &mut Seats) {
     let jobset = seats.jobset().clone();
     seats.settings = jobset.spec.replicated_jobs.iter().map(|job| Settings::of(&jobset, job)).collect();
-    for (gang, layout) in seats.gangs.iter_mut().zip(&seats.layout.gangs) {
+    for number in 0..seats.gangs.len() {
+        let (policy, timeout) = (policy(seats, number), seats.timeout(number));
+        let gang = &mut seats.gangs[number];
         gang.set_suspended(jobset.spec.suspend);
-        gang.set_timeout(
-            layout.parts.iter().filter_map(|part| seats.settings.get(part.replicated_job)?.timeout).min(),
-        );
-    }
-    for gang in 0..seats.gangs.len() {
-        let policy = policy(seats, gang);
-        seats.gangs[gang].set_policy(policy);
+        gang.set_timeout(timeout.duration());
+        gang.set_policy(policy);
     }
     seats.layout.slices().collect::<Vec<_>>().into_iter().for_each(|id| refresh(seats, id));
     seats.has_changed = true;

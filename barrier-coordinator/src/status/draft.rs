@@ -11,7 +11,7 @@ use barrier_kube::{
     api::{
         barrier::{BarrierStatus, ENDED, GangStatus, Order, Phase, RELEASED},
         cause::Cause,
-        event::{FAILED_CREATE, FAILED_MOUNT, JOB_CREATION_FAILED, PULLING},
+        event::{FAILED, FAILED_CREATE, FAILED_MOUNT, JOB_CREATION_FAILED, PULLING},
         jobset::JobSet,
         pod::Pod,
         time::to_api,
@@ -26,7 +26,7 @@ use barrier_kube::{
 use super::{
     condition::condition,
     diagnosis::{
-        MAX_ROWS, PEER_WAIT, diagnose,
+        MAX_ROWS, PEER_WAIT, diagnose, error,
         model::{Absentee, SliceFacts, Surroundings},
         timeline::{self, Moment},
     },
@@ -99,6 +99,7 @@ impl StatusDraft {
                 let trouble = objects.nodes.get(node).and_then(|node| node.why_not_ready());
                 absentee.node_trouble = trouble.map(|trouble| format!("node {node}: {trouble}"));
                 absentee.pulling = event(PULLING, &absentee.pod.metadata.uid);
+                absentee.failed = event(FAILED, &absentee.pod.metadata.uid);
                 absentee.failed_mount = event(FAILED_MOUNT, &absentee.pod.metadata.uid);
             }
         }
@@ -109,9 +110,9 @@ impl StatusDraft {
         let Context { now, is_settled, report, obeyed, trouble, findings, before: shown } = context;
         let slices_a_row = facts.iter().map(|gang| gang.slices.len()).sum::<usize>().div_ceil(MAX_ROWS);
         let mut around = Surroundings { now, is_settled, report, awaited: None };
-        let gangs = facts.iter().map(|facts| {
+        let gangs = facts.iter().enumerate().map(|(number, facts)| {
             around.awaited.clone_from(&facts.awaited);
-            facts.explain(slices_a_row, &around)
+            facts.explain(slices_a_row, shown.gangs.get(number), &around)
         });
         let (gangs, may_wait_for_peer): (Vec<_>, Vec<_>) = gangs.unzip();
         let peer_waits = (0..gangs.len()).filter(|&gang| may_wait_for_peer[gang]).collect();
@@ -217,18 +218,25 @@ impl GangFacts {
         Self {
             status,
             slices,
-            awaited: why_no_jobs(seats, number),
+            awaited: why_not_due(seats, number),
             held_accelerators,
             last_to_arrive: seats.last_to_arrive[number].clone(),
         }
     }
 
     /// Also returns whether its first missing seats may be waiting for a held peer.
-    fn explain(&self, slices_a_row: usize, around: &Surroundings) -> (GangStatus, bool) {
+    fn explain(
+        &self,
+        slices_a_row: usize,
+        before: Option<&GangStatus>,
+        around: &Surroundings,
+    ) -> (GangStatus, bool) {
         let diagnosis = diagnose(&self.slices, slices_a_row, around);
         let mut gang =
             GangStatus { missing: diagnosis.missing, slices: diagnosis.slices, ..self.status.clone() };
         if gang.phase == Phase::Waiting {
+            let before = before.filter(|it| it.round == gang.round).and_then(|it| it.error.as_ref());
+            gang.error = error::carry_on(before, &gang.missing, &self.slices, around);
             let briefly =
                 gang.missing.iter().map(|missing| format!("{} ({})", missing.whose(), missing.what()));
             let missing = gang.missing.first().map(|_| {
@@ -356,7 +364,7 @@ fn count(seats: u32) -> i32 {
     i32::try_from(seats).unwrap_or(i32::MAX)
 }
 
-fn why_no_jobs(seats: &Seats, gang: usize) -> Option<String> {
+fn why_not_due(seats: &Seats, gang: usize) -> Option<String> {
     let layout = &seats.layout.gangs[gang];
     let has_jobs = seats.layout.slices_of(gang).any(|id| seats.job(id).is_some_and(|job| !job.spec.suspend));
     match seats.jobset().foreign_manager() {
@@ -368,6 +376,6 @@ fn why_no_jobs(seats: &Seats, gang: usize) -> Option<String> {
                 layout.after.iter().map(|dependency| format!("{} is {}", dependency.name, dependency.status));
             Some(format!("starts once {}", some_of(awaited, 5)))
         }
-        _ => None,
+        _ => seats.unreleased_dependency(gang).map(|name| format!("starts once {name} has been released")),
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{
     Gang, JobId, MemberId, OpenRound, Phase, Presence, Rejoin,
-    decision::{Decision, Failure, FailureReason, Override},
+    decision::{Decision, Failure, FailureReason, Overdue, Override},
     facts::PodId,
     ranks::{Extension, Ranks},
     run_state::Approval,
@@ -25,6 +25,7 @@ impl Gang {
         self.watch_silence(now);
         // Drop an override that cannot apply now, so that it does not release pods that arrive later.
         let order = self.pending_override.take().filter(|(round, _)| *round == self.next_round());
+        let overdue = self.pending_overdue.take().filter(|(round, _)| *round == self.next_round());
         let fault = self.pending_fault.take();
         if self.suspended || self.failure.is_some() {
             return None;
@@ -67,7 +68,31 @@ impl Gang {
         if self.round_deadline().is_some_and(|deadline| deadline <= now) {
             return self.time_out();
         }
-        None
+        self.end_wait(overdue?.1)
+    }
+
+    fn end_wait(&mut self, overdue: Overdue) -> Option<Decision> {
+        match overdue {
+            Overdue::Peer if self.may_go_on() && !self.is_record_unwritable => {
+                let pods = self.release(|slice, _| slice.spec.rejoin == Rejoin::Alone);
+                self.open.take_if(|_| self.counts.waiting == 0);
+                Some(Decision::WentOn(pods))
+            }
+            Overdue::Error { slice, message }
+                if self.counts.running == 0 && self.counts.unfilled_slices > 0 =>
+            {
+                let named = self.slices.iter().position(|it| it.spec.name == slice);
+                let named = named.and_then(|number| Some((number, self.slices[number].spec.job?.job)));
+                Some(self.fail(named.or(self.find_late_job())?, FailureReason::TimedOut, message))
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether the gang has run, and a member waits that needs no peer to start again with it.
+    pub fn may_go_on(&self) -> bool {
+        let waits_alone = |slice: &Slice| slice.spec.rejoin == Rejoin::Alone && slice.counts().waiting > 0;
+        self.counts.released_slices > 0 && self.slices.iter().any(waits_alone)
     }
 
     /// Whether the last decision would have been a release, but for [`Self::approve`].
@@ -109,6 +134,14 @@ impl Gang {
         self.open = self.open_round(since, |slice| slice.spec.job.is_some());
         if let Some(open) = &mut self.open {
             open.grace = grace;
+        }
+    }
+
+    /// Starts the clock of `round`, unless it runs, for a member that is known to wait and has not arrived.
+    pub fn start_clock(&mut self, round: u64, since: Time) {
+        if self.open.is_none() && round == self.next_round() {
+            self.open = self
+                .open_round(since, |slice| slice.spec.job.is_some() && slice.counts().unfilled_slices > 0);
         }
     }
 

@@ -16,6 +16,8 @@ pub enum Decision {
     },
     /// Members that the rule does not hold go, with no round of their own.
     Passed,
+    /// So many pods under [`super::Rejoin::Alone`] go without the peers that they have long lacked.
+    WentOn(usize),
     Failed(Failure),
     /// The commands of `round` are to stop, and to start again in place.
     Stopped {
@@ -56,6 +58,15 @@ pub enum Override {
     Release,
     /// The attempt fails, with this message.
     Abort(String),
+}
+
+/// The owner's finding that a wait has lasted too long to be worth more of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Overdue {
+    /// In a gang that has run, the newcomers under [`super::Rejoin::Alone`] go on.
+    Peer,
+    /// Unless a command runs, the attempt fails with this message, through the slice of this name.
+    Error { slice: String, message: String },
 }
 
 impl Decision {

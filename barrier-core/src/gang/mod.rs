@@ -26,7 +26,7 @@ mod tests;
 use std::{collections::BTreeSet, time::Duration};
 
 pub use commands::{CommandState, Exit, ExitDetails, ExitHandling, Report};
-pub use decision::{Decision, Failure, FailureReason, Override};
+pub use decision::{Decision, Failure, FailureReason, Overdue, Override};
 pub use facts::{JobId, JobRun, Life, MemberId, Nonce, PodId, Presence, Rejoin, SliceSpec};
 pub use membership::Membership;
 pub use orders::Order;
@@ -51,6 +51,7 @@ pub struct Gang {
     is_paused: bool,
     /// With the round that it is for.
     pending_override: Option<(u64, Override)>,
+    pending_overdue: Option<(u64, Overdue)>,
     pending_fault: Option<Failure>,
     explanation: String,
     /// How many rounds have ended.
@@ -128,6 +129,11 @@ impl Gang {
     /// An operator's order, for the next decision only, and only if that round is awaited.
     pub fn set_override(&mut self, order: Option<(u64, Override)>) {
         self.pending_override = order;
+    }
+
+    /// For the next decision only, and only if that round is awaited.
+    pub fn set_overdue(&mut self, round: u64, overdue: Overdue) {
+        self.pending_overdue = Some((round, overdue));
     }
 
     /// Has the next decision fail the attempt, for a reason that only the owner can see.

@@ -1,4 +1,5 @@
 mod harmless;
+mod peers;
 
 use barrier_kube::{
     api::jobset::Replacement,

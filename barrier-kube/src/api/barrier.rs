@@ -167,7 +167,7 @@ pub struct GangStatus {
     pub round: i64,
     pub expected: i32,
     pub arrived: i32,
-    /// The open round's first arrival, from which a timeout counts.
+    /// The open round's first arrival, or the start of an agent that never connected. A timeout counts from it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting_since: Option<Time>,
     #[serde(default)]
@@ -183,6 +183,34 @@ pub struct GangStatus {
     /// Which pod it has lost and how, until it is whole again.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub lost: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<StandingError>,
+}
+
+/// An error that keeps a seat empty, and that waiting is unlikely to mend.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StandingError {
+    /// Like ImageError.
+    pub cause: String,
+    pub slice: String,
+    /// Empty if the seat has no pod.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub pod: String,
+    #[serde(default)]
+    pub message: String,
+    /// When it began, moved on by the length of each pause.
+    pub since: Time,
+    /// Its clock stands since then, as the pod has gone or is pulling again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub paused: Option<Time>,
+}
+
+impl StandingError {
+    /// `None` while it is paused.
+    pub fn stands_since(&self) -> Option<barrier_core::Time> {
+        self.paused.is_none().then(|| super::time::from_api(&self.since))
+    }
 }
 
 /// Seats that are empty for the same reason.

@@ -12,9 +12,20 @@ pub const FAILED_CREATE: &str = "FailedCreate";
 pub const JOB_CREATION_FAILED: &str = "JobCreationFailed";
 pub const FAILED_MOUNT: &str = "FailedMount";
 pub const PULLING: &str = "Pulling";
+/// A pull has failed, or the kubelet backs off from it.
+pub const FAILED: &str = "Failed";
+/// Cluster Autoscaler's and Karpenter's word that a node is coming for a pod.
+pub const NODE_IS_COMING: [&str; 2] = ["TriggeredScaleUp", "Nominated"];
 /// With the kind of object that each is about.
-pub const WATCHED: [(&str, &str); 4] =
-    [(JOB_CREATION_FAILED, "JobSet"), (FAILED_CREATE, "Job"), (FAILED_MOUNT, "Pod"), (PULLING, "Pod")];
+pub const WATCHED: [(&str, &str); 7] = [
+    (JOB_CREATION_FAILED, "JobSet"),
+    (FAILED_CREATE, "Job"),
+    (FAILED_MOUNT, "Pod"),
+    (PULLING, "Pod"),
+    (FAILED, "Pod"),
+    (NODE_IS_COMING[0], "Pod"),
+    (NODE_IS_COMING[1], "Pod"),
+];
 
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
 #[resource(inherit = "k8s_openapi::api::core::v1::Event")]

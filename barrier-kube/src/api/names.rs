@@ -45,6 +45,8 @@ pub const SET_NAMESPACED_JOB: &str = "jobset-barrier.dev/set-namespaced-job";
 pub const PARKED: &str = "jobset-barrier.dev/parked";
 /// Changed on a Job or a pod to make its controller or its kubelet look again at once.
 pub const NUDGED: &str = "jobset-barrier.dev/nudged";
+/// On a pod that an operator has let go without a coordinator. Its agent reads it as a file.
+pub const LET_GO: &str = "jobset-barrier.dev/let-go";
 /// The label on a placeholder pod or a ProvisioningRequest of ours. The value is the UID of its JobSet.
 pub const ASKS_FOR: &str = "jobset-barrier.dev/asks-for";
 /// The annotation that says in full whose a placeholder is, like `team/train workers-0`.

@@ -19,6 +19,8 @@ pub struct NodePool {
 struct NodePoolSpec {
     template: Template,
     weight: i32,
+    /// Set in a static pool, which never grows for a pod.
+    replicas: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -47,7 +49,7 @@ impl NodePool {
         }
     }
 
-    /// As far as labels and taints say. Only Karpenter knows its instance types.
+    /// Whether it may add a node for such a pod, as far as labels and taints say. Only Karpenter knows its instance types.
     pub fn may_suit(&self, shape: &Shape) -> bool {
         let node = capacity::Node {
             taints: repelling(&self.spec.template.spec.taints),
@@ -61,6 +63,7 @@ impl NodePool {
             _ => true,
         };
         self.metadata.deletion_timestamp.is_none()
+            && self.spec.replicas.is_none()
             && shape.untolerated(&node).is_none()
             && shape.selector.iter().all(|(key, value)| self.may_have(key, value))
             && shape.affinities.iter().all(|terms| terms.iter().any(|term| term.iter().all(may_meet)))
@@ -74,8 +77,11 @@ impl NodePool {
     fn may_have(&self, key: &str, value: &String) -> bool {
         let mut rules = self.spec.template.spec.requirements.iter().filter(|rule| rule.key == key).peekable();
         // Karpenter and its providers set these from the instance type.
-        let is_well_known =
-            || ["kubernetes.io/", "karpenter.", ".k8s.aws/"].iter().any(|part| key.contains(part));
+        let is_well_known = || {
+            ["kubernetes.io/", "karpenter.", ".k8s.aws/", "eks.amazonaws.com/"]
+                .iter()
+                .any(|part| key.contains(part))
+        };
         match self.values(key) {
             Some(values) => values.contains(value),
             None if rules.peek().is_none() => is_well_known(),
@@ -104,6 +110,7 @@ mod tests {
         for (selector, expected) in [
             ("team: a, rack: r2, tier: dear, karpenter.sh/nodepool: gpus", true),
             ("node.kubernetes.io/instance-type: any", true),
+            ("eks.amazonaws.com/instance-family: p5", true),
             ("team: b", false),
             ("rack: r3", false),
             ("tier: cheap", false),
@@ -118,5 +125,11 @@ mod tests {
             ))
         };
         assert_eq!([not_in("r1"), not_in("r1, r2"), pool.may_suit(&Shape::default())], [true, false, false]);
+    }
+
+    #[test]
+    fn a_static_pool_suits_no_pod() {
+        let suits = |spec| yaml::<NodePool>(spec).may_suit(&Shape::default());
+        assert_eq!(["spec: {weight: 1}", "spec: {replicas: 4}"].map(suits), [true, false]);
     }
 }

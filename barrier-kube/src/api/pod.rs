@@ -14,8 +14,8 @@ use serde_json::{Value, json};
 use super::{
     job::{Condition, holds},
     names::{
-        ASKS_FOR, NAMED_DOMAIN, NUDGED, PLACEHOLDER_OF, PREFLIGHT_CONTAINER, REVISION, SCHEDULING_GATE,
-        upstream,
+        ASKS_FOR, LET_GO, NAMED_DOMAIN, NUDGED, PLACEHOLDER_OF, PREFLIGHT_CONTAINER, REVISION,
+        SCHEDULING_GATE, upstream,
     },
     quantity::Quantity,
     scheduling::{Affinity, DeviceClaim, Port, Present, SpreadConstraint, Volume},
@@ -340,9 +340,10 @@ impl Pod {
         self.annotations().get(upstream::COMPLETION_INDEX)?.parse().ok()
     }
 
-    /// A strategic patch that lifts our gate. It also makes the kubelet refresh the pod's ConfigMap at once.
-    pub fn letting_go(&self, second: i64) -> Value {
+    /// A strategic patch that lifts our gate, and gives its agent `order`. It also makes the kubelet refresh the pod's files.
+    pub fn letting_go(&self, order: Option<&str>, second: i64) -> Value {
         let mut patch = json!({"metadata": {"annotations": {NUDGED: second.to_string()}}});
+        order.inspect(|order| patch["metadata"]["annotations"][LET_GO] = json!(order));
         if self.spec.gate().is_some() {
             patch["spec"] = json!({"schedulingGates": [{"name": SCHEDULING_GATE, "$patch": "delete"}]});
         }

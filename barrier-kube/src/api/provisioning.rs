@@ -1,10 +1,22 @@
 //! Cluster Autoscaler's ProvisioningRequests (`autoscaling.x-k8s.io/v1`).
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
 use super::resource::impl_resource;
+
+/// GKE's flex-start. It takes one PodSet, and grows one node pool.
+pub const GKE_QUEUED: &str = "queued-provisioning.gke.io";
+/// The taint of its nodes. GKE adds the toleration and the selector only to a pod that is created as a consumer.
+pub const GKE_TAINT: &str = "cloud.google.com/gke-queued";
+pub const GKE_SELECTOR: &str = "autoscaling.gke.io/provisioning-request";
+/// GKE checks and completes a PodTemplate only if it has this label.
+pub const GKE_WARDEN: &str = "cloud.google.com/apply-warden-policies";
+/// Cluster Autoscaler's own class. It puts all the pods into one node group.
+pub const ATOMIC: &str = "best-effort-atomic-scale-up.autoscaling.x-k8s.io";
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -19,6 +31,8 @@ pub struct ProvisioningRequest {
 pub struct ProvisioningSpec {
     pub provisioning_class_name: String,
     pub pod_sets: Vec<PodSet>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub parameters: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -35,9 +49,10 @@ pub struct TemplateName {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct ProvisioningStatus {
     pub conditions: Vec<Condition>,
+    pub provisioning_class_details: BTreeMap<String, String>,
 }
 
 impl ProvisioningRequest {
@@ -55,6 +70,11 @@ impl ProvisioningRequest {
         let said =
             |kind| self.condition(kind).map(|it| it.message.as_str()).filter(|message| !message.is_empty());
         said("Provisioned").or_else(|| said("Accepted"))
+    }
+
+    /// The value of [`GKE_SELECTOR`] on the nodes that it has got.
+    pub fn node_label(&self) -> Option<&String> {
+        self.status.provisioning_class_details.get("ResizeRequestName")
     }
 
     pub fn has_template(&self, name: &str) -> bool {

@@ -31,11 +31,6 @@ impl PodSpec {
 
     /// How many GPUs, TPU chips and the like it asks for. Network devices do not count.
     pub fn accelerators(&self) -> u32 {
-        const KINDS: [&str; 8] = ["gpu", "mig-", "tpu", "npu", "neuron", "gaudi", "ascend", "accelerator"];
-        let is_accelerator = |name: &str| {
-            let name = name.rsplit_once('/').map(|(_, name)| name.to_lowercase()).unwrap_or_default();
-            KINDS.iter().any(|kind| name.contains(kind)) && !name.contains("mem") && !name.ends_with("cores")
-        };
         let requests = self.requests();
         let thousandths = requests.iter().filter(|(name, _)| is_accelerator(name)).map(|(_, amount)| amount);
         u32::try_from(thousandths.fold(0, i128::saturating_add) / 1000).unwrap_or(u32::MAX)
@@ -64,6 +59,13 @@ pub fn affinity(selector: &api::NodeSelector) -> Affinity {
         on_labels.chain(term.match_fields.iter().flatten().map(|given| requirement(None, given))).collect()
     };
     selector.node_selector_terms.iter().map(term).collect()
+}
+
+/// Whether a resource is a GPU, a TPU chip or the like, and not a share of one.
+pub fn is_accelerator(name: &str) -> bool {
+    const KINDS: [&str; 8] = ["gpu", "mig-", "tpu", "npu", "neuron", "gaudi", "ascend", "accelerator"];
+    let name = name.rsplit_once('/').map(|(_, name)| name.to_lowercase()).unwrap_or_default();
+    KINDS.iter().any(|kind| name.contains(kind)) && !name.contains("mem") && !name.ends_with("cores")
 }
 
 pub fn resources(amounts: &Amounts) -> Resources {

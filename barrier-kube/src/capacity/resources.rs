@@ -12,6 +12,11 @@ impl Resources {
         self.0.iter().find(|(known, _)| **known == *name).map_or(0, |&(_, amount)| amount)
     }
 
+    /// Even with an amount of zero.
+    pub fn names(&self, name: &str) -> bool {
+        self.0.iter().any(|(known, _)| **known == *name)
+    }
+
     /// The amounts above zero.
     pub fn iter(&self) -> impl Iterator<Item = (&str, i128)> {
         self.0.iter().filter(|(_, amount)| *amount > 0).map(|(name, amount)| (&**name, *amount))

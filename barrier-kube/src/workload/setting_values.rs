@@ -76,6 +76,21 @@ pub fn check_pattern(pattern: &str) -> Result<(), String> {
     }
 }
 
+/// The bounds are those of a ProvisioningRequest.
+pub fn parse_parameters(value: &str) -> Result<std::collections::BTreeMap<String, String>, String> {
+    let pair = |pair: &str| {
+        let (key, value) = pair.split_once('=').map(|(key, value)| (key.trim(), value.trim()))?;
+        (!key.is_empty() && key.len().max(value.len()) <= 255).then(|| (key.to_owned(), value.to_owned()))
+    };
+    let pairs: Option<std::collections::BTreeMap<_, _>> = value.split(',').map(pair).collect();
+    pairs.filter(|pairs| pairs.len() <= 100).ok_or_else(|| {
+        format!(
+            "{} is no list of parameters: write it like maxRunDurationSeconds=3600,other=value",
+            quoted(value)
+        )
+    })
+}
+
 pub fn parse_class(text: &str) -> Result<String, String> {
     let (name, is_allowed) =
         (text.trim(), |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');

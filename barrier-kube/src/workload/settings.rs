@@ -13,7 +13,7 @@ use kube::ResourceExt;
 
 use super::setting_values::{
     check_pattern, choose, label_text, nearest, parse_class, parse_command, parse_domains, parse_exit_codes,
-    parse_pattern, parse_switch,
+    parse_parameters, parse_pattern, parse_switch,
 };
 use crate::{
     admission::Policy,
@@ -29,7 +29,7 @@ use crate::{
 pub type Annotations = BTreeMap<String, String>;
 
 /// Every setting, without the prefix.
-pub const KEYS: [&str; 18] = [
+pub const KEYS: [&str; 19] = [
     "mode",
     "timeout",
     "framework",
@@ -39,6 +39,7 @@ pub const KEYS: [&str; 18] = [
     "exclusive-scope",
     "domains",
     "provisioning-class",
+    "provisioning-parameters",
     "preflight",
     "preflight-timeout",
     "force-delete-after",
@@ -57,7 +58,7 @@ pub const WHOLE_JOBSET: &str = "jobset";
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
     pub mode: Mode,
-    pub timeout: Option<Duration>,
+    pub timeout: Timeout,
     pub framework: Option<Framework>,
     rejoin: Option<Rejoin>,
     pub admission: Policy,
@@ -66,6 +67,7 @@ pub struct Settings {
     /// Empty for any.
     pub domains: Vec<String>,
     pub provisioning_class: Option<String>,
+    pub provisioning_parameters: BTreeMap<String, String>,
     /// A command line.
     pub preflight: Option<String>,
     preflight_timeout: Option<Duration>,
@@ -80,6 +82,22 @@ pub struct Settings {
     pub progress_pattern: Option<String>,
     /// From JobSet's own annotations: their key, and whether the node-selector strategy is on.
     upstream_topology: Option<(String, bool)>,
+}
+
+/// The bound on a wait. A gang has the least of its ReplicatedJobs'.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Timeout {
+    After(Duration),
+    None,
+    /// Only a standing error ends the wait.
+    #[default]
+    Auto,
+}
+
+impl Timeout {
+    pub fn duration(self) -> Option<Duration> {
+        if let Self::After(duration) = self { Some(duration) } else { None }
+    }
 }
 
 /// What owns one domain.
@@ -234,8 +252,9 @@ impl Settings {
         let duration = || parse_duration(value).map_err(|error| error.to_string());
         match key {
             "mode" => self.mode = choose(value, &MODES)?,
-            "timeout" if is_none => self.timeout = None,
-            "timeout" => self.timeout = Some(duration()?),
+            "timeout" if is_none => self.timeout = Timeout::None,
+            "timeout" if value.trim().eq_ignore_ascii_case("auto") => self.timeout = Timeout::Auto,
+            "timeout" => self.timeout = Timeout::After(duration()?),
             "framework" => self.framework = choose(value, &FRAMEWORKS)?,
             "rejoin" => self.rejoin = Some(choose(value, &REJOINS)?),
             "admission" => self.admission = choose(value, &POLICIES)?,
@@ -248,6 +267,8 @@ impl Settings {
             "domains" => self.domains = parse_domains(value)?,
             "provisioning-class" if is_none => self.provisioning_class = None,
             "provisioning-class" => self.provisioning_class = Some(parse_class(value)?),
+            "provisioning-parameters" if is_none => self.provisioning_parameters.clear(),
+            "provisioning-parameters" => self.provisioning_parameters = parse_parameters(value)?,
             "preflight" if is_none => self.preflight = None,
             "preflight" => self.preflight = Some(parse_command(value)?),
             "preflight-timeout" => self.preflight_timeout = Some(duration()?),
@@ -353,9 +374,9 @@ mod tests {
         let [first, second] = [0, 1].map(|job| Settings::of(&jobset, &jobset.spec.replicated_jobs[job]));
         assert_eq!(
             (first.mode, first.timeout, first.rejoin()),
-            (Mode::Exec, Some(Duration::from_secs(5400)), Rejoin::Free)
+            (Mode::Exec, Timeout::After(Duration::from_secs(5400)), Rejoin::Free)
         );
-        assert_eq!((second.mode, second.timeout), (Mode::Init, None));
+        assert_eq!((second.mode, second.timeout), (Mode::Init, Timeout::None));
     }
 
     #[test]
@@ -368,6 +389,10 @@ mod tests {
             (check_annotations(&one("domains", "a b")), "write a list like pool-a,pool-b"),
             (check_annotations(&one("provisioning-class", "Queued")), "in lower case"),
             (check_annotations(&one("preflight", r#"["nvidia-smi", "-L"]"#)), "write one command line"),
+            (
+                check_annotations(&one("provisioning-parameters", "{a: b}")),
+                "write it like maxRunDurationSeconds=3600",
+            ),
             (check_annotations(&one("preflight", " ")), "or none"),
             (check_annotations(&one("force-delete-after", "120")), "write 120s for seconds"),
             (check_annotations(&one("bad-node-exit-codes", "[42, 43]")), "write it like 42,43"),

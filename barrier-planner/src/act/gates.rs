@@ -18,7 +18,7 @@ use crate::{
         config::{PlannerConfig, Role},
         jobset::Activity,
     },
-    read::node_index::NodeIndex,
+    read::{node_index::NodeIndex, provision::Provision},
 };
 
 pub struct Writes {
@@ -43,24 +43,37 @@ pub fn writes(outcomes: &[Outcome], granted: &[Entry], index: &NodeIndex, config
             } else {
                 withheld.insert(destination.marks.owner.clone());
             }
-            let (resources, closed_nodes) =
+            let (mut resources, closed_nodes) =
                 (inventory.extended_resources(&claim.owner), verdict.closed_nodes.as_ref());
+            resources.retain(|name| outcome.parts().iter().any(|part| part.shape.requests.get(name) > 0));
             destinations.push(marks::Wanted { destination, resources, closed_nodes });
         }
         let is_suspended = candidate.workload.jobset().spec.suspend && config.role != Role::Retiring;
         let avoids: Arc<[String]> = verdict.avoided_nodes.clone().into();
+        let asks = inventory.provision.as_ref().map(Provision::asks).unwrap_or_default();
         let ungate = |(pod, owner): &(Arc<Pod>, Option<String>)| {
             let to = match owner {
                 Some(owner) => Some(claimed.get(owner.as_str())?.clone()),
                 None => None,
             };
-            let consumes = inventory.provision.as_ref().and_then(|provision| {
-                provision.consumed_by(pod.position()?.0, candidate.activity == Activity::Started)
-            });
+            let (position, has_started) = (pod.position(), candidate.activity == Activity::Started);
+            let consumes = asks.iter().find_map(|ask| ask.consumed_by(position?, has_started));
+            let is_flex_start = inventory
+                .provision
+                .as_ref()
+                .zip(position)
+                .is_some_and(|(it, (name, _))| it.is_flex_start(name));
             let last_choice =
                 candidate.last_choice.as_ref().filter(|it| pod.name_any().starts_with(&it.prefix));
             let last_choice = last_choice.map(|it| it.node.clone());
-            Some(UngatePod { pod: pod.clone(), to, consumes, avoids: avoids.clone(), last_choice })
+            Some(UngatePod {
+                pod: pod.clone(),
+                to,
+                consumes,
+                is_flex_start,
+                avoids: avoids.clone(),
+                last_choice,
+            })
         };
         ungates.push(
             inventory

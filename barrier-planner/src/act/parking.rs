@@ -97,6 +97,8 @@ mod tests {
                 refusals: Default::default(),
                 bad_nodes: Vec::new(),
                 last_choice: None,
+                error_since: None,
+                node_promised: None,
             };
             let change = |request| match request {
                 ApiCall::ChangeJob(_, change) => Some(change),

@@ -4,14 +4,14 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use barrier_core::{
     Fingerprint, Time,
-    text::printable,
+    text::{printable, some_of},
     time::{Brief, doubled},
 };
 use barrier_kube::{
     api::{
         names::ASKS_FOR,
         pod::{controller_uid, uid},
-        provisioning::{PodSet, ProvisioningRequest, ProvisioningSpec, TemplateName},
+        provisioning::{GKE_QUEUED, GKE_WARDEN, PodSet, ProvisioningRequest, ProvisioningSpec, TemplateName},
         time::from_api,
     },
     call::{ApiCall, JobSetEvent},
@@ -22,12 +22,12 @@ use serde_json::json;
 use crate::{
     model::jobset::Provisioning,
     read::{
-        provision::{Provision, ProvisionedPart, labels, number},
+        provision::{Ask, Provision, labels, number},
         snapshot::Snapshot,
     },
 };
 
-/// After a request has ended. It doubles with each, up to 32 times.
+/// After a request has ended. It doubles with each.
 const FIRST_PAUSE: Duration = Duration::from_secs(10);
 
 /// What is to be done for one JobSet.
@@ -42,75 +42,101 @@ pub struct Changes {
 impl Provision {
     /// `has_all_pods` is false until its real pods have passed the namespace's quota.
     pub fn changes(&self, is_awaited: bool, has_all_pods: bool, now: Time) -> Changes {
-        let earlier = self.requests.iter().rev().skip(1);
+        let asks = self.asks();
+        // The newest stays, as the next one's number follows from it.
+        let kept: BTreeSet<_> = asks
+            .iter()
+            .filter_map(|ask| ask.requests.last().copied())
+            .chain(self.requests.last())
+            .map(|it| number(it))
+            .collect();
+        let earlier = self.requests.iter().filter(|request| !kept.contains(&number(request)));
         let useless = earlier.filter(|request| request.ending().is_some() || !request.is_provisioned());
         let mut changes = Changes {
             calls: useless.cloned().map(ApiCall::DeleteProvisioningRequest).collect(),
             ..Changes::default()
         };
+        let (mut last, mut notes) = (kept.last().copied().unwrap_or_default(), Vec::new());
+        let mut waiting = asks.iter().filter(|ask| ask.waiting().next().is_some());
         if !is_awaited || !has_all_pods {
-            let is_unused = self.state() == Provisioning::Provided && self.waiting().next().is_some();
-            let provided = self.current().filter(|_| is_unused);
+            let provided =
+                waiting.next().and_then(Ask::current).filter(|_| self.state() == Provisioning::Provided);
             changes.note = provided
                 .map(|request| format!("the ProvisioningRequest {} is provisioned", request.name_any()));
             return changes;
         }
-        let Some(request) = self.current() else {
-            changes.calls.push(self.creation());
-            changes.note = Some("asking for its nodes with a ProvisioningRequest".into());
-            return changes;
+        for ask in waiting.filter(|ask| ask.state() != Provisioning::Provided) {
+            let (is_due, note) = self.follow(ask, asks.len(), &mut changes.event, now);
+            notes.push(note);
+            if is_due {
+                last = last.saturating_add(1);
+                changes.calls.push(self.creation(ask, last));
+            }
+        }
+        notes.dedup();
+        changes.note = (!notes.is_empty()).then(|| some_of(notes, 1));
+        changes
+    }
+
+    /// Whether a new request is due for `ask`, which is one of `count`, and what the status says of it.
+    fn follow(&self, ask: &Ask, count: usize, event: &mut Option<JobSetEvent>, now: Time) -> (bool, String) {
+        let Some(request) = ask.current() else {
+            return (true, "asking for its nodes with a ProvisioningRequest".into());
         };
         let name = request.name_any();
         let Some(ending) = request.ending() else {
             let progress = printable(request.progress().unwrap_or("no autoscaler has answered yet"), 400);
-            changes.note = Some(format!("waits for the ProvisioningRequest {name}: {progress}"));
-            return changes;
+            return (false, format!("waits for the ProvisioningRequest {name}: {progress}"));
         };
-        let pause = doubled(FIRST_PAUSE, number(request).saturating_sub(1), 5);
+        // Nodes that came were paid for, so the pause after those has a higher bound.
+        let doublings = if request.is_provisioned() { 11 } else { 5 };
+        let pause = doubled(FIRST_PAUSE, number(request).saturating_sub(1) / count as u32, doublings);
         let note = format!(
             "the ProvisioningRequest {name} ended as {}: {}; asking again {} after that",
             ending.type_,
             printable(&ending.message, 400),
             Brief(pause)
         );
-        changes.event = Some(JobSetEvent::warning(
-            &self.jobset,
-            "ProvisioningFailed",
-            Fingerprint::<4>::of(uid(&request.metadata)).to_string(),
-            note.clone(),
-        ));
-        changes.note = Some(note);
-        changes
-            .calls
-            .extend((now.since(from_api(&ending.last_transition_time)) >= pause).then(|| self.creation()));
-        changes
+        let occasion = Fingerprint::<4>::of(uid(&request.metadata)).to_string();
+        *event = Some(JobSetEvent::warning(&self.jobset, "ProvisioningFailed", occasion, note.clone()));
+        (now.since(from_api(&ending.last_transition_time)) >= pause, note)
     }
 
-    fn creation(&self) -> ApiCall {
+    fn creation(&self, ask: &Ask, number: u32) -> ApiCall {
         let metadata = |name: String| ObjectMeta {
             labels: Some([(ASKS_FOR.into(), uid(&self.jobset.metadata).into())].into()),
             ..self.jobset.owned_metadata(name)
         };
-        let pod_set = |part: &ProvisionedPart| PodSet {
-            pod_template_ref: TemplateName { name: part.template.clone() },
-            count: part.count,
-        };
-        let template = |part: &ProvisionedPart| {
+        let (mut pod_sets, mut templates) = (Vec::<PodSet>::new(), Vec::new());
+        for part in ask.waiting() {
+            if let Some(set) = pod_sets.iter_mut().find(|set| set.pod_template_ref.name == part.template) {
+                set.count = set.count.saturating_add(part.count);
+                continue;
+            }
+            pod_sets.push(PodSet {
+                pod_template_ref: TemplateName { name: part.template.clone() },
+                count: part.count,
+            });
+            let mut metadata = metadata(part.template.clone());
+            metadata
+                .labels
+                .get_or_insert_default()
+                .extend((self.class == GKE_QUEUED).then(|| (GKE_WARDEN.into(), "true".into())));
             let template = json!({"metadata": {"labels": labels(&part.template)}, "spec": part.spec});
-            json!({"apiVersion": "v1", "kind": "PodTemplate", "metadata": metadata(part.template.clone()), "template": template})
-        };
-        let next = self.requests.last().map_or(0, |request| number(request)).saturating_add(1);
+            templates.push(json!({"apiVersion": "v1", "kind": "PodTemplate", "metadata": metadata, "template": template}));
+        }
         let request = ProvisioningRequest {
-            metadata: metadata(format!("{}-{next}", self.jobset.unique_name())),
+            metadata: metadata(format!("{}-{number}", self.jobset.unique_name())),
             spec: ProvisioningSpec {
                 provisioning_class_name: self.class.clone(),
-                pod_sets: self.waiting().map(pod_set).collect(),
+                pod_sets,
+                parameters: self.parameters.clone(),
             },
             ..ProvisioningRequest::default()
         };
         ApiCall::CreateProvisioningRequest {
             request: Arc::new(request),
-            templates: self.waiting().map(template).collect(),
+            templates: templates.into_iter().collect(),
         }
     }
 }

@@ -21,13 +21,15 @@ use crate::{
         jobset::QueuedJobSet,
         memory::Memory,
         proposal::{Proposal, State, Verdict},
-        reasons::Other,
+        reasons::{NoReservation, Other},
         timeouts::PROGRESS_WITHIN,
     },
 };
 
 /// After this many yields, a JobSet keeps the nodes of a gang that fails again soon after the last.
 const CRASH_LOOP_YIELDS: u32 = 3;
+/// An autoscaler's word holds for this many of its timeouts. By default that is as long as it waits for a node itself.
+const NODE_COMES_WITHIN: u32 = 3;
 
 /// Everything refers to a JobSet by its index in `jobsets`.
 pub struct Facts<'a> {
@@ -44,6 +46,7 @@ pub struct Facts<'a> {
     node_sets: NodeSets,
     lacks_now: Lacks<'a>,
     lacks_when_drained: Lacks<'a>,
+    lacks_when_jobs_end: Lacks<'a>,
 }
 
 /// For the loop that runs the rules.
@@ -69,6 +72,7 @@ impl<'a> Facts<'a> {
             node_sets: NodeSets::default(),
             lacks_now: Lacks::default(),
             lacks_when_drained: Lacks::default(),
+            lacks_when_jobs_end: Lacks::default(),
         };
         facts.count_claims();
         for index in facts.order.clone() {
@@ -199,6 +203,36 @@ impl<'a> Facts<'a> {
 
     pub fn has_stalled(&self, index: usize) -> bool {
         self.jobsets[index].stalled >= self.cluster.timeouts.stall
+    }
+
+    /// An error has kept one of the JobSet's gangs from becoming whole for as long as a stall takes.
+    pub fn has_standing_error(&self, index: usize) -> bool {
+        let (jobset, cluster) = (&self.jobsets[index], &self.cluster);
+        jobset.may_yield()
+            && jobset.held_nodes().next().is_some()
+            && jobset.error_since.is_some_and(|since| cluster.now.since(since) >= cluster.timeouts.stall)
+    }
+
+    /// The JobSet has long been unable to become whole, and neither running work nor an autoscaler is about to mend that.
+    pub fn is_hopeless(&self, index: usize) -> bool {
+        self.has_standing_error(index)
+            || (self.state(index).is_stuck() && self.has_stalled(index) && !self.awaits_new_nodes(index))
+    }
+
+    fn awaits_new_nodes(&self, index: usize) -> bool {
+        let (jobset, cluster) = (&self.jobsets[index], &self.cluster);
+        let is_recent =
+            |time| cluster.now.since(time) < cluster.timeouts.scale_up.saturating_mul(NODE_COMES_WITHIN);
+        *self.state(index) == State::Stuck(NoReservation::TooLarge)
+            && jobset.node_promised.is_some_and(is_recent)
+    }
+
+    /// The JobSet would lack room even once every Job has ended, as pods that belong to none are in its way.
+    pub fn is_behind_jobless_pods(&self, index: usize) -> bool {
+        let query = FitQuery { is_from_scratch: true, ..self.query(index) };
+        let capacity = self.cluster.when_jobs_end.as_ref();
+        capacity
+            .is_some_and(|it| !self.lacks_when_jobs_end.estimate(query, it, &Usage::default()).fit.has_room())
     }
 
     /// The JobSet has long been short of pods, and cannot be made to yield. So it is no running work that will end.

@@ -12,8 +12,8 @@ mod turn;
 
 use facts::Facts;
 use rules::{
-    afresh, after_yield, avoidance, behind, closure, deadlock, eviction, own_needs, parking, provisioning,
-    refusals, refused_domains, reservation, restarts, scale_up, shortage,
+    afresh, after_yield, avoidance, behind, closure, deadlock, eviction, hopeless, own_needs, parking,
+    provisioning, refusals, refused_domains, reservation, restarts, scale_up, shortage,
 };
 use settle::Decision;
 use turn::Line;
@@ -47,6 +47,7 @@ pub fn decide(jobsets: &[QueuedJobSet], cluster: Cluster) -> Vec<Decision> {
     for_all(&mut facts, restarts::propose);
     for_each(&mut facts, provisioning::ask_again);
     for_all(&mut facts, deadlock::propose);
+    for_all(&mut facts, hopeless::propose);
     for_all(&mut facts, afresh::propose);
     for_each(&mut facts, avoidance::offer);
     for_all(&mut facts, closure::soften);

@@ -144,6 +144,7 @@ pub struct Given {
     earlier: Vec<(usize, Proposal)>,
     open: Vec<usize>,
     outsiders: Vec<Outsider>,
+    notebooks: Vec<usize>,
     /// For each pod of a JobSet with this index: when it started, and whether a PodDisruptionBudget protects it.
     pods: Vec<(usize, u64, bool)>,
 }
@@ -162,6 +163,11 @@ impl Given {
     /// These claimed nodes have the soft taint.
     pub fn open(self, nodes: &[usize]) -> Self {
         Self { open: nodes.to_vec(), ..self }
+    }
+
+    /// A pod of no Job fills this node.
+    pub fn notebook(self, node: usize) -> Self {
+        Self { notebooks: vec![node], ..self }
     }
 
     pub fn outsider(self, outsider: Outsider) -> Self {
@@ -216,12 +222,17 @@ impl Given {
         };
         let quotas =
             self.quota.map(|hard| (String::new(), Quota { limits: vec![limit(hard)] })).into_iter().collect();
+        let mut when_jobs_end = Capacity::new(&nodes);
+        for &node in &self.notebooks {
+            [&mut current, &mut when_jobs_end].into_iter().for_each(|it| it.bind(node, &cpus(1), None));
+        }
         let timeouts = Timeouts::all(Duration::from_secs(YIELD_AFTER));
         let mut facts = Facts::new(
             &self.jobsets,
             Cluster {
                 current,
                 when_drained: Capacity::new(&nodes),
+                when_jobs_end: (!self.notebooks.is_empty()).then_some(when_jobs_end),
                 quotas,
                 outsiders: self.outsiders.into(),
                 max_placeholders: MAX_PLACEHOLDERS,

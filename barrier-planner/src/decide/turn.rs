@@ -77,8 +77,7 @@ fn estimate(facts: &Facts, index: usize) -> Estimate {
     let jobset = &facts.jobsets[index];
     let awaited = || jobset.parts.iter().filter(|part| part.is_awaited);
     let places_later = jobset.parts.iter().any(|part| part.placed && jobset.is_later(part));
-    if places_later && (!facts.query(index).counts_awaited || facts.exceeds_quota(index))
-    {
+    if places_later && (!facts.query(index).counts_awaited || facts.exceeds_quota(index)) {
         return facts.estimate_if(index, &jobset.without_later(|part| part.placed));
     }
     let whole = facts.estimate_now(index);

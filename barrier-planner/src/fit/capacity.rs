@@ -216,8 +216,13 @@ impl<'a> Capacity<'a> {
 
     /// Whether the scheduler, which knows no reservations, has room for such a pod somewhere.
     pub fn has_room_for(&self, shape: &Arc<Shape>) -> bool {
+        self.nodes_with_room_for(shape).next().is_some()
+    }
+
+    pub fn nodes_with_room_for<'b>(&'b self, shape: &'b Arc<Shape>) -> impl Iterator<Item = usize> + 'b {
         let suits = self.nodes.suited_by(shape);
-        self.usage.iter().enumerate().any(|(node, usage)| {
+        (0..self.usage.len()).filter(move |&node| {
+            let usage = &self.usage[node];
             let free =
                 |resource: &str| self.nodes[node].supply(resource).saturating_sub(usage.used.get(resource));
             (usage.owner.is_none() || usage.is_open) && suits(node) && shape.copies(free) > 0

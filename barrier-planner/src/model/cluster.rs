@@ -14,6 +14,8 @@ pub struct Cluster<'a> {
     pub current: Capacity<'a>,
     /// With only the pods that do not end by themselves.
     pub when_drained: Capacity<'a>,
+    /// With those and the pods that belong to no Job. `None` if that makes no difference to any JobSet.
+    pub when_jobs_end: Option<Capacity<'a>>,
     /// By namespace.
     pub quotas: BTreeMap<String, Quota>,
     pub outsiders: Rc<[Outsider]>,
@@ -22,7 +24,7 @@ pub struct Cluster<'a> {
     pub timeouts: Timeouts,
 }
 
-/// Pods that are alike, have no node, and outrank a JobSet that has claims.
+/// Pods that are alike, have no node, and may need a node that a JobSet has claimed or holds in vain.
 pub struct Outsider {
     /// Which of the JobSets being planned for, if any.
     pub jobset: Option<usize>,

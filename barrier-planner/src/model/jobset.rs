@@ -54,6 +54,10 @@ pub struct QueuedJobSet {
     pub stalled: Duration,
     /// Pods of others are within their grace period on nodes that are meant for it.
     pub awaits_exits: bool,
+    /// Since when an error has kept one of its gangs from becoming whole.
+    pub error_since: Option<Time>,
+    /// When an autoscaler last said that a node is coming for one of its pods.
+    pub node_promised: Option<Time>,
     /// Why the JobSet may evict no other, whatever its priority.
     pub may_not_evict: Option<NoEviction>,
     pub may_be_evicted: bool,
@@ -188,13 +192,15 @@ impl QueuedJobSet {
 
     /// The part has no pod yet: its Jobs are awaited, or it is a later stage that the quota keeps out.
     pub fn is_later(&self, part: &Part) -> bool {
-        part.is_awaited || (self.has_several_stages && self.lacks_quota() && part.created == 0)
+        part.is_awaited
+            || (self.activity == Activity::PartlyStarted && self.lacks_quota() && part.created == 0)
     }
 
     /// The JobSet as if it had none of the later parts that `is_left_out` picks.
     pub fn without_later(&self, is_left_out: impl Fn(&Part) -> bool) -> Self {
         let mut due = self.clone();
-        let later: Vec<_> = due.parts.extract_if(.., |part| self.is_later(part) && is_left_out(part)).collect();
+        let later: Vec<_> =
+            due.parts.extract_if(.., |part| self.is_later(part) && is_left_out(part)).collect();
         for need in &mut due.needs {
             need.pods.retain(|pods| !later.iter().any(|part| Arc::ptr_eq(&part.shape, &pods.shape)));
         }
@@ -263,16 +269,24 @@ impl QueuedJobSet {
     pub fn without(&self, nodes: &[String]) -> Self {
         let mut jobset = self.clone();
         let exclusion = Requirement { key: None, operator: Operator::NotIn(nodes.to_vec()) };
-        for part in jobset.parts.iter_mut().filter(|part| !part.ungated && !nodes.is_empty()) {
+        jobset.change_shapes(
+            |part| !part.ungated && !nodes.is_empty(),
+            |shape| shape.affinities.push(vec![vec![exclusion.clone()]]),
+        );
+        jobset
+    }
+
+    /// Changes what the pods of some parts ask of a node, in their domains too.
+    pub fn change_shapes(&mut self, is_picked: impl Fn(&Part) -> bool, change: impl Fn(&mut Shape)) {
+        for part in self.parts.iter_mut().filter(|part| is_picked(part)) {
             let mut shape = Shape::clone(&part.shape);
-            shape.affinities.push(vec![vec![exclusion.clone()]]);
+            change(&mut shape);
             let old = std::mem::replace(&mut part.shape, Arc::new(shape));
-            let placed = jobset.needs.iter_mut().flat_map(|need| &mut need.pods);
+            let placed = self.needs.iter_mut().flat_map(|need| &mut need.pods);
             placed
                 .filter(|pods| Arc::ptr_eq(&pods.shape, &old))
                 .for_each(|pods| pods.shape = part.shape.clone());
         }
-        jobset
     }
 
     /// What so many pods of each part take of a quota.
@@ -314,6 +328,13 @@ impl QueuedJobSet {
 
     pub fn has_run(&self) -> bool {
         self.entry.has_run || (self.entry.admitted && self.has_started())
+    }
+
+    /// The JobSet holds nodes in which none of its commands runs, and may be unable ever to use them.
+    pub fn may_be_hopeless(&self, stall: Duration) -> bool {
+        self.may_yield()
+            && self.held_nodes().next().is_some()
+            && (self.error_since.is_some() || (self.stalled >= stall && self.lacks_nodes()))
     }
 
     /// A yield would destroy nothing.

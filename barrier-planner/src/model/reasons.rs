@@ -69,6 +69,10 @@ with_rows! {
         YieldFailed,
         /// Stuck JobSets of a higher priority leave no room for it, and do not yield as they would preempt it again
         ShutOut,
+        /// It has waited for `yieldAfter` behind pods that belong to no Job, and so may never end
+        BehindJoblessPods,
+        /// One of its pods has had an [error](waits.md) for `yieldAfter`
+        StandingError,
         /// Its pods name a volume claim that does not exist
         MissingVolume,
         /// The scheduler refuses a pod for which the estimate sees room
@@ -90,6 +94,8 @@ with_rows! {
         ToOneAhead(Other, Holding),
         /// It cannot start itself, and holds what any other JobSet needs | `yieldAfter` | That JobSet, and the others that were waiting by then
         Stalled(Other, Holding),
+        /// It [cannot become whole](waits.md), and a pod outside the queue would fit on its nodes | `yieldAfter` | A back-off
+        ToWaitingPod,
         /// Its policy is `strict`, and it is partly scheduled | `yieldAfter` | A back-off
         PartlyScheduled,
         /// Its own pods leave no room for the rest | `yieldAfter` | A back-off
@@ -249,6 +255,7 @@ impl YieldCause {
             Self::Stalled(Other { name, .. }, held) => {
                 format!("gave up {held} to {name}, after {stall} with no progress, as it cannot start itself")
             }
+            Self::ToWaitingPod => afresh("another pod waits for them"),
             Self::PartlyScheduled => afresh("it is only partly scheduled"),
             Self::LandedBadly => afresh("its own pods leave no room for the rest"),
             Self::MayHaveLandedBadly => afresh("its own pods may be in the way of the rest"),

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use barrier_core::Time;
 use barrier_kube::{
     admission::{Creation, Entry},
     api::pod::{Pod, uid},
@@ -24,6 +25,9 @@ pub struct Candidate {
     pub refusals: BTreeMap<Uid, Creation>,
     pub bad_nodes: Vec<BadNode>,
     pub last_choice: Option<LastChoice>,
+    /// See [`super::snapshot::Observed`].
+    pub error_since: Option<Time>,
+    pub node_promised: Option<Time>,
     /// The system that queues the object that owns it.
     pub owners_queue: Option<&'static str>,
     /// Too little is known of it yet. Meanwhile it keeps what it has, and asks for nothing.

@@ -6,9 +6,10 @@ use barrier_kube::{
     admission::{Creation, Policy},
     api::{
         child::Child,
-        jobset::ReplicatedJob,
+        jobset::{JobSet, ReplicatedJob},
         names::{OWNER, STATUS_TAINT, upstream},
         pod::{Pod, uid},
+        provisioning::{ATOMIC, GKE_QUEUED, GKE_SELECTOR, GKE_TAINT},
         time::from_api,
     },
     capacity::{Shape, Taint, Toleration},
@@ -28,8 +29,7 @@ use super::{
     inventory::{Inventory, Reader, extended, sample_of},
     node_index::NodeIndex,
     other_queues,
-    provision::Provision,
-    sample_pods::SamplePods,
+    provision::{Provision, Whose},
 };
 use crate::model::{
     config::{PlannerConfig, Role},
@@ -39,6 +39,8 @@ use crate::model::{
 
 const NO_PROVISIONING: &str = "provisioning-class has no effect: only a server for the whole cluster asks for nodes, \
     with planner.enabled and placement.scaleUp";
+const ONE_NODE_GROUP: &str =
+    "its provisioning-class grows one node group, so placeholder pods ask for its domains instead";
 const NO_PLANNER: &str = "not placed here, as the chart's planner.enabled is false";
 const KUEUE_PLACES: &str = "not placed here, as Kueue's topology-aware scheduling picks its nodes";
 const KUEUE_AND_SELECTOR: &str = "not placed here, as Kueue's topology-aware scheduling picks its nodes. No node gets \
@@ -64,6 +66,8 @@ pub fn read(
         suspended: jobset.spec.suspend || candidate.is_paused,
         stalled: if candidate.awaits_exits { Duration::ZERO } else { candidate.stalled },
         awaits_exits: candidate.awaits_exits,
+        error_since: candidate.error_since,
+        node_promised: candidate.node_promised,
         bad_nodes: candidate.bad_nodes.clone(),
         entry: candidate.entry.clone(),
         memory: candidate.memory.clone(),
@@ -228,10 +232,10 @@ impl Reader<'_> {
         if !is_gated {
             return;
         }
-        if let Some(class) =
-            settings.provisioning_class.as_ref().filter(|_| !consumes_anothers_request(template))
-        {
-            self.add_to_provision(class, template, sample_of(&shape, slices), is_waiting);
+        if !consumes_anothers_request(template) {
+            let has_several_domains = placed
+                && BTreeSet::from_iter(slices.iter().map(|it| settings.domain_owner(&it.name))).len() > 1;
+            self.add_to_provision(number, &settings, slices, has_several_domains, is_waiting);
         }
         self.queued.policy = match (self.queued.policy, settings.admission) {
             (Policy::Strict, _) | (_, Policy::Strict) => Policy::Strict,
@@ -283,21 +287,40 @@ impl Reader<'_> {
         }
     }
 
+    /// For the part that was read last.
     fn add_to_provision(
         &mut self,
-        class: &str,
-        template: &ReplicatedJob,
-        sample: Option<SamplePods>,
+        number: usize,
+        settings: &Settings,
+        slices: &[Slice],
+        has_several_domains: bool,
         is_waiting: bool,
     ) {
+        let Some((class, part)) = settings.provisioning_class.as_ref().zip(self.queued.parts.last()) else {
+            return;
+        };
         if self.config.role != Role::Cluster || !self.config.provisions {
             self.inventory.ignored = Some(NO_PROVISIONING);
             return;
         }
         let (jobset, catalog) = (self.candidate.workload.jobset(), self.node_index.constraints.catalog);
+        if class == ATOMIC && (has_several_domains || has_several_placed_parts(jobset)) {
+            self.inventory.ignored = Some(ONE_NODE_GROUP);
+            return;
+        }
         let provision =
-            self.inventory.provision.get_or_insert_with(|| Provision::new(jobset, class, catalog));
-        sample.inspect(|sample| provision.add(&template.name, sample, is_waiting, self.config));
+            self.inventory.provision.get_or_insert_with(|| Provision::new(jobset, class, settings, catalog));
+        let is_by_slice =
+            class == GKE_QUEUED && (has_several_domains || (part.placed && has_several_placed_parts(jobset)));
+        for (slices, index) in slices.chunks(if is_by_slice { 1 } else { slices.len().max(1) }).zip(0..) {
+            let whose = Whose {
+                replicated_job: part.name.to_string(),
+                slice: is_by_slice.then_some(index),
+                after: prerequisites(jobset, number),
+                is_waiting,
+            };
+            sample_of(&part.shape, slices).inspect(|sample| provision.add(whose, sample, self.config));
+        }
     }
 
     /// Only a pod shows that the namespace may use a class, so a template can lower the priority and never raise it.
@@ -336,6 +359,14 @@ impl Reader<'_> {
         shape
             .tolerations
             .retain(|toleration| !matches!(toleration.key.as_deref(), Some(OWNER | STATUS_TAINT)));
+        if settings.provisioning_class.as_deref() == Some(GKE_QUEUED) && !consumes_anothers_request(template)
+        {
+            // The same before and after its gate is lifted.
+            shape.selector.remove(GKE_SELECTOR);
+            shape.tolerations.retain(|toleration| toleration.key.as_deref() != Some(GKE_TAINT));
+            let (key, effect) = (Some(GKE_TAINT.into()), Some("NoSchedule".into()));
+            shape.tolerations.push(Toleration { key, value: None, effect });
+        }
         if pod.is_none() {
             // What most accelerator clusters, and JobSet, will add.
             let by_selector = matches!(settings.topology(), Some((_, Strategy::NodeSelector)))
@@ -363,6 +394,15 @@ fn has_intolerant_pods(candidate: &Candidate, inventory: &Inventory, config: &Pl
         };
         taint().is_some_and(|taint| !pod.spec.tolerates(&taint))
     })
+}
+
+/// Whether more than one ReplicatedJob wants domains that no other shares.
+fn has_several_placed_parts(jobset: &JobSet) -> bool {
+    let owner = |job: &ReplicatedJob| {
+        let settings = Settings::of(jobset, job);
+        settings.topology().map(|_| settings.domain_owner(&job.name).to_owned())
+    };
+    BTreeSet::from_iter(jobset.spec.replicated_jobs.iter().filter_map(owner)).len() > 1
 }
 
 /// Kueue, say, has asked for its nodes already.

@@ -6,6 +6,7 @@ pub mod claims;
 pub mod constraints;
 pub mod domains;
 pub mod exits;
+pub mod extenders;
 pub mod inventory;
 pub mod jobset;
 pub mod node_index;

@@ -1,4 +1,4 @@
-//! The pods that a claim's taint may be keeping from a node which the scheduler would otherwise give them.
+//! The pods that a claim's taint or a hopeless gang may be keeping from a node.
 
 use std::{
     cmp::Reverse,
@@ -22,7 +22,11 @@ pub fn find(
     config: &PlannerConfig,
 ) -> Vec<Outsider> {
     let owners = queue.iter().filter(|jobset| !jobset.entry.claims.is_empty());
-    let Some(lowest) = owners.map(|jobset| jobset.priority).min() else { return Vec::new() };
+    let lowest = match queue.iter().any(|jobset| jobset.may_be_hopeless(config.timeouts.stall)) {
+        true => Some(i32::MIN),
+        false => owners.map(|jobset| jobset.priority).min(),
+    };
+    let Some(lowest) = lowest else { return Vec::new() };
     let mut pending: Vec<_> =
         pods.iter().filter(|pod| pod.spec.node_name.is_none() && pod.spec.priority > lowest).collect();
     pending.retain(|pod| pod.is_ungated() && config.placeholder_of(pod).is_none());

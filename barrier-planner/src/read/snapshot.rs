@@ -2,9 +2,15 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use barrier_core::Time;
 use barrier_kube::{
     admission::Creation,
-    api::{event::FAILED_CREATE, node::Node, pod::Pod},
+    api::{
+        event::{FAILED_CREATE, NODE_IS_COMING},
+        node::Node,
+        pod::{Pod, uid},
+        time::from_api,
+    },
     workload::{
         Uid, Workload, WorkloadId,
         catalog::Catalog,
@@ -35,6 +41,10 @@ pub struct Observed {
     pub refusals: BTreeMap<Uid, Creation>,
     pub bad_nodes: Vec<BadNode>,
     pub last_choice: Option<LastChoice>,
+    /// Since when an error has kept one of its gangs from becoming whole.
+    pub error_since: Option<Time>,
+    /// When an autoscaler last said that a node is coming for one of its pods.
+    pub node_promised: Option<Time>,
 }
 
 impl Snapshot {
@@ -44,7 +54,15 @@ impl Snapshot {
             let jobs = workload.jobs().keys().filter(|_| is_candidate);
             let refusals =
                 jobs.filter_map(|job| Some((job.clone(), objects.event(FAILED_CREATE, job)?.creation())));
+            let gangs = barrier.iter().flat_map(|it| &it.status).flat_map(|status| &status.gangs);
+            let refused = workload.live_pods().take_while(|_| is_candidate).filter(|pod| pod.is_refused());
+            let promises =
+                refused.flat_map(|pod| NODE_IS_COMING.map(|it| objects.event(it, uid(&pod.metadata))));
             Observed {
+                error_since: gangs.filter_map(|gang| gang.error.as_ref()?.stands_since()).min(),
+                node_promised: promises
+                    .filter_map(|event| event?.last_timestamp.as_ref().map(from_api))
+                    .max(),
                 id: id.clone(),
                 workload: workload.clone(),
                 is_candidate,

@@ -44,6 +44,9 @@ pub fn cluster<'a>(
     let limits = queue.iter().flat_map(|queued| &queued.parts).filter_map(|part| part.will_preempt_below);
     let highest = limits.chain(outsiders.iter().map(|outsider| outsider.priority)).max();
     let (mut current, mut when_drained) = (Capacity::new(&index.nodes), Capacity::new(&index.nodes));
+    let has_stalled = |it: &QueuedJobSet| it.lacks_nodes() && it.stalled >= config.timeouts.stall;
+    let mut when_jobs_end = queue.iter().any(has_stalled).then(|| Capacity::new(&index.nodes));
+    let mut has_jobless_pods = false;
     let mut victims =
         Victims { budgets: constraints.catalog.disruption_budgets.clone(), ..Victims::default() };
     let quotas = of_quotas(index, pods, queue);
@@ -79,6 +82,11 @@ pub fn cluster<'a>(
         if never_ends(pod) {
             count(&mut when_drained, None);
         }
+        let is_jobless = job.is_none() && bound.is_some() && !pod.is_over() && !pod.is_detached();
+        has_jobless_pods |= is_jobless && !never_ends(pod);
+        if let Some(capacity) = when_jobs_end.as_mut().filter(|_| is_jobless) {
+            count(capacity, None);
+        }
         match goes_whole {
             _ if !is_outranked || pod.is_over() || bound.is_none() => {}
             Some(jobset) => victims.by_jobset.entry(jobset).or_default().push(pod.clone()),
@@ -95,12 +103,23 @@ pub fn cluster<'a>(
         if let Some(job) = object.reserved_by_hand() {
             let namespace = job.split('_').next().unwrap_or_default();
             let tenant = Tenant::new(None, namespace, format!("{job}, whose label was set by hand"));
-            current.bind(node, &Resources::default(), Some(&tenant));
-            when_drained.bind(node, &Resources::default(), Some(&tenant));
+            for capacity in [&mut current, &mut when_drained].into_iter().chain(&mut when_jobs_end) {
+                capacity.bind(node, &Resources::default(), Some(&tenant));
+            }
         }
     }
     let (outsiders, max_placeholders) = (outsiders.into(), config.max_placeholders);
-    Cluster { current, when_drained, quotas, outsiders, max_placeholders, now, timeouts: config.timeouts }
+    let when_jobs_end = when_jobs_end.filter(|_| has_jobless_pods);
+    Cluster {
+        current,
+        when_drained,
+        when_jobs_end,
+        quotas,
+        outsiders,
+        max_placeholders,
+        now,
+        timeouts: config.timeouts,
+    }
 }
 
 fn goes_with(pod: &Pod, jobset: &QueuedJobSet) -> bool {

@@ -66,8 +66,8 @@ pub(super) struct State {
 
 impl CoordinatorHandle {
     pub fn new(id: WorkloadId, jobset: Arc<JobSet>, term: Term) -> Self {
-        let coordinator =
-            Coordinator::new(jobset, term.epoch, clock::now()).map_err(|event| term.events.record(event));
+        let coordinator = Coordinator::new(jobset, term.epoch, term.yield_after, clock::now())
+            .map_err(|event| term.events.record(event));
         let state = coordinator.ok().map(|coordinator| State {
             streams: (0..coordinator.gangs()).map(|_| JoinStreams::default()).collect(),
             orders: (0..coordinator.gangs()).map(|_| OrderStreams::default()).collect(),

@@ -1,6 +1,6 @@
 //! What a leader's tasks share until it steps down.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use barrier_kube::{messages::CoordinatorState, workload::WorkloadId};
 use kube::Client;
@@ -15,6 +15,7 @@ pub struct Term {
     pub cache: Arc<Cache>,
     pub events: Events,
     pub epoch: i64,
+    pub yield_after: Duration,
     pub states: Arc<StateQueue>,
 }
 

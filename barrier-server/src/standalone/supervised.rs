@@ -361,7 +361,7 @@ impl SupervisedGang {
                 }
                 Decision::Failed(failure) => self.end(Status::aborted(failure.message)),
                 Decision::Finished => self.spares.send_to_all(&Order::Exit),
-                Decision::Passed => {}
+                Decision::Passed | Decision::WentOn(_) => {}
             }
         }
         self.driver

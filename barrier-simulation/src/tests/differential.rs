@@ -7,6 +7,7 @@ use fastrand::Rng;
 
 use super::{
     room::fits_beside,
+    scenario::FOR_EVER,
     seeds::{for_each_seed, percentiles, seeds},
 };
 use crate::{
@@ -15,7 +16,7 @@ use crate::{
     leader::YIELD_AFTER,
     model::Broken,
     scheduler,
-    spec::{After, JobSetSpec, NAMESPACES, NodeSpec, PartSpec, Rule, jobset, nodes},
+    spec::{After, JobSetSpec, NAMESPACES, NodeSpec, PartSpec, Rule, jobset, nodes, ordinary},
     table::Id,
     world::World,
 };
@@ -72,6 +73,13 @@ fn whatever_runs_without_the_label_gets_its_domains_with_it_by_scale_up_or_preem
     assert!(yields[0] == 0 && gained > shut_out);
 }
 
+/// With broken images, agents that never connect, ordinary pods as rivals, and some of those that never end.
+#[test]
+fn whatever_runs_without_the_label_runs_beside_labelled_jobsets_that_never_can() {
+    let (_, _, gained, shut_out) = compare_all(Mix::with_hopeless);
+    assert!(gained > shut_out);
+}
+
 /// Percentiles of yields and of added seconds, how many ran only with the label, and how many were shut out.
 fn compare_all(mix: fn(u64) -> Mix) -> ([usize; 3], [i64; 3], usize, usize) {
     let all = for_each_seed(seeds(60), |seed| compare(&mix(seed), seed));
@@ -92,7 +100,10 @@ fn compare(mix: &Mix, seed: u64) -> Result<Comparison, Broken> {
     let control = mix.run(seed, false, |world| {
         !world.completed().contains(&false) || world.cluster.elapsed() >= CONTROL_ENDS
     })?;
-    let wanted: Vec<_> = (0..mix.jobsets.len()).filter(|&id| control.is_complete(id)).collect();
+    // With no route to the server, a JobSet needs the label to be unable to run.
+    let has_route = |id: Id| mix.jobsets[id].parts.iter().all(|part| part.rule != Some(Rule::NoRoute));
+    let wanted: Vec<_> =
+        (0..mix.jobsets.len()).filter(|&id| control.is_complete(id) && has_route(id)).collect();
     let world = mix.run(seed, true, |world| {
         let elapsed = world.cluster.elapsed();
         let is_done = elapsed >= control.cluster.elapsed() && wanted.iter().all(|&id| world.is_complete(id));
@@ -163,6 +174,21 @@ impl Mix {
         }
     }
 
+    fn with_hopeless(seed: u64) -> Self {
+        let (mut mix, rng) = (Self::random(seed), &mut Rng::with_seed(!seed));
+        for jobset in &mut mix.jobsets {
+            let flaw = rng.choice([None, None, None, Some(Rule::BadImage), Some(Rule::NoRoute)]).unwrap();
+            let part = rng.choice(&mut jobset.parts).unwrap();
+            part.rule = flaw.or(part.rule);
+        }
+        for _ in 0..rng.u8(1..=3) {
+            let runs_for = if rng.u8(..3) == 0 { FOR_EVER } else { rng.u64(1..50) };
+            mix.jobsets.push(ordinary(rng.u32(1..=2), rng.u64(..90), runs_for));
+        }
+        // A pod that a quota refuses does not exist, so nothing shows that it waits.
+        Self { quota: None, ..mix }
+    }
+
     /// Up to two pools that are there, and up to four that an autoscaler makes.
     fn with_domains(seed: u64) -> Self {
         let rng = &mut Rng::with_seed(seed);
@@ -205,7 +231,10 @@ impl Mix {
     }
 
     fn run(&self, seed: u64, is_labelled: bool, is_done: impl Fn(&World) -> bool) -> Result<World, Broken> {
-        let jobsets = self.jobsets.iter().map(|spec| JobSetSpec { is_labelled, ..spec.clone() });
+        let jobsets = self
+            .jobsets
+            .iter()
+            .map(|spec| JobSetSpec { is_labelled: is_labelled && !spec.is_ordinary, ..spec.clone() });
         let mut world = World::new(self.nodes.clone(), Vec::from_iter(jobsets), seed);
         world.leader.take_if(|_| !is_labelled);
         world.autoscaler.groups.clone_from(&self.groups);
@@ -326,6 +355,8 @@ impl Waits {
             let has_all_pods = cluster.live_pods(id).count() as u32
                 >= due.max(first_stage.map(|part| spec.seats(part)).sum());
             let is_gated = has_all_pods && world.ungated(id) == 0 && spec.policy == Policy::Ordered;
+            let is_flawed =
+                spec.parts.iter().any(|part| matches!(part.rule, Some(Rule::BadImage | Rule::NoRoute)));
             let is_whole = has_all_pods && world.bound(id) == cluster.live_pods(id).count();
             let attempts = self.attempts.entry(id).or_default();
             attempts.follow(jobs, !is_whole && !is_gated, now);
@@ -345,7 +376,14 @@ impl Waits {
                     || (is_placed(id) && was_refused)
                     || (spec.preempts && cluster.all_pods().any(is_victim))
             };
-            if !is_gated || is_asking() || world.is_complete(id) || self.is_explained(world, id) {
+            // An error's clock goes on after a yield, so the next yield may come at once.
+            let is_known_to_fail = is_flawed && world.yields()[id] > 0;
+            if !is_gated
+                || is_known_to_fail
+                || is_asking()
+                || world.is_complete(id)
+                || self.is_explained(world, id)
+            {
                 self.unexplained.remove(&id);
             } else if now - *self.unexplained.entry(id).or_insert(now) > STATUS_LAG {
                 return Err(format!("promise 8: s{id} waits, but for no JobSet ahead of it"));

@@ -17,3 +17,4 @@ mod scenario;
 mod seeds;
 mod tenants;
 mod two_leaders;
+mod waits;

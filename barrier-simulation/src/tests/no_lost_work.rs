@@ -284,7 +284,10 @@ fn a_pod_out_of_reach_is_replaced_under_the_policy_failed_only_once_its_node_is_
         let mut world = running(pods(2), |spec| JobSetSpec { has_exit_rules: true, ..spec });
         let (lost, node) = (world.pod_of(1), world.cluster.pod_origins[world.pod_of(1)].node.unwrap());
         world.cluster.lose_node(node, "Unknown");
-        world.throughout(200, "it is not replaced", |world| !world.cluster.pods[lost].is_over());
+        // After six, the attempt fails for a standing error.
+        world.throughout(5 * crate::leader::YIELD_AFTER, "it is not replaced", |world| {
+            !world.cluster.pods[lost].is_over()
+        });
         let message = world.status(0).message;
         assert!(
             ["delete the Node", OUT_OF_SERVICE, "force-delete-after"].iter().all(|it| message.contains(it)),

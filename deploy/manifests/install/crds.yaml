@@ -259,6 +259,35 @@ spec:
                     arrived:
                       format: int32
                       type: integer
+                    error:
+                      description: An error that keeps a seat empty, and that waiting is unlikely to mend.
+                      nullable: true
+                      properties:
+                        cause:
+                          description: Like ImageError.
+                          type: string
+                        message:
+                          default: ""
+                          type: string
+                        paused:
+                          description: Its clock stands since then, as the pod has gone or is pulling again.
+                          format: date-time
+                          nullable: true
+                          type: string
+                        pod:
+                          description: Empty if the seat has no pod.
+                          type: string
+                        since:
+                          description: When it began, moved on by the length of each pause.
+                          format: date-time
+                          type: string
+                        slice:
+                          type: string
+                      required:
+                      - cause
+                      - since
+                      - slice
+                      type: object
                     expected:
                       format: int32
                       type: integer
@@ -388,7 +417,9 @@ spec:
                       - heldAccelerators
                       type: object
                     waitingSince:
-                      description: The open round's first arrival, from which a timeout counts.
+                      description: >-
+                        The open round's first arrival, or the start of an agent that never connected.
+                        A timeout counts from it.
                       format: date-time
                       nullable: true
                       type: string

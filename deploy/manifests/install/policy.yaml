@@ -67,7 +67,7 @@ spec:
         variables.updated != 'pods' || variables.new.spec == variables.old.spec
         || variables.old.spec.?schedulingGates.orValue([]).exists(g, g.name == 'jobset-barrier.dev/admission')
         && variables.old.spec.schedulingGates.filter(g, g.name != 'jobset-barrier.dev/admission') == variables.new.spec.?schedulingGates.orValue([])
-        && variables.new.spec.?tolerations.orValue([]).all(t, t.?key.orValue('') in ['jobset-barrier.dev/owner', 'status-taint.cluster-autoscaler.kubernetes.io/jobset-barrier'] || t in variables.old.spec.?tolerations.orValue([]))
+        && variables.new.spec.?tolerations.orValue([]).all(t, t.?key.orValue('') in ['jobset-barrier.dev/owner', 'status-taint.cluster-autoscaler.kubernetes.io/jobset-barrier'] + ['cloud.google.com/gke-queued'] || t in variables.old.spec.?tolerations.orValue([]))
         && variables.new.spec.all(k, k in ['schedulingGates', 'nodeSelector', 'tolerations', 'affinity'] || k in variables.old.spec && variables.new.spec[k] == variables.old.spec[k]) && variables.old.spec.all(k, k in ['schedulingGates', 'nodeSelector', 'tolerations', 'affinity'] || k in variables.new.spec)
     - message: jobset-barrier may change only the deadline in a Job's spec
       expression: >-

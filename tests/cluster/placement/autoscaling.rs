@@ -5,7 +5,7 @@ use barrier_tests::{
     history::{History, is_bound},
     jobset::{Job, JobSet},
     lab::{containers, list, name, run, send},
-    nodes::Nodes,
+    nodes::{Nodes, cordon},
     placement::{await_placeholders, by_leader, by_pool, by_selector, placeholders, pools},
     programs::program,
     space::Space,
@@ -167,5 +167,40 @@ fn on_a_cluster_that_does_not_grow_placeholders_keep_nobody_out() {
         let neighbour = JobSet::new([nodes.host(Job::new("w", 1, 2), 1).pod(&other.urgency(policy))]);
         other.create(&neighbour.unlabelled());
         other.scheduled("train", 2, 0);
+    }
+}
+
+#[test]
+fn a_placeholder_on_a_cordoned_node_asks_for_another() {
+    let space = Space::new();
+    let nodes = Nodes::new(&space);
+    let autoscaler = Autoscaler(&nodes);
+    space.create(&by_pool(&nodes, 2));
+    let early = autoscaler.add("a", 2);
+    await_bound_placeholders(&space, 2);
+    cordon(&early[0], true);
+    await_bound_placeholders(&space, 1);
+    autoscaler.add("a", 1);
+    autoscaler.add("b", 2);
+    assert_eq!(pools(&space, &nodes, "train", 4), ["a", "b"]);
+}
+
+/// The lab's scheduler ignores these resources, as it would for an extender.
+#[test]
+fn a_resource_that_no_node_lists_and_the_scheduler_ignores_fits() {
+    let space = Space::new();
+    let nodes = Nodes::new(&space);
+    ["a", "b", "c"].into_iter().for_each(|pool| drop(nodes.bare(pool, 1)));
+    for (name, key, value) in [
+        ("placed", "exclusive-topology", "pool"),
+        ("strict", "admission", "strict"),
+        ("control", "admission", "off"),
+    ] {
+        let job = nodes
+            .host(Job::new("w", 1, 1), 1)
+            .main(&format!("resources: {{limits: {{extender.test/{name}-mem: '8'}}}}"));
+        let jobset = JobSet::new([job]).named(name).setting(key, value);
+        space.create(&if name == "control" { jobset.unlabelled() } else { jobset });
+        space.scheduled(name, 1, 0);
     }
 }

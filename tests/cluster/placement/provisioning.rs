@@ -1,9 +1,10 @@
-//! ProvisioningRequests, against the real CRD. The scenario plays their controller.
+//! ProvisioningRequests, against the real CRD. The scenario plays their controller, and takes only what the real ones do.
 
 use barrier_tests::{
+    autoscaler::Autoscaler,
     history::is_unschedulable,
     jobset::{Job, JobSet},
-    lab::name,
+    lab::{name, send},
     nodes::{Nodes, fragile},
     placement::{by_pool, placeholders, pools},
     space::Space,
@@ -12,7 +13,10 @@ use barrier_tests::{
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-const CLASS: &str = "queued-provisioning.gke.io";
+const CLASS: &str = "check-capacity.autoscaling.x-k8s.io";
+const ATOMIC: &str = "best-effort-atomic-scale-up.autoscaling.x-k8s.io";
+const FLEX_START: &str = "queued-provisioning.gke.io";
+const FLEX_LABEL: &str = "autoscaling.gke.io/provisioning-request";
 const CONSUMES: &str = "autoscaling.x-k8s.io/consume-provisioning-request";
 
 #[track_caller]
@@ -27,6 +31,26 @@ fn answer(space: &Space, request: &Value, conditions: &[(&str, &str)], message: 
     let condition = |(kind, status): &(&str, &str)| json!({"type": kind, "status": status, "reason": "Scripted", "message": message, "lastTransitionTime": format!("{time:.0}")});
     let status = json!({"status": {"conditions": Vec::from_iter(conditions.iter().map(condition))}});
     space.patch(&format!("provisioningrequests/{}/status", name(request)), status);
+}
+
+/// Does what GKE does: adds tainted nodes to one pool for the request's one PodSet. Returns how many.
+#[track_caller]
+fn flex_start(space: &Space, nodes: &Nodes, request: &Value, pool: &str) -> usize {
+    let [set] = &request["spec"]["podSets"].as_array().unwrap()[..] else {
+        panic!("GKE takes one PodSet: {request}")
+    };
+    let template = space.get(&format!("podtemplates/{}", set["podTemplateRef"]["name"].as_str().unwrap()));
+    assert_eq!(template["metadata"]["labels"]["cloud.google.com/apply-warden-policies"], "true");
+    let taint = json!({"key": "cloud.google.com/gke-queued", "value": "true", "effect": "NoSchedule"});
+    let added = nodes.bare(pool, set["count"].as_u64().unwrap() as usize);
+    for node in &added {
+        let patch = json!({"metadata": {"labels": {FLEX_LABEL: pool}}, "spec": {"taints": [taint]}});
+        send("PATCH", &format!("/api/v1/nodes/{node}"), &patch).unwrap();
+    }
+    let details = json!({"status": {"provisioningClassDetails": {"ResizeRequestName": pool}}});
+    space.patch(&format!("provisioningrequests/{}/status", name(request)), details);
+    answer(space, request, &[("Provisioned", "True")], "", 0);
+    added.len()
 }
 
 fn are_gated(space: &Space) -> bool {
@@ -134,4 +158,60 @@ fn pods_whose_nodes_never_came_are_made_again_for_a_new_request_and_without_the_
     answer(&space, &second, &[("Provisioned", "True")], "", 0);
     consumers(&second);
     assert_eq!(space.get("jobsets/train")["status"]["restarts"], 0);
+}
+
+#[test]
+fn flex_start_gets_one_pod_set_for_pods_that_are_alike_and_a_replacement_tolerates_its_nodes() {
+    let space = Space::new();
+    let nodes = Nodes::new(&space);
+    let jobs = [
+        nodes.host(Job::new("leader", 1, 1), 1),
+        nodes.host(Job::new("w", 1, 2), 1),
+        Job::new("launcher", 1, 1),
+    ];
+    let jobset = JobSet::new(jobs).setting("provisioning-class", FLEX_START);
+    space.create(&jobset.setting("provisioning-parameters", "maxRunDurationSeconds=3600"));
+    let only = request(&space, 1);
+    assert_eq!(only["spec"]["parameters"], json!({"maxRunDurationSeconds": "3600"}));
+    assert_eq!(flex_start(&space, &nodes, &only, "a"), 3);
+    space.scheduled("train", 4, 0);
+    assert_eq!(space.pod("train-w")["spec"]["nodeSelector"][FLEX_LABEL], "a");
+    assert!(space.pod("train-launcher")["spec"]["nodeSelector"][FLEX_LABEL].is_null());
+
+    answer(&space, &only, &[("Provisioned", "True"), ("BookingExpired", "True")], "", 0);
+    let lost = space.pod("train-w-0-1");
+    space.delete_pod("train-w-0-1");
+    until(
+        "its replacement",
+        || space.pod("train-w-0-1"),
+        |pod| name(pod) != name(&lost) && pod["spec"]["nodeName"].is_string(),
+    );
+    request(&space, 1);
+}
+
+#[test]
+fn flex_start_gets_a_request_for_each_slice_that_wants_a_pool() {
+    let space = Space::new();
+    let nodes = Nodes::new(&space);
+    space.create(&by_pool(&nodes, 2).setting("provisioning-class", FLEX_START));
+    let requests = until("two requests", || space.list("provisioningrequests"), |all| all.len() == 2);
+    assert_eq!(flex_start(&space, &nodes, &requests[0], "a"), 2);
+    space.admission("train", |admission| {
+        admission.message.contains(name(&requests[1])) && !admission.message.contains("more")
+    });
+    assert!(are_gated(&space));
+    flex_start(&space, &nodes, &requests[1], "b");
+    assert_eq!(pools(&space, &nodes, "train", 4), ["a", "b"]);
+    assert_eq!(space.list("provisioningrequests").len(), 2);
+}
+
+#[test]
+fn the_atomic_class_grows_one_group_so_placeholders_ask_for_several_pools() {
+    let space = Space::new();
+    let nodes = Nodes::new(&space);
+    space.create(&by_pool(&nodes, 2).setting("provisioning-class", ATOMIC));
+    space.admission("train", |admission| admission.message.contains("grows one node group"));
+    ["a", "b"].into_iter().for_each(|pool| drop(Autoscaler(&nodes).add(pool, 2)));
+    assert_eq!(pools(&space, &nodes, "train", 4), ["a", "b"]);
+    assert_eq!(space.list("provisioningrequests"), [Value::Null; 0]);
 }

@@ -1,5 +1,6 @@
 //! Who is missing from a gang and why, in a size that does not grow with the gang.
 
+pub mod error;
 pub mod model;
 mod pod;
 #[cfg(test)]

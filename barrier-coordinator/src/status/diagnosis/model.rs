@@ -35,6 +35,7 @@ pub struct Absentee {
     pub is_stopping: bool,
     pub node_trouble: Option<String>,
     pub pulling: Option<Arc<CoreEvent>>,
+    pub failed: Option<Arc<CoreEvent>>,
     pub failed_mount: Option<Arc<CoreEvent>>,
 }
 
@@ -44,6 +45,6 @@ pub struct Surroundings {
     /// Agents have had time to find this coordinator.
     pub is_settled: bool,
     pub report: Option<AdmissionReport>,
-    /// Why the gang has no Jobs at all, if that is so.
+    /// Why the gang is not due yet, if that is so.
     pub awaited: Option<String>,
 }

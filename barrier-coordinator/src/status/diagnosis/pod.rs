@@ -1,12 +1,13 @@
 //! Why one pod holds no seat.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use barrier_core::Time;
 use barrier_kube::api::{
     cause::Cause,
     names::{GATE_CONTAINER, PORT},
     pod::{Container, ContainerStatus, Pod, Terminated},
+    time::from_api,
 };
 
 use super::model::{Absentee, Surroundings};
@@ -16,6 +17,8 @@ use crate::seats::agents::{CONNECT_GRACE, containers, is_agent};
 const RECOVERED_SECONDS: i64 = 30;
 /// An init container that has run this long is worth a word.
 const LONG_INIT_SECONDS: i64 = 30;
+/// A kubelet that backs off from a pull says so more often than this, even once its Events are throttled.
+const LONGEST_SILENCE: Duration = Duration::from_secs(11 * 60);
 
 pub fn cause(absentee: &Absentee, around: &Surroundings) -> (Cause, String) {
     let pod = &*absentee.pod;
@@ -78,6 +81,15 @@ pub fn stays_in_init(pod: &Pod, now: Time) -> bool {
             (now.0.as_secs() as i64).saturating_sub(since.0.as_second()) >= LONG_INIT_SECONDS
         })
     })
+}
+
+/// A container's status shows its last pull's error for as long as the next pull runs.
+pub fn pulls_again(absentee: &Absentee, now: Time) -> bool {
+    let [pulling, failed] = [&absentee.pulling, &absentee.failed]
+        .map(|event| event.as_ref()?.last_timestamp.as_ref().map(from_api));
+    pulling
+        .zip(failed)
+        .is_some_and(|(pulling, failed)| pulling > failed || now.since(failed) > LONGEST_SILENCE)
 }
 
 /// What became of a pod that the Job controller has not replaced yet.

@@ -143,3 +143,35 @@ fn only_accelerators_count_as_such() {
     let pod: Pod = yaml(&format!("spec: {{containers: [{{resources: {{limits: {limits}}}}}]}}"));
     assert_eq!(pod.spec.accelerators(), 12);
 }
+
+#[test]
+fn an_errors_clock_stands_while_a_pull_runs_and_ends_with_the_recovery() {
+    let failing = |name: &str| -> Arc<Pod> {
+        Arc::new(yaml(&format!(
+            "{{metadata: {{name: {name}}}, spec: {{nodeName: n1, containers: [{{name: main}}]}}, \
+             status: {{containerStatuses: [{{name: main, state: {{waiting: {{reason: ImagePullBackOff}}}}}}]}}}}"
+        )))
+    };
+    let event = |second| {
+        let last_timestamp = Some(barrier_kube::api::time::to_api(Time::from_secs(second)));
+        Some(Arc::new(barrier_kube::api::event::CoreEvent { last_timestamp, ..Default::default() }))
+    };
+    let mut before = None;
+    for (now, pod, pulling, failed, expected) in [
+        (10, "a", 9, 9, Some(10)),
+        (50, "a", 40, 40, Some(10)),
+        (60, "a", 60, 40, None),
+        (1060, "a", 60, 1060, Some(1010)),
+        // The Event of the next pull was throttled.
+        (2000, "a", 60, 1060, None),
+        (2100, "its-replacement", 2100, 2100, Some(1110)),
+    ] {
+        let mut slices = [slice("w-0", 2, 1, [failing(pod)])];
+        (slices[0].absentees[0].pulling, slices[0].absentees[0].failed) = (event(pulling), event(failed));
+        let around = Surroundings { now: Time::from_secs(now), is_settled: true, ..Surroundings::default() };
+        before = error::carry_on(before.as_ref(), &diagnose(&slices, 1, &around).missing, &slices, &around);
+        assert_eq!(before.as_ref().unwrap().stands_since(), expected.map(Time::from_secs), "at {now}");
+    }
+    let around = Surroundings { is_settled: true, ..Surroundings::default() };
+    assert_eq!(error::carry_on(before.as_ref(), &[], &[slice("w-0", 2, 2, [])], &around), None);
+}

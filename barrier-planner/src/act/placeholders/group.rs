@@ -13,11 +13,12 @@ use barrier_kube::{
         pod::Pod,
     },
     call::{ApiCall, Placeholder},
-    capacity::{Node, Operator, Requirement},
+    capacity::{Operator, Requirement},
 };
 use kube::{ResourceExt, api::ObjectMeta};
 use serde_json::{Value, json};
 
+use super::refresh::is_refresh_due;
 use crate::{
     act::outcome::Outcome,
     model::{
@@ -37,8 +38,6 @@ const LOWEST_CLASS: &str = "jobset-barrier-placeholder-lowest";
 /// The label that the placeholders of one owner share, and the one that tells their shapes apart.
 const GROUP: &str = "jobset-barrier.dev/placeholder-group";
 const SHAPE: &str = "jobset-barrier.dev/placeholder-shape";
-/// A placeholder whose list of domains is out of date is left for this long. Cluster Autoscaler passes over new pods.
-const REFRESH_AFTER: Duration = Duration::from_secs(60);
 /// A placeholder that a kubelet rejects is not made again more often than this.
 const SHORTEST_LIFE: Duration = Duration::from_secs(10);
 
@@ -65,6 +64,8 @@ pub struct Group<'a> {
     pub existing: Vec<&'a Arc<Pod>>,
     /// The domain that they are to ask for by name, in place of attracting each other.
     pub named: Option<String>,
+    /// How many placeholders there are in the cluster.
+    pub in_all: usize,
 }
 
 impl Group<'_> {
@@ -82,12 +83,14 @@ impl Group<'_> {
         config: &PlannerConfig,
         now: Time,
     ) {
-        let (mut wanted, mut revisions) = (BTreeMap::new(), BTreeSet::new());
+        let (mut wanted, mut revisions, mut bytes) = (BTreeMap::new(), BTreeSet::new(), 0);
         let prefix =
             format!("{}-{}", self.outcome.candidate.workload.jobset().unique_name(), self.demand.owner);
         for (number, sample) in samples(self.outcome, self.demand).iter().enumerate() {
             let spec = Arc::new(self.spec(sample, number, config));
-            let revision = Fingerprint::<8>::of(spec.to_string()).to_string();
+            let text = spec.to_string();
+            bytes = bytes.max(text.len());
+            let revision = Fingerprint::<8>::of(text).to_string();
             for _ in 0..sample.count {
                 wanted.insert(format!("{prefix}-{}", wanted.len()), (spec.clone(), number, revision.clone()));
             }
@@ -107,7 +110,15 @@ impl Group<'_> {
         for &pod in &self.existing {
             let is_wanted = wanted.remove(&pod.name_any()).is_some();
             let is_current = pod.annotations().get(REVISION).is_some_and(|it| revisions.contains(it));
-            if starts_over || !is_wanted || self.is_to_be_replaced(pod, is_current, node, now) {
+            let is_stale = || {
+                is_refresh_due(&pod.name_any(), created(pod), bytes * self.in_all, now)
+                    || node.is_some_and(|node| !pod.spec.shape().selects(node))
+            };
+            let is_to_be_replaced = match pod.spec.node_name {
+                Some(_) => self.is_spent(pod, index, now),
+                None => !is_current && is_stale(),
+            };
+            if starts_over || !is_wanted || is_to_be_replaced {
                 changes.deletions.push(ApiCall::DeletePod(pod.clone()));
             }
         }
@@ -121,15 +132,15 @@ impl Group<'_> {
         }
     }
 
-    /// `node` is one of the nodes that the group is bound to.
-    fn is_to_be_replaced(&self, pod: &Pod, is_current: bool, node: Option<&Node>, now: Time) -> bool {
-        let age = now.since(created(pod));
-        if pod.spec.node_name.is_some() {
-            // Once room has come, it is for the real pod.
-            return age >= SHORTEST_LIFE
-                && (pod.has_finished() || matches!(self.demand.target, Target::Room { .. }));
-        }
-        !is_current && (age >= REFRESH_AFTER || node.is_some_and(|node| !pod.spec.shape().selects(node)))
+    /// For a bound placeholder. One on a node that is lost or cordoned asks for nothing, and holds nothing of use.
+    fn is_spent(&self, pod: &Pod, index: &NodeIndex, now: Time) -> bool {
+        let is_of_use = index.node_of(pod).is_some_and(|node| {
+            let node = &index.nodes[node];
+            node.usable && pod.spec.shape().untolerated(node).is_none()
+        });
+        // Once room has come, it is for the real pod.
+        now.since(created(pod)) >= SHORTEST_LIFE
+            && (!is_of_use || matches!(self.demand.target, Target::Room { .. }))
     }
 
     fn label(&self) -> String {

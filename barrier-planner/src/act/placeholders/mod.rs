@@ -2,6 +2,7 @@
 
 pub mod group;
 mod named_domains;
+mod refresh;
 
 use barrier_core::Time;
 use barrier_kube::{api::names::NAMED_DOMAIN, call::ApiCall};
@@ -22,7 +23,8 @@ pub fn changes<'a>(
     now: Time,
 ) -> Vec<Changes> {
     let existing = |outcome: &Outcome| outcome.candidate.placeholders.len();
-    let mut left = config.max_placeholders.saturating_sub(outcomes.iter().map(existing).sum());
+    let in_all = outcomes.iter().map(existing).sum();
+    let mut left = config.max_placeholders.saturating_sub(in_all);
     let all = outcomes.iter().flat_map(|outcome| &outcome.candidate.placeholders);
     let mut named = all.filter_map(|pod| pod.annotations().get(NAMED_DOMAIN)).cloned().collect();
     let of_one = |outcome: &'a Outcome| {
@@ -45,6 +47,7 @@ pub fn changes<'a>(
             demand,
             existing: unasked.remove(demand.owner.as_str()).unwrap_or_default(),
             named: None,
+            in_all,
         };
         let mut groups: Vec<_> = verdict.demands.iter().map(group).collect();
         named_domains::assign(&mut groups, index, &mut named);

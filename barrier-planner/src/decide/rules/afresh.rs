@@ -16,7 +16,10 @@ const MOST_GUESSES: u32 = 4;
 
 /// For one JobSet at a time, from the back of the queue, and only in a pass that has no yield to a rival.
 pub fn propose(facts: &Facts) -> Vec<(usize, Proposal)> {
-    let yields_to_rival = |&index: &usize| matches!(&facts.verdict(index).deletion, Some(Deletion::Yield(cause)) if cause.holding().is_some());
+    let yields_to_rival = |&index: &usize| match &facts.verdict(index).deletion {
+        Some(Deletion::Yield(cause)) => cause.holding().is_some() || *cause == YieldCause::ToWaitingPod,
+        _ => false,
+    };
     if facts.order.iter().any(yields_to_rival) {
         return Vec::new();
     }

@@ -82,9 +82,9 @@ fn must_yield(facts: &Facts, rival: usize, waiter: usize) -> bool {
         && !is_suspect
         && (waiter_holds_some || facts.state(waiter).has_reservation());
     // The rival may be waiting for the waiter's own pods to end, which they never do while the waiter is short of quota.
-    let waits_in_vain = state.is_stuck() || (is_for_quota && facts.is_permanent(waiter));
-    let is_hopeless =
-        waits_in_vain && facts.has_stalled(rival) && (is_for_quota || !theirs.would_preempt(ours));
+    let waits_in_vain =
+        facts.is_hopeless(rival) || (is_for_quota && facts.is_permanent(waiter) && facts.has_stalled(rival));
+    let is_hopeless = waits_in_vain && (is_for_quota || !theirs.would_preempt(ours));
     cannot_start && (has_precedence || is_hopeless)
 }
 
@@ -95,7 +95,12 @@ impl Waiter {
         let (jobset, verdict) = (&facts.jobsets[index], facts.verdict(index));
         let waits = !matches!(facts.state(index), State::Idle | State::Starting | State::Behind);
         let has_settled = jobset.stalled >= SETTLED_AFTER || (jobset.has_run() && jobset.has_refused_pods());
-        if !waits || !has_settled || verdict.victims.is_some() || verdict.yields_now() {
+        if !waits
+            || facts.has_standing_error(index)
+            || !has_settled
+            || verdict.victims.is_some()
+            || verdict.yields_now()
+        {
             return Vec::new();
         }
         if facts.waits_for_quota(index) {

@@ -7,6 +7,7 @@ pub mod behind;
 pub mod closure;
 pub mod deadlock;
 pub mod eviction;
+pub mod hopeless;
 pub mod own_needs;
 pub mod parking;
 pub mod provisioning;

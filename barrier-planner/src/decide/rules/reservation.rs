@@ -18,6 +18,10 @@ use crate::{
 
 /// `gates` are the reasons for which the JobSet stays gated in this pass.
 pub fn propose(facts: &Facts, turn: &Turn, gates: &[GateReason]) -> Option<Proposal> {
+    if facts.has_standing_error(turn.index) {
+        let state = State::Stuck(NoReservation::StandingError);
+        return Some(Proposal::Reserve(Reservation { state, ..Reservation::default() }));
+    }
     if !turn.is_queued {
         return None;
     }
@@ -83,6 +87,12 @@ fn obstacle(facts: &Facts, turn: &Turn) -> Option<NoReservation> {
         () if facts.is_permanent(index) && !fits_beside_own_pods() => NoReservation::InItsOwnWay,
         () if has_failed_yield_in_the_way(facts, turn) => NoReservation::YieldFailed,
         () if turn.when_drained.is_some() && is_shut_out(facts, index) => NoReservation::ShutOut,
+        () if turn.when_drained.is_some()
+            && facts.has_stalled(index)
+            && facts.is_behind_jobless_pods(index) =>
+        {
+            NoReservation::BehindJoblessPods
+        }
         () if jobset.missing_volume.is_some() => NoReservation::MissingVolume,
         () if facts.verdict(index).memory.is_refused_despite_room() => NoReservation::RefusedDespiteRoom,
         () => return None,
@@ -192,6 +202,17 @@ mod tests {
                     "a yield of quota has failed",
                     pair(half("t", 0), failed(gated("s", 1).short_of(1))).quota(2),
                     stuck(NoReservation::YieldFailed),
+                ),
+                ("a notebook runs", alone(gated("s", 2)).notebook(0), (State::WaitingForNodes, 2)),
+                (
+                    "it has for long",
+                    alone(gated("s", 2).stalled_for(YIELD_AFTER)).notebook(0),
+                    stuck(NoReservation::BehindJoblessPods),
+                ),
+                (
+                    "an error has stood",
+                    alone(gated("s", 1).on(&[0]).with(|it| it.error_since = Some(ago(YIELD_AFTER)))),
+                    stuck(NoReservation::StandingError),
                 ),
                 ("too large", alone(gated("s", 3)), stuck(NoReservation::TooLarge)),
                 ("over its quota", alone(gated("s", 2).short_of(1)).quota(1), stuck(NoReservation::TooLarge)),

@@ -109,6 +109,10 @@ impl<'a> Devices<'a> {
         is_known
     }
 
+    pub fn has_class_for(&self, resource: &str) -> bool {
+        self.classes.values().any(|class| *class.resource == *resource)
+    }
+
     /// `None` if it is not counted, or only roughly.
     fn add_request(&self, request: &DeviceRequest, resources: &mut Resources) -> Option<()> {
         let request = request.exactly.as_ref().filter(|request| !request.admin_access)?;

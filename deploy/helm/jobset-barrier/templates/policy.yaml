@@ -93,7 +93,7 @@ spec:
         variables.updated != 'pods' || variables.new.spec == variables.old.spec
         || variables.old.spec.?schedulingGates.orValue([]).exists(g, g.name == {{ $gate }})
         && variables.old.spec.schedulingGates.filter(g, g.name != {{ $gate }}) == variables.new.spec.?schedulingGates.orValue([])
-        && variables.new.spec.?tolerations.orValue([]).all(t, t.?key.orValue('') in {{ $taints }} || t in variables.old.spec.?tolerations.orValue([]))
+        && variables.new.spec.?tolerations.orValue([]).all(t, t.?key.orValue('') in {{ $taints }} + ['cloud.google.com/gke-queued'] || t in variables.old.spec.?tolerations.orValue([]))
         && {{ include "barrier.sameBut" (list "variables.new.spec" "variables.old.spec" "k in ['schedulingGates', 'nodeSelector', 'tolerations', 'affinity']") }}
 
     - message: jobset-barrier may change only the deadline in a Job's spec
