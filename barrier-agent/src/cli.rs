@@ -34,7 +34,11 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Action {
     /// Wait for the release, write the BARRIER_* variables, and exit
-    Wait,
+    Wait {
+        /// Set by injection: the pod's commands need ranks
+        #[arg(long, hide = true, value_parser = parse_framework)]
+        framework: Option<Framework>,
+    },
     /// Wait for the release, then become COMMAND, with the BARRIER_* variables set
     Exec {
         /// Also export the variables of torch or jax, unless they are set

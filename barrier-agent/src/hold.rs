@@ -47,17 +47,11 @@ pub fn exec(seat: &Seat, words: &[OsString], framework: Option<Framework>) -> Re
 pub fn export(seat: &Seat, words: &[OsString], framework: Option<Framework>) -> Result<(), Failure> {
     let lines = seat.env_file.as_ref().and_then(|path| fs::read_to_string(path).ok()).unwrap_or_default();
     let release = barrier_client::variables::from_lines(&lines)?;
-    if release.is_none() && framework.is_some() {
-        return Err(Failure::new(
-            FAILED,
-            "the pod was let go with no ranks, which its framework needs: use kubectl barrier release --bypass",
-        ));
-    }
     Err(Pending::new(words)?.exec(variables::for_command(seat, release.as_ref(), framework)))
 }
 
-pub fn wait(seat: &Seat) -> Result<(), Failure> {
-    run(seat, async |stop| stop.or(release_and_publish(seat)).await)
+pub fn wait(seat: &Seat, framework: Option<Framework>) -> Result<(), Failure> {
+    run(seat, async |stop| stop.or(release_and_publish(seat, framework)).await)
 }
 
 pub fn sidecar(seat: &Seat) -> Result<(), Failure> {
@@ -68,7 +62,7 @@ pub fn sidecar(seat: &Seat) -> Result<(), Failure> {
                 if let Some(container) = &seat.container {
                     state::await_probe(container).await;
                 }
-                release_and_publish(seat).await
+                release_and_publish(seat, None).await
             };
             stop.or(held).await?;
         }
@@ -108,8 +102,8 @@ pub fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, 
     result
 }
 
-async fn release_and_publish(seat: &Seat) -> Result<(), Failure> {
-    let lines = variables::to_lines(release(seat, None).await?.as_ref());
+async fn release_and_publish(seat: &Seat, framework: Option<Framework>) -> Result<(), Failure> {
+    let lines = variables::to_lines(release(seat, framework).await?.as_ref());
     loop {
         let Err(error) = publish(seat, &lines) else { return Ok(()) };
         let message = format!(

@@ -33,7 +33,7 @@ fn run(Cli { action, seat }: Cli) -> Result<u8, Failure> {
     let done = match action {
         Action::Supervise(args) => return supervise::run(&seat.resolve()?, &args),
         Action::Live(probe) => liveness::probe(seat.container(), &probe),
-        Action::Wait => hold::wait(&seat.resolve()?),
+        Action::Wait { framework } => hold::wait(&seat.resolve()?, framework),
         Action::Sidecar => hold::sidecar(&seat.resolve()?),
         Action::Exec { command, framework } => hold::exec(&seat.resolve()?, &command, framework),
         Action::Export { command, framework } => hold::export(&seat.resolve()?, &command, framework),

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use barrier_core::pod_files::AGENT;
+use barrier_core::{Framework, pod_files::AGENT};
 use barrier_kube::api::names::{GATE_CONTAINER, PREFLIGHT_CONTAINER};
 use serde_json::{Value, json};
 
@@ -12,7 +12,7 @@ use crate::{
     model::Installation,
     resources,
     volumes::mounts,
-    words::{container_flag, release_probe, unexpanded},
+    words::{container_flag, framework_flag, release_probe, unexpanded},
 };
 
 pub struct Helpers<'a> {
@@ -77,8 +77,10 @@ impl<'a> Helpers<'a> {
         })
     }
 
-    pub fn init_gate(&self) -> Value {
-        self.gate("wait")
+    pub fn init_gate(&self, framework: Option<Framework>) -> Value {
+        let mut gate = self.gate("wait");
+        append(&mut gate, "command", Vec::from_iter(framework.map(|it| framework_flag(it).into())));
+        gate
     }
 
     pub fn sidecar_gate(&self, resources: Value) -> Value {

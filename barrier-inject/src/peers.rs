@@ -84,7 +84,10 @@ impl<'a> Peers<'a> {
     /// A host name starts with JOBSET-REPLICATEDJOB-INDEX. The index may be a variable, a range or a format.
     fn named_in(&self, text: &str) -> Option<&'a str> {
         let is_in_a_name = |c: char| c.is_ascii_alphanumeric() || "-\0${%[".contains(c);
-        let mut rests = text.split(|c| !is_in_a_name(c)).filter_map(|word| {
+        let text = text.replace("//", " ").replace("/dev/tcp/", " ");
+        // What follows any other slash is a path.
+        let words = text.split(|c| !is_in_a_name(c) && c != '/').filter_map(|path| path.split('/').next());
+        let mut rests = words.filter_map(|word| {
             let word = word.trim_start_matches(['[', '{']);
             word.strip_prefix(self.name).or(word.strip_prefix(UNKNOWN))?.strip_prefix('-')
         });

@@ -28,7 +28,7 @@ use crate::{
     resources,
     size::AddedBytes,
     volumes::{self, ReadOnly},
-    words::{container_flag, release_probe, unexpanded},
+    words::{container_flag, framework_flag, release_probe, unexpanded},
 };
 
 /// A kubelet gives a container this long from SIGTERM to SIGKILL, even if its pod asks for less.
@@ -80,7 +80,7 @@ pub fn plan(
     let preflight = settings.preflight.as_ref().map(|it| helpers.preflight(it, settings.preflight_timeout()));
     let gate = match gate {
         Gate::Exec => None,
-        Gate::Init | Gate::InitForExec => Some(helpers.init_gate()),
+        Gate::Init | Gate::InitForExec => Some(helpers.init_gate(settings.framework)),
         Gate::Sidecar(resources::Sidecar { resources, excess, .. }) => {
             warnings.extend((!excess.is_empty()).then(|| {
                 format!(
@@ -202,9 +202,11 @@ fn hold_early(
     let peers = ordinary.first().map(|_| Peers::of(jobset, number))?;
     let (container, peer) = ordinary.into_iter().find_map(|it| Some((it, peers.named_by(it)?)))?;
     let found = format!("init container {} names a pod of {}", quoted(name(container)), quoted(peer));
-    if settings.is_supervised() {
+    // A check may need what a later init container prepares.
+    let is_last = items(pod, "initContainers").last() == Some(container);
+    if settings.is_supervised() || (settings.preflight.is_some() && !is_last) {
         warnings.push(format!(
-            "{found}. If it waits for that pod's command it hangs, as a supervised pod is held only after it: wait in the main container instead"
+            "{found}. If it waits for that pod's command it hangs, as a pod that is supervised or has a preflight check is held only after it: wait in the main container instead"
         ));
         return None;
     }
@@ -266,7 +268,7 @@ fn for_main_container(
         mounts: volumes::mounts(),
     };
     if let Gate::InitForExec = gate {
-        let framework = settings.framework.map(|framework| format!("--framework={}", framework.name()));
+        let framework = settings.framework.map(framework_flag);
         let words = [AGENT.into(), "export".into(), container_flag(name(container))];
         additions.wrapper =
             words.into_iter().chain(framework).chain(["--".into()]).map(Value::from).collect();
@@ -299,7 +301,7 @@ fn termination_grace(pod: &Value) -> Duration {
 fn wrapper(pod: &Value, container: &Value, settings: &Settings) -> Vec<String> {
     let verb = if settings.is_supervised() { SUPERVISE } else { "exec" };
     let mut words = vec![AGENT.into(), verb.into(), container_flag(name(container))];
-    words.extend(settings.framework.map(|framework| format!("--framework={}", framework.name())));
+    words.extend(settings.framework.map(framework_flag));
     if settings.is_supervised() {
         words.push(format!("{TERMINATION_GRACE}{}s", termination_grace(pod).as_secs()));
         words.extend((!settings.restarts_in_place).then(|| ONCE.into()));

@@ -1,5 +1,6 @@
 //! The words of the agent's command line that several additions share.
 
+use barrier_core::Framework;
 use serde_json::{Value, json};
 
 /// The kubelet would expand `$(NAME)` and halve `$$`.
@@ -16,4 +17,8 @@ pub fn release_probe(program: &str, container: &str, delay: Option<u64>) -> Valu
 
 pub fn container_flag(name: &str) -> String {
     format!("--container={name}")
+}
+
+pub fn framework_flag(framework: Framework) -> String {
+    format!("--framework={}", framework.name())
 }

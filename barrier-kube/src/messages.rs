@@ -14,7 +14,7 @@ use crate::api::barrier::{AdmissionStatus, Domain};
 /// From a coordinator to the planner.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum CoordinatorState {
-    /// No coordinator runs, or it cannot store its record.
+    /// No coordinator runs, it cannot store its record, or the attempt is failing before any release.
     #[default]
     Unknown,
     NotStarted,

@@ -144,6 +144,8 @@ impl Rounds {
             // Where the record is frozen nobody can be released either, so blocking the release needs no write.
             RecordState::Unwritable(_) if !self.record.is_frozen(now) => CoordinatorState::Unknown,
             _ if self.is_release_blocked => CoordinatorState::ReleaseBlocked(self.header.clone()),
+            // It must not yield, and has earned no place among the gangs that restart either.
+            _ if seats.has_failed_unreleased() => CoordinatorState::Unknown,
             _ if seats.is_partly_started() => CoordinatorState::PartlyStarted,
             _ if seats.has_started() => CoordinatorState::Started,
             _ => CoordinatorState::NotStarted,

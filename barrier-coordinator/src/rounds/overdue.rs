@@ -20,7 +20,9 @@ const FAIL_AFTER: u32 = 6;
 pub fn pass_on(seats: &mut Seats, status: &BarrierStatus, yield_after: Duration, now: Time) {
     for (number, shown) in status.gangs.iter().enumerate().take(seats.gangs.len()) {
         let Some(round) = u64::try_from(shown.round).ok().filter(|_| shown.is_open()) else { continue };
-        let bound = (seats.timeout(number) == Timeout::Auto).then(|| yield_after.saturating_mul(FAIL_AFTER));
+        let may_fail =
+            shown.error.is_some() && seats.timeout(number) == Timeout::Auto && !seats.has_running_commands();
+        let bound = may_fail.then(|| yield_after.saturating_mul(FAIL_AFTER));
         let gang = &mut seats.gangs[number];
         if has_cause(shown, |cause| cause == Cause::NotConnected) {
             gang.start_clock(round, Time(now.0.saturating_sub(CONNECT_GRACE)));

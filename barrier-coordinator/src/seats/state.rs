@@ -185,6 +185,20 @@ impl Seats {
         self.has_run_with_results() || self.gangs.iter().any(Gang::has_started)
     }
 
+    /// The attempt is failing, and none of its commands was ever released.
+    pub fn has_failed_unreleased(&self) -> bool {
+        self.has_run_with_results()
+            && !self.gangs.iter().any(Gang::has_started)
+            && self.layout.slices().all(|id| !self.gangs[id.gang].is_released(id.slice))
+    }
+
+    /// Whether failing the attempt would end a command of any stage, or of a ReplicatedJob that is not held.
+    pub fn has_running_commands(&self) -> bool {
+        let is_unheld = |pod: &Pod| pod.status.phase == "Running" && self.slice_by_labels(pod).is_none();
+        self.gangs.iter().any(Gang::has_running_members)
+            || self.workload.live_pods().any(|pod| is_unheld(pod))
+    }
+
     /// Results from before a suspension or an eviction do not count, as a yield keeps them.
     fn has_run_with_results(&self) -> bool {
         let has_failed = |id: SliceId| self.job(id).is_some_and(|job| job.has_failed());

@@ -24,6 +24,8 @@ fn a_pod_is_held_before_an_init_container_that_names_a_peer() {
         ),
         (&format!("env: [{{name: ALL, value: '{hosts}'}}], command: [sh, -c, 'wait-for $ALL']"), true),
         ("command: [sh, -c, 'nc $FROM_A_CONFIG_MAP-workers-0-0 22']", true),
+        ("command: [bash, -c, 'echo >/dev/tcp/train-workers-0-0/22']", true),
+        ("command: [aws, s3, sync, 's3://bucket/train-workers-$INDEX', /data/train-workers-0]", false),
         ("env: [{name: H, value: train-workers-0-0}], command: [fetch]", false),
         (
             "command: [nc, pretrain-workers-0-0, other-train-workers-0-0, train-workers-data, train-head-0-0]",

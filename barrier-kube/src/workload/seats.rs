@@ -88,7 +88,12 @@ impl Hold {
         }
         let mut statuses = self.containers.iter().filter_map(|container| pod.container_status(container));
         let restarted_unheld = self.gated && statuses.clone().any(|status| status.restart_count > 0);
-        let gate_life = if statuses.any(has_run) { Life::Running } else { Life::Pending };
+        // Init containers may follow the gate, and wait there for a peer that needs this seat to be held.
+        let gate_life = match () {
+            () if statuses.any(has_run) => Life::Running,
+            () if is_past_its_gate(pod) => Life::FirstProcess,
+            () => Life::Pending,
+        };
         Some(Presence {
             name: pod.name_any().into(),
             index,
@@ -138,6 +143,16 @@ fn life(pod: &Pod, container: &str) -> Life {
         };
     };
     if pod.will_restart(container, end.exit_code) { Life::Pending } else { Life::Ended }
+}
+
+fn is_past_its_gate(pod: &Pod) -> bool {
+    let gate = pod.spec.init_containers.iter().find(|container| container.name == GATE_CONTAINER);
+    gate.zip(pod.container_status(GATE_CONTAINER)).is_some_and(|(gate, status)| {
+        match &status.state.terminated {
+            Some(end) => end.exit_code == 0 && !gate.is_sidecar(),
+            None => gate.is_sidecar() && status.started == Some(true),
+        }
+    })
 }
 
 fn has_run(status: &ContainerStatus) -> bool {
@@ -202,6 +217,21 @@ mod tests {
     fn a_pod_whose_containers_have_all_ended_holds_no_seat() {
         assert_eq!(lives(false, "Never", [CRASHED, CRASHED]), None);
         assert_eq!(lives(true, "Never", [CRASHED, CRASHED]), None);
+    }
+
+    #[test]
+    fn a_pod_that_is_past_its_gate_holds_its_seat_in_a_later_init_container() {
+        let hold = Hold { containers: vec!["a".into()], gated: true, ..Hold::default() };
+        let life = |state: &str| {
+            let status =
+                format!("podIP: 10.0.0.1, initContainerStatuses: [{{name: jobset-barrier, {state}}}]");
+            let pod = yaml(&format!(
+                "{{spec: {{nodeName: n1, initContainers: [{{name: jobset-barrier}}]}}, status: {{{status}}}}}"
+            ));
+            hold.presence(&pod, &Job::default()).unwrap().lives[0]
+        };
+        let states = [STARTED, CRASHED, "state: {terminated: {exitCode: 0}}"];
+        assert_eq!(states.map(life), [Life::Pending, Life::Pending, Life::FirstProcess]);
     }
 
     #[test]

@@ -88,8 +88,8 @@ impl Provision {
             let progress = printable(request.progress().unwrap_or("no autoscaler has answered yet"), 400);
             return (false, format!("waits for the ProvisioningRequest {name}: {progress}"));
         };
-        // Nodes that came were paid for, so the pause after those has a higher bound.
-        let doublings = if request.is_provisioned() { 11 } else { 5 };
+        // Nodes that came while another request was pending were paid for in vain.
+        let doublings = if request.is_provisioned() && count > 1 { 8 } else { 5 };
         let pause = doubled(FIRST_PAUSE, number(request).saturating_sub(1) / count as u32, doublings);
         let note = format!(
             "the ProvisioningRequest {name} ended as {}: {}; asking again {} after that",

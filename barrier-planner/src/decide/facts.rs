@@ -215,16 +215,16 @@ impl<'a> Facts<'a> {
 
     /// The JobSet has long been unable to become whole, and neither running work nor an autoscaler is about to mend that.
     pub fn is_hopeless(&self, index: usize) -> bool {
-        self.has_standing_error(index)
-            || (self.state(index).is_stuck() && self.has_stalled(index) && !self.awaits_new_nodes(index))
+        let grows =
+            *self.state(index) == State::Stuck(NoReservation::TooLarge) && self.awaits_new_nodes(index);
+        self.has_standing_error(index) || (self.state(index).is_stuck() && self.has_stalled(index) && !grows)
     }
 
-    fn awaits_new_nodes(&self, index: usize) -> bool {
+    pub fn awaits_new_nodes(&self, index: usize) -> bool {
         let (jobset, cluster) = (&self.jobsets[index], &self.cluster);
         let is_recent =
             |time| cluster.now.since(time) < cluster.timeouts.scale_up.saturating_mul(NODE_COMES_WITHIN);
-        *self.state(index) == State::Stuck(NoReservation::TooLarge)
-            && jobset.node_promised.is_some_and(is_recent)
+        jobset.has_booking || jobset.node_promised.is_some_and(is_recent)
     }
 
     /// The JobSet would lack room even once every Job has ended, as pods that belong to none are in its way.

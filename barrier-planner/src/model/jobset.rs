@@ -58,6 +58,8 @@ pub struct QueuedJobSet {
     pub error_since: Option<Time>,
     /// When an autoscaler last said that a node is coming for one of its pods.
     pub node_promised: Option<Time>,
+    /// One of its ProvisioningRequests is provisioned and has not expired. Its nodes may be yet to come.
+    pub has_booking: bool,
     /// Why the JobSet may evict no other, whatever its priority.
     pub may_not_evict: Option<NoEviction>,
     pub may_be_evicted: bool,

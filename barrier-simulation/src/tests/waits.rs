@@ -6,7 +6,7 @@ use barrier_kube::admission::Policy;
 use super::scenario::FOR_EVER;
 use crate::{
     leader::YIELD_AFTER,
-    spec::{JobSetSpec, PartSpec, Rule, jobset, nodes, ordinary, placed, pods, pools},
+    spec::{After, JobSetSpec, PartSpec, Rule, jobset, nodes, ordinary, placed, pods, pools},
     world::World,
 };
 
@@ -134,4 +134,20 @@ fn a_placeholder_on_a_node_that_is_lost_or_cordoned_is_replaced() {
             world.placeholders() == 2 && world.cluster.bound_placeholders().count() == 0
         });
     }
+}
+
+#[test]
+fn an_error_in_a_later_stage_ends_no_command_that_runs() {
+    let later = PartSpec { after: Some(After::Ready), rule: Some(Rule::BadImage), ..pods(1) };
+    let mut world = World::new(nodes(2, "a", 1), [jobset([pods(1), later])], 0);
+    world.until(9, "the first stage runs", |world| world.running(0).len() == 1);
+    world.throughout(2 * BOUND, "it runs on", |world| world.running(0).len() == 1);
+}
+
+#[test]
+fn an_attempt_that_failed_before_any_release_does_not_count_as_a_run() {
+    let mut world =
+        World::new(nodes(2, "a", 1), [JobSetSpec { max_restarts: None, ..flawed(Rule::BadImage) }], 0);
+    world.until(2 * BOUND, "it tries again", |world| world.restarts(0) == 1 && world.bound(0) == 2);
+    assert!(!world.cluster.ledger.as_ref().unwrap().spec.job_sets[0].has_run);
 }

@@ -56,7 +56,7 @@ pub async fn run(name: &str, connection: &Connection) -> anyhow::Result<String> 
     prepare_config_map(&client, &jobset, is_listed).await?;
 
     let mut pods = live().await?;
-    let_go(&api, pods.iter().map(|pod| (&**pod, (!has_framework).then_some("true")))).await?;
+    let_go(&api, pods.iter().map(|pod| (&**pod, (!has_framework).then_some(ranks::WITHOUT_RANKS)))).await?;
     if is_listed {
         return Ok(format!(
             "{name}: let {} pods go, with no BARRIER_* variables\n\

@@ -9,15 +9,34 @@ use barrier_core::{
 };
 use barrier_kube::{
     api::{child::Child, jobset::JobSet, pod::Pod},
-    workload::{layout::Layout, seats::slice_spec},
+    workload::{layout::Layout, seats::slice_spec, settings::Settings},
 };
 use kube::ResourceExt;
 
-/// For the pods of each gang that has any, as `KEY=value` lines. Fails unless those gangs have all their pods.
+pub const WITHOUT_RANKS: &str = "true";
+
+/// Each pod's order, which under a framework is `KEY=value` lines. Fails if such a gang has only some of its pods.
 pub fn orders<'a>(jobset: &JobSet, pods: &'a [Arc<Pod>]) -> anyhow::Result<Vec<(&'a Pod, String)>> {
     let (layout, mut orders) = (Layout::of(jobset)?, Vec::new());
     let slice_of = |pod: &Pod| pod.position().and_then(|(name, index)| layout.find(name, index));
     for number in 0..layout.gangs.len() {
+        let own: Vec<_> = pods
+            .iter()
+            .filter_map(|pod| Some((slice_of(pod).filter(|id| id.gang == number)?.slice, &**pod)))
+            .collect();
+        let mut templates =
+            layout.gangs[number].parts.iter().map(|part| &jobset.spec.replicated_jobs[part.replicated_job]);
+        if templates.all(|template| Settings::of(jobset, template).framework.is_none()) {
+            orders.extend(own.into_iter().map(|(_, pod)| (pod, WITHOUT_RANKS.to_owned())));
+            continue;
+        }
+        let runs =
+            |pod: &Pod| pod.status.container_statuses.iter().any(|status| status.started == Some(true));
+        if own.iter().any(|(_, pod)| pod.completion_index().is_none() && runs(pod)) {
+            bail!(
+                "no command was started, as a NonIndexed Job's pod could get the rank of one that runs: delete the pods, and run this again"
+            );
+        }
         let spec = |id| {
             let (part, job) = (layout.part(id), JobId::of(""));
             let template = &jobset.spec.replicated_jobs[part.replicated_job];
@@ -25,10 +44,6 @@ pub fn orders<'a>(jobset: &JobSet, pods: &'a [Arc<Pod>]) -> anyhow::Result<Vec<(
             SliceSpec { members_per_seat: 1, job: Some(JobRun { job, run: job }), ..spec }
         };
         let mut gang = Gang::new(layout.slices_of(number).map(spec));
-        let own: Vec<_> = pods
-            .iter()
-            .filter_map(|pod| Some((slice_of(pod).filter(|id| id.gang == number)?.slice, &**pod)))
-            .collect();
         for &(slice, pod) in &own {
             let Some(address) = pod.address() else { continue };
             let (id, presence) =

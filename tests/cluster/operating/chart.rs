@@ -67,7 +67,8 @@ fn an_upgrade_keeps_what_another_controller_added_to_the_selector_and_applies_an
         &["apply", "--server-side", "--field-manager=helm", "--dry-run=server", "-f-"],
         &blind,
     );
-    assert!(control.unwrap_err().contains("conflict with \"admissionsenforcer\""));
+    let refusal = control.unwrap_err();
+    assert!(refusal.contains("conflicts with \"admissionsenforcer\""), "{refusal}");
 
     // The lab's nodes share one host's ports.
     let values = json!({

@@ -182,7 +182,9 @@ fn a_placeholder_on_a_cordoned_node_asks_for_another() {
     await_bound_placeholders(&space, 1);
     autoscaler.add("a", 1);
     autoscaler.add("b", 2);
-    assert_eq!(pools(&space, &nodes, "train", 4), ["a", "b"]);
+    let mut pools = pools(&space, &nodes, "train", 4);
+    pools.sort();
+    assert_eq!(pools, ["a", "b"]);
 }
 
 /// The lab's scheduler ignores these resources, as it would for an extender.

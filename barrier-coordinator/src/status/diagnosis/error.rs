@@ -38,10 +38,12 @@ pub fn carry_on(
     };
     match slice.map(|slice| absentee(slice, &before.pod)) {
         // Agents have yet to find this leader, so what it sees proves nothing.
-        _ if !around.is_settled => Some(paused()),
+        _ if !around.is_settled && before.cause != Cause::ImageError.name() => Some(paused()),
         None => found.next(),
         Some(Some(absentee)) => match pod::cause(absentee, around) {
             (Cause::ImageError, _) if pod::pulls_again(absentee, now) => Some(paused()),
+            // The pull has outlasted its Events.
+            (Cause::ImageError, _) if before.paused.is_some() && absentee.failed.is_none() => Some(paused()),
             (cause, message) if cause.is_fault() => {
                 let message = printable(&message, MAX_MESSAGE);
                 Some(resumed(StandingError { cause: cause.name(), message, ..before.clone() }))
@@ -67,6 +69,7 @@ fn new_error(missing: &Missing, slices: &[SliceFacts], now: Time) -> Option<Stan
     };
     let stands = match cause {
         Cause::PodNotCreated => slice.refusal.as_ref().is_some_and(is_refused),
+        Cause::JobRefused => slice.job_refusal.as_ref().is_some_and(|it| it.creation() == Creation::Refused),
         Cause::ImageError => absentee(slice, &missing.pod).is_some_and(|it| !pod::pulls_again(it, now)),
         _ => cause.is_fault(),
     };

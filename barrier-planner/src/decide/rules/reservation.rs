@@ -89,6 +89,7 @@ fn obstacle(facts: &Facts, turn: &Turn) -> Option<NoReservation> {
         () if turn.when_drained.is_some() && is_shut_out(facts, index) => NoReservation::ShutOut,
         () if turn.when_drained.is_some()
             && facts.has_stalled(index)
+            && !facts.awaits_new_nodes(index)
             && facts.is_behind_jobless_pods(index) =>
         {
             NoReservation::BehindJoblessPods
