@@ -49,11 +49,9 @@ fn has_cause(gang: &GangStatus, counts: impl Fn(Cause) -> bool) -> bool {
     gang.missing.iter().filter_map(|missing| Cause::named(&missing.cause)).any(counts)
 }
 
-fn describe(StandingError { cause, slice, pod, message, .. }: &StandingError, bound: Duration) -> String {
-    let who = if pod.is_empty() { format!("a pod of {slice}") } else { format!("pod {pod}") };
+fn describe(error: &StandingError, bound: Duration) -> String {
     format!(
-        "gave up after {} on {who}, {}: {message}; to wait longer, set {PREFIX}timeout to a duration or to none",
-        Brief(bound),
-        Cause::named(cause).map_or(cause.as_str(), |cause| cause.words())
+        "gave up after {} on {error}; mend that, or to wait longer, set {PREFIX}timeout to a duration or to none",
+        Brief(bound)
     )
 }

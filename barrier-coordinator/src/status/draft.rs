@@ -285,6 +285,10 @@ fn conclude(
         // Our own reason for a failure says more than JobSet's.
         if phase != outcome {
             let lost = gangs.iter().map(|gang| gang.lost.clone()).find(|lost| !lost.is_empty());
+            let errors = gangs.iter().filter_map(|gang| gang.error.as_ref());
+            let error =
+                errors.filter(|it| it.cause != Cause::JobFailed.name()).map(ToString::to_string).next();
+            let lost = lost.or(error.filter(|_| outcome == Phase::Failed));
             message =
                 lost.into_iter().chain([printable(&ending.message, 300)]).collect::<Vec<_>>().join("; ");
         }

@@ -206,6 +206,15 @@ pub struct StandingError {
     pub paused: Option<Time>,
 }
 
+/// Like `pod train-w-0-0-x7k2p, with an image error: container main: ErrImagePull`.
+impl fmt::Display for StandingError {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { cause, slice, pod, message, .. } = self;
+        let who = if pod.is_empty() { format!("a pod of {slice}") } else { format!("pod {pod}") };
+        write!(out, "{who}, {}: {message}", Cause::named(cause).map_or(cause.as_str(), |cause| cause.words()))
+    }
+}
+
 impl StandingError {
     /// `None` while it is paused.
     pub fn stands_since(&self) -> Option<barrier_core::Time> {

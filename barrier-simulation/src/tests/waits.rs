@@ -151,3 +151,12 @@ fn an_attempt_that_failed_before_any_release_does_not_count_as_a_run() {
     world.until(2 * BOUND, "it tries again", |world| world.restarts(0) == 1 && world.bound(0) == 2);
     assert!(!world.cluster.ledger.as_ref().unwrap().spec.job_sets[0].has_run);
 }
+
+#[test]
+fn of_the_hopeless_gangs_on_a_node_only_those_yield_whose_room_the_pod_needs() {
+    let broken = |cpus| jobset([PartSpec { cpus, rule: Some(Rule::BadImage), ..pods(1) }]);
+    let mut world =
+        World::new(nodes(1, "a", 2), [broken(0), broken(1), broken(1), ordinary(1, YIELD_AFTER + 9, 5)], 0);
+    world.until(3 * YIELD_AFTER, "the pod has run", |world| world.is_complete(3));
+    assert_eq!(world.yields(), [0, 0, 1, 0]);
+}

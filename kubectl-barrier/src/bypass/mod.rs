@@ -67,6 +67,9 @@ pub async fn run(name: &str, connection: &Connection) -> anyhow::Result<String> 
     }
     if has_framework {
         let mut orders = ranks::orders(&jobset, &pods);
+        if orders.is_err() {
+            crate::output::complain("note", "waiting for every pod to have an address, which the ranks need");
+        }
         for _ in 0..PATIENCE {
             if orders.is_ok() {
                 break;

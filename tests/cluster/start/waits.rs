@@ -167,3 +167,18 @@ fn a_bypass_gives_a_framework_its_whole_world_and_does_not_outlast_its_pods() {
     space.waiting(1, 2);
     assert_eq!(learnt(&space.open_to_start("train", 2, 2), "RANK"), [0, 1]);
 }
+
+#[test]
+fn an_error_that_has_spent_the_backoff_limit_is_still_named() {
+    let space = Space::new();
+    let fetch = "initContainers: [{name: fetch, image: 'lab/busybox:1', command: [sh, -c, 'exit 3']}]";
+    space.create(&JobSet::new([
+        Job::new("w", 1, 1),
+        Job::new("bad", 1, 1).pod(fetch).job("backoffLimit: 1000"),
+    ]));
+    space.status("the error", |status| status.gangs[0].error.is_some());
+    space.patch("jobs/train-bad-0", json!({"spec": {"backoffLimit": 0}}));
+    space.ends("train", "Failed");
+    let status = space.status("the last report", |status| status.conditions.len() == 2);
+    assert!(status.message.contains("container fetch exited with code 3"), "{status:?}");
+}

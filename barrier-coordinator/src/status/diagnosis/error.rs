@@ -27,7 +27,10 @@ pub fn carry_on(
     around: &Surroundings,
 ) -> Option<StandingError> {
     let now = around.now;
-    let mut found = missing.iter().filter_map(|missing| new_error(missing, slices, now));
+    // A Job that fails is more likely the result of the error than a new one.
+    let has_failed = before.is_some() && missing.iter().any(|it| it.cause == Cause::JobFailed.name());
+    let mut found =
+        missing.iter().filter(|_| !has_failed).filter_map(|missing| new_error(missing, slices, now));
     let Some(before) = before else { return found.next() };
     let slice =
         slices.iter().find(|it| it.name == before.slice && it.progress.arrived < it.progress.expected);

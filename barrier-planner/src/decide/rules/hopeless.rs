@@ -1,6 +1,8 @@
 //! A JobSet that cannot become whole gives its nodes to a pod outside the queue. The queue's own JobSets get theirs by
 //! the deadlock rule.
 
+use std::collections::BTreeSet;
+
 use barrier_kube::admission::Policy;
 
 use crate::{
@@ -53,15 +55,32 @@ fn in_the_way(facts: &Facts, pod: &Outsider, holders: &[usize]) -> Option<Vec<us
     // A JobSet that would preempt the pod when it came back would only destroy that pod's work.
     let would_preempt =
         |index: usize| facts.jobsets[index].parts.iter().any(|part| part.preempts_below > Some(pod.priority));
+    let without = |those: &[usize]| {
+        let mut capacity = capacity.clone();
+        for (&index, jobset) in those.iter().map(|index| (index, &facts.jobsets[*index])) {
+            capacity.evict(index, &jobset.bound_usage(|part| !part.ungated), jobset.priority);
+        }
+        capacity
+    };
+    let mut those = holders.to_vec();
+    those.retain(|&index| !would_preempt(index) && !facts.verdict(index).yields_now());
     let mut on_node = vec![Vec::new(); capacity.nodes.len()];
-    for &index in holders.iter().filter(|&&index| !would_preempt(index) && !facts.verdict(index).yields_now())
-    {
-        let (jobset, usage) = (&facts.jobsets[index], facts.jobsets[index].bound_usage(|part| !part.ungated));
-        capacity.evict(index, &usage, jobset.priority);
-        usage.0.keys().for_each(|&node| on_node[node].push(index));
+    for &index in &those {
+        BTreeSet::from_iter(facts.jobsets[index].held_nodes())
+            .into_iter()
+            .for_each(|node| on_node[node].push(index));
     }
-    let choices = capacity.nodes_with_room_for(&pod.shape).map(|node| &on_node[node]);
-    choices.filter(|those| !those.is_empty()).min_by_key(|those| those.len()).cloned()
+    let freed = without(&those);
+    let choices = freed.nodes_with_room_for(&pod.shape).map(|node| &on_node[node]);
+    those.clone_from(choices.filter(|there| !there.is_empty()).min_by_key(|there| there.len())?);
+    // Some on that node may hold nothing that the pod needs. The first in line is spared first.
+    for spared in those.clone() {
+        let others: Vec<_> = those.iter().copied().filter(|&index| index != spared).collect();
+        if without(&others).has_room_for(&pod.shape) {
+            those = others;
+        }
+    }
+    Some(those)
 }
 
 #[cfg(test)]
