@@ -109,6 +109,12 @@ pub struct SuperviseArgs {
     /// Restart the gang when none of its commands has shown progress for this long
     #[arg(long, env = "BARRIER_PROGRESS_TIMEOUT", value_name = "DURATION", value_parser = parse_duration)]
     pub progress_timeout: Option<Duration>,
+    /// The same until a round's first progress, if that may take longer
+    #[arg(long, env = "BARRIER_FIRST_PROGRESS_TIMEOUT", value_name = "DURATION", value_parser = parse_duration, requires = "progress_timeout")]
+    pub first_progress_timeout: Option<Duration>,
+    /// A command line to run, for a minute at most, before a hung gang is stopped
+    #[arg(long, env = "BARRIER_ON_HANG", value_name = "LINE", requires = "progress_timeout")]
+    pub on_hang: Option<String>,
     /// Only lines of output that match this regular expression are progress. With "none", no output is
     #[arg(long, env = "BARRIER_PROGRESS_PATTERN", value_name = "REGEX", requires = "progress_timeout")]
     pub progress_pattern: Option<Pattern>,

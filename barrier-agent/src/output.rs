@@ -12,8 +12,6 @@ use barrier_core::text::last_lines;
 use rustix::io::{Errno, write};
 use tokio::sync::oneshot;
 
-use crate::supervise::Scanner;
-
 /// What a pipe holds.
 const READ_BYTES: usize = 64 * 1024;
 
@@ -29,7 +27,7 @@ impl Copier {
     pub fn start(
         to: impl AsFd + Send + 'static,
         kept_bytes: usize,
-        mut scanner: Option<Scanner>,
+        mut scan: impl FnMut(&[u8]) + Send + 'static,
     ) -> io::Result<(Self, PipeWriter)> {
         let ((mut reader, writer), (running, done)) = (io::pipe()?, oneshot::channel());
         let tail = Arc::<Mutex<Vec<u8>>>::default();
@@ -42,7 +40,7 @@ impl Copier {
                     Ok(length @ 1..) => &buffer[..length],
                     _ => return,
                 };
-                scanner.iter_mut().for_each(|scanner| scanner.scan(output));
+                scan(output);
                 // More than is shown, so that a line that is cut can be dropped.
                 keep(&mut tail.lock().unwrap_or_else(PoisonError::into_inner), output, 2 * kept_bytes);
                 // The command then finds its own pipe closed.

@@ -3,6 +3,7 @@
 use std::{
     fs,
     io::{self, PipeWriter},
+    os::fd::OwnedFd,
     os::unix::process::{CommandExt, ExitStatusExt},
     path::Path,
     process::{Child, Command, Stdio},
@@ -34,7 +35,7 @@ pub async fn run(line: &str, limit: Duration, report: &Path) -> Result<(), Failu
 
 /// Runs the check. If that fails, returns how, and then its last lines.
 pub async fn find_failure(line: &str, limit: Duration) -> io::Result<Option<String>> {
-    let (mut output, writer) = Copier::start(io::stderr(), TAIL_BYTES, None)?;
+    let (mut output, writer) = Copier::start(io::stderr(), TAIL_BYTES, |_| ())?;
     let outcome = check(line, limit, writer).await;
     let _ = timeout(LAST_OUTPUT, output.finish()).await;
     let how = outcome.unwrap_or_else(|error| Some(format!("it could not be run: {error}")));
@@ -46,7 +47,7 @@ pub async fn find_failure(line: &str, limit: Duration) -> io::Result<Option<Stri
 
 /// Says how it failed, if it did.
 async fn check(line: &str, limit: Duration, output: PipeWriter) -> io::Result<Option<String>> {
-    let mut child = start(line, output)?;
+    let mut child = start(line, output.into())?;
     let group = Pid::from_child(&child);
     let ended = timeout(limit, spawn_blocking(move || child.wait())).await;
     let _ = kill_process_group(group, Signal::KILL);
@@ -60,7 +61,7 @@ async fn check(line: &str, limit: Duration, output: PipeWriter) -> io::Result<Op
 }
 
 /// In an image with no shell, the line is split at white space.
-fn start(line: &str, writer: PipeWriter) -> io::Result<Child> {
+pub fn start(line: &str, writer: OwnedFd) -> io::Result<Child> {
     let words =
         if Path::new(SHELL).exists() { vec![SHELL, "-c", line] } else { line.split_whitespace().collect() };
     let (program, arguments) = words.split_first().ok_or(io::ErrorKind::InvalidInput)?;

@@ -4,7 +4,7 @@ use std::{convert::Infallible, net::SocketAddr, time::Duration};
 
 use barrier_core::{
     Time,
-    gang::{CommandState, ExitDetails, Order},
+    gang::{CommandState, ExitDetails, Order, stacks::Inspection},
     restart::RestartLimit,
     supervisor::Status,
     time::from_wire,
@@ -32,6 +32,7 @@ pub struct Report {
     pub details: ExitDetails,
     /// How the check of the node has failed since.
     pub failed_check: Option<String>,
+    pub inspection: Option<Inspection>,
 }
 
 /// What a standalone coordinator must be told.
@@ -39,6 +40,7 @@ pub struct Report {
 pub struct GangOptions {
     pub limit: RestartLimit,
     pub progress_timeout: Option<Duration>,
+    pub first_progress_timeout: Option<Duration>,
 }
 
 /// The clock of a [`Status`].
@@ -152,6 +154,7 @@ impl Conversation<'_> {
             restart_limit: self.options.limit.count,
             restart_window_ms: milliseconds(Some(self.options.limit.within)),
             progress_timeout_ms: milliseconds(self.options.progress_timeout),
+            first_progress_timeout_ms: milliseconds(self.options.first_progress_timeout),
         });
         let mut client = SupervisorServiceClient::new(coordinator.open(leader).await?.0);
         let (mut requests, sent) = futures::channel::mpsc::channel(1);
@@ -184,7 +187,7 @@ impl Conversation<'_> {
     }
 
     fn request(&mut self) -> SuperviseRequest {
-        let (Report { status, details, failed_check }, now) =
+        let (Report { status, details, failed_check, inspection }, now) =
             (&*self.reports.borrow_and_update(), self.clock.now());
         let (state, silence) = match status.state {
             CommandState::Waiting => (v1::CommandState::Waiting, Duration::ZERO),
@@ -209,6 +212,16 @@ impl Conversation<'_> {
             was_killed: status.was_killed,
             is_spare: status.is_spare,
             failed_check: failed_check.clone().unwrap_or_default(),
+            inspection: inspection.as_ref().map(|it| v1::Inspection {
+                within_ms: it.within.as_millis() as u64,
+                id: it.id,
+                stacks: it
+                    .stacks
+                    .iter()
+                    .map(|it| v1::Stack { rank: it.rank, frames: it.frames.clone() })
+                    .collect(),
+                has_progressed: it.has_progressed,
+            }),
         }
     }
 }
@@ -232,6 +245,7 @@ fn read(response: SuperviseResponse) -> Option<Answer> {
         Event::Proceed(proceed) => {
             Order::Proceed { progress_timeout: from_wire(proceed.progress_timeout_ms) }
         }
+        Event::Inspect(id) => Order::Inspect(id),
         Event::Deleted(_) => Order::Deleted,
         Event::StandBy(_) => Order::StandBy,
     }))

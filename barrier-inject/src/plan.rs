@@ -314,6 +314,7 @@ fn wrapper(pod: &Value, container: &Value, settings: &Settings) -> Vec<String> {
         words.push(format!("--progress-timeout={}ms", timeout.as_millis()));
         let pattern = settings.progress_pattern.as_deref().map(unexpanded);
         words.extend(pattern.map(|pattern| format!("--progress-pattern={pattern}")));
+        words.extend(settings.on_hang.as_deref().map(|line| format!("--on-hang={}", unexpanded(line))));
     }
     // The check is written for the first container's image.
     let checks_node = settings.restarts_in_place && name(container) == name(&pod["containers"][0]);

@@ -18,10 +18,15 @@ pub fn check(jobset: &JobSet, layout: &Layout) -> Vec<String> {
 }
 
 pub fn warnings(jobset: &JobSet) -> impl Iterator<Item = String> {
-    let mut settings = jobset.spec.replicated_jobs.iter().map(|job| Settings::of(jobset, job));
-    let is_unused = settings.any(|it| it.progress_pattern.is_some() && it.progress_timeout.is_none());
-    let unused = is_unused.then(|| {
-        format!("no hang is looked for, as {PREFIX}progress-pattern needs {PREFIX}progress-timeout too")
+    let settings = jobset.spec.replicated_jobs.iter().map(|job| Settings::of(jobset, job));
+    let unused = settings.filter(|it| it.progress_timeout.is_none()).find_map(|it| {
+        let dependent = [
+            ("progress-pattern", it.progress_pattern.is_some()),
+            ("first-progress-timeout", it.first_progress_timeout.is_some()),
+            ("on-hang", it.on_hang.is_some()),
+        ];
+        let (key, _) = dependent.into_iter().find(|(_, is_set)| *is_set)?;
+        Some(format!("no hang is looked for, as {PREFIX}{key} needs {PREFIX}progress-timeout too"))
     });
     unused.into_iter().chain(backoff_warning(jobset))
 }

@@ -402,6 +402,7 @@ impl Leader {
                                 state: CommandState::Waiting,
                                 exit: None,
                                 was_killed: false,
+                                inspection: None,
                                 failed_check: None,
                             };
                             let _ = hosted.coordinator.report(seen, "", stopped, now);

@@ -34,6 +34,7 @@ impl Process {
             exit: status.exit.map(exit),
             was_killed: status.was_killed,
             failed_check: failed_check.clone(),
+            inspection: None,
         })
     }
 

@@ -42,6 +42,9 @@ pub struct TimelineArgs {
 pub struct HistoryArgs {
     /// A JobSet
     name: String,
+    /// Only this round, with its stacks if it hung
+    #[arg(long, value_name = "N")]
+    round: Option<i64>,
     /// Print it as data
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
@@ -113,12 +116,20 @@ pub async fn timeline(args: &TimelineArgs, connection: &Connection) -> anyhow::R
 }
 
 pub async fn history(args: &HistoryArgs, connection: &Connection) -> anyhow::Result<String> {
-    let status = cluster::barrier(&connection.client().await?, &args.name).await?.status.unwrap_or_default();
+    let mut status =
+        cluster::barrier(&connection.client().await?, &args.name).await?.status.unwrap_or_default();
+    if let Some(round) = args.round {
+        status.history.retain(|it| it.round == round);
+        anyhow::ensure!(
+            !status.history.is_empty(),
+            "the history has no round {round}: leave out --round to see the last 20"
+        );
+    }
     if let Some(format) = args.output {
         return format.print(&json!({"rounds": status.history, "avoidedNodes": status.avoided_nodes}));
     }
     if status.history.is_empty() {
         crate::output::complain("note", "no round has been released or has failed yet");
     }
-    Ok(view::history::table(&status, &Screen::detect()))
+    Ok(view::history::table(&status, args.round.is_some(), &Screen::detect()))
 }

@@ -81,8 +81,12 @@ async fn supervise(member: Arc<Member>, crash: Arc<Notify>, started: mpsc::Sende
     let clock = Clock::start();
     let mut agent = Supervisor::new(settings, fastrand::u64(1..), clock.now());
     agent.take_news();
-    let (reports, latest) =
-        watch::channel(Report { status: agent.status(), details: Default::default(), failed_check: None });
+    let (reports, latest) = watch::channel(Report {
+        status: agent.status(),
+        details: Default::default(),
+        failed_check: None,
+        inspection: None,
+    });
     let (news, mut received) = mpsc::channel(1);
     let end = |agent: &mut Supervisor, code| {
         [Input::CommandEnded(code), Input::ProcessesGone]
@@ -109,7 +113,7 @@ async fn supervise(member: Arc<Member>, crash: Arc<Notify>, started: mpsc::Sende
             });
         }
     };
-    let options = GangOptions { limit, progress_timeout: None };
+    let options = GangOptions { limit, ..GangOptions::default() };
     tokio::select! {
         biased;
         () = obey => {}

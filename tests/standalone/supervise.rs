@@ -116,7 +116,24 @@ fn only_matching_lines_and_the_file_are_progress() {
     let _quiet = gang.member(2, "b", flags, "[ $BARRIER_ROUND = 2 ] || await never");
     assert_eq!(writer.exit_code(), 0);
     assert!(writer.stdout().starts_with("round 1\nhung\nnoise\n"), "{}", writer.stdout());
-    writer.says("no command has shown progress for 2s, and b (rank 1) fell silent first");
+    writer.says("no command has shown progress for 2s\n");
+}
+
+#[test]
+fn a_start_may_take_longer_than_a_step_and_on_hang_runs_before_the_odd_one_is_named_and_stopped() {
+    let gang = Gang::start();
+    let flags = "--progress-timeout 1s --first-progress-timeout 1h --progress-pattern ^step --on-hang pwd";
+    // Three seconds of a start, and then a step.
+    let start = "[ $BARRIER_ROUND = 2 ] && exit; for i in $(seq 30); do sleep 0.1; done; echo step";
+    let mut members = [("a", "sleep 999"), ("b", "tail -f /dev/null"), ("c", "sleep 999")]
+        .map(|(name, hang)| gang.member(3, name, flags, &format!("{start}; {hang}")));
+    for member in &mut members {
+        assert_eq!((member.exit_code(), member.stdout()), (0, "round 1\nstep\nround 2\n".into()));
+        let log = member.stderr();
+        let order =
+            ["the gang is hung, and the command is in", "\n/", "for 1s, and b (rank 1) is in tail (sleeping"];
+        assert!(order.map(|words| log.find(words).expect(&log)).is_sorted(), "{log}");
+    }
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! One run of the command: its processes, its output and its progress.
 
 use std::{
-    io,
+    io::{self, IsTerminal},
     os::fd::{AsFd, OwnedFd},
     path::Path,
     time::Duration,
@@ -11,7 +11,7 @@ use barrier_core::{pod_files::STATE_DIR, restart::STDERR_BYTES};
 use rustix::stdio::dup2_stdout;
 use tokio::time::{Instant, timeout};
 
-use super::{memory, progress::Progress, tree::Tree};
+use super::{memory, progress::Progress, traceback::Exception, tree::Tree};
 use crate::{
     cli::{Seat, SuperviseArgs},
     command::Pending,
@@ -22,8 +22,10 @@ use crate::{
 pub struct Child {
     pub tree: Tree,
     stderr: Copier,
-    /// Standard output is read only to see progress.
-    watched: Option<(Progress, Copier)>,
+    /// `None` for a terminal, unless progress is looked for.
+    stdout: Option<Copier>,
+    progress: Option<Progress>,
+    exception: Exception,
     redirection: Option<Redirection>,
     /// The container's count of kills for memory at the start.
     earlier_kills: Option<u64>,
@@ -51,39 +53,58 @@ impl Drop for Redirection {
 
 impl Child {
     pub fn start(mut command: Pending, seat: &Seat, args: &SuperviseArgs) -> Result<Self, Failure> {
-        let mut redirection = None;
         let watch = |_| {
             let file = match &seat.container {
                 Some(name) => Path::new(STATE_DIR).join(format!("progress-{name}")),
                 None => std::env::temp_dir().join(format!("jobset-barrier-progress-{}", std::process::id())),
             };
-            let progress = Progress::new(args.progress_pattern.clone(), file)?;
-            let log = io::stdout().as_fd().try_clone_to_owned()?;
-            let (stdout, writer) = Copier::start(log, 0, Some(progress.scanner()))?;
-            redirection = Some(Redirection::to(&writer)?);
-            command.0.env("BARRIER_PROGRESS_FILE", &progress.file).stdout(writer);
-            Ok((progress, stdout))
+            command.0.env("BARRIER_PROGRESS_FILE", &file);
+            Progress::new(args.progress_pattern.clone(), file)
         };
-        let watched = args.progress_timeout.map(watch).transpose().map_err(cannot_start)?;
-        let scanner = watched.as_ref().map(|(progress, _)| progress.scanner());
-        let (stderr, writer) = Copier::start(io::stderr(), STDERR_BYTES, scanner).map_err(cannot_start)?;
+        let (progress, exception) =
+            (args.progress_timeout.map(watch).transpose().map_err(cannot_start)?, Exception::default());
+        let scan = || {
+            let (mut scanner, mut reader) = (progress.as_ref().map(Progress::scanner), exception.reader());
+            move |output: &[u8]| {
+                scanner.iter_mut().for_each(|scanner| scanner.scan(output));
+                reader.read(output, std::time::Instant::now());
+            }
+        };
+        let mut redirection = None;
+        let copy_stdout = || {
+            let (stdout, writer) =
+                Copier::start(io::stdout().as_fd().try_clone_to_owned()?, STDERR_BYTES, scan())?;
+            redirection = progress.as_ref().map(|_| Redirection::to(&writer)).transpose()?;
+            command.0.stdout(writer);
+            Ok(stdout)
+        };
+        let is_copied = progress.is_some() || !io::stdout().is_terminal();
+        let stdout = is_copied.then(copy_stdout).transpose().map_err(cannot_start)?;
+        let (stderr, writer) = Copier::start(io::stderr(), STDERR_BYTES, scan()).map_err(cannot_start)?;
         // Outside a container, the count would be the whole machine's.
         let earlier_kills = seat.container.as_ref().and_then(|_| memory::kills());
         let tree = Tree::start(command.0.stderr(writer)).map_err(|error| command.cannot_run(&error))?;
-        Ok(Self { tree, stderr, watched, redirection, earlier_kills })
+        Ok(Self { tree, stderr, stdout, progress, exception, redirection, earlier_kills })
     }
 
     /// `None` if nobody looks for progress.
     pub fn last_progress(&mut self) -> Option<Instant> {
-        self.watched.as_mut().map(|(progress, _)| progress.last())
+        self.progress.as_mut().map(Progress::last)
     }
 
     pub fn is_watched(&self) -> bool {
-        self.watched.is_some()
+        self.progress.is_some()
     }
 
+    pub fn has_progressed(&mut self) -> bool {
+        self.progress.as_mut().is_some_and(|progress| progress.last() > progress.started)
+    }
+
+    /// The exception that has ended it, or else the end of its standard error, or of its output if that has it all.
     pub fn last_lines(&self) -> String {
-        self.stderr.last_lines()
+        let stderr = || Some(self.stderr.last_lines()).filter(|lines| !lines.is_empty());
+        let stdout = || self.stdout.as_ref().map(Copier::last_lines);
+        self.exception.recent(std::time::Instant::now()).or_else(stderr).or_else(stdout).unwrap_or_default()
     }
 
     pub fn ran_out_of_memory(&self) -> bool {
@@ -95,7 +116,7 @@ impl Child {
         self.redirection = None;
         let flushed = async {
             self.stderr.finish().await;
-            if let Some((_, stdout)) = &mut self.watched {
+            if let Some(stdout) = &mut self.stdout {
                 stdout.finish().await;
             }
         };

@@ -2,10 +2,13 @@
 
 mod child;
 mod hook;
+mod inspect;
 mod memory;
 mod procfs;
 mod progress;
 mod signals;
+mod stacks;
+mod traceback;
 mod tree;
 
 use std::{
@@ -20,13 +23,16 @@ use barrier_client::{
     supervised::{Answer, Clock, Conversation, GangOptions, News, Report},
 };
 use barrier_core::{
-    gang::{ExitDetails, Order},
+    gang::{
+        CommandState, ExitDetails, Order,
+        stacks::{Inspection, Stack},
+    },
     supervisor::{Action, ExitCause, Input, Link, Settings, StopSignal, Supervisor},
     time::Brief,
 };
 use child::Child;
 use hook::UnconfirmedSuccess;
-pub use progress::{Pattern, Scanner};
+pub use progress::Pattern;
 use rustix::process::Signal;
 use signals::Signals;
 use tokio::{
@@ -74,12 +80,17 @@ struct Parent<'a> {
     last_tick: Option<Instant>,
     /// The check of the node, while it runs.
     check: Option<Check<'a>>,
-    /// These two are of the latest run.
+    /// An order to take stacks, while it is carried out.
+    inspecting: Option<Inspecting<'a>>,
+    /// These three are of the latest run.
+    inspected: Option<(u64, Vec<Stack>)>,
     ran_out_of_memory: bool,
     failed_check: Option<String>,
 }
 
 type Check<'a> = Pin<Box<dyn Future<Output = io::Result<Option<String>>> + 'a>>;
+
+type Inspecting<'a> = Pin<Box<dyn Future<Output = (u64, Vec<Stack>)> + 'a>>;
 
 #[derive(Clone, Copy)]
 enum Stopping {
@@ -104,7 +115,11 @@ pub fn run(seat: &Seat, args: &SuperviseArgs) -> Result<u8, Failure> {
         let (news, received) = mpsc::channel(1);
         let conversation = Conversation {
             member: &seat.member,
-            options: GangOptions { limit: args.restart_limit, progress_timeout: args.progress_timeout },
+            options: GangOptions {
+                limit: args.restart_limit,
+                progress_timeout: args.progress_timeout,
+                first_progress_timeout: args.first_progress_timeout,
+            },
             clock: parent.clock,
             reports: parent.reports.subscribe(),
             news,
@@ -139,6 +154,7 @@ impl<'a> Parent<'a> {
                 status: supervisor.status(),
                 details: ExitDetails::default(),
                 failed_check: None,
+                inspection: None,
             }),
             supervisor,
             clock,
@@ -152,6 +168,8 @@ impl<'a> Parent<'a> {
             is_marked_running: false,
             last_tick: None,
             check: None,
+            inspecting: None,
+            inspected: None,
             ran_out_of_memory: false,
             failed_check: None,
         }
@@ -165,6 +183,7 @@ impl<'a> Parent<'a> {
                 signal = signals.next() => self.take_signal(signal).await,
                 Some(news) = news.recv(), if self.unconfirmed.is_none() => self.take_news(news).await,
                 Some(result) = async { Some(self.check.as_mut()?.await) } => self.take_check(result),
+                Some(found) = async { Some(self.inspecting.as_mut()?.await) } => (self.inspecting, self.inspected) = (None, Some(found)),
                 Some(()) = async { sleep_until(due?).await; Some(()) } => self.tick(),
             }
             self.confirm_success().await;
@@ -204,6 +223,11 @@ impl<'a> Parent<'a> {
             News::Answer(_, Answer::Release(release)) => {
                 self.handle(Input::Released(release.round));
                 self.release = release;
+            }
+            News::Answer(_, Answer::Order(Order::Inspect(id))) => {
+                if self.inspecting.is_none() && self.inspected.as_ref().is_none_or(|(done, _)| *done != id) {
+                    self.inspecting = Some(Box::pin(inspect::run(id, self.args.on_hang.as_deref())));
+                }
             }
             News::Answer(_, Answer::Order(order)) => {
                 if order == Order::StandBy {
@@ -308,6 +332,7 @@ impl<'a> Parent<'a> {
                 self.log.released(&self.release);
                 // The last run's progress file has the same name.
                 (self.child, self.stopping, self.failed_check) = (None, None, None);
+                (self.inspecting, self.inspected) = (None, None);
                 let command = self.command(Some(&self.release))?;
                 self.child = Some(Child::start(command, self.seat, self.args)?);
                 self.is_marked_running = true;
@@ -371,13 +396,31 @@ impl<'a> Parent<'a> {
             self.is_marked_running = false;
         }
         let (status, is_news) = (self.supervisor.status(), self.supervisor.take_news());
+        let is_silent = matches!(status.state, CommandState::Silent(_));
+        let inspection = self
+            .child
+            .as_mut()
+            .filter(|it| !it.tree.is_empty() && (is_silent || self.inspected.is_some()))
+            .map(|child| {
+                let (id, stacks) = self.inspected.clone().unwrap_or_default();
+                Inspection {
+                    within: inspect::longest(self.args.on_hang.as_deref()),
+                    id,
+                    stacks,
+                    has_progressed: child.has_progressed(),
+                }
+            });
         self.reports.send_if_modified(|report| {
+            let is_answer = inspection
+                .as_ref()
+                .is_some_and(|it| report.inspection.as_ref().map_or(0, |old| old.id) != it.id);
+            report.inspection = inspection;
             (report.status, report.failed_check) = (status, self.failed_check.clone());
             if let Some(child) = self.child.as_ref().filter(|_| is_news && status.exit.is_some()) {
                 report.details =
                     ExitDetails { stderr: child.last_lines(), ran_out_of_memory: self.ran_out_of_memory };
             }
-            is_news
+            is_news || is_answer
         });
     }
 

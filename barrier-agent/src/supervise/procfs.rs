@@ -13,6 +13,7 @@ pub struct Process {
     pub pid: Pid,
     /// The agent's child that it descends from. That is the process itself if the agent is its parent.
     pub root: Pid,
+    pub parent: i32,
     pub session: i32,
     /// The first 15 bytes of its program's name.
     pub name: Vec<u8>,
@@ -76,5 +77,5 @@ fn read(entry: fs::DirEntry) -> Option<(i32, Process)> {
     let (open, close) = (stat.iter().position(|&it| it == b'(')?, stat.iter().rposition(|&it| it == b')')?);
     let mut numbers = str::from_utf8(&stat[close + 1..]).ok()?.split_whitespace().skip(1).map(str::parse);
     let (parent, session) = (numbers.next()?.ok()?, numbers.nth(1)?.ok()?);
-    Some((parent, Process { pid, root: pid, session, name: stat.get(open + 1..close)?.to_vec() }))
+    Some((parent, Process { pid, root: pid, parent, session, name: stat.get(open + 1..close)?.to_vec() }))
 }

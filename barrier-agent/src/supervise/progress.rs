@@ -35,13 +35,15 @@ impl FromStr for Pattern {
 pub struct Progress {
     last: Arc<Mutex<Instant>>,
     pattern: Option<Pattern>,
-    pub file: PathBuf,
+    pub started: Instant,
+    file: PathBuf,
     touched: Option<SystemTime>,
 }
 
 /// Reads one stream of output.
 pub struct Scanner {
     last: Arc<Mutex<Instant>>,
+    started: Instant,
     pattern: Option<Pattern>,
     /// The start of a line that has not ended yet.
     line: Vec<u8>,
@@ -54,11 +56,17 @@ impl Progress {
         // A command may drop its privileges.
         created.set_permissions(fs::Permissions::from_mode(0o622))?;
         let touched = created.metadata()?.modified().ok();
-        Ok(Self { last: Arc::new(Mutex::new(Instant::now())), pattern, file, touched })
+        let started = Instant::now();
+        Ok(Self { last: Arc::new(Mutex::new(started)), started, pattern, file, touched })
     }
 
     pub fn scanner(&self) -> Scanner {
-        Scanner { last: self.last.clone(), pattern: self.pattern.clone(), line: Vec::new() }
+        Scanner {
+            last: self.last.clone(),
+            started: self.started,
+            pattern: self.pattern.clone(),
+            line: Vec::new(),
+        }
     }
 
     pub fn last(&mut self) -> Instant {
@@ -85,7 +93,8 @@ impl Scanner {
             None => true,
             Some(Pattern(None)) => false,
             Some(Pattern(Some(regex))) => {
-                let is_wanted = last().elapsed() >= MATCH_LASTS;
+                let at = *last();
+                let is_wanted = at == self.started || at.elapsed() >= MATCH_LASTS;
                 has_match(is_wanted.then_some(regex), &mut self.line, output)
             }
         };

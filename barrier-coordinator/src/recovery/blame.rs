@@ -50,8 +50,11 @@ pub fn blame(history: &[&Round], has_one_pod: impl Fn(&str) -> bool) -> Blame {
         let stays = last.round.remedy.is_some();
         let since: Vec<_> =
             own.iter().filter(|it| cleared_at.is_none_or(|at| stays && it.index > at)).collect();
-        // The first to fall silent is often only the first to wait for another.
-        let is_reliable = |it: &&Failure| !it.first.is(LossCause::Silent) || has_one_pod(&it.round.gang);
+        // Without stacks, a silent pod may only have been waiting for another.
+        let has_stacks = |round: &Round| round.hang.as_ref().is_some_and(|hang| hang.stacks.len() > 1);
+        let is_reliable = |it: &&Failure| {
+            !it.first.is(LossCause::Silent) || has_stacks(it.round) || has_one_pod(&it.round.gang)
+        };
         let [first, _, ..] = since[..] else { continue };
         let came_from = |theirs: &Vec<Failure>| {
             theirs.iter().filter(|it| is_alike_elsewhere(it.round)).count() >= 2

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use barrier_core::{Time, text::printable};
 use barrier_kube::api::{
-    history::{LossCause, LostPod, POD_LOST, Round},
+    history::{Hang, LossCause, LostPod, NO_PROGRESS, POD_LOST, Round},
     remedy::Remedy,
     time::{from_api, to_api},
 };
@@ -86,7 +86,21 @@ impl History {
         entry.ended.take_if(|_| suspects.is_empty());
         entry.has_more_suspects = suspects.len() > MAX_SUSPECTS;
         suspects.truncate(MAX_SUSPECTS);
-        (entry.outcome, entry.message, entry.suspects) = (outcome.into(), String::new(), suspects);
+        (entry.outcome, entry.message, entry.suspects, entry.hang) =
+            (outcome.into(), String::new(), suspects, None);
+    }
+
+    /// Ends the gang's latest round that was released.
+    pub fn add_hang(&mut self, gang: &str, (hang, mut suspects): (Hang, Vec<LostPod>), now: Time) {
+        let Some(entry) = self.0.iter_mut().rfind(|round| round.gang == gang && round.released.is_some())
+        else {
+            return;
+        };
+        entry.ended.get_or_insert(to_api(now));
+        entry.has_more_suspects = suspects.len() > MAX_SUSPECTS;
+        suspects.truncate(MAX_SUSPECTS);
+        (entry.outcome, entry.message, entry.suspects, entry.hang) =
+            (NO_PROGRESS.into(), String::new(), suspects, Some(hang));
     }
 
     pub fn add_kill(&mut self, gang: &str, round: u64, pod: String) {
@@ -112,7 +126,9 @@ impl History {
         lost.at = lost.at.max(round.released.clone()?);
         let is_first = round.suspects.is_empty();
         let is_after_the_end = |end| lost.at > end || (lost.at == end && is_removal(&lost));
-        if is_first && round.ended.clone().is_some_and(is_after_the_end) {
+        // The commands of a hung gang are stopped, and exit as they like.
+        let is_stopped = round.hang.is_some() && lost.is(LossCause::Exited);
+        if is_stopped || (is_first && round.ended.clone().is_some_and(is_after_the_end)) {
             return None;
         }
 
@@ -147,7 +163,7 @@ impl History {
 /// How long its commands worked, in whole seconds. A hang counts until the silence began.
 pub fn ran(round: &Round) -> Duration {
     let silence = round.suspects.first().filter(|lost| lost.is(LossCause::Silent)).map(|lost| &lost.at);
-    let end = silence.or(round.ended.as_ref()).map(from_api);
+    let end = round.hang.as_ref().map(|hang| &hang.since).or(silence).or(round.ended.as_ref()).map(from_api);
     end.zip(released_at(round)).map_or(Duration::ZERO, |(end, start)| end.since(start))
 }
 

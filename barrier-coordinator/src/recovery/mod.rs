@@ -34,7 +34,7 @@ use barrier_core::{
 };
 use barrier_kube::{
     api::{
-        history::{COMMAND_FAILED, LossCause, NO_PROGRESS, POD_LOST},
+        history::{COMMAND_FAILED, LossCause, POD_LOST, Round},
         job::holds,
         remedy::{Remedy, RemedyReason, RemedyStep},
     },
@@ -144,7 +144,8 @@ impl Recovery {
             let has_failed = step.seats.job(slice).is_some_and(|job| job.has_failed());
             // A Job that fails deletes its other pods.
             let latest = self.history.latest(&layout.gangs[slice.gang].name);
-            let is_consequence = has_failed && latest.is_some_and(|round| !round.suspects.is_empty());
+            let is_consequence =
+                has_failed && latest.is_some_and(|round| !round.suspects.is_empty() || round.hang.is_some());
             if step.now < deletion.due && !has_failed && ended.is_empty() {
                 self.deletions.push(deletion);
             } else if !is_consequence && !deletion.was_meant(step) {
@@ -318,7 +319,7 @@ impl Recovery {
 
     fn take_round(
         &mut self,
-        EndedRound { gang, round, waited, decision, suspects }: EndedRound,
+        EndedRound { gang, round, waited, decision, hang }: EndedRound,
         step: &mut Step,
     ) {
         let entry = step.entry(gang, round, Some(waited));
@@ -327,11 +328,8 @@ impl Recovery {
                 if reason == FailureReason::PreflightFailed {
                     self.checks.nodes.clear();
                 }
-                let silent =
-                    self.history.latest(&entry.gang).filter(|_| !suspects.is_empty()).map(|it| it.round);
-                if let Some(silent) = silent.and_then(|round| round.try_into().ok()) {
-                    self.history.end(&entry.gang, NO_PROGRESS, "", step.now);
-                    return self.history.explain(&entry.gang, silent, NO_PROGRESS, suspects);
+                if let Some(hang) = hang.filter(|_| self.history.latest(&entry.gang).is_some()) {
+                    return self.history.add_hang(&entry.gang, hang, step.now);
                 }
                 self.history.add_failure(entry, event_reason(reason), &message, step.now);
             }
@@ -343,18 +341,23 @@ impl Recovery {
                 self.history.add_release(entry, step.now);
             }
             Decision::Stopped { round, cause, message } => {
-                step.warn(
-                    "Restarting",
-                    (gang, round),
-                    format!("restarting round {round} in place, as {message}"),
-                );
                 match self.history.latest(&entry.gang).filter(|it| it.outcome == COMMAND_FAILED) {
                     Some(_) => self.history.end(&entry.gang, COMMAND_FAILED, "", step.now),
                     None => self.history.end(&entry.gang, RESTARTED, &message, step.now),
                 }
-                if cause == StopCause::Silent && !suspects.is_empty() {
-                    self.history.explain(&entry.gang, round, NO_PROGRESS, suspects);
-                }
+                hang.into_iter().for_each(|hang| self.history.add_hang(&entry.gang, hang, step.now));
+                // The history also knows the node, and what the command said.
+                let latest = self.history.latest(&entry.gang);
+                let why = match (cause, latest.map(|it| &it.suspects[..])) {
+                    (StopCause::CommandFailed, _) => latest.and_then(Round::describe_loss).unwrap_or(message),
+                    (StopCause::Silent, Some([only])) => format!("{message}, on node {}", only.node),
+                    _ => message,
+                };
+                step.warn(
+                    "Restarting",
+                    (gang, round),
+                    format!("restarting round {round} in place, as {why}"),
+                );
             }
             Decision::GivenUp(limit) => {
                 let message = format!(

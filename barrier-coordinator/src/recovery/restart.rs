@@ -201,8 +201,9 @@ fn decide(gang: usize, known: &mut Known, is_overdue: bool, step: &mut Step) -> 
     let name = step.seats.layout.gangs[gang].name.clone();
     let (rounds, bad) = (known.history.released_of(&name), known.nodes.list(&known.checks.nodes, step));
     let Some((ended, earlier)) = rounds.split_last() else { return Ok(()) };
-    let follows_the_pod =
-        ended.has_failed() && ended.suspects.iter().all(|lost| known.nodes.is_cleared(&lost.node));
+    let follows_the_pod = ended.has_failed()
+        && !ended.suspects.is_empty()
+        && ended.suspects.iter().all(|lost| known.nodes.is_cleared(&lost.node));
     let mut evidence = Evidence { follows_the_pod, ..Evidence::default() };
     let is_used = |node: &&AvoidedNode| {
         node.is_in_use

@@ -14,7 +14,7 @@ use barrier_core::{
 use barrier_kube::{
     api::{
         barrier::{BarrierRecord, BarrierRecordSpec, BarrierStatus, Phase},
-        history::{LostPod, NO_PROGRESS, PREFLIGHT_FAILED},
+        history::{Hang, LostPod, NO_PROGRESS, PREFLIGHT_FAILED},
         jobset::JobSet,
         time::from_api,
     },
@@ -32,7 +32,7 @@ use crate::{
         agents::CONNECT_GRACE,
         members::refuse_all,
         record::{prepare_record, restore},
-        suspects::{note_first_failure, silent_suspects},
+        suspects::{hang, note_first_failure},
     },
 };
 
@@ -73,8 +73,8 @@ pub struct EndedRound {
     pub round: u64,
     pub waited: Duration,
     pub decision: Decision,
-    /// If it ended for a hang, those that fell silent first.
-    pub suspects: Vec<LostPod>,
+    /// If it ended for one, with the suspects.
+    pub hang: Option<(Hang, Vec<LostPod>)>,
 }
 
 #[derive(Default)]
@@ -414,7 +414,7 @@ impl Rounds {
                 gang,
                 round: seats.gangs[gang].next_round() - 1,
                 waited: pending.decided.since(pending.clocks[gang].unwrap_or(pending.decided)),
-                suspects: silent_suspects(seats, gang, &decision, pending.decided),
+                hang: hang(seats, gang, &decision),
                 decision: decision.clone(),
             });
             let (outcome, waited) = match decision {

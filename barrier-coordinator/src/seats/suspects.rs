@@ -2,11 +2,14 @@
 
 use barrier_core::{
     Time,
-    gang::{Decision, Failure, FailureReason, MemberId, StopCause},
+    gang::{Decision, Failure, FailureReason, MemberId, StopCause, stacks::Suspicion},
     restart::describe_exit,
 };
 use barrier_kube::{
-    api::history::{LossCause, LostPod},
+    api::{
+        history::{Hang, LossCause, LostPod, Process, StackGroup},
+        time::to_api,
+    },
     workload::layout::SliceId,
 };
 
@@ -30,18 +33,34 @@ pub fn note_first_failure(seats: &mut Seats, gang: usize) {
     seats.first_failures.extend(failed.map(|failed| (gang, seats.gangs[gang].next_round() - 1, failed)));
 }
 
-/// Returns one suspect more than the history lists, so that the history can say that there are more.
-pub fn silent_suspects(seats: &Seats, gang: usize, decision: &Decision, now: Time) -> Vec<LostPod> {
+/// With one suspect more than the history lists, so that the history can say that there are more.
+pub fn hang(seats: &Seats, gang: usize, decision: &Decision) -> Option<(Hang, Vec<LostPod>)> {
     let (Decision::Stopped { cause: StopCause::Silent, .. }
     | Decision::Failed(Failure { reason: FailureReason::NoProgress, .. })) = decision
     else {
-        return Vec::new();
+        return None;
     };
-    let suspect = |&(member, since): &(MemberId, Option<Time>)| {
-        let what = if since.is_some() { "fell silent" } else { "is out of reach" };
-        suspect(seats, gang, member, LossCause::Silent, what.into(), since.unwrap_or(now))
+    let hang = seats.gangs[gang].hang()?;
+    let found = |member, what| suspect(seats, gang, member, LossCause::Silent, what, hang.since);
+    let suspects = hang.suspects.iter().filter_map(|(member, why)| {
+        let what = match why {
+            Suspicion::OutOfReach => "is out of reach".into(),
+            Suspicion::Alone => "fell silent".into(),
+            Suspicion::Differs(stack) => stack.describe(),
+        };
+        found(*member, what)
+    });
+    let process = |&(member, rank): &(MemberId, Option<u32>)| {
+        let LostPod { pod, node, rank: of_pod, .. } = found(member, String::new())?;
+        Some(Process { rank: rank.or(of_pod), pod, node })
     };
-    seats.gangs[gang].silent_first().iter().filter_map(suspect).take(MAX_SUSPECTS + 1).collect()
+    let stacks = hang.groups.iter().map(|group| StackGroup {
+        count: group.count,
+        frames: group.frames.clone(),
+        processes: group.members.iter().filter_map(process).collect(),
+    });
+    let stored = Hang { since: to_api(hang.since), stacks: stacks.collect(), unlisted: hang.unlisted };
+    Some((stored, suspects.take(MAX_SUSPECTS + 1).collect()))
 }
 
 fn suspect(

@@ -191,6 +191,11 @@ pub fn policy(seats: &Seats, gang: usize) -> Policy {
     Policy {
         in_place: holds().all(|hold| hold.restarts_in_place).then_some(settings.restart_limit),
         progress_timeout: settings.progress_timeout.filter(|_| holds().all(|hold| hold.is_supervised)),
+        first_progress_timeout: layout
+            .parts
+            .iter()
+            .filter_map(|it| seats.settings.get(it.replicated_job)?.first_progress_timeout)
+            .max(),
         deciding_slices,
         is_one_enough,
         needs_approval: holds().all(|hold| hold.restarts_in_place) || seats.restarts_by_new_pods(gang),

@@ -59,7 +59,10 @@ pub fn of(
             let message = [Some(gang.lost.clone()), describe_stuck(findings)].into_iter().flatten();
             (
                 Some(false),
-                round.suspects.first().map_or(OUT_OF_REACH, |lost| &lost.cause),
+                round
+                    .suspects
+                    .first()
+                    .map_or(if round.hang.is_some() { "Silent" } else { OUT_OF_REACH }, |lost| &lost.cause),
                 message.collect::<Vec<_>>().join("; "),
             )
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{MemberId, Nonce, PodId};
+use super::{MemberId, Nonce, PodId, stacks::Inspection};
 use crate::{Fingerprint, Time};
 
 /// All that a member knows. A later one replaces it, so a new coordinator needs only the last.
@@ -19,6 +19,8 @@ pub struct Report {
     pub was_killed: bool,
     /// How the preflight check failed when it was run again after that round, with its last lines.
     pub failed_check: Option<String>,
+    /// `None` unless its command is silent, and its agent can take stacks.
+    pub inspection: Option<Inspection>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,6 +74,8 @@ pub(super) struct Commands {
     /// Of the released ones, those that show progress, and those that do not.
     pub active: i64,
     pub silent: i64,
+    /// Those of the silent that are known to have shown none in this round.
+    pub starting: i64,
     /// By slice, the released ones that have ended with 0.
     succeeded: BTreeMap<usize, i64>,
 }
@@ -95,7 +99,7 @@ impl Commands {
         self.reports.get(&member).map(|(report, _)| report)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (MemberId, &Report)> {
+    pub fn iter(&self) -> impl Iterator<Item = (MemberId, &Report)> + Clone {
         self.reports.iter().map(|(&member, (report, _))| (member, report))
     }
 
@@ -130,7 +134,11 @@ impl Commands {
             _ if !is_released => {}
             (_, Some(0)) => *self.succeeded.entry(member.slice).or_default() += times,
             (CommandState::Running | CommandState::Leaving, None) => self.active += times,
-            (CommandState::Silent(_), None) => self.silent += times,
+            (CommandState::Silent(_), None) => {
+                self.silent += times;
+                self.starting +=
+                    times * i64::from(report.inspection.as_ref().is_some_and(|it| !it.has_progressed));
+            }
             _ => {}
         }
     }

@@ -19,6 +19,7 @@ mod restart;
 mod run_state;
 mod silence;
 mod slice;
+pub mod stacks;
 mod supervision;
 #[cfg(test)]
 mod tests;

@@ -9,6 +9,8 @@ use super::{CommandState, Gang, MemberId, Report, StopCause, commands::ExitHandl
 pub enum Order {
     /// Nothing is asked of the member. This carries the setting as it is now.
     Proceed { progress_timeout: Option<Duration> },
+    /// Take the stacks of the command's processes, and report them under this id.
+    Inspect(u64),
     /// End the command's processes, and arrive again.
     Stop {
         why: String,
@@ -103,7 +105,10 @@ impl Gang {
                 is_after_failure: self.has_failed(),
                 restart_grace: this.policy.restart_graces.get(member.slice).copied().flatten(),
             },
-            _ => proceed,
+            _ => match this.ending.inquiry.as_ref().filter(|inquiry| inquiry.awaited.contains(&member)) {
+                Some(inquiry) => Order::Inspect(inquiry.id),
+                None => proceed,
+            },
         })
     }
 

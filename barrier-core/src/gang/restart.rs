@@ -119,6 +119,7 @@ impl Gang {
     fn stop(&mut self, cause: StopCause, message: String) -> Decision {
         self.supervision.stopped_round = self.rounds;
         self.supervision.ending.reason.clone_from(&message);
+        self.supervision.ending.inquiry = None;
         if self.supervision.ending.is_failure_ignored() {
             let earliest = Some(self.supervision.released_at + SHORTEST_IGNORED_ROUND);
             self.supervision.release_after = self.supervision.release_after.max(earliest);

@@ -9,6 +9,7 @@ use super::{
     Exit,
     commands::{Commands, ExitHandling},
     facts::{MemberId, PodId},
+    stacks::{Hang, Stack},
 };
 use crate::{restart::RestartLimit, time::Time};
 
@@ -20,6 +21,8 @@ pub struct Policy {
     /// `Some` if it restarts in place.
     pub in_place: Option<RestartLimit>,
     pub progress_timeout: Option<Duration>,
+    /// Until a round's first progress, if that may take longer.
+    pub first_progress_timeout: Option<Duration>,
     /// The slices whose success ends its work, if that does not take all.
     pub deciding_slices: BTreeSet<usize>,
     /// The success of any one of those is enough.
@@ -132,7 +135,21 @@ pub(super) struct Ending {
     pub survivors: BTreeSet<MemberId>,
     /// Why it was stopped, for the agents' logs.
     pub reason: String,
-    pub silent_first: Vec<(MemberId, Option<Time>)>,
+    /// From when the gang is found to be hung until it is stopped for that.
+    pub inquiry: Option<Inquiry>,
+    pub hang: Option<Hang>,
+}
+
+/// An order to take stacks, which all get before any is stopped. A rank's end would wake its peers.
+#[derive(Clone, Debug)]
+pub(super) struct Inquiry {
+    pub id: u64,
+    /// The gang's last progress, and the limit that it has passed since.
+    pub since: Time,
+    pub timeout: Duration,
+    pub until: Time,
+    pub awaited: BTreeSet<MemberId>,
+    pub stacks: BTreeMap<MemberId, Vec<Stack>>,
 }
 
 impl Ending {

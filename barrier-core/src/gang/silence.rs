@@ -2,18 +2,27 @@
 
 use std::time::Duration;
 
-use super::{CommandState, Decision, FailureReason, Gang, MemberId, run_state::RunState, slice::Member};
-use crate::{Time, text::some_of, time::Brief};
+use super::{
+    CommandState, Decision, FailureReason, Gang, MemberId, Report,
+    run_state::{Inquiry, RunState},
+    slice::Member,
+    stacks::{Hang, Suspicion},
+};
+use crate::{
+    Time,
+    text::{printable, some_of},
+    time::Brief,
+};
 
 /// Lets commands that were waiting for a paused coordinator show progress again.
 const CONFIRMED_AFTER: Duration = Duration::from_millis(500);
-/// Those that fell silent this close together cannot be told apart.
-const AT_ONCE: Duration = Duration::from_millis(250);
+/// Whatever a member says that it needs for its stacks.
+const LONGEST_INQUIRY: Duration = Duration::from_secs(120);
 
 impl Gang {
-    /// After a decision that is due to a hang: who fell silent first, and when. `None` is for one that is out of reach.
-    pub fn silent_first(&self) -> &[(MemberId, Option<Time>)] {
-        &self.supervision.ending.silent_first
+    /// After a decision that is due to a hang.
+    pub fn hang(&self) -> Option<&Hang> {
+        self.supervision.ending.hang.as_ref()
     }
 
     /// Starts or stops the clock of a hang. Call before each decision.
@@ -22,47 +31,106 @@ impl Gang {
             && self.failure.is_none()
             && matches!(self.state(), RunState::Idle | RunState::Running)
             && self.counts.waiting == 0;
-        let this = &mut self.supervision;
-        let is_silent =
-            this.policy.progress_timeout.is_some() && this.commands.active == 0 && this.commands.silent > 0;
-        let earliest = this.last_change + this.policy.progress_timeout.unwrap_or_default();
-        let due = this.hung_at.unwrap_or(now + CONFIRMED_AFTER).max(earliest);
+        let (timeout, this) = (self.progress_limit(), &mut self.supervision);
+        this.ending.inquiry.take_if(|_| {
+            !is_watched || timeout.is_none() || this.commands.active + this.commands.silent == 0
+        });
+        // What `on-hang` makes a command print is no progress.
+        if let Some(inquiry) = &this.ending.inquiry {
+            this.hung_at = Some(if inquiry.awaited.is_empty() { now } else { inquiry.until });
+            return;
+        }
+        let is_silent = timeout.is_some() && this.commands.active == 0 && this.commands.silent > 0;
+        let is_starting = this.commands.starting == this.commands.silent;
+        let since = if is_starting { this.last_change.max(this.released_at) } else { this.last_change };
+        let due = this.hung_at.unwrap_or(now + CONFIRMED_AFTER).max(since + timeout.unwrap_or_default());
         this.hung_at = (is_watched && is_silent).then_some(due);
+    }
+
+    fn progress_limit(&self) -> Option<Duration> {
+        let (policy, commands) = (&self.supervision.policy, &self.supervision.commands);
+        let first = policy.first_progress_timeout.filter(|_| commands.starting == commands.silent);
+        policy.progress_timeout.map(|timeout| timeout.max(first.unwrap_or_default()))
+    }
+
+    pub(super) fn note_stacks(&mut self, member: MemberId, report: &Report) {
+        let Some(inquiry) = &mut self.supervision.ending.inquiry else { return };
+        let answer = report.inspection.as_ref().filter(|it| it.id == inquiry.id);
+        if (answer.is_some() || report.exit.is_some()) && inquiry.awaited.remove(&member) {
+            inquiry.stacks.extend(answer.map(|it| (member, it.stacks.clone())));
+        }
     }
 
     /// For a gang that does not restart in place, or cannot just now.
     pub(super) fn fail_if_hung(&mut self, now: Time) -> Option<Decision> {
         let message = self.find_hang(now)?;
-        let first = self
-            .silent_first()
-            .first()
-            .and_then(|(member, _)| Some((member.slice, self.slices[member.slice].spec.job?.job)));
+        let first = self.hang()?.suspects.first();
+        let first =
+            first.and_then(|(member, _)| Some((member.slice, self.slices[member.slice].spec.job?.job)));
         Some(self.fail(first.or(self.find_late_job())?, FailureReason::NoProgress, message))
     }
 
-    /// Says so if the gang is hung, and notes the suspects.
+    /// Says so once the gang is hung and its stacks have been taken, and notes the suspects.
     pub(super) fn find_hang(&mut self, now: Time) -> Option<String> {
         self.supervision.hung_at.filter(|&due| due <= now)?;
-        let mut suspects: Vec<_> =
-            self.released_members().filter_map(|member| self.silence_of(member)).collect();
-        suspects.sort_by_key(|&(member, since)| {
-            (since, self.place_of(member.slice, member.pod).map(|it| it.rank))
+        let inquiry = self.supervision.ending.inquiry.take().or_else(|| self.inquire(now))?;
+        if !inquiry.awaited.is_empty() && now < inquiry.until {
+            self.supervision.hung_at = Some(inquiry.until);
+            self.supervision.due.extend(&inquiry.awaited);
+            self.supervision.ending.inquiry = Some(inquiry);
+            return None;
+        }
+        let stacks =
+            inquiry.stacks.iter().flat_map(|(&member, stacks)| stacks.iter().map(move |it| (member, it)));
+        let (mut hang, members) = (Hang::of(inquiry.since, stacks), Vec::from_iter(self.released_members()));
+        let unheard: Vec<_> = members
+            .iter()
+            .filter(|&&it| self.is_out_of_reach(it))
+            .map(|&it| (it, Suspicion::OutOfReach))
+            .collect();
+        match members[..] {
+            _ if !unheard.is_empty() => hang.suspects = unheard,
+            [only] if hang.suspects.is_empty() => hang.suspects.push((only, Suspicion::Alone)),
+            _ => {}
+        }
+        let named = hang.suspects.iter().filter_map(|(member, why)| {
+            let what = match why {
+                Suspicion::OutOfReach => "is out of reach".into(),
+                Suspicion::Alone => return None,
+                Suspicion::Differs(stack) => printable(&stack.describe(), 200),
+            };
+            Some(format!("{} {what}", self.describe(*member)))
         });
-        let first = suspects.first().and_then(|&(_, since)| since);
-        suspects.retain(|&(_, since)| since <= first.map(|first| first + AT_ONCE));
-        let names = some_of(suspects.iter().map(|&(member, _)| self.describe(member)), 3);
-        self.supervision.ending.silent_first = suspects;
-        let timeout = Brief(self.supervision.policy.progress_timeout?);
-        Some(format!("no command has shown progress for {timeout}, and {names} fell silent first"))
+        let named = Some(some_of(named, 2)).filter(|it| !it.is_empty()).map(|it| format!(", and {it}"));
+        self.supervision.ending.hang = Some(hang);
+        Some(format!(
+            "no command has shown progress for {}{}",
+            Brief(inquiry.timeout),
+            named.unwrap_or_default()
+        ))
     }
 
-    fn silence_of(&self, member: MemberId) -> Option<(MemberId, Option<Time>)> {
-        match self.supervision.commands.get(member).map(|report| report.state) {
-            Some(CommandState::Silent(since)) => Some((member, Some(since))),
-            Some(_) => None,
-            // Under `recreate`, an agent exits with its command.
-            None => self.occupant(member)?.runs(member.container).then_some((member, None)),
-        }
+    fn inquire(&self, now: Time) -> Option<Inquiry> {
+        let silent = self.supervision.commands.iter().filter_map(|(member, report)| match report.state {
+            CommandState::Silent(since) => Some((member, since, report.inspection.as_ref())),
+            _ => None,
+        });
+        let able = silent.clone().filter_map(|(member, _, inspection)| Some((member, inspection?.within)));
+        Some(Inquiry {
+            id: (now.0.as_micros() as u64).max(1),
+            since: silent.map(|(_, since, _)| since).max()?,
+            timeout: self.progress_limit()?,
+            until: now
+                + able.clone().map(|(_, within)| within).max().unwrap_or_default().min(LONGEST_INQUIRY),
+            awaited: able.map(|(member, _)| member).collect(),
+            stacks: Default::default(),
+        })
+    }
+
+    /// Under `recreate`, an agent exits with its command.
+    fn is_out_of_reach(&self, member: MemberId) -> bool {
+        self.supervision.commands.get(member).is_none()
+            && self.occupant(member).is_some_and(|it| it.runs(member.container))
     }
 
     fn released_members(&self) -> impl Iterator<Item = MemberId> {

@@ -65,6 +65,7 @@ impl Gang {
             self.note_loss((member.slice, member.pod), report.round, StopCause::Removed, &message);
         }
         self.note_ending(member, &report);
+        self.note_stacks(member, &report);
         self.supervision.due.insert(member);
 
         let nonce = report.nonce;
@@ -93,6 +94,7 @@ impl Gang {
     /// A supervised member's stream has closed.
     pub fn disconnect(&mut self, member: MemberId, now: Time) {
         self.leave(member);
+        self.supervision.ending.inquiry.iter_mut().for_each(|inquiry| _ = inquiry.awaited.remove(&member));
         // Under `recreate`, an agent exits with its command.
         if self.supervision.commands.remove(member).is_some_and(|it| it.state != CommandState::Waiting) {
             // Its pod may have been scaled away, and all the others be done.
@@ -241,6 +243,7 @@ impl Gang {
                 exit: None,
                 was_killed: false,
                 failed_check: None,
+                inspection: None,
             };
             self.supervision.commands.set(member, running, true);
         }

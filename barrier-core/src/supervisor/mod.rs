@@ -153,6 +153,8 @@ impl Supervisor {
     fn take_order(&mut self, order: Order) {
         match order {
             Order::Proceed { progress_timeout } => self.settings.progress_timeout = progress_timeout,
+            // It changes nothing here, and the agent carries it out.
+            Order::Inspect(_) => {}
             Order::StandBy => {
                 self.is_spare = true;
                 self.reported = Some(self.status());

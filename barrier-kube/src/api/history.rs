@@ -30,7 +30,7 @@ pub struct Round {
     pub outcome: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
-    /// The pods that may have failed first. If there is only one, it did, unless it only fell silent. At most 4 are listed.
+    /// The pods that may have failed first. If there is only one, it did. After a hang, those whose stacks differ from most. At most 4 are listed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub suspects: Vec<LostPod>,
     /// There are more suspects than are listed.
@@ -45,6 +45,42 @@ pub struct Round {
     /// What was done to run the gang again. Absent where that is left to the Job or the JobSet.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub remedy: Option<Remedy>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hang: Option<Hang>,
+}
+
+/// Where the processes of a hung gang stood.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Hang {
+    /// The gang's last progress.
+    pub since: Time,
+    /// The most common first, and then the rarest. At most 4 are listed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stacks: Vec<StackGroup>,
+    /// How many processes have a stack that is not listed.
+    pub unlisted: u32,
+}
+
+/// The processes that have one stack.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StackGroup {
+    pub count: u32,
+    /// The innermost first.
+    pub frames: String,
+    /// The first three.
+    pub processes: Vec<Process>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Process {
+    /// The one that a launcher has given it, or else its pod's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rank: Option<u32>,
+    pub pod: String,
+    pub node: String,
 }
 
 /// A released pod that has failed or is gone.
@@ -65,7 +101,7 @@ pub struct LostPod {
     /// What happened to it, to follow its name.
     #[serde(default)]
     pub message: String,
-    /// The end of its container's termination message, or of a supervised command's standard error.
+    /// The end of its container's termination message. For a supervised command, the Python exception that ended it, or the end of its output.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub termination_message: String,
     pub at: Time,
@@ -154,15 +190,25 @@ impl Round {
     /// A crash or a hang ended it.
     pub fn has_failed(&self) -> bool {
         let causes = [LossCause::Exited, LossCause::OutOfMemory, LossCause::Silent];
-        self.suspects.first().is_some_and(|lost| causes.into_iter().any(|cause| lost.is(cause)))
+        self.hang.is_some()
+            || self.suspects.first().is_some_and(|lost| causes.into_iter().any(|cause| lost.is(cause)))
     }
 
     /// `None` if it lost no pod.
     pub fn describe_loss(&self) -> Option<String> {
         match &self.suspects[..] {
-            [] => None,
+            [] => self.hang.as_ref().map(|_| "it hung, and no rank stood out".into()),
             [first] => {
-                let said = first.termination_message.lines().last().map(|line| printable(line, 200));
+                let said = first.termination_message.lines().last().map(|line| {
+                    // PyTorch's prefix has the process's rank, which is not the pod's.
+                    let by_rank = line.strip_prefix("[rank").and_then(|rest| rest.split_once("]: "));
+                    printable(
+                        &by_rank.map_or(line.into(), |(rank, said)| {
+                            format!("its process of rank {rank} raised {said}")
+                        }),
+                        200,
+                    )
+                });
                 Some(format!("{first}{}", said.map(|line| format!(": {line}")).unwrap_or_default()))
             }
             suspects => Some(format!("it is not known which failed first: {}", some_of(suspects, 2))),

@@ -29,7 +29,7 @@ use crate::{
 pub type Annotations = BTreeMap<String, String>;
 
 /// Every setting, without the prefix.
-pub const KEYS: [&str; 19] = [
+pub const KEYS: [&str; 21] = [
     "mode",
     "timeout",
     "framework",
@@ -48,7 +48,9 @@ pub const KEYS: [&str; 19] = [
     "restart-limit",
     "restart-grace",
     "progress-timeout",
+    "first-progress-timeout",
     "progress-pattern",
+    "on-hang",
 ];
 
 /// The owner of a domain under `exclusive-scope: jobset`. Slices' names end in a number.
@@ -78,6 +80,9 @@ pub struct Settings {
     /// `None` for the pod's own grace period.
     pub restart_grace: Option<Duration>,
     pub progress_timeout: Option<Duration>,
+    pub first_progress_timeout: Option<Duration>,
+    /// A command line.
+    pub on_hang: Option<String>,
     /// `None` for any output.
     pub progress_pattern: Option<String>,
     /// From JobSet's own annotations: their key, and whether the node-selector strategy is on.
@@ -238,6 +243,7 @@ impl Settings {
                 !follows_changes && self.restarts_in_place && self.restart_grace != other.restart_grace,
             ),
             ("progress-timeout", !follows_changes && self.progress_timeout != other.progress_timeout),
+            ("on-hang", self.progress_timeout.is_some() && self.on_hang != other.on_hang),
             ("progress-timeout", self.progress_timeout.is_some() != other.progress_timeout.is_some()),
             (
                 "progress-pattern",
@@ -282,6 +288,10 @@ impl Settings {
             "restart-grace" => self.restart_grace = Some(duration()?),
             "progress-timeout" if is_none => self.progress_timeout = None,
             "progress-timeout" => self.progress_timeout = Some(duration()?),
+            "first-progress-timeout" if is_none => self.first_progress_timeout = None,
+            "first-progress-timeout" => self.first_progress_timeout = Some(duration()?),
+            "on-hang" if is_none => self.on_hang = None,
+            "on-hang" => self.on_hang = Some(parse_command(value)?),
             "progress-pattern" if is_none => self.progress_pattern = Some(NO_OUTPUT.into()),
             "progress-pattern" if value.trim().eq_ignore_ascii_case("any") => self.progress_pattern = None,
             "progress-pattern" => self.progress_pattern = Some(parse_pattern(value)?),

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
 use barrier_core::{
     Time,
+    gang::stacks::{Inspection, MOST_STACKS, STACK_BYTES, Stack},
     gang::{CommandState, Exit, ExitDetails, ExitHandling, MemberId, Nonce, Order, Report},
     restart::STDERR_BYTES,
     text::last_lines,
@@ -188,10 +189,20 @@ fn write(order: Order) -> SuperviseResponse {
             "a later round has been released".into(),
             StopTerms { at_once: true, ..StopTerms::default() },
         ),
+        Order::Inspect(id) => response(Event::Inspect(id)),
         Order::Deleted => response(Event::Deleted(v1::Deleted {})),
         Order::Exit => response(Event::Leave(v1::Leave {})),
         Order::StandBy => response(Event::StandBy(v1::StandBy {})),
     }
+}
+
+fn read_inspection(v1::Inspection { within_ms, id, stacks, has_progressed }: v1::Inspection) -> Inspection {
+    let stack = |v1::Stack { rank, frames }| Stack {
+        rank,
+        frames: frames[..frames.floor_char_boundary(STACK_BYTES)].into(),
+    };
+    let stacks = stacks.into_iter().take(MOST_STACKS).map(stack).collect();
+    Inspection { within: Duration::from_millis(within_ms), id, stacks, has_progressed }
 }
 
 fn read(request: SuperviseRequest, now: Time) -> Report {
@@ -216,6 +227,7 @@ fn read(request: SuperviseRequest, now: Time) -> Report {
             handling: ExitHandling::Counted,
         }),
         was_killed: request.was_killed,
+        inspection: request.inspection.map(read_inspection),
         failed_check: (!request.failed_check.is_empty())
             .then(|| request.failed_check.chars().take(STDERR_BYTES).collect()),
     }

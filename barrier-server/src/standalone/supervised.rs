@@ -13,7 +13,7 @@ use barrier_core::{
         Presence, Rejoin, Report, SliceSpec, StopCause, record::MAX_SEATS,
     },
     restart::{RestartLimit, describe_exit},
-    text::printable,
+    text::{printable, some_of},
     time::Brief,
     time::from_wire,
 };
@@ -56,6 +56,7 @@ pub struct GangOptions {
     size: u32,
     limit: RestartLimit,
     progress_timeout: Option<Duration>,
+    first_progress_timeout: Option<Duration>,
 }
 
 struct Known {
@@ -91,12 +92,26 @@ impl GangOptions {
         let wrong =
             || format!("the restart limit must be at most {} in a minute or longer", RestartLimit::MOST);
         let limit = limit.ok_or_else(|| Status::invalid_argument(wrong()))?;
-        Ok(Self { size: who.size, limit, progress_timeout: from_wire(who.progress_timeout_ms) })
+        Ok(Self {
+            size: who.size,
+            limit,
+            progress_timeout: from_wire(who.progress_timeout_ms),
+            first_progress_timeout: from_wire(who.first_progress_timeout_ms),
+        })
     }
 
     fn describe(&self) -> String {
         let timeout = self.progress_timeout.map(|timeout| format!(" --progress-timeout {}", Brief(timeout)));
-        format!("--size {} --restart-limit {}{}", self.size, self.limit, timeout.unwrap_or_default())
+        let first = self
+            .first_progress_timeout
+            .map(|timeout| format!(" --first-progress-timeout {}", Brief(timeout)));
+        format!(
+            "--size {} --restart-limit {}{}{}",
+            self.size,
+            self.limit,
+            timeout.unwrap_or_default(),
+            first.unwrap_or_default()
+        )
     }
 }
 
@@ -114,10 +129,16 @@ impl Caller {
 
 impl SupervisedGang {
     pub fn new(first: &Caller, now: Time) -> Self {
-        let (GangOptions { size, limit, progress_timeout }, run) = (first.options.clone(), JobId::of(""));
+        let (GangOptions { size, limit, progress_timeout, first_progress_timeout }, run) =
+            (first.options.clone(), JobId::of(""));
         let slice = SliceSpec { rejoin: Rejoin::Gang, job: Some(JobRun { job: run, run }), ..slice_of(size) };
         let mut driver = Driver::new(&first.who.gang, slice);
-        driver.gang.set_policy(Policy { in_place: Some(limit), progress_timeout, ..Policy::default() });
+        driver.gang.set_policy(Policy {
+            in_place: Some(limit),
+            progress_timeout,
+            first_progress_timeout,
+            ..Policy::default()
+        });
         driver.gang.set_timeout(from_wire(first.who.timeout_ms));
         Self {
             driver,
@@ -351,6 +372,7 @@ impl SupervisedGang {
                         gang = self.driver.name,
                         "restarting round {round} in place, as {message}"
                     );
+                    self.log_stacks();
                     self.stopped_rounds.push(round);
                 }
                 Decision::GivenUp(limit) => {
@@ -399,6 +421,19 @@ impl SupervisedGang {
     /// For a gang that an earlier server may have released.
     fn members_due_by(&self) -> Time {
         (if let Origin::EarlierServer(since) = self.origin { since } else { self.created }) + RETURN_WITHIN
+    }
+
+    fn log_stacks(&self) {
+        let gang = &self.driver.gang;
+        for group in gang.hang().iter().flat_map(|hang| &hang.groups) {
+            let members = some_of(group.members.iter().map(|&(member, _)| gang.describe(member)), 3);
+            tracing::warn!(
+                gang = self.driver.name,
+                "{} in {}, such as {members}",
+                group.count,
+                printable(&group.frames, 1000)
+            );
+        }
     }
 
     fn log_first_failure(&mut self) {

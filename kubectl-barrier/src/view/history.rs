@@ -3,7 +3,7 @@
 use barrier_core::text::printable;
 use barrier_kube::api::{
     barrier::BarrierStatus,
-    history::{LossCause, Round},
+    history::{Hang, LossCause, Round},
 };
 
 use super::{Screen, duration, name, width_of};
@@ -11,9 +11,14 @@ use super::{Screen, duration, name, width_of};
 const HEADINGS: [&str; 6] = ["GANG", "ROUND", "ATTEMPT", "WAITED", "RAN", "OUTCOME"];
 const SHOWN_LINES: usize = 10;
 
-pub fn table(status: &BarrierStatus, screen: &Screen) -> String {
+pub fn table(status: &BarrierStatus, shows_stacks: bool, screen: &Screen) -> String {
     let cells = |round: &Round| {
-        let end = round.ended.as_ref().map_or(screen.now.0, |ended| ended.0);
+        let end = round
+            .hang
+            .as_ref()
+            .map(|hang| &hang.since)
+            .or(round.ended.as_ref())
+            .map_or(screen.now.0, |ended| ended.0);
         let ran =
             round.released.as_ref().map(|released| end.as_second().saturating_sub(released.0.as_second()));
         [
@@ -38,6 +43,11 @@ pub fn table(status: &BarrierStatus, screen: &Screen) -> String {
     for (row, round) in rows[1..].iter().zip(&status.history) {
         lines.push(line(row));
         lines.extend(details(round));
+        match round.hang.as_ref().filter(|hang| !hang.stacks.is_empty()) {
+            Some(hang) if shows_stacks => lines.extend(stacks(hang)),
+            Some(_) => lines.push(format!("  --round {} shows its stacks", round.round)),
+            None => {}
+        }
     }
     lines.extend(avoided_nodes(status, usize::MAX));
     lines.join("\n") + "\n"
@@ -68,6 +78,14 @@ fn details(round: &Round) -> Vec<String> {
     let is_known =
         matches!(&round.suspects[..], [only] if !only.is(LossCause::Silent)) && !round.has_more_suspects;
     lines.extend((round.suspects.len() > 1).then(|| "  It is not known which failed first.".into()));
+    if let Some((hang, ended)) = round.hang.as_ref().zip(round.ended.as_ref()) {
+        let seconds = ended.0.as_second().saturating_sub(hang.since.0.as_second());
+        let nobody = if round.suspects.is_empty() { ", and no rank stood out" } else { "" };
+        lines.push(format!(
+            "  hung for {}{nobody}",
+            duration(seconds.saturating_mul(1000)).replace(".0s", "s")
+        ));
+    }
     for lost in &round.suspects {
         lines.push(format!("  {}: {lost}", if is_known { "first" } else { "suspect" }));
         lines.extend(quote(&lost.termination_message));
@@ -79,6 +97,23 @@ fn details(round: &Round) -> Vec<String> {
         lines.push(format!("  ended by SIGKILL: processes of {}{more}", pods.join(", ")));
     }
     lines.extend(round.remedy.as_ref().map(|remedy| format!("  remedy: {remedy}")));
+    lines
+}
+
+fn stacks(hang: &Hang) -> Vec<String> {
+    let ranks = |count: u32| format!("{count:>6} {}", if count == 1 { "rank " } else { "ranks" });
+    let mut lines = Vec::new();
+    for group in &hang.stacks {
+        lines.push(format!("{}   {}", ranks(group.count), printable(&group.frames, 1000)));
+        for process in group.processes.iter().filter(|_| group.count as usize == group.processes.len()) {
+            let rank = process.rank.map(|rank| format!("rank {rank}, ")).unwrap_or_default();
+            lines.push(format!("{:17}{rank}pod {}, node {}", "", name(&process.pod), name(&process.node)));
+        }
+    }
+    lines.extend(
+        (hang.unlisted > 0)
+            .then(|| format!("{}   elsewhere: each pod's log has its own", ranks(hang.unlisted))),
+    );
     lines
 }
 

@@ -84,7 +84,7 @@ fn text_from_the_cluster_stays_text() {
 fn a_gang_that_has_lost_a_pod_matches_its_snapshots_and_its_output_stays_text() {
     let barrier: Barrier = serde_saphyr::from_str(include_str!("snapshots/lost.yaml")).unwrap();
     let (pipe, terminal) = (screen(None), screen(Some((100, 24))));
-    let history = history::table(barrier.status.as_ref().unwrap(), &pipe);
+    let history = history::table(barrier.status.as_ref().unwrap(), true, &pipe);
     let shown =
         [status::summary(&barrier, false, &pipe), grid::frame(&barrier, &terminal), history].join("\n");
     assert_snapshot("lost.txt", &shown);

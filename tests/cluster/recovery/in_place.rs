@@ -232,9 +232,33 @@ fn a_gang_that_falls_silent_is_restarted_or_fails_its_attempt() {
         until("it to outlast the timeout", log, |log| log.matches("step\n").count() > 80);
         assert_eq!(space.starts().len(), 2);
         space.open("quiet");
-        assert_eq!(first(&space.ended_rounds(1)[0]), ("NoProgress", &starts[1]["POD"], "Silent"));
+        let ended = space.ended_rounds(1).remove(0);
+        assert_eq!((&*ended.outcome, &ended.suspects[..]), ("NoProgress", &[][..]));
+        assert!(space.barrier("history train --round 1").unwrap().contains("witness ("), "{ended:?}");
     }
     assert_eq!(pods_of(&in_place.round(2, 2)), pods_of(&in_place.round(1, 2)));
     recreate.ends("train", "Failed");
     assert!(recreate.event("NoProgress").contains("no command has shown progress for 4s"));
+}
+
+#[test]
+fn a_pod_whose_python_stack_differs_from_its_peers_is_the_suspect_of_a_hang() {
+    let space = Space::new();
+    let restricted = "securityContext: {runAsUser: 1000, allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}, seccompProfile: {type: RuntimeDefault}}";
+    let jobset = JobSet::new([Job::new("w", 1, 3).python("python -u hang.py").main(restricted)]);
+    space
+        .create(&jobset.in_place().setting("progress-timeout", "2s").setting("first-progress-timeout", "5m"));
+    space.ends("train", "Completed");
+    let (ended, odd) = (space.ended_rounds(1).remove(0), space.list("pods").remove(1));
+    assert_eq!((first(&ended), ended.suspects.len()), (("NoProgress", name(&odd), "Silent"), 1));
+    let history = space.barrier("history train --round 1").unwrap();
+    let node = odd["spec"]["nodeName"].as_str().unwrap();
+    for words in [
+        "2 ranks   step (hang.py:",
+        "1 rank    read_shard (hang.py:",
+        &format!("rank 1, pod {}, node {node}", name(&odd)),
+    ] {
+        assert!(history.contains(words), "{history}");
+    }
+    assert!(space.event("Restarting").ends_with(&format!("on node {node}")));
 }
