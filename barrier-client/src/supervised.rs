@@ -265,8 +265,12 @@ mod tests {
         let member = Member::standalone(Coordinator::new("127.0.0.1:1").unwrap(), "gang", "a", 1);
         let state = CommandState::Running;
         let status = Status { nonce: 1, round: 1, state, exit: None, was_killed: false, is_spare: false };
-        let (sender, reports) =
-            watch::channel(Report { status, details: ExitDetails::default(), failed_check: None });
+        let (sender, reports) = watch::channel(Report {
+            status,
+            details: ExitDetails::default(),
+            failed_check: None,
+            inspection: None,
+        });
         let (news, mut received) = mpsc::channel(1);
         let (options, clock) = (GangOptions::default(), Clock::start());
         let checks = async {

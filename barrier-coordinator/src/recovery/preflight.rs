@@ -25,6 +25,8 @@ const MAX_NODES: usize = 64;
 const NODES_A_POD: usize = 3;
 /// ...and on at least this many.
 const FEWEST_NODES: usize = 5;
+/// Once the check is blamed, each attempt fails on its first node. That may always be the same, so some try others again.
+const TRIES_AFRESH_EVERY: i64 = 4;
 /// A full list makes room only by dropping a node that has been on it this long.
 const KEPT_FOR: Duration = Duration::from_secs(300);
 /// A placed slice's pods have this long to fail too and be replaced at once, as its Job must not be making a pod
@@ -63,7 +65,13 @@ impl Checks {
             gangs.flat_map(|(gang, layout)| layout.parts.iter().map(move |part| (gang, layout, part)));
         let checked = parts.filter(|(.., part)| part.hold.has_preflight).map(|(gang, layout, part)| {
             let last = history.rounds().iter().rfind(|round| round.gang == layout.name);
-            (gang, part.name.clone(), last.is_some_and(|round| round.outcome == PREFLIGHT_FAILED))
+            (
+                gang,
+                part.name.clone(),
+                last.is_some_and(|round| {
+                    round.outcome == PREFLIGHT_FAILED && round.round % TRIES_AFRESH_EVERY != 0
+                }),
+            )
         });
         let mut calls = Vec::new();
         self.is_waiting = false;

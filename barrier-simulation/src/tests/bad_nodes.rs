@@ -187,3 +187,14 @@ fn a_check_that_no_node_passes_fails_every_attempt_and_is_blamed() {
         assert_eq!((world.avoided(0).len(), world.promises.starts), (0, 0));
     }
 }
+
+#[test]
+fn a_check_that_was_blamed_for_want_of_other_nodes_is_tried_on_those_once_they_are_back() {
+    let checked = JobSetSpec { has_preflight: true, ..jobset([placed(1, 1)]) };
+    let mut world = World::new(pools(&["a"], 2), [checked], 0);
+    world.cluster.machines[0].is_faulty = true;
+    world.cluster.cordon(1, true);
+    world.until(90, "the check is blamed", |world| world.restarts(0) == 1);
+    world.cluster.cordon(1, false);
+    world.until(90, "it has run", |world| world.is_complete(0));
+}

@@ -251,7 +251,7 @@ fn a_gang_is_hung_once_all_are_silent_and_its_coordinator_has_been_there_for_the
         world.throughout(9, "it has time to recover", is_left_alone);
         world.until(3, "it is acted on", |world| world.status(0).history[0].ended.is_some());
         world.until(5, "it runs again", |world| world.status(0).history.len() == 2);
-        assert_eq!(world.endings(), ["NoProgress 2 Silent", ""]);
+        assert_eq!(world.endings(), ["NoProgress", ""]);
         assert_eq!(world.restarts(0), i32::from(restart_limit.is_none()));
     }
 }

@@ -300,7 +300,7 @@ fn a_pod_out_of_reach_is_replaced_under_the_policy_failed_only_once_its_node_is_
                 world.cluster.store_node(node);
             }
             "deletion" => world.cluster.nodes.remove(node),
-            _ => world.set(|spec| spec.force_delete_after = Some(120)),
+            _ => world.set(|spec| spec.force_delete_after = Some(60)),
         }
         world.runs_round(4, 2);
     }

@@ -10,6 +10,7 @@ fn report(gang: &mut Gang, pod: Pod, round: u64, state: CommandState) {
             exit: None,
             was_killed: false,
             failed_check: None,
+            inspection: None,
         },
         NOW,
     );
@@ -24,7 +25,7 @@ fn succeed_in(gang: &mut Gang, pod: Pod, round: u64) {
     let (nonce, state) = (Nonce::of("first process"), CommandState::Running);
     gang.report(
         pod.member(),
-        Report { nonce, round, state, exit, was_killed: false, failed_check: None },
+        Report { nonce, round, state, exit, was_killed: false, failed_check: None, inspection: None },
         NOW,
     );
 }

@@ -454,6 +454,60 @@ spec:
                       type: string
                     gang:
                       type: string
+                    hang:
+                      description: Where the processes of a hung gang stood.
+                      nullable: true
+                      properties:
+                        since:
+                          description: The gang's last progress.
+                          format: date-time
+                          type: string
+                        stacks:
+                          description: The most common first, and then the rarest. At most 4 are listed.
+                          items:
+                            description: The processes that have one stack.
+                            properties:
+                              count:
+                                format: uint32
+                                minimum: 0.0
+                                type: integer
+                              frames:
+                                description: The innermost first.
+                                type: string
+                              processes:
+                                description: The first three.
+                                items:
+                                  properties:
+                                    node:
+                                      type: string
+                                    pod:
+                                      type: string
+                                    rank:
+                                      description: The one that a launcher has given it, or else its pod's.
+                                      format: uint32
+                                      minimum: 0.0
+                                      nullable: true
+                                      type: integer
+                                  required:
+                                  - node
+                                  - pod
+                                  type: object
+                                type: array
+                            required:
+                            - count
+                            - frames
+                            - processes
+                            type: object
+                          type: array
+                        unlisted:
+                          description: How many processes have a stack that is not listed.
+                          format: uint32
+                          minimum: 0.0
+                          type: integer
+                      required:
+                      - since
+                      - unlisted
+                      type: object
                     hasMoreKilled:
                       description: There are more of those than are listed.
                       type: boolean
@@ -514,8 +568,8 @@ spec:
                       type: integer
                     suspects:
                       description: >-
-                        The pods that may have failed first. If there is only one, it did, unless it
-                        only fell silent. At most 4 are listed.
+                        The pods that may have failed first. If there is only one, it did. After a
+                        hang, those whose stacks differ from most. At most 4 are listed.
                       items:
                         description: A released pod that has failed or is gone.
                         properties:
@@ -553,8 +607,8 @@ spec:
                             type: integer
                           terminationMessage:
                             description: >-
-                              The end of its container's termination message, or of a supervised command's
-                              standard error.
+                              The end of its container's termination message. For a supervised command, the
+                              Python exception that ended it, or the end of its output.
                             type: string
                         required:
                         - at
