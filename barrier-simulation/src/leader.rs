@@ -25,13 +25,12 @@ use crate::{
     calls::{Caller, Calls},
     cluster::Cluster,
     kubelets::Kubelets,
-    model::{Broken, Mistake, Nonce},
+    model::{Broken, Mistake, Nonce, YIELD_AFTER},
     promises::{Holder, Promises},
     spec::POOL,
     table::{Id, Watch, id_of},
 };
 
-pub const YIELD_AFTER: u64 = 20;
 /// How long a stream whose link has died stays open.
 const KEEPALIVE: Duration = Duration::from_secs(16);
 

@@ -2,6 +2,9 @@
 
 use barrier_core::{Time, gang::Assignment};
 
+/// In seconds.
+pub const YIELD_AFTER: u64 = 20;
+
 /// What the server's or the agent's side does wrong on purpose, to show that the simulation would find it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mistake {

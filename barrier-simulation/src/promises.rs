@@ -18,8 +18,7 @@ use crate::{
     commands::Command,
     evictions::Evictions,
     kubelets::Kubelets,
-    leader::YIELD_AFTER,
-    model::{Broken, Nonce, State},
+    model::{Broken, Nonce, State, YIELD_AFTER},
     spec::After,
     table::{Id, id_of},
 };

@@ -7,6 +7,7 @@ pub mod memo;
 pub mod node_set;
 mod pack;
 pub mod placement;
+mod preemption;
 pub mod quota;
 #[cfg(test)]
 pub mod testing;

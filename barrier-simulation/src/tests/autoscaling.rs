@@ -6,7 +6,7 @@ use super::scenario::FOR_EVER;
 use crate::{
     autoscaler::NodeGroup,
     calls::Fate,
-    leader::YIELD_AFTER,
+    model::YIELD_AFTER,
     spec::{After, JobSetSpec, NodeSpec, PartSpec, jobset, nodes, placed, pods, pools},
     world::World,
 };

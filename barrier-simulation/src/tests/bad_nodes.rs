@@ -5,7 +5,7 @@ use barrier_kube::admission::Policy;
 use super::scenario::FOR_EVER;
 use crate::{
     autoscaler::NodeGroup,
-    leader::YIELD_AFTER,
+    model::YIELD_AFTER,
     spec::{JobSetSpec, NodeSpec, PartSpec, Rule, jobset, nodes, placed, pods, pools},
     world::World,
 };

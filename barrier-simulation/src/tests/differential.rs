@@ -13,8 +13,8 @@ use super::{
 use crate::{
     autoscaler::NodeGroup,
     cluster::PodOrigin,
-    leader::YIELD_AFTER,
     model::Broken,
+    model::YIELD_AFTER,
     scheduler,
     spec::{After, JobSetSpec, NAMESPACES, NodeSpec, PartSpec, Rule, jobset, nodes, ordinary},
     table::Id,

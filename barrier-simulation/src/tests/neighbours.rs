@@ -7,7 +7,7 @@ use barrier_kube::admission::Policy;
 
 use super::scenario::FOR_EVER;
 use crate::{
-    leader::YIELD_AFTER,
+    model::YIELD_AFTER,
     spec::{After, JobSetSpec, NodeSpec, PartSpec, Rule, jobset, nodes, pods},
     world::World,
 };

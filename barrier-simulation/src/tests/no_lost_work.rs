@@ -285,7 +285,7 @@ fn a_pod_out_of_reach_is_replaced_under_the_policy_failed_only_once_its_node_is_
         let (lost, node) = (world.pod_of(1), world.cluster.pod_origins[world.pod_of(1)].node.unwrap());
         world.cluster.lose_node(node, "Unknown");
         // After six, the attempt fails for a standing error.
-        world.throughout(5 * crate::leader::YIELD_AFTER, "it is not replaced", |world| {
+        world.throughout(5 * crate::model::YIELD_AFTER, "it is not replaced", |world| {
             !world.cluster.pods[lost].is_over()
         });
         let message = world.status(0).message;

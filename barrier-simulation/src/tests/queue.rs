@@ -6,7 +6,7 @@ use barrier_kube::admission::Policy;
 
 use super::scenario::QUEUED_POLICIES;
 use crate::{
-    leader::YIELD_AFTER,
+    model::YIELD_AFTER,
     spec::{After, JobSetSpec, NodeSpec, PartSpec, Rule, jobset, nodes, placed, pods},
     world::World,
 };

@@ -17,7 +17,8 @@ use super::seeds::{for_each_seed, percentiles, seeds};
 use crate::{
     autoscaler::NodeGroup,
     calls::Fate,
-    leader::{Kind, YIELD_AFTER},
+    leader::Kind,
+    model::YIELD_AFTER,
     model::{Broken, Mistake},
     spec::{FATAL, IGNORED, JobSetSpec, NodeSpec, PartSpec, Rule, jobset},
     world::World,

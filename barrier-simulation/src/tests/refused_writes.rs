@@ -10,7 +10,7 @@ use barrier_kube::{
 use super::scenario::FOR_EVER;
 use crate::{
     calls::Fate,
-    leader::YIELD_AFTER,
+    model::YIELD_AFTER,
     spec::{JobSetSpec, NodeSpec, PartSpec, Rule, jobset, nodes, pods},
     world::World,
 };

@@ -6,7 +6,7 @@ use barrier_planner::Role;
 use super::scenario::FOR_EVER;
 use crate::{
     calls::Fate,
-    leader::YIELD_AFTER,
+    model::YIELD_AFTER,
     spec::{After, JobSetSpec, PartSpec, Rule, jobset, placed, pods, pools},
     world::World,
 };

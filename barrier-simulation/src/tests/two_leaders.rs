@@ -8,8 +8,9 @@ use barrier_kube::{
 
 use crate::{
     calls::Fate,
-    leader::{Kind, YIELD_AFTER},
+    leader::Kind,
     model::State,
+    model::YIELD_AFTER,
     spec::{JobSetSpec, NodeSpec, PartSpec, Rule, jobset, nodes, pods},
     world::World,
 };

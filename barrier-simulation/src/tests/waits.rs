@@ -5,7 +5,7 @@ use barrier_kube::admission::Policy;
 
 use super::scenario::FOR_EVER;
 use crate::{
-    leader::YIELD_AFTER,
+    model::YIELD_AFTER,
     spec::{After, JobSetSpec, PartSpec, Rule, jobset, nodes, ordinary, placed, pods, pools},
     world::World,
 };

@@ -88,7 +88,7 @@ fn a_newcomer_goes_on_without_a_peer_that_finds_no_node() {
     space.create(&jobset);
     control.create(&jobset.unlabelled());
     let spaces = [&space, &control];
-    spaces.map(|space| space.started(2));
+    spaces.iter().for_each(|space| drop(space.started(2)));
     cordon(&node, true);
     for space in spaces {
         space.delete_pod("train-peer");
