@@ -86,7 +86,8 @@ fn a_refused_patch_of_a_node_or_a_pod_is_quoted_in_the_status_and_an_event() {
             _ => ("pod/probe".into(), format!("request.namespace == '{}'", space.namespace)),
         };
         let freeze = Freeze::begin(&space, resource, &condition);
-        let impersonation = "--as=system:serviceaccount:jobset-barrier:jobset-barrier";
+        // Not as the server itself, which the chart's own policy might refuse first.
+        let impersonation = "--as=probe";
         let patch = || {
             space.kubectl(
                 &[
