@@ -81,26 +81,20 @@ impl History {
     }
 
     /// Replaces what is known of why a round ended. With no suspects, the next loss becomes the first.
-    pub fn explain(&mut self, gang: &str, round: u64, outcome: &str, mut suspects: Vec<LostPod>) {
+    pub fn explain(&mut self, gang: &str, round: u64, outcome: &str, suspects: Vec<LostPod>) {
         let Some(entry) = self.released(gang, round) else { return };
         entry.ended.take_if(|_| suspects.is_empty());
-        entry.has_more_suspects = suspects.len() > MAX_SUSPECTS;
-        suspects.truncate(MAX_SUSPECTS);
-        (entry.outcome, entry.message, entry.suspects, entry.hang) =
-            (outcome.into(), String::new(), suspects, None);
+        set_cause(entry, outcome, suspects, None);
     }
 
     /// Ends the gang's latest round that was released.
-    pub fn add_hang(&mut self, gang: &str, (hang, mut suspects): (Hang, Vec<LostPod>), now: Time) {
+    pub fn add_hang(&mut self, gang: &str, (hang, suspects): (Hang, Vec<LostPod>), now: Time) {
         let Some(entry) = self.0.iter_mut().rfind(|round| round.gang == gang && round.released.is_some())
         else {
             return;
         };
         entry.ended.get_or_insert(to_api(now));
-        entry.has_more_suspects = suspects.len() > MAX_SUSPECTS;
-        suspects.truncate(MAX_SUSPECTS);
-        (entry.outcome, entry.message, entry.suspects, entry.hang) =
-            (NO_PROGRESS.into(), String::new(), suspects, Some(hang));
+        set_cause(entry, NO_PROGRESS, suspects, Some(hang));
     }
 
     pub fn add_kill(&mut self, gang: &str, round: u64, pod: String) {
@@ -158,6 +152,13 @@ impl History {
             self.0.remove(oldest.unwrap_or_default());
         }
     }
+}
+
+fn set_cause(round: &mut Round, outcome: &str, mut suspects: Vec<LostPod>, hang: Option<Hang>) {
+    round.has_more_suspects = suspects.len() > MAX_SUSPECTS;
+    suspects.truncate(MAX_SUSPECTS);
+    (round.outcome, round.message, round.suspects, round.hang) =
+        (outcome.into(), String::new(), suspects, hang);
 }
 
 /// How long its commands worked, in whole seconds. A hang counts until the silence began.

@@ -65,6 +65,11 @@ impl ProvisioningRequest {
         self.holds("Provisioned").is_some()
     }
 
+    /// It is provisioned, and has not ended since.
+    pub fn is_booked(&self) -> bool {
+        self.is_provisioned() && self.ending().is_none()
+    }
+
     /// What its controller says of it while it is pending.
     pub fn progress(&self) -> Option<&str> {
         let said =

@@ -51,7 +51,7 @@ impl Provision {
             .map(|it| number(it))
             .collect();
         let earlier = self.requests.iter().filter(|request| !kept.contains(&number(request)));
-        let useless = earlier.filter(|request| request.ending().is_some() || !request.is_provisioned());
+        let useless = earlier.filter(|request| !request.is_booked());
         let mut changes = Changes {
             calls: useless.cloned().map(ApiCall::DeleteProvisioningRequest).collect(),
             ..Changes::default()

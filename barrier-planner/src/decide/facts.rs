@@ -166,6 +166,12 @@ impl<'a> Facts<'a> {
         capacity
     }
 
+    /// Takes out of `capacity` what the JobSet's yield would free.
+    pub fn count_yield(&self, index: usize, capacity: &mut Capacity) {
+        let jobset = &self.jobsets[index];
+        capacity.evict(index, &jobset.bound_usage(|part| !part.ungated), jobset.priority);
+    }
+
     /// Proposes a change to the JobSet's memory, unless it changes nothing.
     pub fn remember(&self, index: usize, change: impl FnOnce(&mut Memory)) -> Vec<Proposal> {
         let mut memory = self.verdict(index).memory.clone();

@@ -117,7 +117,7 @@ pub fn read(
         && !candidate.workload.current_jobs().any(|job| job.has_failed());
     queued.provisioning = inventory.provision.as_ref().map(Provision::state).unwrap_or_default();
     let mut requests = inventory.provision.iter().flat_map(|provision| &provision.requests);
-    queued.has_booking = requests.any(|request| request.is_provisioned() && request.ending().is_none());
+    queued.has_booking = requests.any(|request| request.is_booked());
     inventory.has_all_pods = queued.uncreated == 0 && may_be_scheduled;
     queued.has_results = inventory.unfinished_jobs.iter().any(|job| candidate.workload.has_results(job));
     queued.has_intolerant_pods = has_intolerant_pods(candidate, &inventory, config);

@@ -147,7 +147,7 @@ impl<'a> Ask<'a> {
         match self.current() {
             Some(request) if request.ending().is_some() && !is_waiting => Provisioning::Lapsed,
             _ if !is_waiting => Provisioning::Provided,
-            Some(request) if request.ending().is_none() && request.is_provisioned() => Provisioning::Provided,
+            Some(request) if request.is_booked() => Provisioning::Provided,
             Some(request) if request.ending().is_none() => Provisioning::Pending,
             _ => Provisioning::Due,
         }
@@ -164,8 +164,7 @@ impl<'a> Ask<'a> {
             whose.replicated_job == replicated_job && whose.slice.is_none_or(|it| it == index)
         };
         let part = self.parts.iter().find(|part| is_its(&part.whose))?;
-        let request =
-            self.current().filter(|request| request.is_provisioned() && request.ending().is_none())?;
+        let request = self.current().filter(|request| request.is_booked())?;
         (request.has_template(&part.template) && (part.whose.is_waiting || !has_started))
             .then(|| request.clone())
     }

@@ -13,8 +13,7 @@ use super::{
 use crate::{
     autoscaler::NodeGroup,
     cluster::PodOrigin,
-    model::Broken,
-    model::YIELD_AFTER,
+    model::{Broken, YIELD_AFTER},
     scheduler,
     spec::{After, JobSetSpec, NAMESPACES, NodeSpec, PartSpec, Rule, jobset, nodes, ordinary},
     table::Id,

@@ -207,8 +207,7 @@ impl Waiter {
     fn capacity_without<'a>(&self, facts: &Facts<'a>, rivals: &[usize]) -> Capacity<'a> {
         let mut capacity = facts.cluster.current.clone();
         for &rival in rivals {
-            let theirs = &facts.jobsets[rival];
-            capacity.evict(rival, &theirs.bound_usage(|part| !part.ungated), theirs.priority);
+            facts.count_yield(rival, &mut capacity);
         }
         for &other in
             facts.order.iter().filter(|&other| !facts.is_ahead(*other, self.index) || rivals.contains(other))

@@ -7,6 +7,7 @@ use barrier_kube::admission::Policy;
 
 use crate::{
     decide::facts::Facts,
+    fit::capacity::Capacity,
     model::{
         cluster::Outsider,
         proposal::Proposal,
@@ -22,33 +23,36 @@ pub fn propose(facts: &Facts) -> Vec<(usize, Proposal)> {
     holders.retain(|&index| {
         facts.jobsets[index].may_be_hopeless(cluster.timeouts.stall) && facts.is_hopeless(index)
     });
-    let waiting = cluster.outsiders.iter().filter(|it| {
+    if holders.is_empty() {
+        return Vec::new();
+    }
+    let mut waiting = cluster.outsiders.iter().filter(|it| {
         it.refused > 0
             && cluster.now.since(it.since) >= SETTLED_AFTER
             && it.jobset.is_none_or(|own| facts.jobsets[own].policy == Policy::Off)
     });
-    let mut helped =
-        waiting.take_while(|_| !holders.is_empty()).filter_map(|it| in_the_way(facts, it, &holders));
-    helped
-        .next()
-        .into_iter()
-        .flatten()
-        .map(|index| (index, Proposal::Yield(YieldCause::ToWaitingPod)))
-        .collect()
+    let capacity = after_yields(facts);
+    let yielding = waiting.find_map(|pod| in_the_way(facts, &capacity, pod, &holders)).unwrap_or_default();
+    yielding.into_iter().map(|index| (index, Proposal::Yield(YieldCause::ToWaitingPod))).collect()
 }
 
-/// The fewest of `holders` whose yield makes room for the pod, unless room is being made already.
-fn in_the_way(facts: &Facts, pod: &Outsider, holders: &[usize]) -> Option<Vec<usize>> {
+/// The cluster once the yields that are under way have ended.
+fn after_yields<'a>(facts: &Facts<'a>) -> Capacity<'a> {
     let mut capacity = facts.cluster.current.clone();
     for &index in &facts.order {
         let (jobset, verdict) = (&facts.jobsets[index], facts.verdict(index));
         if verdict.yields_now() {
-            capacity.evict(index, &jobset.bound_usage(|part| !part.ungated), jobset.priority);
+            facts.count_yield(index, &mut capacity);
         }
         if verdict.entry.yielded.is_some_and(|time| facts.cluster.now < time + SCHEDULER_RETRY) {
             capacity.evict(index, &jobset.leaving, jobset.priority);
         }
     }
+    capacity
+}
+
+/// The fewest of `holders` whose yield makes room for the pod, unless it has room in `capacity`.
+fn in_the_way(facts: &Facts, capacity: &Capacity, pod: &Outsider, holders: &[usize]) -> Option<Vec<usize>> {
     if capacity.has_room_for(&pod.shape) {
         return None;
     }
@@ -57,9 +61,7 @@ fn in_the_way(facts: &Facts, pod: &Outsider, holders: &[usize]) -> Option<Vec<us
         |index: usize| facts.jobsets[index].parts.iter().any(|part| part.preempts_below > Some(pod.priority));
     let without = |those: &[usize]| {
         let mut capacity = capacity.clone();
-        for (&index, jobset) in those.iter().map(|index| (index, &facts.jobsets[*index])) {
-            capacity.evict(index, &jobset.bound_usage(|part| !part.ungated), jobset.priority);
-        }
+        those.iter().for_each(|&index| facts.count_yield(index, &mut capacity));
         capacity
     };
     let mut those = holders.to_vec();
