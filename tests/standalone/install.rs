@@ -13,11 +13,14 @@ fn the_programs_install_from_a_git_url_and_run_outside_the_checkout() {
     let home = tempfile::tempdir().unwrap();
     let url = format!("file://{}", checkout("").canonicalize().unwrap().display());
     let packages = ["barrier-agent", "barrier-server", "kubectl-barrier"];
+    // Apart, or it would hold the lock that other tests need for their builds.
+    let target = ["--target-dir", concat!(env!("CARGO_TARGET_TMPDIR"), "/install")];
+    // Cargo takes its own Git checkouts never to change, and would reuse the crates of an earlier commit.
+    run(cargo().args(["clean", "--quiet", "--workspace"]).args(target).current_dir(checkout("")), "")
+        .unwrap();
     let mut install = cargo();
     install.args(["install", "--quiet", "--locked", "--debug", "--git", &url, "--root", "."]).args(packages);
-    // Apart, or it would hold the lock that other tests need for their builds.
-    install.args(["--target-dir", concat!(env!("CARGO_TARGET_TMPDIR"), "/install")]);
-    run(install.current_dir(&home), "").unwrap();
+    run(install.args(target).current_dir(&home), "").unwrap();
     let installed = |name: &str, arguments: &str| {
         let mut command = Command::new(home.path().join("bin").join(name));
         command.args(arguments.split(' ')).current_dir(&home);
