@@ -70,6 +70,11 @@ impl ProvisioningRequest {
         self.is_provisioned() && self.ending().is_none()
     }
 
+    /// Nodes that are in use outlast the booking.
+    pub fn may_have_nodes(&self) -> bool {
+        self.is_provisioned() && self.ending().is_none_or(|ending| ending.type_ == "BookingExpired")
+    }
+
     /// What its controller says of it while it is pending.
     pub fn progress(&self) -> Option<&str> {
         let said =

@@ -88,7 +88,7 @@ impl Provision {
             let progress = printable(request.progress().unwrap_or("no autoscaler has answered yet"), 400);
             return (false, format!("waits for the ProvisioningRequest {name}: {progress}"));
         };
-        // Nodes that came while another request was pending were paid for in vain.
+        // Nodes that came and went while another request was pending were paid for in vain.
         let doublings = if request.is_provisioned() && count > 1 { 8 } else { 5 };
         let pause = doubled(FIRST_PAUSE, number(request).saturating_sub(1) / count as u32, doublings);
         let note = format!(
@@ -110,12 +110,12 @@ impl Provision {
         let (mut pod_sets, mut templates) = (Vec::<PodSet>::new(), Vec::new());
         for part in ask.waiting() {
             if let Some(set) = pod_sets.iter_mut().find(|set| set.pod_template_ref.name == part.template) {
-                set.count = set.count.saturating_add(part.count);
+                set.count = set.count.saturating_add(part.sample.count);
                 continue;
             }
             pod_sets.push(PodSet {
                 pod_template_ref: TemplateName { name: part.template.clone() },
-                count: part.count,
+                count: part.sample.count,
             });
             let mut metadata = metadata(part.template.clone());
             metadata

@@ -10,6 +10,7 @@ use barrier_kube::{
 
 use super::{
     memory::Memory,
+    node_demand::NodeDemand,
     reasons::{NoEviction, Other, Shortage},
 };
 use crate::fit::{
@@ -60,6 +61,8 @@ pub struct QueuedJobSet {
     pub node_promised: Option<Time>,
     /// One of its ProvisioningRequests is provisioned and has not expired. Its nodes may be yet to come.
     pub has_booking: bool,
+    /// The placeholders that keep the nodes of some of its requests until all have theirs.
+    pub early_nodes: Vec<NodeDemand>,
     /// Why the JobSet may evict no other, whatever its priority.
     pub may_not_evict: Option<NoEviction>,
     pub may_be_evicted: bool,

@@ -18,6 +18,8 @@ pub enum Target {
     Domain(Arc<Choice>),
     /// This many, in the domain that it has.
     Room { value: String, pods: u32 },
+    /// One for each pod of a ProvisioningRequest, on the nodes that it has got.
+    Keep { value: String },
 }
 
 /// The domains that placeholders may ask for.

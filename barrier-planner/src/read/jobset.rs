@@ -115,6 +115,10 @@ pub fn read(
     queued.may_be_evicted = (is_ours_to_queue || !candidate.entry.claims.is_empty())
         && !candidate.is_left_alone
         && !candidate.workload.current_jobs().any(|job| job.has_failed());
+    for (demand, sample) in inventory.provision.iter_mut().flat_map(|it| it.find_nodes(&node_index.nodes)) {
+        inventory.domains.entry(demand.owner.clone()).or_default().samples.push(sample);
+        queued.early_nodes.push(demand);
+    }
     queued.provisioning = inventory.provision.as_ref().map(Provision::state).unwrap_or_default();
     let mut requests = inventory.provision.iter().flat_map(|provision| &provision.requests);
     queued.has_booking = requests.any(|request| request.is_booked());

@@ -11,14 +11,21 @@ use barrier_kube::{
     api::{
         jobset::{Dependency, JobSet},
         pod::{controller_uid, uid},
-        provisioning::{ATOMIC, GKE_QUEUED, ProvisioningRequest},
+        provisioning::{ATOMIC, GKE_QUEUED, GKE_SELECTOR, ProvisioningRequest},
     },
     workload::{catalog::Catalog, settings::Settings},
 };
 use serde_json::{Value, json};
 
 use super::sample_pods::{SamplePods, required};
-use crate::model::{config::PlannerConfig, jobset::Provisioning};
+use crate::{
+    fit::capacity::Nodes,
+    model::{
+        config::PlannerConfig,
+        jobset::Provisioning,
+        node_demand::{NodeDemand, Target},
+    },
+};
 
 pub struct Provision {
     pub jobset: Arc<JobSet>,
@@ -27,6 +34,8 @@ pub struct Provision {
     /// The newest is last.
     pub requests: Vec<Arc<ProvisioningRequest>>,
     parts: Vec<ProvisionedPart>,
+    /// The numbers of the requests whose nodes are there, and are enough for the pods that wait.
+    with_nodes: BTreeSet<u32>,
 }
 
 /// The pods of a ReplicatedJob that has the setting, or of one of its slices.
@@ -35,9 +44,14 @@ pub struct ProvisionedPart {
     /// The name has a fingerprint of `spec`, so a change while the JobSet was suspended makes a new template.
     pub template: String,
     pub spec: Value,
-    pub count: u32,
+    pub sample: SamplePods,
     asked: String,
-    has_accelerators: bool,
+}
+
+impl ProvisionedPart {
+    fn has_accelerators(&self) -> bool {
+        self.sample.pod.spec.accelerators() > 0
+    }
 }
 
 pub struct Whose {
@@ -54,6 +68,7 @@ pub struct Ask<'a> {
     parts: Vec<&'a ProvisionedPart>,
     /// Those that were made for it. The newest is last.
     pub requests: Vec<&'a Arc<ProvisioningRequest>>,
+    with_nodes: &'a BTreeSet<u32>,
 }
 
 impl Provision {
@@ -64,7 +79,14 @@ impl Provision {
         let mut requests: Vec<_> = own.cloned().map(Arc::new).collect();
         requests.sort_by_key(|request| number(request));
         let parameters = settings.provisioning_parameters.clone();
-        Self { jobset: jobset.clone(), class: class.to_owned(), parameters, requests, parts: Vec::new() }
+        Self {
+            jobset: jobset.clone(),
+            class: class.to_owned(),
+            parameters,
+            requests,
+            parts: Vec::new(),
+            with_nodes: BTreeSet::new(),
+        }
     }
 
     pub fn add(&mut self, whose: Whose, sample: &SamplePods, config: &PlannerConfig) {
@@ -97,15 +119,33 @@ impl Provision {
             let alike = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": labels(&template)}});
             spec["affinity"]["podAntiAffinity"] = required(json!([alike]));
         }
-        let has_accelerators = sample.pod.spec.accelerators() > 0;
-        self.parts.push(ProvisionedPart {
-            whose,
-            template,
-            spec,
-            count: sample.count,
-            asked,
-            has_accelerators,
-        });
+        self.parts.push(ProvisionedPart { whose, template, spec, sample: sample.clone(), asked });
+    }
+
+    /// Call it once all parts are added. Flex-start's requests are granted one by one, and an autoscaler removes the empty
+    /// nodes of one whose booking has expired. So this returns the placeholders that would keep them, each with its pods.
+    pub fn find_nodes(&mut self, nodes: &Nodes) -> Vec<(NodeDemand, SamplePods)> {
+        let (asks, mut found) = (self.asks(), BTreeMap::new());
+        for ask in &asks {
+            let Some((request, first)) = ask.current().zip(ask.waiting().next()) else { continue };
+            let Some(value) = request.node_label().filter(|_| request.may_have_nodes()) else { continue };
+            let count = ask.waiting().fold(0_u32, |sum, part| sum.saturating_add(part.sample.count));
+            let shape = &first.sample.shape;
+            let own = nodes.in_domain(GKE_SELECTOR, value).into_iter().map(|node| &nodes[node]);
+            let room = own.filter(|node| shape.suits(node)).map(|node| shape.copies(|it| node.supply(it)));
+            if room.fold(0, u32::saturating_add) >= count {
+                let demand = NodeDemand {
+                    owner: format!("request.{}", number(request)),
+                    key: GKE_SELECTOR.into(),
+                    target: Target::Keep { value: value.clone() },
+                    pods: count as usize,
+                };
+                found.insert(number(request), (demand, SamplePods { count, ..first.sample.clone() }));
+            }
+        }
+        let has_several = asks.len() > 1;
+        self.with_nodes = found.keys().copied().collect();
+        found.into_values().filter(|_| has_several).collect()
     }
 
     /// A class that grows one node group gets a request for each kind of pod. Beside pods with accelerators, it gets none
@@ -113,9 +153,9 @@ impl Provision {
     pub fn asks(&self) -> Vec<Ask<'_>> {
         let grows_one_group = [GKE_QUEUED, ATOMIC].contains(&self.class.as_str());
         let only_accelerators =
-            self.class == GKE_QUEUED && self.parts.iter().any(|part| part.has_accelerators);
+            self.class == GKE_QUEUED && self.parts.iter().any(ProvisionedPart::has_accelerators);
         let mut groups = BTreeMap::<_, Vec<_>>::new();
-        for part in self.parts.iter().filter(|part| part.has_accelerators || !only_accelerators) {
+        for part in self.parts.iter().filter(|part| part.has_accelerators() || !only_accelerators) {
             let kind = if self.class == GKE_QUEUED { &part.template } else { &part.asked };
             groups.entry(grows_one_group.then_some(kind)).or_default().push(part);
         }
@@ -123,7 +163,11 @@ impl Provision {
             let is_for_it = |request: &&Arc<ProvisioningRequest>| {
                 parts.iter().any(|it: &&ProvisionedPart| request.has_template(&it.template))
             };
-            Ask { requests: self.requests.iter().filter(is_for_it).collect(), parts }
+            Ask {
+                requests: self.requests.iter().filter(is_for_it).collect(),
+                parts,
+                with_nodes: &self.with_nodes,
+            }
         };
         groups.into_values().map(ask).collect()
     }
@@ -147,7 +191,9 @@ impl<'a> Ask<'a> {
         match self.current() {
             Some(request) if request.ending().is_some() && !is_waiting => Provisioning::Lapsed,
             _ if !is_waiting => Provisioning::Provided,
-            Some(request) if request.is_booked() => Provisioning::Provided,
+            Some(request) if request.is_booked() || self.with_nodes.contains(&number(request)) => {
+                Provisioning::Provided
+            }
             Some(request) if request.ending().is_none() => Provisioning::Pending,
             _ => Provisioning::Due,
         }

@@ -41,13 +41,15 @@ fn flex_start(space: &Space, nodes: &Nodes, request: &Value, pool: &str) -> usiz
     };
     let template = space.get(&format!("podtemplates/{}", set["podTemplateRef"]["name"].as_str().unwrap()));
     assert_eq!(template["metadata"]["labels"]["cloud.google.com/apply-warden-policies"], "true");
+    // Scenarios run side by side, and GKE's label names one request.
+    let label = format!("{}-{pool}", nodes.scenario);
     let taint = json!({"key": "cloud.google.com/gke-queued", "value": "true", "effect": "NoSchedule"});
     let added = nodes.bare(pool, set["count"].as_u64().unwrap() as usize);
     for node in &added {
-        let patch = json!({"metadata": {"labels": {FLEX_LABEL: pool}}, "spec": {"taints": [taint]}});
+        let patch = json!({"metadata": {"labels": {FLEX_LABEL: label}}, "spec": {"taints": [taint]}});
         send("PATCH", &format!("/api/v1/nodes/{node}"), &patch).unwrap();
     }
-    let details = json!({"status": {"provisioningClassDetails": {"ResizeRequestName": pool}}});
+    let details = json!({"status": {"provisioningClassDetails": {"ResizeRequestName": label}}});
     space.patch(&format!("provisioningrequests/{}/status", name(request)), details);
     answer(space, request, &[("Provisioned", "True")], "", 0);
     added.len()
@@ -175,7 +177,7 @@ fn flex_start_gets_one_pod_set_for_pods_that_are_alike_and_a_replacement_tolerat
     assert_eq!(only["spec"]["parameters"], json!({"maxRunDurationSeconds": "3600"}));
     assert_eq!(flex_start(&space, &nodes, &only, "a"), 3);
     space.scheduled("train", 4, 0);
-    assert_eq!(space.pod("train-w")["spec"]["nodeSelector"][FLEX_LABEL], "a");
+    assert_eq!(space.pod("train-w")["spec"]["nodeSelector"][FLEX_LABEL], format!("{}-a", nodes.scenario));
     assert!(space.pod("train-launcher")["spec"]["nodeSelector"][FLEX_LABEL].is_null());
 
     answer(&space, &only, &[("Provisioned", "True"), ("BookingExpired", "True")], "", 0);
@@ -190,7 +192,7 @@ fn flex_start_gets_one_pod_set_for_pods_that_are_alike_and_a_replacement_tolerat
 }
 
 #[test]
-fn flex_start_gets_a_request_for_each_slice_that_wants_a_pool() {
+fn flex_start_gets_a_request_for_each_slice_that_wants_a_pool_and_early_nodes_are_kept() {
     let space = Space::new();
     let nodes = Nodes::new(&space);
     space.create(&by_pool(&nodes, 2).setting("provisioning-class", FLEX_START));
@@ -199,10 +201,26 @@ fn flex_start_gets_a_request_for_each_slice_that_wants_a_pool() {
     space.admission("train", |admission| {
         admission.message.contains(name(&requests[1])) && !admission.message.contains("more")
     });
+    // Once the booking expires, the autoscaler removes each node that no pod keeps.
+    let keeps_a_node = |pod: &&Value| {
+        pod["spec"]["nodeName"].is_string()
+            && pod["metadata"]["annotations"]["cluster-autoscaler.kubernetes.io/safe-to-evict"] == "false"
+    };
+    until(
+        "two nodes to be kept",
+        || placeholders(&space).iter().filter(keeps_a_node).count(),
+        |&pods| pods == 2,
+    );
+    answer(&space, &requests[0], &[("Provisioned", "True"), ("BookingExpired", "True")], "", 3600);
+    answer(&space, &requests[1], &[("Accepted", "True")], "nearly there", 0);
+    space.admission("train", |admission| admission.message.contains("nearly there"));
     assert!(are_gated(&space));
+
     flex_start(&space, &nodes, &requests[1], "b");
     assert_eq!(pools(&space, &nodes, "train", 4), ["a", "b"]);
-    assert_eq!(space.list("provisioningrequests").len(), 2);
+    let names = |requests: &[Value]| Vec::from_iter(requests.iter().map(|it| name(it).to_owned()));
+    assert_eq!(names(&space.list("provisioningrequests")), names(&requests));
+    until("the placeholders to go", || placeholders(&space), Vec::is_empty);
 }
 
 #[test]

@@ -101,7 +101,7 @@ impl Group<'_> {
         // They leave a domain together, or those that stayed would attract the new ones.
         let current = self.domain(index);
         let starts_over = match (&self.demand.target, &self.named) {
-            (Target::Room { .. }, _) => false,
+            (Target::Room { .. } | Target::Keep { .. }, _) => false,
             (Target::Domain(_), Some(named)) => !self.existing.is_empty() && current != Some(named),
             (Target::Domain(choice), None) => {
                 current.is_some_and(|value| !choice.is_open(value) || choice.given_up.contains(value))
@@ -177,7 +177,7 @@ impl Group<'_> {
     fn spec(&self, sample: &SamplePods, shape: usize, config: &PlannerConfig) -> Value {
         let (key, group) = (&self.demand.key, self.label());
         let operators = match (&self.demand.target, &self.named) {
-            (Target::Room { value, .. }, _) | (_, Some(value)) => {
+            (Target::Room { value, .. } | Target::Keep { value }, _) | (_, Some(value)) => {
                 [Some(Operator::In(vec![value.clone()])), None]
             }
             (Target::Domain(choice), None) => {

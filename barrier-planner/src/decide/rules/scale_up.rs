@@ -32,8 +32,9 @@ const FRUITLESS_AFTER: u32 = 6;
 pub fn propose(facts: &Facts, index: usize) -> Vec<Proposal> {
     let (jobset, mut proposals, mut scale_up) = (&facts.jobsets[index], Vec::new(), None);
     let mut failures = facts.verdict(index).memory.failed_scale_ups.filter(|_| jobset.lacks_nodes());
+    let mut demands = if facts.verdict(index).is_gated() { jobset.early_nodes.clone() } else { Vec::new() };
     if jobset.may_scale_up && jobset.provisioning == Provisioning::Unused && jobset.missing_volume.is_none() {
-        let mut demands = ask_for_room(facts, index);
+        demands.extend(ask_for_room(facts, index));
         match wants_domains(facts, index).then(|| obstacle(facts, index)) {
             None => {}
             Some(Some(Note::ScaleUpAfter(_))) if facts.verdict(index).waits_for().is_some() => {}
@@ -50,11 +51,11 @@ pub fn propose(facts: &Facts, index: usize) -> Vec<Proposal> {
                 }
             },
         }
-        if let Some(note) = over_budget(facts, index, &demands) {
-            (proposals, scale_up) = (vec![Proposal::Note(note)], None);
-        } else if !demands.is_empty() {
-            proposals.push(Proposal::AskForNodes(demands));
-        }
+    }
+    if let Some(note) = over_budget(facts, index, &demands) {
+        (proposals, scale_up) = (vec![Proposal::Note(note)], None);
+    } else if !demands.is_empty() {
+        proposals.push(Proposal::AskForNodes(demands));
     }
     proposals.extend(
         facts.remember(index, |memory| (memory.scale_up, memory.failed_scale_ups) = (scale_up, failures)),
