@@ -5,6 +5,7 @@ mod karpenter;
 mod kueue;
 // These need the cluster to themselves, so their names must sort last.
 mod mixes;
+mod placeholders;
 mod prometheus;
 mod release;
 mod trainer;
