@@ -178,8 +178,16 @@ fn a_placeholder_on_a_cordoned_node_asks_for_another() {
     space.create(&by_pool(&nodes, 2));
     let early = autoscaler.add("a", 2);
     await_bound_placeholders(&space, 2);
+    let uids = |node: &str| {
+        let on_node = placeholders(&space).into_iter().filter(|pod| pod["spec"]["nodeName"] == node);
+        Vec::from_iter(on_node.map(|pod| pod["metadata"]["uid"].clone()))
+    };
+    let peer = uids(&early[1]);
     cordon(&early[0], true);
-    await_bound_placeholders(&space, 1);
+    until("it to leave", || uids(&early[0]), Vec::is_empty);
+    // Giving up on the whole JobSet would also free that node.
+    until("it to ask again", || placeholders(&space).len(), |&count| count == 4);
+    assert_eq!(uids(&early[1]), peer);
     autoscaler.add("a", 1);
     autoscaler.add("b", 2);
     let mut pools = pools(&space, &nodes, "train", 4);

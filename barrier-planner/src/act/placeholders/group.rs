@@ -18,7 +18,6 @@ use barrier_kube::{
 use kube::{ResourceExt, api::ObjectMeta};
 use serde_json::{Value, json};
 
-use super::refresh::is_refresh_due;
 use crate::{
     act::outcome::Outcome,
     model::{
@@ -40,6 +39,8 @@ const GROUP: &str = "jobset-barrier.dev/placeholder-group";
 const SHAPE: &str = "jobset-barrier.dev/placeholder-shape";
 /// A placeholder that a kubelet rejects is not made again more often than this.
 const SHORTEST_LIFE: Duration = Duration::from_secs(10);
+/// Nor is a Pending one whose list of domains is out of date. Cluster Autoscaler passes over new pods.
+const REFRESH_AFTER: Duration = Duration::from_secs(60);
 
 /// What is to be done for one JobSet.
 #[derive(Default)]
@@ -64,8 +65,8 @@ pub struct Group<'a> {
     pub existing: Vec<&'a Arc<Pod>>,
     /// The domain that they are to ask for by name, in place of attracting each other.
     pub named: Option<String>,
-    /// How many placeholders there are in the cluster.
-    pub in_all: usize,
+    /// How many of them there may be for now.
+    pub most: usize,
 }
 
 impl Group<'_> {
@@ -73,6 +74,12 @@ impl Group<'_> {
     pub fn domain<'a>(&'a self, index: &'a NodeIndex) -> Option<&'a String> {
         let bound_in = |pod: &&Arc<Pod>| index.nodes[index.node_of(pod)?].labels.get(&self.demand.key);
         named_domain(&self.existing).or_else(|| self.existing.iter().find_map(bound_in))
+    }
+
+    /// That domain, unless they are to leave it.
+    pub fn open_domain<'a>(&'a self, index: &'a NodeIndex) -> Option<&'a String> {
+        let Target::Domain(choice) = &self.demand.target else { return None };
+        self.domain(index).filter(|value| choice.is_open(value) && !choice.given_up.contains(value))
     }
 
     pub fn reconcile(
@@ -83,15 +90,13 @@ impl Group<'_> {
         config: &PlannerConfig,
         now: Time,
     ) {
-        let (mut wanted, mut revisions, mut bytes) = (BTreeMap::new(), BTreeSet::new(), 0);
+        let (mut wanted, mut revisions) = (BTreeMap::new(), BTreeSet::new());
         let prefix =
             format!("{}-{}", self.outcome.candidate.workload.jobset().unique_name(), self.demand.owner);
         for (number, sample) in samples(self.outcome, self.demand).iter().enumerate() {
             let spec = Arc::new(self.spec(sample, number, config));
-            let text = spec.to_string();
-            bytes = bytes.max(text.len());
-            let revision = Fingerprint::<8>::of(text).to_string();
-            for _ in 0..sample.count {
+            let revision = Fingerprint::<8>::of(spec.to_string()).to_string();
+            for _ in 0..(self.most - wanted.len()).min(sample.count as usize) {
                 wanted.insert(format!("{prefix}-{}", wanted.len()), (spec.clone(), number, revision.clone()));
             }
             revisions.insert(revision);
@@ -103,15 +108,13 @@ impl Group<'_> {
         let starts_over = match (&self.demand.target, &self.named) {
             (Target::Room { .. } | Target::Keep { .. }, _) => false,
             (Target::Domain(_), Some(named)) => !self.existing.is_empty() && current != Some(named),
-            (Target::Domain(choice), None) => {
-                current.is_some_and(|value| !choice.is_open(value) || choice.given_up.contains(value))
-            }
+            (Target::Domain(_), None) => current.is_some() && self.open_domain(index).is_none(),
         };
         for &pod in &self.existing {
             let is_wanted = wanted.remove(&pod.name_any()).is_some();
             let is_current = pod.annotations().get(REVISION).is_some_and(|it| revisions.contains(it));
             let is_stale = || {
-                is_refresh_due(&pod.name_any(), created(pod), bytes * self.in_all, now)
+                now.since(created(pod)) >= REFRESH_AFTER
                     || node.is_some_and(|node| !pod.spec.shape().selects(node))
             };
             let is_to_be_replaced = match pod.spec.node_name {

@@ -1,11 +1,12 @@
 //! Keeps the placeholder pods as the verdicts ask for them.
 
+mod budget;
 pub mod group;
 mod named_domains;
-mod refresh;
 
 use barrier_core::Time;
 use barrier_kube::{api::names::NAMED_DOMAIN, call::ApiCall};
+use budget::Budget;
 use group::{Changes, Group, samples};
 use kube::ResourceExt;
 
@@ -23,8 +24,8 @@ pub fn changes<'a>(
     now: Time,
 ) -> Vec<Changes> {
     let existing = |outcome: &Outcome| outcome.candidate.placeholders.len();
-    let in_all = outcomes.iter().map(existing).sum();
-    let mut left = config.max_placeholders.saturating_sub(in_all);
+    let mut left = config.max_placeholders.saturating_sub(outcomes.iter().map(existing).sum());
+    let mut budget = Budget::new(outcomes.iter().flat_map(|outcome| &outcome.verdict().demands));
     let all = outcomes.iter().flat_map(|outcome| &outcome.candidate.placeholders);
     let mut named = all.filter_map(|pod| pod.annotations().get(NAMED_DOMAIN)).cloned().collect();
     let of_one = |outcome: &'a Outcome| {
@@ -47,10 +48,17 @@ pub fn changes<'a>(
             demand,
             existing: unasked.remove(demand.owner.as_str()).unwrap_or_default(),
             named: None,
-            in_all,
+            most: usize::MAX,
         };
         let mut groups: Vec<_> = verdict.demands.iter().map(group).collect();
         named_domains::assign(&mut groups, index, &mut named);
+        let (is_short, mut is_first) = (budget.is_short(), true);
+        for group in groups.iter_mut().filter(|group| is_short && group.named.is_none()) {
+            group.named = group.open_domain(index).cloned();
+            if group.named.is_none() {
+                group.most = budget.take(group.demand, std::mem::take(&mut is_first));
+            }
+        }
         groups
             .iter()
             .for_each(|group| group.reconcile(&mut changes, room_left.is_some(), index, config, now));
