@@ -4,7 +4,7 @@ use std::{convert::Infallible, net::SocketAddr, time::Duration};
 
 use barrier_core::{
     Time,
-    gang::{CommandState, ExitDetails, Order, stacks::Inspection},
+    gang::{CommandState, ExitDetails, Order, Pace, stacks::Inspection},
     restart::RestartLimit,
     supervisor::Status,
     time::from_wire,
@@ -33,6 +33,9 @@ pub struct Report {
     /// How the check of the node has failed since.
     pub failed_check: Option<String>,
     pub inspection: Option<Inspection>,
+    pub pace: Pace,
+    /// What it last reported of an earlier round's command that failed.
+    pub earlier_failure: Option<(Status, ExitDetails)>,
 }
 
 /// What a standalone coordinator must be told.
@@ -158,7 +161,10 @@ impl Conversation<'_> {
         });
         let mut client = SupervisorServiceClient::new(coordinator.open(leader).await?.0);
         let (mut requests, sent) = futures::channel::mpsc::channel(1);
-        let first = SuperviseRequest { supervisor, ..self.request() };
+        let earlier_failure = self.reports.borrow().earlier_failure.as_ref().map(|(status, details)| {
+            v1::EarlierFailure { round: status.round, exit: exit(status, details, self.clock.now()) }
+        });
+        let first = SuperviseRequest { supervisor, earlier_failure, ..self.request() };
         requests.feed(first).await.map_err(|_| lost("closed the stream"))?;
         let opened = timeout(CONNECT_TIMEOUT, client.supervise(coordinator.request(sent))).await;
         Ok((requests, opened.map_err(|_| lost("does not answer"))??.into_inner()))
@@ -187,7 +193,7 @@ impl Conversation<'_> {
     }
 
     fn request(&mut self) -> SuperviseRequest {
-        let (Report { status, details, failed_check, inspection }, now) =
+        let (Report { status, details, failed_check, inspection, pace, .. }, now) =
             (&*self.reports.borrow_and_update(), self.clock.now());
         let (state, silence) = match status.state {
             CommandState::Waiting => (v1::CommandState::Waiting, Duration::ZERO),
@@ -196,11 +202,8 @@ impl Conversation<'_> {
             CommandState::Leaving => (v1::CommandState::Leaving, Duration::ZERO),
             CommandState::Unkillable => (v1::CommandState::Unkillable, Duration::ZERO),
         };
-        let exit = |(code, at): (u8, Time)| CommandExit {
-            code: code.into(),
-            age_us: now.since(at).as_micros() as u64,
-            stderr: details.stderr.clone(),
-            out_of_memory: details.ran_out_of_memory,
+        let shown = |has_progressed, quiet: Duration| {
+            Some(v1::Pace { has_progressed, quiet_ms: quiet.as_millis() as u64 })
         };
         SuperviseRequest {
             supervisor: None,
@@ -208,7 +211,14 @@ impl Conversation<'_> {
             round: status.round,
             state: state.into(),
             silent_ms: silence.as_millis() as u64,
-            exit: status.exit.map(exit),
+            exit: exit(status, details, now),
+            pace: match *pace {
+                Pace::Unwatched => None,
+                Pace::Awaited => shown(false, Duration::ZERO),
+                Pace::Recent => shown(true, Duration::ZERO),
+                Pace::Quiet(since) => shown(true, now.since(since)),
+            },
+            earlier_failure: None,
             was_killed: status.was_killed,
             is_spare: status.is_spare,
             failed_check: failed_check.clone().unwrap_or_default(),
@@ -220,10 +230,18 @@ impl Conversation<'_> {
                     .iter()
                     .map(|it| v1::Stack { rank: it.rank, frames: it.frames.clone() })
                     .collect(),
-                has_progressed: it.has_progressed,
             }),
         }
     }
+}
+
+fn exit(status: &Status, details: &ExitDetails, now: Time) -> Option<CommandExit> {
+    status.exit.map(|(code, at)| CommandExit {
+        code: code.into(),
+        age_us: now.since(at).as_micros() as u64,
+        stderr: details.stderr.clone(),
+        out_of_memory: details.ran_out_of_memory,
+    })
 }
 
 fn is_leaving(report: &Report) -> bool {
@@ -270,6 +288,8 @@ mod tests {
             details: ExitDetails::default(),
             failed_check: None,
             inspection: None,
+            pace: Default::default(),
+            earlier_failure: None,
         });
         let (news, mut received) = mpsc::channel(1);
         let (options, clock) = (GangOptions::default(), Clock::start());

@@ -8,11 +8,12 @@ use barrier_core::{
 };
 use barrier_kube::{
     api::{
+        account::Account,
         barrier::{Barrier, BarrierStatus},
         jobset::JobSet,
         pod::{Pod, uid},
     },
-    call::{ApiCall, JobSetEvent, Reply},
+    call::{ApiCall, JobSetEvent, Reply, Severity},
     messages::{CoordinatorState, Directive},
     workload::{
         layout::{Layout, SliceId},
@@ -31,7 +32,7 @@ use crate::{
         termination::end_grace_periods,
         watch::{apply, new_seats},
     },
-    status::{Context, Reporter, Status, StatusDraft},
+    status::{Accountant, Context, Reporter, Status, StatusDraft},
 };
 
 pub enum Input {
@@ -58,6 +59,7 @@ pub struct Coordinator {
     rounds: Rounds,
     recovery: Recovery,
     reporter: Reporter,
+    accountant: Accountant,
     barrier: Option<Arc<Barrier>>,
     directive: Directive,
     reported: CoordinatorState,
@@ -85,6 +87,7 @@ impl Coordinator {
             seats: new_seats(jobset, layout),
             recovery: Recovery::default(),
             reporter: Reporter::default(),
+            accountant: Accountant::default(),
             barrier: None,
             directive: Directive::default(),
             reported: CoordinatorState::Unknown,
@@ -132,7 +135,10 @@ impl Coordinator {
                 self.recover(|recovery, step| recovery.take_reply(reply, step));
                 self.seats.note_change();
             }
-            Input::Status(status) => {
+            Input::Status(mut status) => {
+                self.accountant.take_sample(status.sample.clone(), self.rounds.is_settled(now));
+                self.advance_account();
+                Arc::make_mut(&mut status.status).account.clone_from(&self.accountant.account);
                 let obstacle = self.rounds.obstacle();
                 for (gang, explanation) in self.seats.gangs.iter_mut().zip(status.explanations(obstacle)) {
                     gang.set_explanation(explanation);
@@ -235,7 +241,16 @@ impl Coordinator {
         }
     }
 
+    /// Returns whether it has changed.
+    fn advance_account(&mut self) -> bool {
+        let shown = self.barrier.as_ref().and_then(|barrier| barrier.status.as_ref());
+        self.accountant.advance(&self.seats, self.recovery.history(), shown, self.now)
+    }
+
     fn advance_status(&mut self) {
+        if self.rounds.is_steady() && self.advance_account() {
+            self.reporter.note_change();
+        }
         if let Some(findings) = self.recovery.findings().filter(|_| self.rounds.is_steady())
             && self.reporter.start_draft(self.now)
         {
@@ -284,6 +299,33 @@ impl Coordinator {
     /// True until the record has been read, or found to be out of reach.
     pub fn is_opening(&self) -> bool {
         matches!(self.rounds.state, RecordState::Opening)
+    }
+
+    pub fn account(&self, now: Time) -> Option<Account> {
+        self.accountant.at(now)
+    }
+
+    /// As the status shows them.
+    pub fn avoided_nodes(&self) -> Vec<String> {
+        let status = self.reporter.last_status(self.barrier.as_deref());
+        status.avoided_nodes.iter().map(|node| node.name.clone()).collect()
+    }
+
+    /// Of the gang that has gone longest without any. `None` unless one that runs is watched for progress.
+    pub fn time_without_progress(&self, now: Time) -> Option<Duration> {
+        self.seats.gangs.iter().filter_map(|gang| gang.time_without_progress(now)).max()
+    }
+
+    /// For when the JobSet has ended or is deleted.
+    pub fn totals(&self, now: Time) -> Option<JobSetEvent> {
+        let (jobset, message) = (self.seats.jobset().clone(), self.accountant.summary(now)?);
+        Some(JobSetEvent {
+            jobset,
+            severity: Severity::Normal,
+            reason: "Totals",
+            occasion: "0".into(),
+            message,
+        })
     }
 
     pub fn gangs(&self) -> usize {

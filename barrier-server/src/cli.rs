@@ -130,6 +130,9 @@ pub struct ClusterArgs {
     /// Where to serve /healthz, /readyz and /metrics [default: :8080]
     #[arg(long, env = "BARRIER_HTTP_LISTEN", value_name = "ADDR")]
     pub http_listen: Option<String>,
+    /// A file with the bearer token for the metrics that name JobSets and nodes [default: they are not served]
+    #[arg(long, env = "BARRIER_METRICS_TOKEN_FILE", value_name = "FILE")]
+    pub metrics_token_file: Option<PathBuf>,
 }
 
 impl ClusterArgs {

@@ -76,7 +76,13 @@ async fn serve(
     let args = &cli.cluster;
     let awaited = signal::Sender::new(Some("its Service"));
     let http = listen::bind(args.http_listen.as_deref(), 8080).await?;
-    tasks.spawn(listen::serve(http, Transport::Plain, probes(awaited.subscribe()).merge(metrics::routes())));
+    let running = Arc::new(OnceLock::<Arc<Coordinators>>::new());
+    let figures = {
+        let running = running.clone();
+        move || running.get().map(|it| it.figures()).unwrap_or_default()
+    };
+    let metrics = metrics::routes(args.metrics_token_file.clone(), figures);
+    tasks.spawn(listen::serve(http, Transport::Plain, probes(awaited.subscribe()).merge(metrics)));
     let service = OwnService::find(&client, args.retire.as_ref().unwrap_or(&args.name), args.dedicated).await;
 
     awaited.send_replace(Some("its certificate"));
@@ -121,6 +127,7 @@ async fn serve(
     // A client of its own, whose connections may then live among the agents'.
     let coordinators =
         Arc::new(Coordinators::new(api::connect().await?, cache.clone(), election.lead.clone()));
+    running.get_or_init(|| coordinators.clone());
     tracing::info!("listening on {bound}");
     tasks.spawn_on(
         listen::serve(listener, Transport::Tls(tls), grpc::routes(coordinators.clone()).await?),

@@ -402,6 +402,8 @@ impl Leader {
                                 exit: None,
                                 was_killed: false,
                                 inspection: None,
+                                pace: Default::default(),
+                                earlier_failure: None,
                                 failed_check: None,
                             };
                             let _ = hosted.coordinator.report(seen, "", stopped, now);

@@ -53,7 +53,7 @@ fn refuse(cluster: &mut Cluster, id: Id) {
         let [kind, status, reason, message] =
             ["PodScheduled", "False", "Unschedulable", message].map(String::from);
         cluster.pods.update(id, |pod| {
-            pod.status.conditions = vec![Condition { kind, status, reason, message }];
+            pod.status.conditions = vec![Condition { kind, status, reason, message, since: None }];
             pod.status.nominated_node_name = name;
         });
     }

@@ -35,6 +35,8 @@ impl Process {
             was_killed: status.was_killed,
             failed_check: failed_check.clone(),
             inspection: None,
+            pace: Default::default(),
+            earlier_failure: None,
         })
     }
 

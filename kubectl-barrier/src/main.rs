@@ -50,7 +50,7 @@ enum Command {
     },
     /// List the last rounds, why each ended and which pod failed first, and the nodes that are avoided
     History(show::HistoryArgs),
-    /// Show where each slice's time went
+    /// Show a JobSet's whole life, and where each slice's time went in the latest round
     Timeline(show::TimelineArgs),
     /// Let the pods that are held start without the rest
     Release {

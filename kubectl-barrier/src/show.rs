@@ -11,7 +11,7 @@ use crate::{
     cluster::{self, Connection},
     data::Format,
     other_namespaces,
-    view::{self, Screen, timeline::Course},
+    view::{self, Screen, life::Life, timeline::Course},
 };
 
 #[derive(clap::Args)]
@@ -101,24 +101,27 @@ pub async fn timeline(args: &TimelineArgs, connection: &Connection) -> anyhow::R
     let barrier = cluster::barrier(&connection.client().await?, &args.name).await?;
     let screen = Screen::detect();
     let courses = Course::all(&barrier, &screen.now);
-    anyhow::ensure!(
-        !courses.is_empty(),
-        "it has no timeline: it is suspended, holds no pod, or has not been seen yet"
-    );
+    let life = barrier.status.as_ref().and_then(|status| Life::of(status, &screen.now));
+    anyhow::ensure!(life.is_some() || !courses.is_empty(), "it has no timeline, as it has not been seen yet");
     if let Some(path) = &args.svg {
-        fs::write(path, view::svg::draw(&courses))
+        fs::write(path, view::svg::draw(&args.name, life.as_ref(), &courses))
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
     match args.output {
         Some(format) => format.print(&json!(courses)),
-        None => Ok(courses.iter().map(|course| course.table(&screen)).collect::<Vec<_>>().join("\n")),
+        None => {
+            let whole = life.iter().map(|life| life.table(&args.name, &screen));
+            Ok(Vec::from_iter(whole.chain(courses.iter().map(|course| course.table(&screen)))).join("\n"))
+        }
     }
 }
 
 pub async fn history(args: &HistoryArgs, connection: &Connection) -> anyhow::Result<String> {
     let mut status =
         cluster::barrier(&connection.client().await?, &args.name).await?.status.unwrap_or_default();
+    let screen = Screen::detect();
     if let Some(round) = args.round {
+        status.account = None;
         status.history.retain(|it| it.round == round);
         anyhow::ensure!(
             !status.history.is_empty(),
@@ -126,10 +129,13 @@ pub async fn history(args: &HistoryArgs, connection: &Connection) -> anyhow::Res
         );
     }
     if let Some(format) = args.output {
-        return format.print(&json!({"rounds": status.history, "avoidedNodes": status.avoided_nodes}));
+        let account = Life::of(&status, &screen.now).map(|life| life.data());
+        return format.print(
+            &json!({"rounds": status.history, "avoidedNodes": status.avoided_nodes, "account": account}),
+        );
     }
     if status.history.is_empty() {
         crate::output::complain("note", "no round has been released or has failed yet");
     }
-    Ok(view::history::table(&status, args.round.is_some(), &Screen::detect()))
+    Ok(view::history::table(&status, args.round.is_some(), &screen))
 }

@@ -86,6 +86,8 @@ async fn supervise(member: Arc<Member>, crash: Arc<Notify>, started: mpsc::Sende
         details: Default::default(),
         failed_check: None,
         inspection: None,
+        pace: Default::default(),
+        earlier_failure: None,
     });
     let (news, mut received) = mpsc::channel(1);
     let end = |agent: &mut Supervisor, code| {

@@ -68,4 +68,8 @@ mod whole_cluster {
         mod outages;
         mod tutorial;
     }
+
+    mod recovery {
+        mod account;
+    }
 }

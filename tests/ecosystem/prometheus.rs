@@ -3,10 +3,10 @@
 use std::{fs, process::Command};
 
 use barrier_tests::{
-    jobset::JobSet,
+    jobset::{Job, JobSet},
     lab::{self, PRODUCT, run},
     programs::Process,
-    space::Space,
+    space::{Space, now},
     until,
 };
 use serde_json::{Value, json};
@@ -60,16 +60,22 @@ fn every_query_of_the_dashboard_has_data_and_an_outage_fires_its_alert() {
     let objects: Vec<Value> = serde_saphyr::from_multiple(&rendered).unwrap();
     let object = |kind: &str| objects.iter().find(|object| object["kind"] == kind).unwrap();
 
+    let endpoint = &object("ServiceMonitor")["spec"]["endpoints"][0];
+    let [secret, key] =
+        ["name", "key"].map(|it| endpoint["authorization"]["credentials"][it].as_str().unwrap());
+    let template = format!("--template={{{{.data.{key} | base64decode}}}}");
+    let token = lab::kubectl(PRODUCT, &["get", "secret", secret, &template], "").unwrap();
     let config = json!({
         "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
         "rule_files": ["rules.yaml"],
-        "scrape_configs": [{"job_name": PRODUCT, "file_sd_configs": [{"files": ["targets.json"]}]}],
+        "scrape_configs": [{"job_name": PRODUCT, "file_sd_configs": [{"files": ["targets.json"]}],
+            "authorization": {"credentials": token}, "honor_labels": endpoint["honorLabels"]}],
     });
     let directory = tempfile::tempdir().unwrap();
     fs::write(directory.path().join("prometheus.yml"), config.to_string()).unwrap();
     fs::write(directory.path().join("rules.yaml"), object("PrometheusRule")["spec"].to_string()).unwrap();
     let discover = || {
-        let groups = json!([{"targets": targets(&object("ServiceMonitor")["spec"])}]);
+        let groups = json!([{"targets": targets(&object("ServiceMonitor")["spec"]), "labels": {"namespace": PRODUCT}}]);
         fs::write(directory.path().join("targets.json"), groups.to_string()).unwrap();
     };
     discover();
@@ -84,6 +90,32 @@ fn every_query_of_the_dashboard_has_data_and_an_outage_fires_its_alert() {
     space.open_to_start("train", 0, 2);
     space.create(&JobSet::one_late().named("held"));
     await_value(r#"sum(jobset_barrier_missing_seats{cause="InitRunning"})"#, 1.0);
+
+    let watched = Job::new("w", 1, 1).staying().env("TALK", "1");
+    space.create(&JobSet::new([watched]).named("watched").in_place().setting("progress-timeout", "10m"));
+    let of_watched = |metric: &str, more: &str| {
+        format!(
+            r#"jobset_barrier_jobset_{metric}{{namespace="{}", name="watched", {more}}}"#,
+            space.namespace
+        )
+    };
+    await_value(&of_watched("seconds_since_progress", ""), 0.0);
+    let node = space.pod("watched-w")["spec"]["nodeName"].as_str().unwrap().to_owned();
+    space.barrier(&format!("restart watched --avoid {node}")).unwrap();
+    await_value(&format!(r#"jobset_barrier_node_avoided_by_jobsets{{node="{node}"}}"#), 1.0);
+    await_value(&of_watched("restarts", r#"cause="Restarted""#), 1.0);
+    until("it to run again", || query(&of_watched("seconds", r#"state="Running""#)), |it| it[0].1 > 5.0);
+    let quiet = space.open("quiet");
+    let pause = of_watched("seconds_since_progress", "");
+    let pause =
+        until("a pause", || query(&pause), |it| it.first().is_some_and(|(_, seconds)| *seconds > 30.0))[0].1;
+    assert!(((now() - quiet).as_secs_f64() - pause).abs() < 3.0, "{pause}");
+    let age = |jobset: &Value| {
+        jobset["metadata"]["creationTimestamp"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap()
+    };
+    let age = now().as_secs_f64() - age(&space.get("jobsets/watched")).as_second() as f64;
+    assert!((query(&format!("sum({})", of_watched("seconds", "")))[0].1 - age).abs() < 2.0);
+
     let dashboard: Value =
         serde_json::from_str(object("ConfigMap")["data"]["jobset-barrier.json"].as_str().unwrap()).unwrap();
     for target in

@@ -96,8 +96,9 @@ impl Child {
         self.progress.is_some()
     }
 
-    pub fn has_progressed(&mut self) -> bool {
-        self.progress.as_mut().is_some_and(|progress| progress.last() > progress.started)
+    /// As of the last look. `None` if it has shown none.
+    pub fn known_progress(&self) -> Option<Instant> {
+        self.progress.as_ref()?.known()
     }
 
     /// The exception that has ended it, or else the end of its standard error, or of its output if that has it all.

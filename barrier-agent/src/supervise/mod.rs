@@ -24,7 +24,7 @@ use barrier_client::{
 };
 use barrier_core::{
     gang::{
-        CommandState, ExitDetails, Order,
+        CommandState, ExitDetails, Order, Pace,
         stacks::{Inspection, Stack},
     },
     supervisor::{Action, ExitCause, Input, Link, Settings, StopSignal, Supervisor},
@@ -56,6 +56,8 @@ const STOPPING_TICK: Duration = Duration::from_millis(250);
 /// How long the last output may take to be passed on, before the next round and before the agent exits.
 const FLUSH: Duration = Duration::from_secs(1);
 const LAST_FLUSH: Duration = Duration::from_secs(30);
+/// A pause in the progress is reported after a quarter of the timeout, or after this.
+const LONGEST_UNREPORTED_PAUSE: Duration = Duration::from_secs(30);
 
 struct Parent<'a> {
     seat: &'a Seat,
@@ -155,6 +157,8 @@ impl<'a> Parent<'a> {
                 details: ExitDetails::default(),
                 failed_check: None,
                 inspection: None,
+                pace: pace(args, None, clock),
+                earlier_failure: None,
             }),
             supervisor,
             clock,
@@ -397,30 +401,27 @@ impl<'a> Parent<'a> {
         }
         let (status, is_news) = (self.supervisor.status(), self.supervisor.take_news());
         let is_silent = matches!(status.state, CommandState::Silent(_));
-        let inspection = self
-            .child
-            .as_mut()
-            .filter(|it| !it.tree.is_empty() && (is_silent || self.inspected.is_some()))
-            .map(|child| {
-                let (id, stacks) = self.inspected.clone().unwrap_or_default();
-                Inspection {
-                    within: inspect::longest(self.args.on_hang.as_deref()),
-                    id,
-                    stacks,
-                    has_progressed: child.has_progressed(),
-                }
-            });
+        let child = self.child.as_ref().filter(|it| !it.tree.is_empty());
+        let pace = pace(self.args, child, self.clock);
+        let inspection = child.filter(|_| is_silent || self.inspected.is_some()).map(|_| {
+            let (id, stacks) = self.inspected.clone().unwrap_or_default();
+            Inspection { within: inspect::longest(self.args.on_hang.as_deref()), id, stacks }
+        });
         self.reports.send_if_modified(|report| {
             let is_answer = inspection
                 .as_ref()
                 .is_some_and(|it| report.inspection.as_ref().map_or(0, |old| old.id) != it.id);
-            report.inspection = inspection;
+            let has_new_pace = pace != report.pace && self.supervisor.is_command_at_work();
+            if report.status.round != status.round && report.status.exit.is_some_and(|(code, _)| code != 0) {
+                report.earlier_failure = Some((report.status, report.details.clone()));
+            }
+            (report.inspection, report.pace) = (inspection, pace);
             (report.status, report.failed_check) = (status, self.failed_check.clone());
             if let Some(child) = self.child.as_ref().filter(|_| is_news && status.exit.is_some()) {
                 report.details =
                     ExitDetails { stderr: child.last_lines(), ran_out_of_memory: self.ran_out_of_memory };
             }
-            is_news || is_answer
+            is_news || is_answer || has_new_pace
         });
     }
 
@@ -442,5 +443,14 @@ impl<'a> Parent<'a> {
 
     fn handle(&mut self, input: Input) {
         self.supervisor.handle(input, self.clock.now());
+    }
+}
+
+fn pace(args: &SuperviseArgs, child: Option<&Child>, clock: Clock) -> Pace {
+    let Some(timeout) = args.progress_timeout else { return Pace::Unwatched };
+    match child.and_then(Child::known_progress) {
+        None => Pace::Awaited,
+        Some(at) if at.elapsed() < LONGEST_UNREPORTED_PAUSE.min(timeout / 4) => Pace::Recent,
+        Some(at) => Pace::Quiet(clock.time_of(at)),
     }
 }

@@ -35,7 +35,7 @@ impl FromStr for Pattern {
 pub struct Progress {
     last: Arc<Mutex<Instant>>,
     pattern: Option<Pattern>,
-    pub started: Instant,
+    started: Instant,
     file: PathBuf,
     touched: Option<SystemTime>,
 }
@@ -67,6 +67,10 @@ impl Progress {
             pattern: self.pattern.clone(),
             line: Vec::new(),
         }
+    }
+
+    pub fn known(&self) -> Option<Instant> {
+        Some(*self.last.lock().unwrap_or_else(PoisonError::into_inner)).filter(|&last| last > self.started)
     }
 
     pub fn last(&mut self) -> Instant {

@@ -4,8 +4,6 @@ use barrier_kube::api::history::{AvoidedNode, Round};
 
 use super::stuck::StuckPod;
 
-pub const COMPLETED: &str = "Completed";
-
 /// What a review has found, for the status.
 #[derive(Clone, Default)]
 pub struct Findings {

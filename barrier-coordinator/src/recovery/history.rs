@@ -1,10 +1,10 @@
 //! The last rounds, and which pod failed first in each.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use barrier_core::{Time, text::printable};
 use barrier_kube::api::{
-    history::{Hang, LossCause, LostPod, NO_PROGRESS, POD_LOST, Round},
+    history::{COMMAND_FAILED, Hang, LossCause, LostPod, NO_PROGRESS, POD_LOST, REJOINED, RESTARTED, Round},
     remedy::Remedy,
     time::{from_api, to_api},
 };
@@ -16,7 +16,13 @@ const MAX_ROUNDS: usize = 20;
 const NODE_NOTICED_AFTER: u64 = 60;
 
 #[derive(Default)]
-pub struct History(Vec<Round>);
+pub struct History {
+    rounds: Vec<Round>,
+    /// How many entries this leader has added.
+    pub added: usize,
+    /// By gang and round, when the command failed that [`Self::recall_failure`] has named.
+    recalled: BTreeMap<(String, u64), Time>,
+}
 
 /// A pod that has become a suspect.
 pub struct Added {
@@ -27,31 +33,31 @@ pub struct Added {
 
 impl History {
     pub fn new(rounds: Vec<Round>) -> Self {
-        Self(rounds)
+        Self { rounds, ..Self::default() }
     }
 
     pub fn rounds(&self) -> &[Round] {
-        &self.0
+        &self.rounds
     }
 
     /// The gang's last round that was released.
     pub fn latest(&self, gang: &str) -> Option<&Round> {
-        self.0.iter().rfind(|round| round.gang == gang && round.released.is_some())
+        self.rounds.iter().rfind(|round| round.gang == gang && round.released.is_some())
     }
 
     /// The gang's rounds that were released, the oldest first.
     pub fn released_of(&self, gang: &str) -> Vec<&Round> {
-        self.0.iter().filter(|round| round.gang == gang && round.released.is_some()).collect()
+        self.rounds.iter().filter(|round| round.gang == gang && round.released.is_some()).collect()
     }
 
     /// Sets the remedy of the gang's last entry of that number.
     pub fn set_remedy(&mut self, gang: &str, round: i64, remedy: Remedy) {
-        let entry = self.0.iter_mut().rfind(|it| it.gang == gang && it.round == round);
+        let entry = self.rounds.iter_mut().rfind(|it| it.gang == gang && it.round == round);
         entry.into_iter().for_each(|entry| entry.remedy = Some(remedy.clone()));
     }
 
     pub fn add_release(&mut self, round: Round, now: Time) {
-        self.end(&round.gang, "Rejoined", "more pods were released beside it", now);
+        self.end(&round.gang, REJOINED, "more pods were released beside it", now);
         self.push(Round { released: Some(to_api(now)), ..round });
     }
 
@@ -67,7 +73,8 @@ impl History {
 
     /// Does nothing if the gang's last round has ended already.
     pub fn end(&mut self, gang: &str, outcome: &str, message: &str, now: Time) {
-        if let Some(open) = self.0.iter_mut().rfind(|round| round.gang == gang && round.ended.is_none()) {
+        if let Some(open) = self.rounds.iter_mut().rfind(|round| round.gang == gang && round.ended.is_none())
+        {
             (open.ended, open.outcome, open.message) = (Some(to_api(now)), outcome.into(), message.into());
         }
     }
@@ -87,9 +94,23 @@ impl History {
         set_cause(entry, outcome, suspects, None);
     }
 
+    /// For a round whose cause went with the last leader. Its members still know how their commands ended, and the first counts.
+    pub fn recall_failure(&mut self, gang: &str, round: u64, failed: LostPod, at: Time) {
+        let key = (gang.to_owned(), round);
+        let is_earlier = self.recalled.get(&key).is_some_and(|&known| at < known);
+        let Some(entry) = self.released(gang, round) else { return };
+        let is_unexplained = ["", RESTARTED].contains(&&*entry.outcome) && entry.message.is_empty();
+        if is_unexplained || (is_earlier && entry.outcome == COMMAND_FAILED) {
+            entry.ended = Some(to_api(at));
+            set_cause(entry, COMMAND_FAILED, vec![failed], None);
+            self.recalled.insert(key, at);
+        }
+    }
+
     /// Ends the gang's latest round that was released.
     pub fn add_hang(&mut self, gang: &str, (hang, suspects): (Hang, Vec<LostPod>), now: Time) {
-        let Some(entry) = self.0.iter_mut().rfind(|round| round.gang == gang && round.released.is_some())
+        let Some(entry) =
+            self.rounds.iter_mut().rfind(|round| round.gang == gang && round.released.is_some())
         else {
             return;
         };
@@ -113,7 +134,7 @@ impl History {
                 && u64::try_from(round.round).is_ok_and(|it| it >= released_in)
         };
         // A node's clock may be behind ours, so the earliest stands for any time before it.
-        let rounds = self.0.iter_mut().filter(is_since_release);
+        let rounds = self.rounds.iter_mut().filter(is_since_release);
         let round = rounds.reduce(
             |earlier, later| if later.released.as_ref() <= Some(&lost.at) { later } else { earlier },
         )?;
@@ -137,19 +158,20 @@ impl History {
     }
 
     fn released(&mut self, gang: &str, round: u64) -> Option<&mut Round> {
-        self.0
+        self.rounds
             .iter_mut()
             .rfind(|it| it.gang == gang && it.released.is_some() && u64::try_from(it.round) == Ok(round))
     }
 
     /// A round that goes on is kept, however many of other gangs end meanwhile.
     fn push(&mut self, round: Round) {
-        self.0.push(round);
-        while self.0.len() > MAX_ROUNDS {
+        self.rounds.push(round);
+        self.added += 1;
+        while self.rounds.len() > MAX_ROUNDS {
             let is_latest =
                 |round: &Round| self.latest(&round.gang).is_some_and(|latest| std::ptr::eq(latest, round));
-            let oldest = self.0.iter().position(|round| !is_latest(round));
-            self.0.remove(oldest.unwrap_or_default());
+            let oldest = self.rounds.iter().position(|round| !is_latest(round));
+            self.rounds.remove(oldest.unwrap_or_default());
         }
     }
 }

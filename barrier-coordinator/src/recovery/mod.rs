@@ -34,7 +34,7 @@ use barrier_core::{
 };
 use barrier_kube::{
     api::{
-        history::{COMMAND_FAILED, LossCause, POD_LOST, Round},
+        history::{COMMAND_FAILED, COMPLETED, LossCause, POD_LOST, RESTARTED, Round},
         job::holds,
         remedy::{Remedy, RemedyReason, RemedyStep},
     },
@@ -42,7 +42,7 @@ use barrier_kube::{
 };
 use calls::Calls;
 use deletion::Deletion;
-use findings::{COMPLETED, Findings};
+use findings::Findings;
 use history::History;
 use kube::ResourceExt;
 use preflight::Checks;
@@ -60,7 +60,6 @@ use crate::{
     },
 };
 
-const RESTARTED: &str = "Restarted";
 /// Pods become overdue, and refused calls are due again, with no event to tell of it.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
 /// The same for a gang that waits, in which a pod may have failed its check.
@@ -111,6 +110,11 @@ impl Recovery {
         self.is_reviewed.then_some(&self.findings)
     }
 
+    /// As it is now, with the number of entries that this leader has added.
+    pub fn history(&self) -> (&[Round], usize) {
+        (self.history.rounds(), self.history.added)
+    }
+
     pub fn take_reply(&mut self, reply: Reply, step: &mut Step) {
         match reply.request {
             ApiCall::UnlistPod(_) => self.unlistings.take_reply(reply, step),
@@ -129,6 +133,9 @@ impl Recovery {
         for (gang, round, failed) in std::mem::take(&mut step.seats.first_failures) {
             self.history.explain(&step.seats.layout.gangs[gang].name, round, COMMAND_FAILED, vec![failed]);
             step.seats.note_change();
+        }
+        for (gang, round, failed, at) in std::mem::take(&mut step.seats.earlier_failures) {
+            self.history.recall_failure(&step.seats.layout.gangs[gang].name, round, failed, at);
         }
         for (gang, round, pod) in std::mem::take(&mut step.seats.kills) {
             self.history.add_kill(&step.seats.layout.gangs[gang].name, round, pod);
@@ -401,6 +408,10 @@ impl Recovery {
             && gang.has_running_members()
             && (is_unlisted || is_whole_again())
         {
+            // The last leader has restarted it, and has not written that down.
+            if gang.restarts_in_place() {
+                self.history.end(name, RESTARTED, "", step.now);
+            }
             self.history.add_release(step.entry(number, progress.round, None), step.now);
         } else if let Some(ended) = latest.filter(|latest| latest.outcome == POD_LOST)
             && let Some(fault) = in_step::early_restart(number, ended, step.seats)

@@ -148,6 +148,9 @@ pub fn report(
     if let Some(((exit, name), job)) = report.exit.as_mut().zip(name).zip(seats.template_of(id)) {
         exit.handling = job.template.spec.pod_failure_policy.handling(name, exit.code);
     }
+    if let Some(failure) = report.earlier_failure.take() {
+        super::suspects::note_earlier_failure(seats, id.gang, member, *failure);
+    }
     seats.kills.extend(report.was_killed.then(|| (id.gang, report.round, pod.name_any())));
     match seats.gangs[id.gang].report(member, report, now) {
         arrival if waits => seat(seats, id, pod, member, arrival),

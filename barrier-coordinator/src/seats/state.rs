@@ -51,6 +51,8 @@ pub struct Seats {
     pub losses: Vec<Loss>,
     /// The same, for supervised commands that failed first, each after its gang and its round.
     pub first_failures: Vec<(usize, u64, LostPod)>,
+    /// Those that members recall of the round before the present one, each with its exact time.
+    pub earlier_failures: Vec<(usize, u64, LostPod, Time)>,
     /// The same, for pods whose agents have sent SIGKILL, each by name.
     pub kills: Vec<(usize, u64, String)>,
     /// The pods' nodes that are not ready, each with when this leader first saw it so.
@@ -85,6 +87,7 @@ impl Seats {
             heard_to_the_end: BTreeSet::new(),
             losses: Vec::new(),
             first_failures: Vec::new(),
+            earlier_failures: Vec::new(),
             kills: Vec::new(),
             node_troubles: BTreeMap::new(),
             node_flaws: BTreeMap::new(),

@@ -2,7 +2,7 @@
 
 use barrier_core::{
     Time,
-    gang::{Decision, Failure, FailureReason, MemberId, StopCause, stacks::Suspicion},
+    gang::{Decision, Exit, Failure, FailureReason, MemberId, StopCause, stacks::Suspicion},
     restart::describe_exit,
 };
 use barrier_kube::{
@@ -20,17 +20,25 @@ pub const MAX_SUSPECTS: usize = 4;
 /// Hands the history the command that failed first, if that is news.
 pub fn note_first_failure(seats: &mut Seats, gang: usize) {
     let Some((member, exit)) = seats.gangs[gang].take_first_failure() else { return };
+    let failed = failed(seats, gang, member, exit);
+    seats.first_failures.extend(failed.map(|failed| (gang, seats.gangs[gang].next_round() - 1, failed)));
+}
+
+/// A command that failed for want of a lost peer is not the cause, and the restart then did not count against the limit.
+pub fn note_earlier_failure(seats: &mut Seats, gang: usize, member: MemberId, (round, exit): (u64, Exit)) {
+    let at = exit.at;
+    if seats.gangs[gang].was_restarted_for_a_failure(round, at) {
+        seats.earlier_failures.extend(failed(seats, gang, member, exit).map(|it| (gang, round, it, at)));
+    }
+}
+
+fn failed(seats: &Seats, gang: usize, member: MemberId, exit: Exit) -> Option<LostPod> {
     let (cause, what) = match exit.details.ran_out_of_memory {
         true => (LossCause::OutOfMemory, format!("ran out of memory, and {}", describe_exit(exit.code))),
         false => (LossCause::Exited, describe_exit(exit.code)),
     };
-    let failed = suspect(seats, gang, member, cause, what, exit.at);
-    let failed = failed.map(|it| LostPod {
-        exit_code: Some(exit.code),
-        termination_message: exit.details.stderr,
-        ..it
-    });
-    seats.first_failures.extend(failed.map(|failed| (gang, seats.gangs[gang].next_round() - 1, failed)));
+    let failed = suspect(seats, gang, member, cause, what, exit.at)?;
+    Some(LostPod { exit_code: Some(exit.code), termination_message: exit.details.stderr, ..failed })
 }
 
 /// With one suspect more than the history lists, so that the history can say that there are more.

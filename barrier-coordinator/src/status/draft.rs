@@ -24,6 +24,7 @@ use barrier_kube::{
 };
 
 use super::{
+    account::Sample,
     condition::condition,
     diagnosis::{
         MAX_ROWS, PEER_WAIT, diagnose, error,
@@ -46,6 +47,7 @@ pub struct StatusDraft {
     gangs: Vec<GangFacts>,
     /// The planner reports on this JobSet, though a new leader's planner may not have done so yet.
     needs_nodes: bool,
+    sample: Sample,
     context: Context,
 }
 
@@ -54,6 +56,7 @@ pub struct Status {
     pub status: Arc<BarrierStatus>,
     /// The gangs whose first missing seats may be waiting for a held peer.
     pub peer_waits: Vec<usize>,
+    pub sample: Sample,
 }
 
 pub struct Context {
@@ -82,7 +85,13 @@ impl StatusDraft {
     pub fn of(seats: &Seats, context: Context) -> Self {
         let gangs =
             (0..seats.gangs.len()).map(|gang| GangFacts::of(seats, gang, &context.findings)).collect();
-        Self { jobset: seats.jobset().clone(), gangs, needs_nodes: seats.workload.needs_nodes(), context }
+        Self {
+            jobset: seats.jobset().clone(),
+            gangs,
+            needs_nodes: seats.workload.needs_nodes(),
+            sample: Sample::of(&seats.workload),
+            context,
+        }
     }
 
     /// Adds what the nodes and Events say.
@@ -106,7 +115,7 @@ impl StatusDraft {
     }
 
     pub fn finish(self) -> Status {
-        let Self { jobset, gangs: facts, needs_nodes, context } = self;
+        let Self { jobset, gangs: facts, needs_nodes, mut sample, context } = self;
         let Context { now, is_settled, report, obeyed, trouble, findings, before: shown } = context;
         let slices_a_row = facts.iter().map(|gang| gang.slices.len()).sum::<usize>().div_ceil(MAX_ROWS);
         let mut around = Surroundings { now, is_settled, report, awaited: None };
@@ -135,6 +144,8 @@ impl StatusDraft {
         (status.history, status.avoided_nodes) = (findings.history, findings.avoided_nodes);
         status.obeyed = obeyed.or_else(|| shown.obeyed.clone());
         for (number, (gang, facts)) in status.gangs.iter_mut().zip(&facts).enumerate() {
+            sample.waits.push(facts.awaited.is_none().then(|| sample.wait_of(gang)));
+            sample.held_accelerators += facts.held_accelerators;
             // A round that did not fill keeps showing who was missing when it ended.
             let was_cut_short = status.obeyed.as_ref().is_some_and(|order| {
                 (&order.gang, order.round) == (&gang.name, gang.round) && gang.lost.is_empty()
@@ -152,7 +163,7 @@ impl StatusDraft {
         let total =
             |count: fn(&GangStatus) -> i32| status.gangs.iter().map(count).fold(0, i32::saturating_add);
         (status.expected, status.arrived) = (total(|gang| gang.expected), total(|gang| gang.arrived));
-        Status { status: Arc::new(status), peer_waits }
+        Status { status: Arc::new(status), peer_waits, sample }
     }
 }
 
@@ -192,6 +203,7 @@ impl GangFacts {
                     && seats.gangs[number]
                         .states_of(slice, pod_id(pod))
                         .any(|it| it != CommandState::Waiting),
+                has_given_up: seats.gangs[number].has_given_up(),
                 ..Absentee::default()
             });
             let lost = pods.clone().filter(|pod| pod.is_over() && pod.status.phase != "Succeeded");

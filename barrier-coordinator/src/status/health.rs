@@ -3,15 +3,12 @@
 use barrier_core::{Time, text::some_of};
 use barrier_kube::api::{
     barrier::{BarrierStatus, HEALTHY, Phase},
-    history::PREFLIGHT_FAILED,
+    history::{COMPLETED, PREFLIGHT_FAILED},
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use super::condition::condition;
-use crate::{
-    recovery::findings::{COMPLETED, Findings},
-    seats::Seats,
-};
+use crate::{recovery::findings::Findings, seats::Seats};
 
 const OUT_OF_REACH: &str = "OutOfReach";
 

@@ -93,7 +93,7 @@ impl Reporter {
 
     pub fn take_status(
         &mut self,
-        Status { status, peer_waits }: Status,
+        Status { status, peer_waits, .. }: Status,
         obstacle: Option<&str>,
         seats: &Seats,
         now: Time,

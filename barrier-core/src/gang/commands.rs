@@ -21,6 +21,21 @@ pub struct Report {
     pub failed_check: Option<String>,
     /// `None` unless its command is silent, and its agent can take stacks.
     pub inspection: Option<Inspection>,
+    pub pace: Pace,
+    /// The last round before `round` in which its command failed, and how. Only a stream's first report has it.
+    pub earlier_failure: Option<Box<(u64, Exit)>>,
+}
+
+/// The progress of a member's command, or of the one that it waits to start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Pace {
+    #[default]
+    Unwatched,
+    /// It has shown none in this round.
+    Awaited,
+    Recent,
+    /// It has shown none since then, which is some time ago but may be within the timeout.
+    Quiet(Time),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,6 +91,9 @@ pub(super) struct Commands {
     pub silent: i64,
     /// Those of the silent that are known to have shown none in this round.
     pub starting: i64,
+    /// Of all the released that do not wait, those of which that is known, and those that are known to have shown some.
+    pub awaited: i64,
+    pub progressed: i64,
     /// By slice, the released ones that have ended with 0.
     succeeded: BTreeMap<usize, i64>,
 }
@@ -130,14 +148,19 @@ impl Commands {
 
     fn count(&mut self, member: MemberId, report: &Report, is_released: bool, times: i64) {
         self.unstopped += times * i64::from(report.state != CommandState::Waiting);
+        match report.pace {
+            _ if !is_released || report.state == CommandState::Waiting => {}
+            Pace::Unwatched => {}
+            Pace::Awaited => self.awaited += times,
+            Pace::Recent | Pace::Quiet(_) => self.progressed += times,
+        }
         match (report.state, report.exit.as_ref().map(|exit| exit.code)) {
             _ if !is_released => {}
             (_, Some(0)) => *self.succeeded.entry(member.slice).or_default() += times,
             (CommandState::Running | CommandState::Leaving, None) => self.active += times,
             (CommandState::Silent(_), None) => {
                 self.silent += times;
-                self.starting +=
-                    times * i64::from(report.inspection.as_ref().is_some_and(|it| !it.has_progressed));
+                self.starting += times * i64::from(report.pace == Pace::Awaited);
             }
             _ => {}
         }

@@ -26,7 +26,7 @@ mod tests;
 
 use std::{collections::BTreeSet, time::Duration};
 
-pub use commands::{CommandState, Exit, ExitDetails, ExitHandling, Report};
+pub use commands::{CommandState, Exit, ExitDetails, ExitHandling, Pace, Report};
 pub use decision::{Decision, Failure, FailureReason, Overdue, Override};
 pub use facts::{JobId, JobRun, Life, MemberId, Nonce, PodId, Presence, Rejoin, SliceSpec};
 pub use membership::Membership;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    CommandState, Decision, FailureReason, Gang, MemberId, Report,
+    CommandState, Decision, FailureReason, Gang, MemberId, Pace, Report,
     run_state::{Inquiry, RunState},
     slice::Member,
     stacks::{Hang, Suspicion},
@@ -23,6 +23,24 @@ impl Gang {
     /// After a decision that is due to a hang.
     pub fn hang(&self) -> Option<&Hang> {
         self.supervision.ending.hang.as_ref()
+    }
+
+    /// Its commands are watched for progress, and none has shown any in this round.
+    pub fn is_starting(&self) -> bool {
+        self.supervision.commands.awaited > 0 && self.supervision.commands.progressed == 0
+    }
+
+    /// Zero while some member has not said that it is quiet. `None` unless commands run that are watched.
+    pub fn time_without_progress(&self, now: Time) -> Option<Duration> {
+        let running = self.reports().filter(|(_, report)| report.state != CommandState::Waiting);
+        let times = running.filter_map(|(_, report)| match (report.pace, report.state) {
+            (Pace::Quiet(since), _) | (_, CommandState::Silent(since)) => Some(now.since(since)),
+            (Pace::Recent, _) => Some(Duration::ZERO),
+            (Pace::Awaited | Pace::Unwatched, _) => None,
+        });
+        let released =
+            Some(self.supervision.released_at).filter(|&at| self.is_starting() && at > Time::default());
+        times.min().or(released.map(|at| now.since(at)))
     }
 
     /// Starts or stops the clock of a hang. Call before each decision.

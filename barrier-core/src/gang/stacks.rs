@@ -20,8 +20,6 @@ pub struct Inspection {
     /// That of the last order that it has carried out, or zero.
     pub id: u64,
     pub stacks: Vec<Stack>,
-    /// Its command has shown progress in this round.
-    pub has_progressed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 
 use super::{
     Arrival, Gang, MemberId, PodId, Policy, Presence,
-    commands::{CommandState, Exit, Report},
+    commands::{CommandState, Exit, Pace, Report},
     run_state::{RunState, StopCause},
     slice::Member,
 };
@@ -198,6 +198,24 @@ impl Gang {
         matches!(self.state(), RunState::Stopped(_) | RunState::GivenUp)
     }
 
+    /// It has been stopped, and a command or a pod has yet to end.
+    pub fn is_stopping(&self) -> bool {
+        self.is_stopped() && self.has_old_commands()
+    }
+
+    /// It has been stopped, and has no restart left.
+    pub fn has_given_up(&self) -> bool {
+        self.state() == RunState::GivenUp
+    }
+
+    /// Whether the latest round follows `round`, in a restart since `time` that counted against the limit.
+    pub fn was_restarted_for_a_failure(&self, round: u64, time: Time) -> bool {
+        // The record keeps whole seconds.
+        let is_since = |restart: &Time| restart.0.as_secs() + 1 >= time.0.as_secs();
+        self.supervision.round == round.saturating_add(1)
+            && self.supervision.restarts.last().is_some_and(is_since)
+    }
+
     /// It restarts in place, and its last round has been neither stopped nor finished.
     pub fn is_running(&self) -> bool {
         self.state() == RunState::Running
@@ -235,7 +253,7 @@ impl Gang {
 
     /// It counts as running from the moment that it is told to, which saves a report.
     pub(super) fn note_started(&mut self, member: MemberId, round: u64) {
-        if let Some(nonce) = self.supervision.commands.get(member).map(|report| report.nonce) {
+        if let Some(&Report { nonce, pace, .. }) = self.supervision.commands.get(member) {
             let running = Report {
                 nonce,
                 round,
@@ -244,6 +262,8 @@ impl Gang {
                 was_killed: false,
                 failed_check: None,
                 inspection: None,
+                pace: if pace == Pace::Unwatched { pace } else { Pace::Awaited },
+                earlier_failure: None,
             };
             self.supervision.commands.set(member, running, true);
         }

@@ -12,9 +12,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    account::Account,
     cause::Cause,
     history::{AvoidedNode, Round},
     remedy::RemedyStep,
+    time::milliseconds,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -108,6 +110,8 @@ pub struct BarrierStatus {
     /// At most 64 for a failed check, beside those that the history points to.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub avoided_nodes: Vec<AvoidedNode>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub account: Option<Account>,
     /// Released is true while no gang waits. Healthy appears with the first release, and is false from the loss
     /// of a pod until its gang is whole again. JobSetEnded appears with the last update.
     #[serde(default)]
@@ -351,10 +355,6 @@ impl Timeline {
     pub fn length(&self, now: &MicroTime) -> i64 {
         milliseconds(&self.began, self.ended.as_ref().unwrap_or(now))
     }
-}
-
-fn milliseconds(from: &MicroTime, to: &MicroTime) -> i64 {
-    to.0.as_millisecond().saturating_sub(from.0.as_millisecond()).max(0)
 }
 
 impl GangStatus {

@@ -143,6 +143,9 @@ pub struct AvoidedNode {
 }
 
 /// Outcomes of a [`Round`], and reasons of an [`AvoidedNode`].
+pub const COMPLETED: &str = "Completed";
+pub const REJOINED: &str = "Rejoined";
+pub const RESTARTED: &str = "Restarted";
 pub const POD_LOST: &str = "PodLost";
 pub const COMMAND_FAILED: &str = "CommandFailed";
 pub const NO_PROGRESS: &str = "NoProgress";
@@ -187,6 +190,13 @@ impl fmt::Display for LostPod {
 }
 
 impl Round {
+    /// Its outcome, or how its pod was lost where that says more.
+    pub fn cause(&self) -> &str {
+        let first =
+            self.suspects.first().filter(|lost| self.outcome == POD_LOST || lost.is(LossCause::OutOfMemory));
+        first.map_or(&self.outcome, |lost| &lost.cause)
+    }
+
     /// A crash or a hang ended it.
     pub fn has_failed(&self) -> bool {
         let causes = [LossCause::Exited, LossCause::OutOfMemory, LossCause::Silent];

@@ -2,6 +2,7 @@
 //!
 //! The JobSet, Job and Pod types hold only the fields that are read, and are never written back.
 
+pub mod account;
 pub mod barrier;
 pub mod cause;
 pub mod child;

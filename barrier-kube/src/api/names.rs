@@ -81,6 +81,7 @@ pub mod upstream {
     pub const JOBSET_CONTROLLER: &str = "jobset.sigs.k8s.io/jobset-controller";
     pub const KUEUE_TOPOLOGY_GATE: &str = "kueue.x-k8s.io/topology";
     pub const NODE_POOL: &str = "karpenter.sh/nodepool";
+    pub const KUEUE_QUEUE: &str = "kueue.x-k8s.io/queue-name";
     pub const CONSUMES_REQUEST: &str = "autoscaling.x-k8s.io/consume-provisioning-request";
     pub const PROVISIONING_CLASS: &str = "autoscaling.x-k8s.io/provisioning-class-name";
 }

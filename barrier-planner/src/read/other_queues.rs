@@ -3,12 +3,15 @@
 use std::collections::BTreeMap;
 
 use barrier_core::text::printable;
-use barrier_kube::api::{jobset::JobSet, names::SCHEDULING_GATE};
+use barrier_kube::api::{
+    jobset::JobSet,
+    names::{SCHEDULING_GATE, upstream},
+};
 use kube::ResourceExt;
 
 /// Labels and annotations that hand an object to another system.
 const SIGNS: [(&str, &str); 11] = [
-    ("kueue.x-k8s.io/queue-name", "Kueue"),
+    (upstream::KUEUE_QUEUE, "Kueue"),
     ("kueue.x-k8s.io/podset", "Kueue"),
     ("kueue.x-k8s.io/workload", "Kueue"),
     ("scheduling.x-k8s.io/pod-group", "the coscheduling plug-in"),

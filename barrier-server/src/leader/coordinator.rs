@@ -28,7 +28,7 @@ use super::{
 };
 use crate::{
     clock,
-    metrics::{METRICS, Share},
+    metrics::{JobSetFigures, METRICS, Share},
     rpc::{
         join_streams::{JoinStream, JoinStreams, Ticket},
         rank_groups::{Attachment, RankGroups, RankInfo},
@@ -160,6 +160,21 @@ impl CoordinatorHandle {
             .attach(RankInfo { group: rank.group, seat, size, name: pod.name_any(), membership }, attach)?;
         // It may have been closed meanwhile.
         self.state.lock().as_ref().map(|_| attachment).ok_or_else(closed)
+    }
+
+    pub fn figures(&self, name: &str) -> Option<JobSetFigures> {
+        let (state, now) = (self.state.lock(), clock::now());
+        let coordinator = &state.as_ref()?.coordinator;
+        let totals = JobSetFigures::new(self.id.namespace.clone(), name.into(), &coordinator.account(now)?);
+        let (without_progress, avoided_nodes) =
+            (coordinator.time_without_progress(now), coordinator.avoided_nodes());
+        Some(JobSetFigures { without_progress, avoided_nodes, ..totals })
+    }
+
+    /// For a JobSet that has ended or is deleted.
+    pub fn record_totals(&self) {
+        let event = self.state.lock().as_ref().and_then(|state| state.coordinator.totals(clock::now()));
+        event.into_iter().for_each(|event| self.term.events.record(event));
     }
 
     /// Ends every stream, so that the members look for the next leader.

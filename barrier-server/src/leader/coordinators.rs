@@ -29,6 +29,7 @@ use crate::{
         identity::{BoundPod, Verifier},
         lease::Lead,
     },
+    metrics::JobSetFigures,
     rpc::{
         grpc::{Backend, Caller},
         join_streams::JoinStream,
@@ -82,7 +83,9 @@ impl Coordinators {
             self.cache.lock().to_coordinate().map(|(id, jobset)| (id.clone(), jobset.clone())).collect();
         let mut running = self.running.write();
         let running = running.get_or_insert_default();
-        running.retain(|id, _| wanted.contains_key(id));
+        running
+            .extract_if(|id, _| !wanted.contains_key(id))
+            .for_each(|(_, it)| it.coordinator.record_totals());
         for (id, jobset) in wanted {
             running.entry(id.clone()).or_insert_with(|| {
                 let name = jobset.name_any();
@@ -96,6 +99,13 @@ impl Coordinators {
     /// Whether no JobSet is left that could still need a coordinator.
     pub fn is_idle(&self) -> bool {
         self.running.read().as_ref().is_some_and(HashMap::is_empty)
+    }
+
+    pub fn figures(&self) -> Vec<JobSetFigures> {
+        let all = Vec::from_iter(
+            self.running.read().iter().flatten().map(|(_, it)| (it.coordinator.clone(), it.name.clone())),
+        );
+        all.iter().filter_map(|(coordinator, name)| coordinator.figures(name)).collect()
     }
 
     pub(super) fn get(&self, id: &WorkloadId) -> Option<Arc<CoordinatorHandle>> {

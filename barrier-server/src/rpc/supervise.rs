@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 use barrier_core::{
     Time,
     gang::stacks::{Inspection, MOST_STACKS, STACK_BYTES, Stack},
-    gang::{CommandState, Exit, ExitDetails, ExitHandling, MemberId, Nonce, Order, Report},
+    gang::{CommandState, Exit, ExitDetails, ExitHandling, MemberId, Nonce, Order, Pace, Report},
     restart::STDERR_BYTES,
     text::last_lines,
 };
@@ -196,17 +196,26 @@ fn write(order: Order) -> SuperviseResponse {
     }
 }
 
-fn read_inspection(v1::Inspection { within_ms, id, stacks, has_progressed }: v1::Inspection) -> Inspection {
+fn read_inspection(v1::Inspection { within_ms, id, stacks }: v1::Inspection) -> Inspection {
     let stack = |v1::Stack { rank, frames }| Stack {
         rank,
         frames: frames[..frames.floor_char_boundary(STACK_BYTES)].into(),
     };
     let stacks = stacks.into_iter().take(MOST_STACKS).map(stack).collect();
-    Inspection { within: Duration::from_millis(within_ms), id, stacks, has_progressed }
+    Inspection { within: Duration::from_millis(within_ms), id, stacks }
 }
 
 fn read(request: SuperviseRequest, now: Time) -> Report {
     let ago = |age: Duration| Time(now.0.saturating_sub(age));
+    let exit = |exit: v1::CommandExit| Exit {
+        code: exit.code,
+        at: ago(Duration::from_micros(exit.age_us)),
+        details: ExitDetails {
+            stderr: last_lines(&exit.stderr, STDERR_BYTES).into(),
+            ran_out_of_memory: exit.out_of_memory,
+        },
+        handling: ExitHandling::Counted,
+    };
     Report {
         nonce: Nonce::of(request.nonce.to_be_bytes()),
         round: request.round,
@@ -217,15 +226,14 @@ fn read(request: SuperviseRequest, now: Time) -> Report {
             v1::CommandState::Leaving => CommandState::Leaving,
             v1::CommandState::Unkillable => CommandState::Unkillable,
         },
-        exit: request.exit.map(|exit| Exit {
-            code: exit.code,
-            at: ago(Duration::from_micros(exit.age_us)),
-            details: ExitDetails {
-                stderr: last_lines(&exit.stderr, STDERR_BYTES).into(),
-                ran_out_of_memory: exit.out_of_memory,
-            },
-            handling: ExitHandling::Counted,
-        }),
+        exit: request.exit.map(exit),
+        pace: match request.pace {
+            None => Pace::Unwatched,
+            Some(v1::Pace { has_progressed: false, .. }) => Pace::Awaited,
+            Some(v1::Pace { quiet_ms: 0, .. }) => Pace::Recent,
+            Some(v1::Pace { quiet_ms, .. }) => Pace::Quiet(ago(Duration::from_millis(quiet_ms))),
+        },
+        earlier_failure: request.earlier_failure.and_then(|it| Some(Box::new((it.round, exit(it.exit?))))),
         was_killed: request.was_killed,
         inspection: request.inspection.map(read_inspection),
         failed_check: (!request.failed_check.is_empty())

@@ -1,3 +1,4 @@
+mod account;
 mod autoscaling;
 mod bad_nodes;
 mod differential;

@@ -124,6 +124,7 @@ fn run_storm(seed: u64, mistake: Option<Mistake>) -> Result<World, Broken> {
     // With a mistake, only what is broken soon counts.
     let soon = if mistake == Some(Mistake::NeverReplace) { 200 } else { 100 };
     run_until(&mut world, |world| is_done(world) || (mistake.is_some() && world.cluster.elapsed() > soon))?;
+    world.check_accounts()?;
     Ok(world)
 }
 

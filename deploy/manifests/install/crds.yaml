@@ -100,6 +100,95 @@ spec:
           status:
             nullable: true
             properties:
+              account:
+                description: >-
+                  It changes only when the state does, so add the time since countedAt. `kubectl
+                  barrier history -o json` does that.
+                nullable: true
+                properties:
+                  acceleratorMilliseconds:
+                    additionalProperties:
+                      format: int64
+                      type: integer
+                    description: Of the last of those.
+                    type: object
+                  accelerators:
+                    additionalProperties:
+                      format: int64
+                      type: integer
+                    description: Those that its pods have had since then, by the state that they count for.
+                    type: object
+                  cause:
+                    description: Why the last of those has lost time, and why it had to start.
+                    type: string
+                  countedAt:
+                    description: MicroTime is version of Time with microsecond level precision.
+                    format: date-time
+                    type: string
+                  earlierRounds:
+                    additionalProperties:
+                      format: int64
+                      type: integer
+                    description: The rounds that are no longer listed, by their outcome.
+                    type: object
+                  rounds:
+                    description: The last 400, the oldest first. Round 0 is the time before the first.
+                    items:
+                      description: From a round's release, or its failure before one, to the next round's.
+                      properties:
+                        gang:
+                          description: Empty if the JobSet has one gang.
+                          type: string
+                        milliseconds:
+                          additionalProperties:
+                            format: int64
+                            type: integer
+                          default: {}
+                          type: object
+                        outcome:
+                          description: Like CommandFailed, NoProgress, Evicted or Completed. Empty while it runs.
+                          type: string
+                        round:
+                          format: int64
+                          type: integer
+                      required:
+                      - round
+                      type: object
+                    type: array
+                  startCause:
+                    type: string
+                  state:
+                    description: |-
+                      Since then: Queued, WaitingForNodes, Pulling, Held, Starting, Running, Hung, Stopping, Suspended or Unrecorded.
+                      Empty once the JobSet has ended. Later releases may add states.
+                    type: string
+                  totals:
+                    description: Of the whole life before the last of those.
+                    items:
+                      properties:
+                        acceleratorMilliseconds:
+                          format: int64
+                          type: integer
+                        cause:
+                          description: Start, or the outcome of a round. Empty for time that is not lost.
+                          type: string
+                        milliseconds:
+                          format: int64
+                          type: integer
+                        state:
+                          type: string
+                      required:
+                      - acceleratorMilliseconds
+                      - milliseconds
+                      - state
+                      type: object
+                    type: array
+                required:
+                - cause
+                - countedAt
+                - rounds
+                - startCause
+                type: object
               admission:
                 description: How the queue treats the JobSet. Absent if its pods have no scheduling gate.
                 nullable: true

@@ -10,6 +10,29 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
   namespace: jobset-barrier
 ---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: jobset-barrier-metrics
+  namespace: jobset-barrier
+  labels:
+    app.kubernetes.io/name: jobset-barrier
+    app.kubernetes.io/instance: jobset-barrier
+    app.kubernetes.io/version: "0.1.0"
+automountServiceAccountToken: false
+---
+apiVersion: v1
+kind: Secret
+type: kubernetes.io/service-account-token
+metadata:
+  name: jobset-barrier-metrics
+  namespace: jobset-barrier
+  labels:
+    app.kubernetes.io/name: jobset-barrier
+    app.kubernetes.io/instance: jobset-barrier
+    app.kubernetes.io/version: "0.1.0"
+  annotations: {kubernetes.io/service-account.name: jobset-barrier-metrics}
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -322,6 +345,7 @@ spec:
             - --max-placeholders=10000
             - --yield-after=5m
             - --health-conditions=AcceleratedHardwareReady=False,GpuMemWatch=True,GpuNvlinkWatch=True,KernelDeadlock=True,KernelReady=False,NetworkingReady=False,ReadonlyFilesystem=True,StorageReady=False,SysLogsGPUFallenOff=True,SysLogsSXIDError=True,SysLogsXIDError=True
+            - --metrics-token-file=/metrics/token
           env:
             - name: BARRIER_POD_NAME
               valueFrom:
@@ -353,6 +377,11 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
+          volumeMounts:
+            - {name: metrics, mountPath: /metrics, readOnly: true}
+      volumes:
+        - name: metrics
+          secret: {secretName: jobset-barrier-metrics, optional: true}
       affinity:
         nodeAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:

@@ -6,7 +6,7 @@ use barrier_kube::api::{
     history::{Hang, LossCause, Round},
 };
 
-use super::{Screen, duration, name, width_of};
+use super::{Screen, columns, duration, life::Life, name};
 
 const HEADINGS: [&str; 6] = ["GANG", "ROUND", "ATTEMPT", "WAITED", "RAN", "OUTCOME"];
 const SHOWN_LINES: usize = 10;
@@ -30,18 +30,13 @@ pub fn table(status: &BarrierStatus, shows_stacks: bool, screen: &Screen) -> Str
             if round.ended.is_some() { name(&round.outcome) } else { "(running)".into() },
         ]
     };
-    let rows: Vec<_> =
+    let mut rows: Vec<_> =
         [HEADINGS.map(String::from)].into_iter().chain(status.history.iter().map(cells)).collect();
-    let first_column = usize::from(status.gangs.len() <= 1);
-    let line = |row: &[String; 6]| {
-        let padded = (first_column..row.len()).map(|column| {
-            format!("{:width$}", row[column], width = width_of(rows.iter().map(|row| &row[column])))
-        });
-        padded.collect::<Vec<_>>().join("   ").trim_end().to_owned()
-    };
-    let mut lines = vec![line(&rows[0])];
-    for (row, round) in rows[1..].iter().zip(&status.history) {
-        lines.push(line(row));
+    rows.iter_mut().filter(|_| status.gangs.len() <= 1).for_each(|row| row[0].clear());
+    let mut rows = columns(&rows).into_iter();
+    let mut lines = Vec::from_iter(rows.next());
+    for (row, round) in rows.zip(&status.history) {
+        lines.push(row);
         lines.extend(details(round));
         match round.hang.as_ref().filter(|hang| !hang.stacks.is_empty()) {
             Some(hang) if shows_stacks => lines.extend(stacks(hang)),
@@ -50,7 +45,8 @@ pub fn table(status: &BarrierStatus, shows_stacks: bool, screen: &Screen) -> Str
         }
     }
     lines.extend(avoided_nodes(status, usize::MAX));
-    lines.join("\n") + "\n"
+    let account = Life::of(status, &screen.now).map(|life| format!("\n{}", life.account()));
+    lines.join("\n") + "\n" + &account.unwrap_or_default()
 }
 
 /// At most `limit` of them, under a heading.

@@ -2,6 +2,7 @@
 
 pub mod grid;
 pub mod history;
+pub mod life;
 pub mod status;
 pub mod svg;
 #[cfg(test)]
@@ -89,6 +90,16 @@ fn name(text: &str) -> String {
 
 fn width_of<'a>(texts: impl IntoIterator<Item = &'a String>) -> usize {
     texts.into_iter().map(|text| text.chars().count()).max().unwrap_or_default()
+}
+
+/// A line for each row, with its cells aligned.
+fn columns<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
+    let widths: [_; N] = std::array::from_fn(|column| width_of(rows.iter().map(|row| &row[column])));
+    let line = |row: &[String; N]| {
+        let cells = row.iter().zip(widths).filter(|(_, width)| *width > 0);
+        Vec::from_iter(cells.map(|(cell, width)| format!("{cell:width$}"))).join("   ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect()
 }
 
 /// Like `0s`, `1.5s` or `4m12s`.

@@ -188,6 +188,8 @@ fn a_fatal_code_is_not_retried_and_past_the_limit_the_jobsets_policy_decides() {
     until("its Job to count it", || space.get(&path), |pod| pod["metadata"]["finalizers"][1].is_null());
     space.patch(&path, json!({"metadata": {"finalizers": null}}));
     let recreated = space.round(3, 2);
+    let all = space.kubectl(&["get", "barriers,events", "-oyaml"], "").unwrap();
+    assert!(!all.contains("the network"), "{all}");
     assert!(space.event("RestartLimit").contains("1/1h"));
     assert_eq!(jobset_restarts(&space), 1);
 

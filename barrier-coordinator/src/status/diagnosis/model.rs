@@ -33,6 +33,8 @@ pub struct Absentee {
     pub was_connected: bool,
     /// Its agent reports a command that has yet to end.
     pub is_stopping: bool,
+    /// Its gang is past the restart limit, so an agent whose command has failed exits.
+    pub has_given_up: bool,
     pub node_trouble: Option<String>,
     pub pulling: Option<Arc<CoreEvent>>,
     pub failed: Option<Arc<CoreEvent>>,

@@ -57,7 +57,9 @@ pub fn cause(absentee: &Absentee, around: &Surroundings) -> (Cause, String) {
         return found;
     }
     let ran = agent_since.map_or(0, |since| (around.now.0.as_secs() as i64).saturating_sub(since));
-    if absentee.was_connected {
+    if absentee.has_given_up {
+        (Cause::Crashing, "its container has exited, as the gang is past its restart-limit".into())
+    } else if absentee.was_connected {
         (Cause::ConnectionLost, "its agent has stopped answering: check its node and the network".into())
     } else if around.is_settled && ran > CONNECT_GRACE.as_secs() as i64 {
         let advice = format!(

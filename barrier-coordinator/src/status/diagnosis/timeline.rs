@@ -4,8 +4,8 @@ use barrier_core::Time;
 use barrier_kube::api::{
     barrier::{GangStatus, Phase, Timeline},
     cause::{Cause, Milestone},
+    time::to_api_micro,
 };
-use k8s_openapi::{apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
 
 /// What holds at this moment.
 pub struct Moment<'a> {
@@ -22,11 +22,13 @@ pub fn carry_on(gang: &mut GangStatus, before: Option<&GangStatus>, moment: &Mom
     // A round that ends with no release of its own, as under `rejoin: free`, gives its number back.
     let is_same_round =
         |before: &GangStatus| before.round == gang.round || (!is_open && before.round > gang.round);
-    let now = MicroTime(Timestamp::from_millisecond(moment.now.0.as_millis() as i64).unwrap_or_default());
+    let now = to_api_micro(moment.now);
     let earlier = before.filter(|before| is_same_round(before) && before.slices.len() == gang.slices.len());
     let earlier = earlier.and_then(|before| Some((before, before.timeline.as_ref()?)));
     let mut timeline = match earlier {
         _ if gang.phase == Phase::Suspended => return,
+        // The time that the last round's commands take to stop is that round's.
+        _ if is_open && gang.missing.iter().any(|missing| missing.cause == Cause::Stopping.name()) => return,
         Some((before, timeline)) if timeline.ended.is_none() || !is_open => {
             for (slice, before) in gang.slices.iter_mut().zip(&before.slices) {
                 slice.milestones.clone_from(&before.milestones);

@@ -11,6 +11,8 @@ fn report(gang: &mut Gang, pod: Pod, round: u64, state: CommandState) {
             was_killed: false,
             failed_check: None,
             inspection: None,
+            pace: Default::default(),
+            earlier_failure: None,
         },
         NOW,
     );
@@ -25,7 +27,17 @@ fn succeed_in(gang: &mut Gang, pod: Pod, round: u64) {
     let (nonce, state) = (Nonce::of("first process"), CommandState::Running);
     gang.report(
         pod.member(),
-        Report { nonce, round, state, exit, was_killed: false, failed_check: None, inspection: None },
+        Report {
+            nonce,
+            round,
+            state,
+            exit,
+            was_killed: false,
+            failed_check: None,
+            inspection: None,
+            pace: Default::default(),
+            earlier_failure: None,
+        },
         NOW,
     );
 }

@@ -68,6 +68,7 @@ containers:
       {{- if ne $webhookPort 9443 }}
       - --webhook-listen=:{{ $webhookPort }}
       {{- end }}
+      - --metrics-token-file=/metrics/token
       {{- range .Values.extraArgs }}
       - {{ quote . }}
       {{- end }}
@@ -112,6 +113,13 @@ containers:
       readOnlyRootFilesystem: true
       capabilities:
         drop: [ALL]
+{{- if $isInstalled }}
+    volumeMounts:
+      - {name: metrics, mountPath: /metrics, readOnly: true}
+volumes:
+  - name: metrics
+    secret: {secretName: jobset-barrier-metrics, optional: true}
+{{- end }}
 {{- if and $isInstalled .Values.hostNetwork }}
 hostNetwork: true
 dnsPolicy: ClusterFirstWithHostNet

@@ -17,6 +17,10 @@ spec:
       {{- include "barrier.selector" . | nindent 6 }}
   endpoints:
     - port: http
+      authorization:
+        credentials: {name: jobset-barrier-metrics, key: token}
+      # Or a JobSet's namespace would be replaced by the server's.
+      honorLabels: true
 {{- end }}
 
 {{- if .Values.monitoring.alerts }}

@@ -101,3 +101,23 @@ rules:
   - apiGroups: [jobset-barrier.dev]
     resources: [barriers]
     verbs: [get, patch]
+---
+# Kubernetes makes a token for this account, which has no rights. Metrics that name JobSets are served only for it.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: jobset-barrier-metrics
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "barrier.labels" . | nindent 4 }}
+automountServiceAccountToken: false
+---
+apiVersion: v1
+kind: Secret
+type: kubernetes.io/service-account-token
+metadata:
+  name: jobset-barrier-metrics
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "barrier.labels" . | nindent 4 }}
+  annotations: {kubernetes.io/service-account.name: jobset-barrier-metrics}

@@ -1,16 +1,29 @@
-//! Prometheus metrics. Every label takes its values from a short list, never from a name.
+//! Prometheus metrics. Every label in this file takes its values from a short list, never from a name.
+
+mod named;
 
 use std::{
     collections::BTreeMap,
-    sync::{LazyLock, atomic::AtomicU64},
+    path::PathBuf,
+    sync::{Arc, LazyLock, atomic::AtomicU64},
     time::Duration,
 };
 
-use axum::{Router, http::header::CONTENT_TYPE, routing::get};
+use aws_lc_rs::constant_time::verify_slices_are_equal;
+use axum::{
+    Router,
+    http::{
+        HeaderMap,
+        header::{AUTHORIZATION, CONTENT_TYPE},
+    },
+    routing::get,
+};
 use barrier_core::{Time, gang::StopCause};
 use barrier_kube::api::{barrier::BarrierStatus, cause::Cause, history::LossCause};
+pub use named::JobSetFigures;
+use named::Named;
 use prometheus_client::{
-    encoding::text::encode,
+    encoding::text::{encode, encode_registry},
     metrics::{
         counter::Counter,
         family::Family,
@@ -21,6 +34,7 @@ use prometheus_client::{
 };
 use tonic::{Code, Status};
 
+const PREFIX: &str = "jobset_barrier";
 const WRITTEN: [&str; 11] = [
     "barriers",
     "barrierrecords",
@@ -84,14 +98,28 @@ pub struct Share {
     updated: Time,
 }
 
-pub fn routes() -> Router {
+/// `jobsets` is asked for a caller that has the token in that file.
+pub fn routes(
+    token_file: Option<PathBuf>,
+    jobsets: impl Fn() -> Vec<JobSetFigures> + Send + Sync + 'static,
+) -> Router {
     let format = [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")];
-    Router::new().route("/metrics", get(async move || (format, METRICS.text())))
+    let jobsets = Arc::new(jobsets);
+    let scrape = async move |headers: HeaderMap| {
+        let presented = headers.get(AUTHORIZATION).and_then(|it| it.as_bytes().strip_prefix(b"Bearer "));
+        // Kubernetes may fill the file in after the server has started.
+        let is_trusted = presented.zip(token_file).is_some_and(|(presented, file)| {
+            let token = std::fs::read(file).unwrap_or_default();
+            !presented.is_empty() && verify_slices_are_equal(token.trim_ascii(), presented).is_ok()
+        });
+        (format, METRICS.text(is_trusted.then(|| jobsets())))
+    };
+    Router::new().route("/metrics", get(scrape))
 }
 
 impl Metrics {
     fn new() -> Self {
-        let mut registry = Registry::with_prefix("jobset_barrier");
+        let mut registry = Registry::with_prefix(PREFIX);
         macro_rules! register {
             ($name:literal, $help:literal, $metric:expr) => {{
                 let metric = $metric;
@@ -218,8 +246,10 @@ impl Metrics {
         self.api_writes.get_or_create(&[("resource", resource.into())]).inc();
     }
 
-    fn text(&self) -> String {
-        let mut text = String::new();
+    fn text(&self, jobsets: Option<Vec<JobSetFigures>>) -> String {
+        let (mut text, mut named) = (String::new(), Registry::with_prefix(PREFIX));
+        jobsets.into_iter().for_each(|jobsets| named.register_collector(Box::new(Named::new(jobsets))));
+        let _ = encode_registry(&mut text, &named);
         let _ = encode(&mut text, &self.registry);
         text
     }
@@ -282,11 +312,47 @@ impl Drop for Share {
 
 #[cfg(test)]
 mod tests {
+    use barrier_kube::api::account::Total;
+
     use super::*;
+
+    fn jobset(name: &str) -> JobSetFigures {
+        JobSetFigures {
+            namespace: "team".into(),
+            name: name.into(),
+            totals: Vec::new(),
+            restarts: [("Evicted".into(), 2), ("\"} 1\nforged".into(), 1)].into(),
+            without_progress: Some(Duration::ZERO),
+            avoided_nodes: vec!["n1".into()],
+        }
+    }
+
+    #[test]
+    fn the_jobsets_that_cost_most_have_series_and_a_status_cannot_forge_one() {
+        let mut jobsets = Vec::from_iter((0..1500).map(|number| jobset(&format!("j{number}"))));
+        jobsets[1499].totals.push(Total {
+            state: "Hung".into(),
+            accelerator_milliseconds: 1500,
+            ..Total::default()
+        });
+        let text = Metrics::new().text(Some(jobsets));
+        assert_eq!(
+            text.lines().filter(|line| line.starts_with("jobset_barrier_jobset_restarts")).count(),
+            1000
+        );
+        for line in [
+            r#"jobset_barrier_jobset_accelerator_seconds{namespace="team",name="j1499",state="Hung"} 1.5"#,
+            r#"jobset_barrier_node_avoided_by_jobsets{node="n1"} 1500"#,
+            "jobset_barrier_jobsets_left_out 500",
+        ] {
+            assert!(text.lines().any(|it| it == line), "{line}");
+        }
+        assert!(!text.contains("forged") && !Metrics::new().text(None).contains("jobset_seconds"));
+    }
 
     #[test]
     fn every_metric_in_the_alerts_the_dashboard_and_the_manual_exists() {
-        let served = Metrics::new().text();
+        let served = Metrics::new().text(Some(vec![jobset("train")]));
         let is_served = |name: &str| served.lines().any(|line| line.split([' ', '{']).next() == Some(name));
         for file in [
             "deploy/helm/jobset-barrier/files/alerts.yaml",
@@ -303,8 +369,8 @@ mod tests {
 
     #[test]
     fn every_metric_is_in_the_manual() {
-        let manual = include_str!("../../docs/reference/metrics.md");
-        let served = Metrics::new().text();
+        let manual = include_str!("../../../docs/reference/metrics.md");
+        let served = Metrics::new().text(Some(vec![jobset("train")]));
         let names: Vec<_> =
             served.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()).collect();
         assert!(names.len() > 10);
@@ -321,7 +387,7 @@ mod tests {
         ] {
             metrics.api_write(path);
         }
-        let text = metrics.text();
+        let text = metrics.text(None);
         let mut counted: Vec<_> = text
             .lines()
             .filter(|line| line.ends_with("} 1"))
