@@ -102,10 +102,10 @@ impl Child {
     }
 
     /// The exception that has ended it, or else the end of its standard error, or of its output if that has it all.
-    pub fn last_lines(&self) -> String {
+    pub fn last_lines(&self, ended: Instant) -> String {
         let stderr = || Some(self.stderr.last_lines()).filter(|lines| !lines.is_empty());
         let stdout = || self.stdout.as_ref().map(Copier::last_lines);
-        self.exception.recent(std::time::Instant::now()).or_else(stderr).or_else(stdout).unwrap_or_default()
+        self.exception.recent(ended.into_std()).or_else(stderr).or_else(stdout).unwrap_or_default()
     }
 
     pub fn ran_out_of_memory(&self) -> bool {

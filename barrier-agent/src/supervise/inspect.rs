@@ -26,7 +26,8 @@ pub async fn run(id: u64, on_hang: Option<&str>) -> (u64, Vec<Stack>) {
     let (sender, taken) = oneshot::channel();
     // A read may never return, so no one waits for this thread.
     let _ = thread::Builder::new().spawn(|| sender.send(stacks::take()));
-    let stacks = timeout(STACKS_WITHIN, taken).await.ok().and_then(Result::ok).unwrap_or_default();
+    let stuck = || vec![Stack { rank: None, frames: "a state in which its memory cannot be read".into() }];
+    let stacks = timeout(STACKS_WITHIN, taken).await.map_or_else(|_| stuck(), Result::unwrap_or_default);
     for Stack { rank, frames } in &stacks {
         let who = rank.map_or("the command".into(), |rank| format!("the process of rank {rank}"));
         log::line(format_args!(

@@ -417,9 +417,11 @@ impl<'a> Parent<'a> {
             }
             (report.inspection, report.pace) = (inspection, pace);
             (report.status, report.failed_check) = (status, self.failed_check.clone());
-            if let Some(child) = self.child.as_ref().filter(|_| is_news && status.exit.is_some()) {
-                report.details =
-                    ExitDetails { stderr: child.last_lines(), ran_out_of_memory: self.ran_out_of_memory };
+            if let Some((child, (_, at))) = self.child.as_ref().filter(|_| is_news).zip(status.exit) {
+                report.details = ExitDetails {
+                    stderr: child.last_lines(self.clock.instant_of(at)),
+                    ran_out_of_memory: self.ran_out_of_memory,
+                };
             }
             is_news || is_answer || has_new_pace
         });

@@ -7,11 +7,14 @@ use rustix::process::Pid;
 
 use super::procfs::{self, Process};
 
+/// A process is read while it runs, so a read can fail.
+const TRIES: usize = 3;
+
 /// Takes no lock and stops no process. It can block for as long as one of them is stuck in the kernel.
 pub fn take() -> Vec<Stack> {
     let all = procfs::descendants();
     let stack = |(process, rank): (&Process, _)| {
-        let frames = python_frames(process.pid).unwrap_or_else(|| state(process));
+        let frames = (0..TRIES).find_map(|_| python_frames(process.pid)).unwrap_or_else(|| state(process));
         Stack { rank, frames: frames[..frames.floor_char_boundary(STACK_BYTES)].into() }
     };
     ranks(&all).into_iter().take(MOST_STACKS).map(stack).collect()

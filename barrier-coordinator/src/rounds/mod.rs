@@ -487,7 +487,7 @@ impl Rounds {
 pub fn event_reason(reason: FailureReason) -> &'static str {
     match reason {
         FailureReason::TimedOut => "TimedOut",
-        FailureReason::OutOfStep => "OutOfStep",
+        FailureReason::OutOfStep => barrier_kube::api::history::OUT_OF_STEP,
         FailureReason::Aborted => "Aborted",
         FailureReason::PreflightFailed => PREFLIGHT_FAILED,
         FailureReason::NoProgress => NO_PROGRESS,

@@ -4,18 +4,21 @@
 
 use std::time::Duration;
 
-use barrier_core::{Time, gang, time::Brief};
+use barrier_core::{
+    Time,
+    gang::{self, Rejoin},
+    time::Brief,
+};
 use barrier_kube::{
     api::{
         account::{Account, ByState, START, State, Total, is_interruption},
         barrier::{BarrierStatus, GangStatus, Phase},
         cause::Cause,
-        history::{COMPLETED, LossCause, Round},
-        jobset::JobSet,
+        history::{COMPLETED, LossCause, OUT_OF_STEP, Round},
         names::upstream,
         time::{from_api, to_api_micro},
     },
-    workload::Workload,
+    workload::{Workload, layout::SliceId},
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::ResourceExt;
@@ -45,7 +48,7 @@ pub struct Accountant {
 /// What takes a look at every pod.
 #[derive(Clone, Default)]
 pub struct Sample {
-    /// For each gang that is due: what its slowest pod waits for, or that it runs.
+    /// For each gang that is due and not done: what its slowest pod waits for, or that it runs.
     pub waits: Vec<Option<State>>,
     /// Of its pods that have nodes, and of those of them that are held.
     pub accelerators: i64,
@@ -93,7 +96,8 @@ impl Accountant {
         let was_held = |account: &Account| {
             account.accelerators.contains_key(&State::Held.name()) || account.state == State::Held.name()
         };
-        if is_settled || self.sample.is_some() || !self.account.as_ref().is_some_and(was_held) {
+        let is_whole = sample.waits.iter().flatten().all(|state| *state == State::Running);
+        if is_settled || is_whole || self.sample.is_some() || !self.account.as_ref().is_some_and(was_held) {
             self.sample = Some(sample);
         }
     }
@@ -107,27 +111,29 @@ impl Accountant {
         now: Time,
     ) -> bool {
         let jobset = seats.jobset();
-        let account = self.account.get_or_insert_with(|| open(jobset, shown, now));
-        if account.state.is_empty() {
-            return false;
-        }
+        let account = self.account.get_or_insert_with(|| open(seats, shown, now));
         // The condition's time is in whole seconds. It matters if the JobSet has ended while no leader ran.
         let ended = jobset.ending().and_then(|ending| ending.since.as_ref());
         let now = to_api_micro(ended.map_or(now, |at| now.min(from_api(at) + Duration::from_secs(1))));
 
         let known = history.len().saturating_sub(added - std::mem::replace(&mut self.rounds_seen, added));
+        // A gang that restarts in step fails a round of its own to do so, for the loss that ended the round before.
+        let counts = |round: &&Round| round.released.is_some() || round.outcome != OUT_OF_STEP;
+        let (known, history) =
+            (history[..known].iter().filter(counts).count(), &Vec::from_iter(history.iter().filter(counts)));
+        if account.state.is_empty() {
+            return copy_outcomes(account, history);
+        }
         let gang_name =
             |round: &Round| if seats.gangs.len() > 1 { round.gang.clone() } else { String::new() };
         let mut has_changed = false;
         for end in known..=history.len() {
-            has_changed |= explain(account, &history[..end], &now);
+            has_changed |= copy_outcomes(account, &history[..end]) | explain(account, &history[..end], &now);
             // The last leader's account may have been ahead of its history.
-            let is_new = |next: &&Round| {
-                account.rounds.last().is_none_or(|last| {
-                    (&last.gang, last.round, &*last.outcome) != (&gang_name(next), next.round, "")
-                })
+            let is_listed = |next: &Round| {
+                account.rounds.last().is_some_and(|last| last.is(next) && last.outcome.is_empty())
             };
-            if let Some(next) = history.get(end).filter(is_new) {
+            if let Some(next) = history.get(end).filter(|next| !is_listed(next)) {
                 account.count(&now);
                 account.begin_round(gang_name(next), next.round);
                 has_changed = true;
@@ -175,31 +181,39 @@ impl Accountant {
     }
 }
 
-fn open(jobset: &JobSet, shown: Option<&BarrierStatus>, now: Time) -> Account {
-    let created = jobset.metadata.creation_timestamp.as_ref().map_or(now, from_api);
-    let state = if shown.is_some() { State::Unrecorded } else { State::Queued };
+fn open(seats: &Seats, shown: Option<&BarrierStatus>, now: Time) -> Account {
+    let created = seats.jobset().metadata.creation_timestamp.as_ref().map_or(now, from_api);
+    let has_past = shown.is_some()
+        || seats.jobset().ending().is_some()
+        || seats.gangs.iter().any(|gang| gang.next_round() > 1);
+    let state = if has_past { State::Unrecorded } else { State::Queued };
     shown
         .and_then(|status| status.account.clone())
         .unwrap_or_else(|| Account::new(to_api_micro(created), state))
 }
 
-/// Takes the outcomes from the history, which may learn better ones later, and finds why time is being lost.
-fn explain(account: &mut Account, history: &[Round], now: &MicroTime) -> bool {
-    let mut has_changed = false;
+/// The history may learn better ones later. Returns whether it has.
+fn copy_outcomes(account: &mut Account, history: &[&Round]) -> bool {
     let pairs = account.rounds.iter_mut().rev().zip(history.iter().rev());
-    for (own, round) in pairs.take_while(|(own, round)| own.round == round.round) {
-        if own.outcome != round.cause() {
-            (own.outcome, has_changed) = (round.cause().into(), true);
-        }
-    }
+    let stale =
+        pairs.take_while(|(own, round)| own.is(round)).filter(|(own, round)| own.outcome != round.cause());
+    stale.map(|(own, round)| own.outcome = round.cause().into()).count() > 0
+}
+
+/// Finds why time is being lost. Returns whether that is news.
+fn explain(account: &mut Account, history: &[&Round], now: &MicroTime) -> bool {
+    let mut has_changed = false;
     let Some(last) = account.rounds.last() else { return has_changed };
     let length = last.milliseconds.values().copied().fold(0, i64::saturating_add);
     let began = account.counted_at.0.as_millisecond().saturating_sub(length);
-    let own = history.last().filter(|round| round.round == last.round);
+    let own = history.last().filter(|round| last.is(round));
     let is_since =
-        |round: &&Round| round.ended.as_ref().is_some_and(|ended| ended.0.as_millisecond() > began);
-    let mut ended = own.into_iter().chain(history.iter().rev().filter(is_since));
-    let Some(round) = ended.find(|round| is_interruption(round.cause())) else { return has_changed };
+        |round: &&&Round| round.ended.as_ref().is_some_and(|ended| ended.0.as_millisecond() > began);
+    let ended = own.into_iter().chain(history.iter().rev().filter(is_since));
+    // The other gangs of a JobSet that restarts have nothing to show for it.
+    let has_no_evidence = |round: &&&Round| round.suspects.is_empty() && round.hang.is_none();
+    let cause = ended.filter(|round| is_interruption(round.cause())).min_by_key(has_no_evidence);
+    let Some(round) = cause else { return has_changed };
     if account.cause != round.cause() {
         (account.cause, has_changed) = (round.cause().into(), true);
     }
@@ -216,7 +230,7 @@ fn explain(account: &mut Account, history: &[Round], now: &MicroTime) -> bool {
     has_changed
 }
 
-fn state_now(seats: &Seats, history: &[Round], sample: Option<&Sample>, account: &Account) -> State {
+fn state_now(seats: &Seats, history: &[&Round], sample: Option<&Sample>, account: &Account) -> State {
     let (jobset, before) = (seats.jobset(), State::named(&account.state).unwrap_or(State::Unrecorded));
     if jobset.spec.suspend {
         // That is how Kueue queues.
@@ -233,10 +247,17 @@ fn state_now(seats: &Seats, history: &[Round], sample: Option<&Sample>, account:
         let (name, progress) = (&seats.layout.gangs[number].name, gang.progress());
         let latest = history.iter().rfind(|round| round.gang == *name).filter(|round| round.ended.is_some());
         let sampled = sample.map_or(Some(before), |sample| sample.waits.get(number).copied().flatten());
+        let first = SliceId { gang: number, slice: 0 };
+        let works_apart = seats.template_of(first).is_some_and(|job| job.job().has_waves())
+            || seats
+                .settings_of(first)
+                .is_some_and(|it| it.rejoin() == Rejoin::Free && !it.restarts_in_place);
+        let is_starting =
+            if gang.reports().next().is_none() { before == State::Starting } else { gang.is_starting() };
         match progress.phase {
-            gang::Phase::Released if latest.is_none() && gang.is_starting() && !has_run => {
-                Some(State::Starting)
-            }
+            _ if works_apart && gang.has_running_members() => Some(State::Running),
+            gang::Phase::Released if works_apart => sampled.map(|_| State::WaitingForNodes),
+            gang::Phase::Released if latest.is_none() && is_starting && !has_run => Some(State::Starting),
             gang::Phase::Released if latest.is_none() => Some(State::Running),
             gang::Phase::Released if latest.is_some_and(|round| round.outcome == COMPLETED) => None,
             _ if gang.is_stopping() => Some(State::Stopping),

@@ -144,7 +144,9 @@ impl StatusDraft {
         (status.history, status.avoided_nodes) = (findings.history, findings.avoided_nodes);
         status.obeyed = obeyed.or_else(|| shown.obeyed.clone());
         for (number, (gang, facts)) in status.gangs.iter_mut().zip(&facts).enumerate() {
-            sample.waits.push(facts.awaited.is_none().then(|| sample.wait_of(gang)));
+            let is_done =
+                facts.slices.iter().all(|slice| slice.job.as_ref().is_some_and(|job| job.has_succeeded()));
+            sample.waits.push((facts.awaited.is_none() && !is_done).then(|| sample.wait_of(gang)));
             sample.held_accelerators += facts.held_accelerators;
             // A round that did not fill keeps showing who was missing when it ended.
             let was_cut_short = status.obeyed.as_ref().is_some_and(|order| {

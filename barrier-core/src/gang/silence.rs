@@ -100,7 +100,15 @@ impl Gang {
         }
         let stacks =
             inquiry.stacks.iter().flat_map(|(&member, stacks)| stacks.iter().map(move |it| (member, it)));
-        let (mut hang, members) = (Hang::of(inquiry.since, stacks), Vec::from_iter(self.released_members()));
+        // Slices are named like workers-3.
+        let kind = |it: MemberId| {
+            (
+                self.slices.get(it.slice).and_then(|slice| Some(slice.spec.name.rsplit_once('-')?.0)),
+                it.container,
+            )
+        };
+        let (mut hang, members) =
+            (Hang::of(inquiry.since, stacks, kind), Vec::from_iter(self.released_members()));
         let unheard: Vec<_> = members
             .iter()
             .filter(|&&it| self.is_out_of_reach(it))

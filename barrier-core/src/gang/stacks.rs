@@ -1,6 +1,10 @@
 //! Where a hung gang's processes stand, and which of them differ from the rest.
 
-use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::MemberId;
 use crate::Time;
@@ -58,8 +62,13 @@ pub enum Suspicion {
 }
 
 impl Hang {
-    /// A stack is odd only beside one that most processes share.
-    pub fn of<'a>(since: Time, stacks: impl Iterator<Item = (MemberId, &'a Stack)> + Clone) -> Self {
+    /// A stack is odd only beside one that most processes share, and only if it is of their program. A launcher's is not.
+    /// Members of one `kind` have the same template.
+    pub fn of<'a, K: Ord>(
+        since: Time,
+        stacks: impl Iterator<Item = (MemberId, &'a Stack)> + Clone,
+        kind: impl Fn(MemberId) -> K,
+    ) -> Self {
         let mut by_frames = BTreeMap::<&str, StackGroup>::new();
         for (member, Stack { rank, frames }) in stacks.clone() {
             let group = by_frames.entry(frames).or_insert_with(|| StackGroup {
@@ -74,7 +83,18 @@ impl Hang {
         groups.sort_by_key(|group| Reverse(group.count));
         let all: u32 = groups.iter().map(|group| group.count).sum();
         let usual = groups.first().filter(|largest| 2 * largest.count > all);
-        let odd = stacks.filter(|(_, stack)| usual.is_some_and(|usual| usual.frames != stack.frames));
+        let is_usual = |stack: &Stack| usual.is_some_and(|usual| usual.frames == stack.frames);
+        let kinds = BTreeSet::from_iter(
+            stacks.clone().filter(|(_, it)| is_usual(it)).map(|(member, _)| kind(member)),
+        );
+        let odd = stacks.filter(|&(member, stack)| {
+            let is_same_script = usual.is_some_and(|usual| {
+                script(&usual.frames).is_some_and(|it| script(&stack.frames) == Some(it))
+            });
+            usual.is_some()
+                && !is_usual(stack)
+                && (stack.rank.is_some() || is_same_script || kinds.contains(&kind(member)))
+        });
         let mut suspects: Vec<_> =
             odd.map(|(member, stack)| (member, Suspicion::Differs(stack.clone()))).collect();
         suspects.dedup_by_key(|(member, _)| *member);
@@ -82,6 +102,11 @@ impl Hang {
         let unlisted = groups.drain(middle).map(|group| group.count).sum();
         Self { since, groups, unlisted, suspects }
     }
+}
+
+/// The file of the outermost frame.
+fn script(frames: &str) -> Option<&str> {
+    Some(frames.rsplit_once(" (")?.1.split_once(':')?.0)
 }
 
 impl Stack {
@@ -103,7 +128,28 @@ mod tests {
     fn hang(frames: &str) -> Hang {
         let stacks = Vec::from_iter(frames.chars().map(|it| Stack { rank: None, frames: it.into() }));
         let member = |slice| MemberId { slice, pod: PodId::of(""), container: 0 };
-        Hang::of(Time::default(), stacks.iter().enumerate().map(|(slice, stack)| (member(slice), stack)))
+        Hang::of(
+            Time::default(),
+            stacks.iter().enumerate().map(|(slice, stack)| (member(slice), stack)),
+            |_| (),
+        )
+    }
+
+    #[test]
+    fn a_launcher_is_no_suspect_but_a_master_that_runs_the_workers_script_is() {
+        let usual = "all_reduce (c10d.py:9) ← <module> (train.py:3)";
+        for (first, suspects) in
+            [("mpirun (sleeping in do_poll)", 0), ("<module> (head.py:1)", 0), ("<module> (train.py:2)", 1)]
+        {
+            let stacks = [first, usual, usual].map(|it| Stack { rank: None, frames: it.into() });
+            let member = |slice| MemberId { slice, pod: PodId::of(""), container: 0 };
+            let stacks = stacks.iter().enumerate().map(|(slice, stack)| (member(slice), stack));
+            assert_eq!(
+                Hang::of(Time::default(), stacks, |it| it.slice == 0).suspects.len(),
+                suspects,
+                "{first}"
+            );
+        }
     }
 
     #[test]

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    history::{COMPLETED, REJOINED},
+    history::{COMPLETED, REJOINED, Round},
     time::milliseconds,
 };
 
@@ -215,6 +215,12 @@ impl Account {
         self.rounds.iter().for_each(|round| add(&mut counts, &round.outcome, 1));
         counts.retain(|outcome, _| is_interruption(outcome));
         counts
+    }
+}
+
+impl RoundTime {
+    pub fn is(&self, round: &Round) -> bool {
+        self.round == round.round && (self.gang.is_empty() || self.gang == round.gang)
     }
 }
 

@@ -146,6 +146,7 @@ pub struct AvoidedNode {
 pub const COMPLETED: &str = "Completed";
 pub const REJOINED: &str = "Rejoined";
 pub const RESTARTED: &str = "Restarted";
+pub const OUT_OF_STEP: &str = "OutOfStep";
 pub const POD_LOST: &str = "PodLost";
 pub const COMMAND_FAILED: &str = "CommandFailed";
 pub const NO_PROGRESS: &str = "NoProgress";

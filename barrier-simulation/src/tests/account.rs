@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use barrier_core::gang::Rejoin;
 use barrier_kube::api::{
     account::{State, Total},
     time::{from_api, to_api_micro},
@@ -11,7 +12,7 @@ use super::scenario::FOR_EVER;
 use crate::{
     commands::Habits,
     model::Broken,
-    spec::{JobSetSpec, jobset, nodes, pods},
+    spec::{After, JobSetSpec, PartSpec, jobset, nodes, pods},
     table::Id,
     world::World,
 };
@@ -146,4 +147,31 @@ fn a_jobset_that_is_made_again_has_one_account_which_ends_with_it() {
     let account = world.status(0).account.unwrap();
     assert_eq!(account.interruptions().into_values().sum::<i64>(), 1);
     assert_eq!((account.rounds.len(), &*account.rounds[2].outcome), (3, "Completed"));
+}
+
+#[test]
+fn a_gang_that_restarts_in_step_is_charged_once_and_for_its_loss() {
+    let spec = JobSetSpec { runs_for: FOR_EVER, rejoin: Rejoin::Gang, ..jobset([pods(2)]) };
+    let mut world = World::new(nodes(2, "a", 1), [spec], 0);
+    world.run(30);
+    world.cluster.drain(0, true);
+    world.run(40);
+    world.cluster.drain(0, false);
+    world.run(30);
+    world.has_spent(State::WaitingForNodes, "Deleted", 35..=42);
+    assert_eq!(world.status(0).account.unwrap().interruptions(), [("Deleted".into(), 1)].into());
+}
+
+#[test]
+fn a_stage_that_is_done_or_not_due_does_not_count_and_a_deleted_barrier_leaves_no_guess() {
+    let later = PartSpec { after: Some(After::Complete(50)), ..pods(2) };
+    let mut world =
+        World::new(nodes(2, "a", 1), [JobSetSpec { runs_for: FOR_EVER, ..jobset([pods(1), later]) }], 0);
+    world.run(100);
+    world.has_spent(State::Running, "", 95..=100);
+    world.leader = None;
+    world.cluster.barriers.remove(0);
+    world.fail_over(&[]);
+    world.run(5);
+    world.has_spent(State::Unrecorded, "", 100..=102);
 }

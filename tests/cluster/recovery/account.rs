@@ -54,6 +54,8 @@ fn a_slow_start_a_hang_and_a_crash_that_both_servers_missed_are_in_the_account_a
     assert_near(hung, restarted - quiet, 1.5);
     assert_near(cost / 12.0, Duration::from_secs_f64(hung), 0.1);
 
+    // A round that failed at once would get new pods.
+    until("more work", || spent(&space, "Running", "").0, |&seconds| seconds > 9.0);
     // The status is put back, as if the leader had died before it could write of the crash.
     space.open("crash-1");
     let crashed = space.noted("started", 6).into_iter().find(|pod| pod.starts_with("train-w-0-1")).unwrap();
