@@ -5,8 +5,8 @@
 
 use crate::model::node_demand::{NodeDemand, Target};
 
-/// Of lists, in the whole cluster. The scheduler's back-off lets it write each six times a minute, and a refresh takes three writes.
-const MOST_BYTES: usize = 1_000_000;
+/// Of lists, in the whole cluster. With a new node every 20 s, each was written nine times a minute.
+const MOST_BYTES: usize = 500_000;
 
 pub struct Budget {
     /// `None` if every placeholder can have its list.
@@ -57,6 +57,6 @@ mod tests {
             let mut budget = Budget::new([&demand; 100].into_iter());
             (0..100).map(|slice| budget.take(&demand, slice % 50 == 0).min(16)).sum::<usize>()
         };
-        assert_eq!([10, 100, 1000].map(allowed), [1600, 100, 25 + 1]);
+        assert_eq!([5, 100, 1000].map(allowed), [1600, 100, 12 + 1]);
     }
 }
