@@ -287,6 +287,12 @@ impl Coordinator {
             shown: self.barrier.as_ref().and_then(|barrier| barrier.status.as_ref()),
             order: self.barrier.as_ref().and_then(|barrier| barrier.spec.restart.as_ref()),
             ways_out: self.directive.report.as_ref().map(|report| &report.ways_out),
+            used_spares: self
+                .directive
+                .report
+                .as_ref()
+                .and_then(|it| it.spares.as_ref())
+                .map_or(&[], |it| &it.used),
             is_release_blocked: self.rounds.is_release_blocked(),
             may_remake_jobs: self.rounds.may_remake_jobs(),
             is_settled: self.rounds.is_settled(self.now),

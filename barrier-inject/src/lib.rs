@@ -12,6 +12,7 @@ mod quota;
 mod replacement;
 mod resources;
 mod size;
+mod spares;
 mod supervision;
 #[cfg(test)]
 mod tests;
@@ -90,6 +91,7 @@ pub fn on_create(
     let injected = read(jobset)?;
     refuse(features::check(&injected, installation))?;
     check_injected(&injected)?;
+    spares::add(jobset, &injected, installation)?;
     if !installation.lacks_planner {
         check_topology_keys(&injected, &installation.topology_keys)?;
     }
@@ -103,6 +105,11 @@ pub fn needs_config_map(jobset: &Value) -> bool {
     read(jobset).is_ok_and(|it| {
         it.is_injected() && !it.is_dedicated() && Layout::of(&it).is_ok_and(|layout| !layout.gangs.is_empty())
     })
+}
+
+/// Whether an injected JobSet has spares, which its owner's queue may not have counted.
+pub fn has_spares(jobset: &Value) -> bool {
+    read(jobset).is_ok_and(|it| !it.spec.spares.is_empty())
 }
 
 /// For a JobSet that has the label, and that the webhook never saw with it.
@@ -148,6 +155,7 @@ pub fn on_update(jobset: &mut Value, stored: &Value) -> Result<Warnings, Refusal
     }
 
     copy_injection(stored, jobset);
+    spares::keep(stored, jobset);
     let after = read(jobset)?;
     size::check_settings(&after)?;
     // The templates cannot be mended, so what they were let in with stays let in.
@@ -183,6 +191,7 @@ pub fn service_accounts(jobset: &Value) -> BTreeSet<String> {
 }
 
 fn strip(jobset: &mut Value) {
+    spares::take(jobset);
     for template in replicated_jobs(jobset).iter_mut().filter_map(|job| job.pointer_mut(POD_TEMPLATE)) {
         Additions::take(template);
     }

@@ -21,6 +21,8 @@ pub struct Installation {
     pub lacks_planner: bool,
     /// No nodes are to be asked for.
     pub lacks_scale_up: bool,
+    /// The system that queues the object which owns the JobSet.
+    pub owners_queue: Option<&'static str>,
     /// The namespace's users have a ConfigMap of the name that ours usually has.
     pub is_config_map_taken: bool,
 }

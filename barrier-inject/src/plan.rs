@@ -109,6 +109,7 @@ pub fn plan(
             || settings.topology().is_some()
             || settings.provisioning_class.is_some()
             || settings.preflight.is_some()
+            || settings.spares > 0
             || settings.restarts_in_place)
         && !has_node(pod);
     let volumes = volumes::ours(&jobset.config_map());

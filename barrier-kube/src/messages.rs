@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 use barrier_core::gang::record::Header;
 
-use crate::api::barrier::{AdmissionStatus, Domain};
+use crate::api::barrier::{AdmissionStatus, Domain, SparesStatus};
 
 /// From a coordinator to the planner.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -67,6 +67,14 @@ pub struct AdmissionReport {
     pub trouble: Option<String>,
     /// For each avoided node that the Barrier shows to be in use.
     pub ways_out: BTreeMap<String, WayOut>,
+    pub spares: Option<SparesReport>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SparesReport {
+    pub status: SparesStatus,
+    /// The nodes or domains that are being handed over, each after the ReplicatedJob that gets it.
+    pub used: Vec<(String, String)>,
 }
 
 /// Whether the JobSet's pods on a node would find another.

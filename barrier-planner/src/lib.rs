@@ -27,4 +27,5 @@ pub use model::{
 pub use pass::Pass;
 pub use planner::{Effect, Input, Planner};
 pub use preview::{NodeSource, Preview, preview};
+pub use read::other_queues::queue_of;
 pub use read::{candidate::Candidate, snapshot::Snapshot};

@@ -29,6 +29,7 @@ pub struct Pass<'a> {
     pub outcomes: Vec<Outcome>,
     index: NodeIndex<'a>,
     config: &'a PlannerConfig,
+    now: Time,
 }
 
 impl<'a> Pass<'a> {
@@ -46,6 +47,7 @@ impl<'a> Pass<'a> {
                 outcomes: candidates.into_iter().map(|it| let_go(it, now)).collect(),
                 index,
                 config,
+                now,
             };
         }
         if config.role == Role::Cluster {
@@ -61,7 +63,8 @@ impl<'a> Pass<'a> {
         let is_busy = !outsiders.is_empty()
             || queue.iter().any(|jobset| {
                 let may_claim = jobset.needs.iter().flat_map(|need| &need.owners).any(|owner| !owner.pinned);
-                jobset.lacks_nodes() || may_claim || jobset.uses_bad_nodes()
+                let lacks_spares = jobset.spares.iter().any(|it| it.is_short());
+                jobset.lacks_nodes() || lacks_spares || may_claim || jobset.uses_bad_nodes()
             });
         let decisions = decide(
             &queue,
@@ -71,12 +74,12 @@ impl<'a> Pass<'a> {
         let outcomes = outcomes.map(|(((candidate, inventory), queued), decision)| {
             Outcome::new(candidate, inventory, queued, decision)
         });
-        Self { outcomes: outcomes.collect(), index, config }
+        Self { outcomes: outcomes.collect(), index, config, now }
     }
 
     /// For each outcome.
-    pub(crate) fn placeholder_changes(&self, now: Time) -> Vec<placeholders::group::Changes> {
-        placeholders::changes(&self.outcomes, &self.index, self.config, now)
+    pub(crate) fn placeholder_changes(&self) -> Vec<placeholders::group::Changes> {
+        placeholders::changes(&self.outcomes, &self.index, self.config, self.now)
     }
 
     /// What the verdicts want stored.
@@ -86,7 +89,7 @@ impl<'a> Pass<'a> {
 
     /// See [`gates::writes`].
     pub fn writes(&self, granted: &[Entry]) -> Writes {
-        gates::writes(&self.outcomes, granted, &self.index, self.config)
+        gates::writes(&self.outcomes, granted, &self.index, self.config, self.now)
     }
 }
 

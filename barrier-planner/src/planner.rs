@@ -238,10 +238,11 @@ impl Planner {
         let granted: Vec<_> = pass.outcomes.iter().map(|outcome| self.granted(outcome)).collect();
         let writes = pass.writes(&granted);
         self.outbox.begin_pass(writes.marks, now);
-        let each = pass.outcomes.iter().zip(&granted).zip(writes.ungates).zip(pass.placeholder_changes(now));
+        let each = pass.outcomes.iter().zip(&granted).zip(writes.ungates).zip(pass.placeholder_changes());
         let mut calls: Vec<_> = each
-            .map(|(((outcome, granted), ungates), placeholders)| {
-                self.calls_for(outcome, granted, ungates, placeholders)
+            .zip(writes.spares)
+            .map(|((((outcome, granted), ungates), placeholders), spares)| {
+                self.calls_for(outcome, granted, ungates, placeholders).with_spares(spares)
             })
             .collect();
         push_in_turns(&mut calls, &mut self.outbox, now);
@@ -310,7 +311,9 @@ impl Planner {
 
     fn direct(&mut self, outcomes: &[Outcome], granted: &[Entry], calls: Vec<Calls>) {
         let mut directives = BTreeMap::new();
-        for ((outcome, granted), Calls { trouble, note, .. }) in outcomes.iter().zip(granted).zip(calls) {
+        for ((outcome, granted), Calls { trouble, note, spares, .. }) in
+            outcomes.iter().zip(granted).zip(calls)
+        {
             let id = &outcome.candidate.id;
             let Some(tracker) = self.trackers.get_mut(id) else { continue };
             self.effects.extend(
@@ -326,6 +329,7 @@ impl Planner {
                 }
                 None => Some(outcome.report(granted, trouble, note, &self.config.timeouts)),
             };
+            let report = report.map(|report| AdmissionReport { spares, ..report });
             let (block, is_release_paused) =
                 (tracker.handshake.block_request(), outcome.verdict().is_release_paused);
             directives.insert(id.clone(), Directive { report, block, is_release_paused });

@@ -14,6 +14,10 @@ use axum::{
 };
 use barrier_inject::{Installation, Refusal, Warnings};
 use barrier_kube::api::names::{CONFIG_MAP, OTHER_CONFIG_MAP};
+use barrier_kube::{
+    call::{ApiCall, Response},
+    retry::FailureKind,
+};
 use futures::StreamExt;
 use k8s_openapi::{
     ByteString, NamespaceResourceScope,
@@ -34,6 +38,7 @@ use crate::{
         trust::{INJECT_PATH, Trust},
     },
     leader::agent_config::Slot,
+    leader::calls,
     metrics::METRICS,
 };
 
@@ -151,7 +156,11 @@ impl Webhook {
         let ((metadata, mut installation), usual) =
             tokio::try_join!(self.read_namespace(namespace, jobset), slot(CONFIG_MAP))?;
         installation.is_config_map_taken = usual.is_taken();
-        let outcome = barrier_inject::on_create(jobset, &metadata, &installation);
+        let mut outcome = barrier_inject::on_create(jobset, &metadata, &installation);
+        if outcome.is_ok() && barrier_inject::has_spares(jobset) {
+            installation.owners_queue = self.owners_queue(namespace, jobset).await?;
+            outcome = barrier_inject::on_create(jobset, &metadata, &installation);
+        }
         if outcome.is_ok() && barrier_inject::needs_config_map(jobset) {
             let slot = if usual.is_taken() { slot(OTHER_CONFIG_MAP).await? } else { usual };
             if let Some(why) = slot.refusal(&self.client).await {
@@ -162,6 +171,22 @@ impl Webhook {
             metadata.insert("generation".into(), REVIEWED_GENERATION.into());
         }
         Ok(outcome)
+    }
+
+    async fn owners_queue(
+        &self,
+        namespace: &str,
+        jobset: &Value,
+    ) -> Result<Option<&'static str>, (u16, String)> {
+        let Ok(mut jobset) = barrier_inject::read(jobset) else { return Ok(None) };
+        jobset.metadata.namespace = Some(namespace.into());
+        match calls::make(self.client.clone(), ApiCall::ReadOwner(jobset.into())).await.result {
+            Ok(Response::Labels(labels)) => Ok(barrier_planner::queue_of(&labels)),
+            Err(failure) if failure.kind == FailureKind::Unavailable => {
+                Err((503, format!("cannot read the JobSet's owner: {}", failure.message)))
+            }
+            _ => Ok(None),
+        }
     }
 
     /// Afresh, as a script may label a Namespace and create its JobSet in the same instant.

@@ -86,6 +86,15 @@ pub struct JobOrigin {
     pub slice: u32,
 }
 
+impl JobOrigin {
+    /// The `slice` of the first Job of spares. They stand by for the first part.
+    pub const FIRST_SPARE: u32 = 1000;
+
+    pub fn is_spare(self) -> bool {
+        self.slice >= Self::FIRST_SPARE
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct PodOrigin {
     pub job: Id,
@@ -232,7 +241,9 @@ impl Cluster {
         let (parallelism, completions) = (Some(width as i32), Some(width as i32));
         self.jobsets.update(jobset, |jobset| jobset.spec = spec);
         for job in self.jobs.ids() {
-            if (self.job_origins[job].jobset, self.job_origins[job].part) == (jobset, 0) {
+            if (self.job_origins[job].jobset, self.job_origins[job].part) == (jobset, 0)
+                && !self.job_origins[job].is_spare()
+            {
                 self.jobs
                     .update(job, |job| job.spec = JobSpec { parallelism, completions, ..job.spec.clone() });
             }
@@ -257,9 +268,11 @@ impl Cluster {
         self.pods.objects.iter().map(|(&id, pod)| (id, &**pod, &self.pod_origins[id]))
     }
 
-    /// Those that are neither terminating nor finished.
+    /// Those that are neither terminating nor finished, and no spares.
     pub fn live_pods(&self, jobset: Id) -> impl Iterator<Item = (Id, &Pod, &PodOrigin)> + Clone {
-        self.all_pods().filter(move |(_, pod, origin)| origin.of.jobset == jobset && !pod.is_over())
+        self.all_pods().filter(move |(_, pod, origin)| {
+            origin.of.jobset == jobset && !pod.is_over() && !origin.of.is_spare()
+        })
     }
 
     pub fn delete_pod(&mut self, id: Id) {

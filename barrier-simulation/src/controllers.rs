@@ -3,6 +3,7 @@
 use barrier_kube::api::{
     event::{CoreEvent, FAILED_CREATE, Subject},
     job::{Condition, Job, JobStatus},
+    jobset::ReplicatedJob,
     names::upstream,
     pod::{Pod, controller_uid},
     time::to_api,
@@ -92,7 +93,9 @@ fn sync_jobset(cluster: &mut Cluster, jobset: Id) {
         ready.count() == spec.seats(part) as usize
     };
     let is_complete = |part| {
-        let own = jobs.iter().filter(|(origin, _)| (origin.attempt, origin.part) == (attempt, part));
+        let own = jobs
+            .iter()
+            .filter(|(origin, _)| (origin.attempt, origin.part) == (attempt, part) && !origin.is_spare());
         own.filter(|(_, job)| job.has_succeeded()).count() == spec.parts[part].slices as usize
     };
     let due = spec.parts.iter().enumerate().filter(|(number, part)| match part.after {
@@ -100,11 +103,16 @@ fn sync_jobset(cluster: &mut Cluster, jobset: Id) {
         Some(After::Ready) => is_ready(number - 1),
         Some(After::Complete(_)) => is_complete(number - 1),
     });
+    let spares =
+        cluster.jobsets[jobset].spec.spares.first().filter(|_| is_ready(0)).map_or(0, |it| it.replicas());
+    let spares =
+        (0..spares).map(|it| JobOrigin { jobset, attempt, part: 0, slice: JobOrigin::FIRST_SPARE + it });
     // A name is free only once the Job that had it is gone.
     let missing: Vec<_> = due
         .flat_map(|(part, spec)| {
             (0..spec.slices).map(move |slice| JobOrigin { jobset, attempt, part, slice })
         })
+        .chain(spares)
         .filter(|new| jobs.iter().all(|(old, _)| (old.part, old.slice) != (new.part, new.slice)))
         .collect();
     for origin in missing {
@@ -114,20 +122,31 @@ fn sync_jobset(cluster: &mut Cluster, jobset: Id) {
     }
 }
 
+fn template_of(cluster: &Cluster, origin: JobOrigin) -> &ReplicatedJob {
+    let spec = &cluster.jobsets[origin.jobset].spec;
+    if origin.is_spare() { &spec.spares[0] } else { &spec.replicated_jobs[origin.part] }
+}
+
 fn create_job(cluster: &mut Cluster, origin: JobOrigin) {
     let (id, jobset) = (cluster.job_origins.len(), &cluster.jobsets[origin.jobset]);
-    let template = &jobset.spec.replicated_jobs[origin.part];
+    let (template, index) = (template_of(cluster, origin), origin.slice % JobOrigin::FIRST_SPARE);
     let (name, uid) = (jobset.metadata.name.clone().unwrap(), jobset.metadata.uid.clone().unwrap());
-    let mut metadata = jobset.owned_metadata(format!("{name}-{}-{}", template.name, origin.slice));
+    let mut metadata = jobset.owned_metadata(format!("{name}-{}-{}", template.name, index));
     let labels = [
         (upstream::JOBSET_NAME, name),
         (upstream::JOBSET_UID, uid),
         (upstream::REPLICATED_JOB, template.name.clone()),
-        (upstream::JOB_INDEX, origin.slice.to_string()),
+        (upstream::JOB_INDEX, index.to_string()),
         (upstream::RESTART_ATTEMPT, origin.attempt.to_string()),
         (upstream::JOB_UID, format!("j{id}")),
     ];
-    metadata.labels = Some(labels.into_iter().map(|(key, value)| (key.into(), value)).collect());
+    metadata.labels = Some(
+        labels
+            .into_iter()
+            .map(|(key, value)| (key.into(), value))
+            .chain(template.template.metadata.labels.clone())
+            .collect(),
+    );
     (metadata.uid, metadata.creation_timestamp) = (Some(format!("j{id}")), Some(to_api(cluster.now)));
     let status = JobStatus { start_time: Some(to_api(cluster.now)), ..JobStatus::default() };
     let job = Job { metadata, spec: template.job().clone(), status };
@@ -139,7 +158,7 @@ fn create_job(cluster: &mut Cluster, origin: JobOrigin) {
 fn sync_job(cluster: &mut Cluster, id: Id, wanted: &mut Vec<(Id, u32)>) {
     let (job, origin, now) = (&cluster.jobs[id], cluster.job_origins[id], to_api(cluster.now));
     let is_own = |pod: &Pod, of: &PodOrigin| of.job == id && controller_uid(&pod.metadata).is_some();
-    let waits_for_end = cluster.specs[origin.jobset].replaces_only_ended_pods();
+    let waits_for_end = cluster.specs[origin.jobset].replaces_only_ended_pods() && !origin.is_spare();
     let holds_index = |pod: &Pod| if waits_for_end { !pod.has_finished() } else { !pod.is_over() };
     let pods = cluster.all_pods().filter(|(_, pod, of)| is_own(pod, of));
     let pods: Vec<_> = pods.map(|(id, pod, of)| (id, holds_index(pod).then_some(of.index))).collect();
@@ -216,7 +235,7 @@ fn create_pod(cluster: &mut Cluster, job_id: Id, index: u32) {
         labels: job.metadata.labels.clone(),
         ..ObjectMeta::default()
     };
-    let mut spec = cluster.jobsets[of.jobset].spec.replicated_jobs[of.part].pod().clone();
+    let mut spec = template_of(cluster, of).pod().clone();
     let wanted = &cluster.specs[of.jobset];
     if wanted.is_ordinary {
         metadata.labels = None;

@@ -212,6 +212,11 @@ impl Kubelets {
                     ContainerStatus { name: PREFLIGHT_CONTAINER.into(), state, ..ContainerStatus::default() };
                 cluster.pods.update(id, |pod| pod.status.init_container_statuses = vec![status]);
             }
+            None if cluster.pod_origins[id].of.is_spare() => {
+                if pod.status.phase != "Running" {
+                    cluster.pods.update(id, |pod| pod.status.phase = "Running".into());
+                }
+            }
             None => {
                 let running = Some(Running { started_at: Some(to_api(now)) });
                 let status = ContainerStatus {
@@ -244,6 +249,7 @@ impl Kubelets {
         let (attempt, last) = (cluster.jobsets[jobset].status.restarts, spec.parts.len() - 1);
         let jobs = cluster.jobs.ids().into_iter().filter(|&job| {
             (cluster.job_origins[job].jobset, cluster.job_origins[job].attempt) == (jobset, attempt)
+                && !cluster.job_origins[job].is_spare()
         });
         let jobs: Vec<_> = jobs.collect();
         let complete = jobs

@@ -206,6 +206,7 @@ impl Promises {
         request: &ApiCall,
     ) -> Result<(), Broken> {
         match request {
+            ApiCall::ChangeJob(job, _) if cluster.job_origins[id_of(&job.metadata)].is_spare() => {}
             ApiCall::ChangeJob(_, JobChange::Delete)
                 if caller.jobset.is_some_and(|it| self.must_restart_in_step(cluster, kubelets, it)) => {}
             ApiCall::Record(step) => {
@@ -282,7 +283,9 @@ impl Promises {
             return Err(format!("promise 2: JobSet {victim} was evicted, and nobody took its nodes"));
         }
         let (mut ranks, mut domains) = (BTreeSet::new(), BTreeMap::new());
-        for (id, _, origin) in cluster.all_pods().filter(|(_, pod, _)| !pod.is_over()) {
+        for (id, _, origin) in
+            cluster.all_pods().filter(|(_, pod, origin)| !pod.is_over() && !origin.of.is_spare())
+        {
             let (Some(node), of, part) = (origin.node, origin.of, cluster.part(origin.of)) else { continue };
             let Some(job) =
                 cluster.jobs.get(origin.job).filter(|job| job.metadata.deletion_timestamp.is_none())

@@ -4,6 +4,7 @@
 use std::cmp::Reverse;
 
 use barrier_kube::api::job::Condition;
+use barrier_kube::api::names::upstream::HOSTNAME;
 
 use crate::{
     cluster::Cluster,
@@ -133,6 +134,7 @@ fn suits(cluster: &Cluster, id: Id, node: Id, gone: &[Id], counts_placeholders: 
         terms.flat_map(|term| term.match_fields.iter().flatten()).flat_map(|it| it.values.iter().flatten());
     machine.is_schedulable()
         && excluded.all(|name| *name != format!("n{node}"))
+        && pod.spec.node_selector.get(HOSTNAME).is_none_or(|name| *name == format!("n{node}"))
         && may_enter(cluster, id, machine.spec.pool)
         && neighbours.clone().map(|other| other.cpus).chain(held).sum::<u32>() + part.cpus
             <= machine.spec.cpus

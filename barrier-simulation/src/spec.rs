@@ -6,7 +6,8 @@ use barrier_kube::{
     api::{
         jobset::JobSet,
         names::{
-            ADDED_REPLACEMENT_POLICY, INJECTED, ONCE, PREFIX, PREFLIGHT_CONTAINER, SCHEDULING_GATE, SUPERVISE,
+            ADDED_REPLACEMENT_POLICY, INJECTED, ONCE, PREFIX, PREFLIGHT_CONTAINER, SCHEDULING_GATE,
+            SPARE_FOR, SUPERVISE, upstream::HOSTNAME,
         },
     },
 };
@@ -69,6 +70,8 @@ pub struct JobSetSpec {
     pub has_exit_rules: bool,
     /// The JobSet is complete once its first part is.
     pub is_decided_by_first_part: bool,
+    /// For its first part.
+    pub spares: u32,
 }
 
 /// A ReplicatedJob.
@@ -173,6 +176,7 @@ pub fn jobset(parts: impl Into<Vec<PartSpec>>) -> JobSetSpec {
         progress_timeout: None,
         has_exit_rules: false,
         is_decided_by_first_part: false,
+        spares: 0,
     }
 }
 
@@ -185,7 +189,7 @@ pub fn ordinary(cpus: u32, arrives: u64, runs_for: u64) -> JobSetSpec {
 impl NodeSpec {
     pub fn object(&self, name: &str) -> Value {
         json!({
-            "metadata": {"name": name, "uid": name, "labels": {POOL: self.pool}},
+            "metadata": {"name": name, "uid": name, "labels": {POOL: self.pool, HOSTNAME: name}},
             "spec": {"taints": []},
             "status": {"allocatable": {"cpu": self.cpus, "pods": 100}, "conditions": [{"type": "Ready", "status": "True"}]},
         })
@@ -207,7 +211,8 @@ impl JobSetSpec {
         self.restart_grace.inspect(|seconds| set("restart-grace", format!("{seconds}s")));
         self.progress_timeout.inspect(|seconds| set("progress-timeout", format!("{seconds}s")));
         let owner = json!({"apiVersion": "example.com/v1", "kind": "Run", "name": "run", "uid": "run", "controller": true});
-        let jobs: Vec<_> = (0..self.parts.len()).map(|part| self.replicated_job(part)).collect();
+        let jobs: Vec<_> =
+            (0..self.parts.len()).map(|part| self.replicated_job(part)).chain(self.spare_job()).collect();
         let metadata = json!({
             "annotations": self.is_labelled.then_some(annotations),
             "labels": self.is_kueues.then(|| json!({"kueue.x-k8s.io/queue-name": "q"})),
@@ -241,12 +246,23 @@ impl JobSetSpec {
         self.parts[part].slices * self.parts[part].width
     }
 
+    fn spare_job(&self) -> Option<Value> {
+        let part = self.parts.first().filter(|_| self.spares > 0 && self.is_labelled)?;
+        let (slices, width) = if part.is_placed { (self.spares, part.width) } else { (1, self.spares) };
+        let pod = &self.replicated_job(0)["template"]["spec"]["template"];
+        let job = json!({"parallelism": width, "completions": i32::MAX, "completionMode": "NonIndexed", "template": pod});
+        Some(
+            json!({"name": "p0-spare", "replicas": slices, "template": {"metadata": {"labels": {SPARE_FOR: "p0"}}, "spec": job}}),
+        )
+    }
+
     fn replicated_job(&self, number: usize) -> Value {
         let part = &self.parts[number];
         let is_gated = self.is_labelled
             && (self.policy != Policy::Off
                 || part.is_placed
                 || self.has_preflight
+                || self.spares > 0
                 || self.restart_limit.is_some());
         let verb = if self.is_supervised() { SUPERVISE } else { "exec" };
         let command = [pod_files::AGENT, verb, if self.restart_limit.is_some() { "--" } else { ONCE }];
@@ -286,6 +302,9 @@ impl JobSetSpec {
             if part.is_placed { json!({format!("{PREFIX}exclusive-topology"): POOL}) } else { json!({}) };
         if self.restart_limit.is_some() && !self.has_exit_rules {
             annotations[ADDED_REPLACEMENT_POLICY] = "true".into();
+        }
+        if number == 0 && self.spares > 0 {
+            annotations[format!("{PREFIX}spares")] = self.spares.to_string().into();
         }
         let after = part.after.map(|after| {
             let status = if after == After::Ready { "Ready" } else { "Complete" };

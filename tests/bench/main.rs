@@ -50,6 +50,7 @@ fn main() {
             "start" => start::run,
             "restart" => restart::run,
             "remedies" => remedies::run,
+            "spares" => remedies::spares,
             "output" => restart::output,
             "failover" => failover::run,
             "place" => place::run,

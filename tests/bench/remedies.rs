@@ -4,11 +4,12 @@
 use std::time::Duration;
 
 use barrier_tests::{
-    jobset::{Job, JobSet},
+    jobset::{Job, JobSet, witness},
     lab,
     nodes::{Nodes, cordon, report_health},
     space::{Space, now},
 };
+use serde_json::json;
 
 use crate::{fleet, report::Report, restart::let_it_work, rounds};
 
@@ -34,6 +35,40 @@ pub fn run(report: &mut Report) {
             (0..rounds()).map(|_| on_cluster(&nodes, true, |space| crashes_to_leave(space, fails_at_once)));
         report.set(key, counts.max().unwrap_or_default() as f64);
     }
+}
+
+/// Each side has three nodes for two pods. An init container stands for a pull, and takes 20 s the first time on a node.
+pub fn spares(report: &mut Report) {
+    lab::prepare();
+    let owner = Space::new();
+    let nodes = Nodes::new(&owner);
+    nodes.real("a", PODS + 1);
+    let measure = |is_ours: bool| {
+        let mut job = nodes
+            .host(Job::new("w", 1, PODS as u32).staying(), 1)
+            .pod("restartPolicy: Never, terminationGracePeriodSeconds: 1");
+        let mut pull = witness("pull", &[]);
+        let script = "[ -e /shared/pulled-$NODE ] || sleep 20; touch /shared/pulled-$NODE";
+        (pull["image"], pull["command"]) = (json!("lab/busybox:1"), json!(["sh", "-c", script]));
+        job.pod_mut()["initContainers"] = json!([pull]);
+        let jobset = match is_ours {
+            true => JobSet::new([job]).in_place().setting("spares", "1"),
+            false => JobSet::new([job.job("backoffLimit: 0")]).unlabelled(),
+        };
+        let space = Space::beside_another();
+        space.create(&jobset.spec("failurePolicy: {maxRestarts: 1}"));
+        space.started(PODS);
+        let_it_work(&space);
+        if is_ours {
+            space.status("its spare", |status| status.spares.as_ref().is_some_and(|it| it.ready == 1));
+        }
+        let took = leave_node(&space, is_ours);
+        fleet::clear(&space);
+        took
+    };
+    let times = Vec::from_iter((0..rounds()).map(|_| [true, false].map(measure)));
+    let [ours, peer] = report.medians(["spare_ms", "spare_recreate_ms"], &times);
+    report.set("spare_vs_recreate", ours / peer);
 }
 
 fn on_cluster<T>(nodes: &Nodes, is_ours: bool, measure: impl Fn(&Space) -> T) -> T {

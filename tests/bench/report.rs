@@ -5,11 +5,13 @@ use std::{env, fs, time::Duration};
 use serde_json::{Map, Value};
 
 /// The most that each may be.
-const TARGETS: [(&str, f64); 31] = [
+const TARGETS: [(&str, f64); 33] = [
     ("restart_vs_in_place", 0.1),
     ("restart_vs_torchrun", 0.25),
     ("leave_node_vs_recreate", 1.5),
     ("evictions_vs_recreate", 1.5),
+    ("spare_vs_recreate", 0.25),
+    ("spare_ms", 5000.0),
     ("crashes_to_leave", 2.0),
     ("crashes_to_leave_at_once", 3.0),
     ("restart_growth_10x", 1.3),

@@ -33,6 +33,7 @@ mod recovery {
     mod in_place;
     mod no_lost_work;
     mod remedies;
+    mod spares;
     mod wrong_worlds;
 }
 

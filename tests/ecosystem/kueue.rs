@@ -143,3 +143,31 @@ fn with_no_planner_and_the_fewest_rights_a_gang_that_kueue_admits_leaves_a_bad_n
         assert!(!log.contains("forbidden"), "{log}");
     }
 }
+
+#[test]
+fn kueue_admits_a_gang_with_its_spares_and_one_takes_over() {
+    let space = Space::new();
+    let nodes = Nodes::new(&space);
+    lab(&["kueue"]);
+    create_queue(&space, "{}");
+    nodes.real("a", 3);
+    let jobset = JobSet::new([nodes.host(Job::new("w", 1, 1).staying(), 1)])
+        .in_place()
+        .setting("bad-node-exit-codes", "43");
+    let jobset = jobset.spec("suspend: true").with("metadata: {labels: {kueue.x-k8s.io/queue-name: team}}");
+    space.create(&jobset.clone().setting("spares", "1"));
+    let first = space.round(1, 1).remove(0);
+    space.status("its spare", |status| status.spares.as_ref().is_some_and(|it| it.ready == 1));
+    let warm = space.pod("train-w-spare")["spec"]["nodeName"].clone();
+
+    // The queue has room for two pods.
+    space.create(&jobset.named("next"));
+    let is_refused =
+        |workload: &serde_json::Value| workload["status"].to_string().contains("insufficient unused quota");
+    until("Kueue to keep it out", || space.list("workloads"), |all| all.iter().any(is_refused));
+    space.end(&first["POD"], 43);
+    assert_eq!(warm, space.round(2, 1)[0]["NODE"]);
+    space.end("all", 0);
+    space.ends("train", "Completed");
+    space.ends("next", "Completed");
+}

@@ -153,3 +153,33 @@ fn with_no_server_only_mode_exec_needs_its_jobset_suspended_by_hand() {
     lab(&["chart"]);
     lab::await_servers(2);
 }
+
+#[test]
+fn a_train_job_has_spares_through_a_suspension_unless_kueue_has_counted_it_without_them() {
+    let (space, spares) = (prepare(Space::new()), "annotations: {jobset-barrier.dev/spares: '1'}");
+    let await_spare = || space.status("its spare", |it| it.spares.as_ref().is_some_and(|it| it.ready == 1));
+    create(&space, "train", node(), spares, "");
+    space.started(2);
+    await_spare();
+    suspend(&space, "trainjobs/train", true);
+    await_pods(&space, "train", 0);
+    suspend(&space, "trainjobs/train", false);
+    space.started(4);
+    await_pods(&space, "train", 3);
+    await_spare();
+    space.end("all", 0);
+    await_completion(&space, "train");
+
+    create(
+        &space,
+        "queued",
+        node(),
+        spares,
+        "metadata: {labels: {kueue.x-k8s.io/queue-name: team}}, spec: {suspend: true}",
+    );
+    let events =
+        || space.list("events?fieldSelector=involvedObject.kind=TrainJob,involvedObject.name=queued");
+    until("the refusal", events, |all| {
+        all.iter().any(|it| it["message"].to_string().contains("Kueue has counted"))
+    });
+}

@@ -118,6 +118,16 @@ impl History {
         set_cause(entry, NO_PROGRESS, suspects, Some(hang));
     }
 
+    /// To the gang's last round that was released and has ended. Returns its number, if that is news.
+    pub fn add_spare(&mut self, gang: &str, place: &String) -> Option<i64> {
+        let entry = self.rounds.iter_mut().rfind(|it| it.gang == gang && it.released.is_some());
+        let entry = entry.filter(|it| {
+            it.ended.is_some() && it.spares.len() < MAX_SUSPECTS && !it.spares.contains(place)
+        })?;
+        entry.spares.push(place.clone());
+        Some(entry.round)
+    }
+
     pub fn add_kill(&mut self, gang: &str, round: u64, pod: String) {
         match self.released(gang, round).filter(|entry| !entry.killed.contains(&pod)) {
             Some(entry) if entry.killed.len() < MAX_SUSPECTS => entry.killed.push(pod),

@@ -140,6 +140,12 @@ impl Recovery {
         for (gang, round, pod) in std::mem::take(&mut step.seats.kills) {
             self.history.add_kill(&step.seats.layout.gangs[gang].name, round, pod);
         }
+        for (part, place) in step.used_spares {
+            let gang = step.seats.layout.find(part, 0).map(|id| &step.seats.layout.gangs[id.gang].name);
+            if let Some(round) = gang.and_then(|gang| self.history.add_spare(gang, place)) {
+                step.warn("SpareUsed", (round, place), format!("a spare gives {place} to {part}"));
+            }
+        }
         let mut losses = std::mem::take(&mut step.seats.losses);
         // The block may have ended by the time that such a deletion would be judged.
         losses.retain(|loss| !step.is_release_blocked || !loss.lost.is(LossCause::Deleted));

@@ -29,6 +29,8 @@ pub struct Step<'a> {
     /// The planner's answers, once it has reported.
     pub ways_out: Option<&'a BTreeMap<String, WayOut>>,
     /// The planner is deleting the JobSet's Jobs.
+    /// See [`barrier_kube::messages::SparesReport`].
+    pub used_spares: &'a [(String, String)],
     pub is_release_blocked: bool,
     pub may_remake_jobs: bool,
     /// The gangs have just been asked for their decisions.

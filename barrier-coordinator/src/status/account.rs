@@ -53,6 +53,7 @@ pub struct Sample {
     /// Of its pods that have nodes, and of those of them that are held.
     pub accelerators: i64,
     pub held_accelerators: i64,
+    pub spare_accelerators: i64,
     /// A pod is terminating, or is of an earlier attempt.
     has_leaving_pods: bool,
 }
@@ -162,11 +163,11 @@ impl Accountant {
     /// In one line, for the Event that outlasts the JobSet.
     pub fn summary(&self, now: Time) -> Option<String> {
         let account = self.at(now)?;
-        let (totals, counts) = (account.all_totals(), account.interruptions());
+        let totals = account.all_totals();
         let time = |total: &Total| Brief(Duration::from_millis(total.milliseconds.max(0) as u64));
         let states = Total::by_state(&totals).map(|(state, sum)| format!("{} {}", state.words(), time(&sum)));
-        let causes = Total::by_cause(&totals).into_iter().map(|sum| {
-            let count = counts.get(&sum.cause).map(|count| format!(" ({count}x)")).unwrap_or_default();
+        let causes = account.losses().into_iter().map(|(sum, count)| {
+            let count = if count > 0 { format!(" ({count}x)") } else { String::new() };
             format!("{}{count} {}", sum.cause, time(&sum))
         });
         let (all, lost) = (Total::sum(&totals), Total::sum(totals.iter().filter(|it| !it.cause.is_empty())));
@@ -277,7 +278,10 @@ fn state_now(seats: &Seats, history: &[&Round], sample: Option<&Sample>, account
 
 /// Those of pods that are held count as held, whatever their peers wait for.
 fn accelerators(state: &str, sample: Option<&Sample>, account: &Account) -> ByState {
-    let stored = || account.accelerators.values().copied().fold(0, i64::saturating_add);
+    let stored_spares = account.accelerators.get(&State::Spare.name()).copied().unwrap_or_default();
+    let stored =
+        || account.accelerators.values().copied().fold(0, i64::saturating_add).saturating_sub(stored_spares);
+    let spares = if state.is_empty() { 0 } else { sample.map_or(stored_spares, |it| it.spare_accelerators) };
     let (all, held) = match sample {
         _ if state.is_empty() => (0, 0),
         None if state == account.state => return account.accelerators.clone(),
@@ -285,7 +289,7 @@ fn accelerators(state: &str, sample: Option<&Sample>, account: &Account) -> BySt
         Some(sample) if State::named(state) < Some(State::Queued) => (sample.accelerators, 0),
         Some(sample) => (sample.accelerators, sample.held_accelerators.min(sample.accelerators)),
     };
-    let mut counts = ByState::from([(State::Held.name(), held)]);
+    let mut counts = ByState::from([(State::Held.name(), held), (State::Spare.name(), spares)]);
     *counts.entry(state.into()).or_default() += all - held;
     counts.retain(|_, count| *count > 0);
     counts

@@ -16,7 +16,7 @@ use barrier_kube::{
         pod::Pod,
         time::to_api,
     },
-    messages::AdmissionReport,
+    messages::{AdmissionReport, SparesReport},
     workload::{
         layout::{Part, SliceId},
         objects::ClusterObjects,
@@ -142,6 +142,7 @@ impl StatusDraft {
         let mut status = conclude(&jobset, gangs, report, &troubles, &shown, now);
         status.conditions.extend(health::of(&status, &findings, &shown, now));
         (status.history, status.avoided_nodes) = (findings.history, findings.avoided_nodes);
+        sample.spare_accelerators = status.spares.as_ref().map_or(0, |spares| spares.accelerators);
         status.obeyed = obeyed.or_else(|| shown.obeyed.clone());
         for (number, (gang, facts)) in status.gangs.iter_mut().zip(&facts).enumerate() {
             let is_done =
@@ -266,7 +267,8 @@ impl GangFacts {
 
 fn last_report(shown: &BarrierStatus) -> Option<AdmissionReport> {
     let (admission, domains) = (shown.admission.clone()?, shown.domains.clone());
-    Some(AdmissionReport { admission, domains, ..AdmissionReport::default() })
+    let spares = shown.spares.clone().map(|status| SparesReport { status, used: Vec::new() });
+    Some(AdmissionReport { admission, domains, spares, ..AdmissionReport::default() })
 }
 
 fn conclude(
@@ -317,9 +319,23 @@ fn conclude(
     };
     let released = condition(RELEASED, all_released, if all_released { Phase::Released } else { phase });
     let conditions = [released].into_iter().chain(ending.map(|_| condition(ENDED, true, phase))).collect();
+    let spares = report
+        .as_ref()
+        .and_then(|it| it.spares.as_ref())
+        .map(|it| it.status.clone())
+        .filter(|_| ending.is_none());
     let (admission, domains) =
         report.map(|report| (Some(report.admission), report.domains)).unwrap_or_default();
-    BarrierStatus { phase, message, admission, domains, conditions, gangs, ..BarrierStatus::default() }
+    BarrierStatus {
+        phase,
+        message,
+        admission,
+        domains,
+        spares,
+        conditions,
+        gangs,
+        ..BarrierStatus::default()
+    }
 }
 
 fn add_admission(gang: &mut GangStatus, jobset: &JobSet, report: Option<&AdmissionReport>) {

@@ -1,5 +1,6 @@
 mod harmless;
 mod peers;
+mod spares;
 
 use barrier_kube::{
     api::jobset::Replacement,

@@ -29,6 +29,8 @@ pub enum State {
     WaitingForNodes,
     Pulling,
     Held,
+    /// Only accelerators are in it.
+    Spare,
 }
 
 /// Numbers by the name of a [`State`].
@@ -89,7 +91,7 @@ pub struct Total {
 
 impl State {
     /// As a first start meets them.
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Queued,
         Self::WaitingForNodes,
         Self::Pulling,
@@ -99,6 +101,7 @@ impl State {
         Self::Hung,
         Self::Stopping,
         Self::Suspended,
+        Self::Spare,
         Self::Unrecorded,
     ];
 
@@ -122,6 +125,7 @@ impl State {
             Self::Hung => "hung",
             Self::Stopping => "stopping",
             Self::Suspended => "suspended",
+            Self::Spare => "spares",
             Self::Unrecorded => "not recorded",
         }
     }
@@ -194,7 +198,7 @@ impl Account {
         let costs = self.accelerator_milliseconds.iter().map(|(state, cost)| (state, 0, *cost));
         for (state, time, cost) in times.map(|(state, time)| (state, *time, 0)).chain(costs) {
             let cause = match State::named(state) {
-                Some(State::Running | State::Unrecorded) => "",
+                Some(State::Running | State::Spare | State::Unrecorded) => "",
                 Some(State::Starting) => &self.start_cause,
                 Some(State::Suspended) => state,
                 _ => &self.cause,
@@ -207,6 +211,21 @@ impl Account {
             totals[place].add(time, cost);
         }
         totals
+    }
+
+    /// The time that was lost, by its cause and the longest first, each with the rounds that the cause has cut short.
+    pub fn losses(&self) -> Vec<(Total, i64)> {
+        let named = |cause: &String| Total { cause: cause.clone(), ..Total::default() };
+        let counts =
+            self.interruptions().into_iter().map(|(cause, count)| (cause.clone(), (named(&cause), count)));
+        let mut sums = BTreeMap::from_iter(counts);
+        for total in self.all_totals().iter().filter(|total| !total.cause.is_empty()) {
+            let (sum, _) = sums.entry(total.cause.clone()).or_insert_with(|| (named(&total.cause), 0));
+            sum.add(total.milliseconds, total.accelerator_milliseconds);
+        }
+        let mut sums = Vec::from_iter(sums.into_values());
+        sums.sort_by_key(|(sum, _)| std::cmp::Reverse(sum.milliseconds));
+        sums
     }
 
     /// The rounds of its whole life that were cut short, by their outcome.
@@ -235,18 +254,6 @@ impl Total {
     pub fn by_state(totals: &[Self]) -> impl Iterator<Item = (State, Self)> {
         let sum = |state: State| (state, Self::sum(totals.iter().filter(|it| it.state == state.name())));
         State::ALL.into_iter().map(sum).filter(|(_, sum)| *sum != Self::default())
-    }
-
-    /// Of the time that was lost, the longest first.
-    pub fn by_cause(totals: &[Self]) -> Vec<Self> {
-        let mut sums = BTreeMap::<_, Self>::new();
-        for total in totals.iter().filter(|total| !total.cause.is_empty()) {
-            sums.entry(&total.cause).or_default().add(total.milliseconds, total.accelerator_milliseconds);
-        }
-        let mut sums =
-            Vec::from_iter(sums.into_iter().map(|(cause, sum)| Self { cause: cause.clone(), ..sum }));
-        sums.sort_by_key(|sum| std::cmp::Reverse(sum.milliseconds));
-        sums
     }
 
     pub fn accelerator_hours(&self) -> f64 {

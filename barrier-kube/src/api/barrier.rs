@@ -30,6 +30,7 @@ use super::{
     printcolumn = r#"{"name": "Phase", "type": "string", "jsonPath": ".status.phase"}"#,
     printcolumn = r#"{"name": "Arrived", "type": "integer", "jsonPath": ".status.arrived"}"#,
     printcolumn = r#"{"name": "Expected", "type": "integer", "jsonPath": ".status.expected"}"#,
+    printcolumn = r#"{"name": "Spares", "type": "integer", "jsonPath": ".status.spares.ready"}"#,
     printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#,
     printcolumn = r#"{"name": "Message", "type": "string", "jsonPath": ".status.message"}"#
 )]
@@ -101,6 +102,8 @@ pub struct BarrierStatus {
     /// The domains that its slices have. At most 256 are listed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub domains: Vec<Domain>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spares: Option<SparesStatus>,
     /// The last spec.override that ended a round.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub obeyed: Option<Order>,
@@ -148,6 +151,16 @@ pub struct AdmissionStatus {
     /// How often it has given its nodes or quota back.
     #[serde(default)]
     pub yields: i32,
+}
+
+/// Pods, or slices under exclusive-topology.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SparesStatus {
+    pub wanted: i32,
+    /// Those that have their nodes and images, and have passed the preflight check.
+    pub ready: i32,
+    /// Of all that have nodes.
+    pub accelerators: i64,
 }
 
 /// The nodes whose label `key` has this value.

@@ -5,6 +5,11 @@ use kube::ResourceExt;
 use super::{job::Job, names::upstream, pod::Pod};
 
 pub trait Child: ResourceExt {
+    /// The ReplicatedJob that it stands by for, if it is a spare or a Job of those.
+    fn spare_for(&self) -> Option<&String> {
+        self.meta().labels.as_ref()?.get(super::names::SPARE_FOR)
+    }
+
     /// Its ReplicatedJob, and its Job's index there.
     fn position(&self) -> Option<(&str, u32)> {
         let labels = self.labels();

@@ -47,6 +47,9 @@ pub struct Round {
     pub remedy: Option<Remedy>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hang: Option<Hang>,
+    /// The nodes or domains that spares gave to the gang after this round. At most 4 are listed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub spares: Vec<String>,
 }
 
 /// Where the processes of a hung gang stood.

@@ -27,9 +27,13 @@ pub struct JobSet {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(default, rename_all = "camelCase", remote = "Self")]
 pub struct JobSetSpec {
+    /// The user's.
     pub replicated_jobs: Vec<ReplicatedJob>,
+    /// Those that injection has added. They are kept apart, as they are in no gang.
+    #[serde(skip)]
+    pub spares: Vec<ReplicatedJob>,
     pub suspend: bool,
     pub managed_by: Option<String>,
     pub coordinator: Option<CoordinatorPod>,
@@ -150,6 +154,19 @@ pub struct JobSetStatus {
     pub conditions: Vec<Condition>,
 }
 
+impl<'de> Deserialize<'de> for JobSetSpec {
+    fn deserialize<D: serde::Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
+        let mut spec = Self::deserialize(source)?;
+        spec.spares = spec.replicated_jobs.extract_if(.., |job| job.spare_for().is_some()).collect();
+        // Injection has named all the others only to leave the spares out.
+        let targets = &mut spec.success_policy.target_replicated_jobs;
+        if !spec.spares.is_empty() && targets.iter().eq(spec.replicated_jobs.iter().map(|job| &job.name)) {
+            targets.clear();
+        }
+        Ok(spec)
+    }
+}
+
 impl JobSet {
     pub fn is_injected(&self) -> bool {
         self.annotations().contains_key(names::INJECTED)
@@ -166,12 +183,17 @@ impl JobSet {
 
     /// The nodes that lifting the pod's gate has excluded by name. `None` if the pod is of none of its templates.
     pub fn added_exclusions<'a>(&self, pod: &'a Pod) -> Option<Vec<&'a String>> {
-        let template = self
-            .spec
-            .replicated_jobs
-            .iter()
-            .find(|it| pod.position().is_some_and(|(name, _)| name == it.name))?;
-        Some(pod.spec.added_exclusions(template.pod()))
+        Some(pod.spec.added_exclusions(self.template_of(pod)?.pod()))
+    }
+
+    /// Whether lifting the pod's gate has sent it to a spare's node.
+    pub fn was_sent_to_a_node(&self, pod: &Pod) -> bool {
+        let names_a_node = |spec: &PodSpec| spec.node_selector.contains_key(upstream::HOSTNAME);
+        names_a_node(&pod.spec) && self.template_of(pod).is_some_and(|it| !names_a_node(it.pod()))
+    }
+
+    fn template_of(&self, pod: &Pod) -> Option<&ReplicatedJob> {
+        self.spec.replicated_jobs.iter().find(|it| pod.position().is_some_and(|(name, _)| name == it.name))
     }
 
     pub fn is_dedicated(&self) -> bool {
@@ -254,6 +276,10 @@ impl CoordinatorPod {
 }
 
 impl ReplicatedJob {
+    pub fn spare_for(&self) -> Option<&String> {
+        self.template.metadata.labels.get(names::SPARE_FOR)
+    }
+
     pub fn replicas(&self) -> u32 {
         count(self.replicas.unwrap_or(1))
     }

@@ -59,6 +59,8 @@ pub const REVISION: &str = "jobset-barrier.dev/revision";
 pub const SERVER_VERSION: &str = "jobset-barrier.dev/version";
 /// The coordinator's gRPC port.
 pub const PORT: u16 = 7600;
+/// On the Jobs and pods of spares: the ReplicatedJob that they stand by for.
+pub const SPARE_FOR: &str = "jobset-barrier.dev/spare-for";
 
 /// The names that belong to JobSet, the Job controller, Kueue and the autoscalers.
 pub mod upstream {
@@ -81,6 +83,7 @@ pub mod upstream {
     pub const JOBSET_CONTROLLER: &str = "jobset.sigs.k8s.io/jobset-controller";
     pub const KUEUE_TOPOLOGY_GATE: &str = "kueue.x-k8s.io/topology";
     pub const NODE_POOL: &str = "karpenter.sh/nodepool";
+    pub const HOSTNAME: &str = "kubernetes.io/hostname";
     pub const KUEUE_QUEUE: &str = "kueue.x-k8s.io/queue-name";
     pub const CONSUMES_REQUEST: &str = "autoscaling.x-k8s.io/consume-provisioning-request";
     pub const PROVISIONING_CLASS: &str = "autoscaling.x-k8s.io/provisioning-class-name";

@@ -185,7 +185,16 @@ impl Pod {
     pub fn trim(&mut self) {
         use upstream::*;
         let (metadata, spec) = (&mut self.metadata, &mut self.spec);
-        let read = [JOBSET_NAME, JOBSET_UID, REPLICATED_JOB, JOB_INDEX, RESTART_ATTEMPT, JOB_UID, ASKS_FOR];
+        let read = [
+            JOBSET_NAME,
+            JOBSET_UID,
+            REPLICATED_JOB,
+            JOB_INDEX,
+            RESTART_ATTEMPT,
+            JOB_UID,
+            ASKS_FOR,
+            super::names::SPARE_FOR,
+        ];
         let others = metadata.labels.iter().flatten().filter(|(key, _)| !read.contains(&key.as_str()));
         self.other_labels = others.flat_map(|(key, value)| [key, "=", value, ","]).collect::<String>().into();
         keep_only(&mut metadata.labels, &read);

@@ -43,6 +43,9 @@ pub struct Workload {
     pods: BTreeMap<Uid, Arc<Pod>>,
     /// By their Job, which may not have been seen yet.
     pods_by_job: BTreeMap<Uid, BTreeMap<Uid, Arc<Pod>>>,
+    /// These are in none of the above.
+    spare_jobs: BTreeMap<Uid, Arc<Job>>,
+    spare_pods: BTreeMap<Uid, Arc<Pod>>,
 }
 
 /// A Job of the current attempt, which may not exist yet, and its live pods.
@@ -159,6 +162,14 @@ impl Workload {
     /// Of any attempt.
     pub fn pods(&self) -> &BTreeMap<Uid, Arc<Pod>> {
         &self.pods
+    }
+
+    pub fn spare_jobs(&self) -> &BTreeMap<Uid, Arc<Job>> {
+        &self.spare_jobs
+    }
+
+    pub fn spare_pods(&self) -> &BTreeMap<Uid, Arc<Pod>> {
+        &self.spare_pods
     }
 
     pub fn current_job(&self, replicated_job: &str, index: u32) -> Option<&Arc<Job>> {

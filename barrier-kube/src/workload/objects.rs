@@ -13,10 +13,11 @@ use super::{
 };
 use crate::api::{
     barrier::{Barrier, BarrierStatus},
+    child::Child,
     event::CoreEvent,
     job::Job,
     jobset::JobSet,
-    names::{ASKS_FOR, ENABLED, upstream},
+    names::{ASKS_FOR, ENABLED, SPARE_FOR, upstream},
     node::{Node, NodeState, NodeTrouble},
     pod::{Pod, controller_uid, uid},
 };
@@ -75,7 +76,10 @@ impl ClusterObjects {
     pub fn apply<K: Indexed>(&mut self, old: Option<Arc<K>>, new: Option<Arc<K>>) -> Vec<WorkloadId> {
         let bystanders = K::tell_workloads(self, old.as_deref(), new.as_deref());
         let [former, id] = [&old, &new].map(|object| object.as_deref().and_then(K::workload));
-        let former = former.filter(|former| Some(former) != id.as_ref());
+        // Anybody may change a label, and that of a spare says where the object is kept.
+        let [was_spare, is_spare] =
+            [&old, &new].map(|it| it.as_ref().is_some_and(|it| it.labels().contains_key(SPARE_FOR)));
+        let former = former.filter(|former| Some(former) != id.as_ref() || was_spare != is_spare);
         if let Some(object) = new.as_ref().or(old.as_ref()) {
             object.index(self, new.clone());
         }
@@ -164,6 +168,8 @@ impl WorkloadObjects {
             && self.barrier.is_none()
             && workload.jobs().is_empty()
             && workload.pods().is_empty()
+            && workload.spare_jobs.is_empty()
+            && workload.spare_pods.is_empty()
     }
 }
 
@@ -237,6 +243,9 @@ impl Indexed for Barrier {
 impl Indexed for Job {
     fn add_to(&self, objects: &mut WorkloadObjects, value: Option<Arc<Self>>) {
         let id = Uid::from(uid(&self.metadata));
+        if self.spare_for().is_some() {
+            return put(&mut Arc::make_mut(&mut objects.workload).spare_jobs, id, value);
+        }
         if let Some(unread) = &mut objects.unread {
             unread.jobs.insert(id.clone());
         }
@@ -255,6 +264,9 @@ impl Indexed for Pod {
 
     fn add_to(&self, objects: &mut WorkloadObjects, value: Option<Arc<Self>>) {
         let id = Uid::from(uid(&self.metadata));
+        if self.spare_for().is_some() {
+            return put(&mut Arc::make_mut(&mut objects.workload).spare_pods, id, value);
+        }
         if let Some(unread) = &mut objects.unread {
             unread.pods.insert(id.clone());
         }

@@ -29,7 +29,7 @@ use crate::{
 pub type Annotations = BTreeMap<String, String>;
 
 /// Every setting, without the prefix.
-pub const KEYS: [&str; 21] = [
+pub const KEYS: [&str; 22] = [
     "mode",
     "timeout",
     "framework",
@@ -51,6 +51,7 @@ pub const KEYS: [&str; 21] = [
     "first-progress-timeout",
     "progress-pattern",
     "on-hang",
+    "spares",
 ];
 
 /// The owner of a domain under `exclusive-scope: jobset`. Slices' names end in a number.
@@ -75,6 +76,8 @@ pub struct Settings {
     preflight_timeout: Option<Duration>,
     pub force_delete_after: Option<Duration>,
     pub bad_node_exit_codes: Vec<i32>,
+    /// Pods, or slices if those have domains.
+    pub spares: u32,
     pub restarts_in_place: bool,
     pub restart_limit: RestartLimit,
     /// `None` for the pod's own grace period.
@@ -152,6 +155,7 @@ const POLICIES: [(&str, Policy); 3] =
     [("ordered", Policy::Ordered), ("strict", Policy::Strict), ("off", Policy::Off)];
 const SCOPES: [(&str, Scope); 2] = [("job", Scope::Job), ("jobset", Scope::JobSet)];
 const RESTARTS: [(&str, bool); 2] = [("recreate", false), ("in-place", true)];
+const MOST_SPARES: u32 = 256;
 const PREFLIGHT_TIMEOUT: Duration = Duration::from_secs(300);
 
 impl Settings {
@@ -232,6 +236,7 @@ impl Settings {
             ("exclusive-topology", self.exclusive_topology != other.exclusive_topology),
             ("exclusive-scope", self.exclusive_scope != other.exclusive_scope),
             ("provisioning-class", self.provisioning_class != other.provisioning_class),
+            ("spares", self.spares != other.spares),
             ("preflight", self.preflight != other.preflight),
             (
                 "preflight-timeout",
@@ -282,6 +287,12 @@ impl Settings {
             "force-delete-after" => self.force_delete_after = Some(duration()?),
             "bad-node-exit-codes" if is_none => self.bad_node_exit_codes.clear(),
             "bad-node-exit-codes" => self.bad_node_exit_codes = parse_exit_codes(value)?,
+            "spares" if is_none => self.spares = 0,
+            "spares" => {
+                let count = value.trim().parse().ok().filter(|count| *count <= MOST_SPARES);
+                self.spares =
+                    count.ok_or(format!("write a whole number from 0 to {MOST_SPARES}, like \"2\""))?;
+            }
             "restart" => self.restarts_in_place = choose(value, &RESTARTS)?,
             "restart-limit" => self.restart_limit = value.parse()?,
             "restart-grace" if value.trim().eq_ignore_ascii_case("auto") => self.restart_grace = None,
@@ -408,6 +419,7 @@ mod tests {
             (check_annotations(&one("bad-node-exit-codes", "[42, 43]")), "write it like 42,43"),
             (check_annotations(&one("bad-node-exit-codes", "0")), "from 1 to 255"),
             (check_annotations(&one("restart", "InPlace")), "did you mean \"in-place\"?"),
+            (check_annotations(&one("spares", "10%")), "a whole number from 0 to 256"),
             (check_annotations(&one("restart-limit", "5")), "write it like 5/1h"),
             (check_annotations(&one("progress-pattern", "loss(")), "unclosed group"),
             (check_annotations(&one("progress-pattern", r"step (?iu:\w+)")), "remove the flag u"),

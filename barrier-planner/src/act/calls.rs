@@ -6,12 +6,12 @@ use barrier_core::Time;
 use barrier_kube::{
     admission::Entry,
     call::{ApiCall, JobSetEvent, UngatePod},
-    messages::CoordinatorState,
+    messages::{CoordinatorState, SparesReport},
 };
 
 use super::{
     handshake::Handshake, ledger, outbox::PlannerOutbox, outcome::Outcome, placeholders, provisioning,
-    replacements::replacements,
+    replacements::replacements, spares::SpareWrites,
 };
 
 #[derive(Default)]
@@ -22,6 +22,14 @@ pub struct Calls {
     /// Why one of its calls keeps being refused.
     pub trouble: Option<String>,
     pub event: Option<JobSetEvent>,
+    pub spares: Option<SparesReport>,
+}
+
+impl Calls {
+    pub fn with_spares(mut self, writes: SpareWrites) -> Self {
+        self.requests.extend(writes.calls);
+        Self { spares: writes.report, ..self }
+    }
 }
 
 #[expect(clippy::too_many_arguments)]
@@ -41,8 +49,13 @@ pub fn calls_for(
         .as_ref()
         .map(|it| it.changes(verdict.awaits_provisioning(), inventory.has_all_pods, now));
     let provisioning::Changes { calls: requests, note, event } = provision.unwrap_or_default();
-    let mut calls =
-        Calls { requests: requests.into(), note: note.or(placeholders.note), trouble: None, event };
+    let mut calls = Calls {
+        requests: requests.into(),
+        note: note.or(placeholders.note),
+        trouble: None,
+        event,
+        spares: None,
+    };
 
     // Placeholders keep their nodes until the claims are stored and marked. They go before the gates are lifted,
     // as a real pod that found one on its node would make an autoscaler add another.

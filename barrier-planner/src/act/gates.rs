@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use barrier_core::Time;
 use barrier_kube::{
     admission::Entry,
     api::{child::Child, pod::Pod},
@@ -12,7 +13,11 @@ use barrier_kube::{
 };
 use kube::ResourceExt;
 
-use super::{marks, outcome::Outcome};
+use super::{
+    marks,
+    outcome::Outcome,
+    spares::{self, SpareWrites},
+};
 use crate::{
     model::{
         config::{PlannerConfig, Role},
@@ -24,12 +29,19 @@ use crate::{
 pub struct Writes {
     /// For each outcome.
     pub ungates: Vec<Vec<UngatePod>>,
+    pub spares: Vec<SpareWrites>,
     pub marks: Vec<MarkNode>,
 }
 
 /// `granted` is, for each outcome, the part of its entry that may be acted on. The nodes of its other
 /// claims are left as they are.
-pub fn writes(outcomes: &[Outcome], granted: &[Entry], index: &NodeIndex, config: &PlannerConfig) -> Writes {
+pub fn writes(
+    outcomes: &[Outcome],
+    granted: &[Entry],
+    index: &NodeIndex,
+    config: &PlannerConfig,
+    now: Time,
+) -> Writes {
     let (mut ungates, mut destinations, mut withheld) = (Vec::new(), Vec::new(), BTreeSet::new());
     for (outcome, granted) in outcomes.iter().zip(granted) {
         let (Outcome { candidate, inventory, .. }, verdict) = (outcome, outcome.verdict());
@@ -84,6 +96,16 @@ pub fn writes(outcomes: &[Outcome], granted: &[Entry], index: &NodeIndex, config
                 .collect(),
         );
     }
+    let each = outcomes.iter().zip(&mut ungates);
+    let spares = Vec::from_iter(each.map(|(outcome, ungates)| spares::writes(outcome, ungates, index, now)));
+    for SpareWrites { destinations: nodes, closed_nodes, .. } in &spares {
+        let wanted = |it: &Arc<_>| marks::Wanted {
+            destination: Arc::clone(it),
+            resources: Vec::new(),
+            closed_nodes: Some(closed_nodes),
+        };
+        destinations.extend(nodes.iter().map(wanted));
+    }
     let mut marks = match config.role {
         Role::Retiring | Role::GatesOnly => {
             marks::removals(index.objects, outcomes.iter().map(|outcome| &outcome.candidate))
@@ -93,5 +115,5 @@ pub fn writes(outcomes: &[Outcome], granted: &[Entry], index: &NodeIndex, config
         }
     };
     marks.retain(|mark| mark.owner().is_none_or(|owner| !withheld.contains(owner)));
-    Writes { ungates, marks }
+    Writes { ungates, spares, marks }
 }

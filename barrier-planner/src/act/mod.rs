@@ -12,3 +12,4 @@ pub mod parking;
 pub mod placeholders;
 pub mod provisioning;
 pub mod replacements;
+pub mod spares;

@@ -35,6 +35,10 @@ impl Outcome {
         &self.queued.parts
     }
 
+    pub fn queued(&self) -> &QueuedJobSet {
+        &self.queued
+    }
+
     pub fn verdict(&self) -> &Verdict {
         self.decision.verdict()
     }
@@ -94,6 +98,7 @@ impl Outcome {
             lacks_domain: verdict.lacks_domain(),
             trouble,
             ways_out: verdict.ways_out.clone(),
+            spares: None,
         }
     }
 }

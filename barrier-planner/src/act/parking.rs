@@ -1,10 +1,12 @@
-//! Jobs that yielded their quota, and that our finalizer keeps JobSet from making again.
+//! Jobs that yielded their quota, or whose spares are not wanted, and that our finalizer keeps JobSet from making again.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use barrier_core::Time;
 use barrier_kube::{
     api::{
+        child::Child,
+        job::Job,
         names::{NUDGED, upstream},
         pod::{controller, uid},
     },
@@ -24,10 +26,16 @@ pub fn requests(workloads: &[Observed], outcomes: &[Outcome], now: Time) -> Vec<
         .map(|outcome| &outcome.candidate.id)
         .collect();
     let mut requests = Vec::new();
+    let spares = BTreeSet::from_iter(outcomes.iter().flat_map(spares_to_park).map(|job| uid(&job.metadata)));
     for Observed { id, workload, .. } in workloads {
-        for job in workload.jobs().values().filter(|job| job.is_parked()) {
+        let due = workload.spare_jobs().values().filter(|job| spares.contains(uid(&job.metadata)));
+        let due = due.filter(|job| job.metadata.deletion_timestamp.is_none());
+        requests.extend(due.map(|job| ApiCall::ChangeJob(job.clone(), JobChange::Park)));
+        for job in
+            workload.jobs().values().chain(workload.spare_jobs().values()).filter(|job| job.is_parked())
+        {
             let is_deleted = job.metadata.deletion_timestamp.is_some();
-            let left = workload.pods().values().filter(|pod| {
+            let left = workload.pods().values().chain(workload.spare_pods().values()).filter(|pod| {
                 pod.labels().get(upstream::JOB_UID).is_some_and(|owner| owner == uid(&job.metadata))
                     && pod.metadata.deletion_timestamp.is_none()
             });
@@ -38,7 +46,10 @@ pub fn requests(workloads: &[Observed], outcomes: &[Outcome], now: Time) -> Vec<
             if is_deleted && !lets_go && left.clone().any(|pod| controller(&pod.metadata).is_some()) {
                 requests.push(ApiCall::ChangeJob(job.clone(), JobChange::Park));
             }
-            if !parked.contains(id) && (!is_deleted || left.count() == 0) {
+            if !parked.contains(id)
+                && !spares.contains(uid(&job.metadata))
+                && (!is_deleted || left.count() == 0)
+            {
                 requests.push(ApiCall::ChangeJob(job.clone(), JobChange::Unpark));
             }
         }
@@ -48,7 +59,9 @@ pub fn requests(workloads: &[Observed], outcomes: &[Outcome], now: Time) -> Vec<
     let (namespaces, second): (BTreeSet<_>, _) =
         (parked.iter().map(|id| &id.namespace).collect(), now.0.as_secs());
     let recipients = outcomes.iter().filter(|outcome| {
-        outcome.verdict().entry.parked.is_none() && namespaces.contains(&outcome.candidate.id.namespace)
+        let is_freed =
+            namespaces.contains(&outcome.candidate.id.namespace) || spares_to_park(outcome).next().is_some();
+        outcome.verdict().entry.parked.is_none() && is_freed
     });
     let due = recipients.flat_map(|outcome| &outcome.inventory.starved_jobs).filter(|job| {
         let last = job.annotations().get(NUDGED).and_then(|at| at.parse::<u64>().ok());
@@ -56,6 +69,16 @@ pub fn requests(workloads: &[Observed], outcomes: &[Outcome], now: Time) -> Vec<
     });
     requests.extend(due.map(|job| ApiCall::ChangeJob(job.clone(), JobChange::Nudge(second))));
     requests
+}
+
+/// Those of an earlier attempt must go, for JobSet to make the next.
+fn spares_to_park(outcome: &Outcome) -> impl Iterator<Item = &Arc<Job>> {
+    let workload = &outcome.candidate.workload;
+    workload.spare_jobs().values().filter(|job| {
+        let mut plans = outcome.queued().spares.iter().zip(&outcome.verdict().spares);
+        job.attempt() >= workload.attempt()
+            && plans.any(|(spares, plan)| plan.is_parked && job.spare_for() == Some(&spares.part))
+    })
 }
 
 #[cfg(test)]

@@ -114,6 +114,16 @@ impl<'a> Facts<'a> {
         std::mem::replace(&mut self.booked[index].0, room)
     }
 
+    /// Counts what the JobSet's spares keep from others, or with `times` of -1 takes that back.
+    pub fn count_spares(&mut self, index: usize, room: &Usage, times: i128) {
+        let (mut signed, tenant) = (Usage::default(), (!room.0.is_empty()).then(|| self.tenant(index)));
+        signed.add(room, times);
+        signed
+            .0
+            .iter()
+            .for_each(|(&node, amounts)| self.cluster.current.bind(node, amounts, tenant.as_ref()));
+    }
+
     pub fn into_decisions(self) -> Vec<Decision> {
         self.decisions
     }

@@ -13,7 +13,7 @@ mod turn;
 use facts::Facts;
 use rules::{
     afresh, after_yield, avoidance, behind, closure, deadlock, eviction, hopeless, own_needs, parking,
-    provisioning, refusals, refused_domains, reservation, restarts, scale_up, shortage,
+    provisioning, refusals, refused_domains, reservation, restarts, scale_up, shortage, spares,
 };
 use settle::Decision;
 use turn::Line;
@@ -49,7 +49,9 @@ pub fn decide(jobsets: &[QueuedJobSet], cluster: Cluster) -> Vec<Decision> {
     for_all(&mut facts, deadlock::propose);
     for_all(&mut facts, hopeless::propose);
     for_all(&mut facts, afresh::propose);
-    for_each(&mut facts, avoidance::offer);
+    for_each(&mut facts, |facts, index| {
+        if facts.jobsets[index].spares.is_empty() { avoidance::offer(facts, index) } else { Vec::new() }
+    });
     for_all(&mut facts, closure::soften);
     facts.into_decisions()
 }
@@ -74,6 +76,14 @@ fn take_turn(facts: &mut Facts, line: &Line, index: usize) {
     }
     facts.settle(index, closure::propose(facts, index));
     facts.settle(index, scale_up::propose(facts, index));
+    if !facts.jobsets[index].spares.is_empty() {
+        // Their nodes are still free in the estimate, and nobody behind has reserved them.
+        facts.settle(index, avoidance::offer(facts, index));
+        facts.settle(index, spares::propose(facts, index));
+        let mut room = Usage::default();
+        facts.verdict(index).spares.iter().for_each(|plan| room.add(&plan.room, 1));
+        facts.count_spares(index, &room, 1);
+    }
 }
 
 /// The nodes that a JobSet avoids change what its pods ask for, so they are chosen first. Empty if no JobSet avoids any.
@@ -82,9 +92,12 @@ fn choose_nodes(jobsets: &[QueuedJobSet], cluster: &Cluster) -> Vec<avoidance::C
         return Vec::new();
     }
     let mut facts = Facts::new(jobsets, cluster.clone());
+    (0..jobsets.len()).for_each(|index| facts.count_spares(index, &jobsets[index].spare_usage(), 1));
     let choose = |index: usize| {
-        let own = facts.book_room(index, Usage::default());
+        let (own, spares) = (facts.book_room(index, Usage::default()), jobsets[index].spare_usage());
+        facts.count_spares(index, &spares, -1);
         let choice = avoidance::choose(&facts, index);
+        facts.count_spares(index, &spares, 1);
         facts.book_room(index, own);
         choice
     };

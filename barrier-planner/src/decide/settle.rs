@@ -58,6 +58,7 @@ fn settle(jobset: &QueuedJobSet, proposals: &[Proposal], now: Time) -> Verdict {
             Proposal::Evict(victims) => verdict.victims = Some(victims.clone()),
             Proposal::AskForNodes(demands) => verdict.demands.extend_from_slice(demands),
             Proposal::Avoid(nodes) => verdict.avoided_nodes.clone_from(nodes),
+            Proposal::Spares(plans) => verdict.spares.clone_from(plans),
             Proposal::Offer(ways_out) => verdict.ways_out.clone_from(ways_out),
             Proposal::Yield(why) => cause = Some(why),
             Proposal::FinishYield => is_yielding = true,

@@ -12,6 +12,7 @@ use super::{
     memory::Memory,
     node_demand::NodeDemand,
     reasons::{NoEviction, Other, Shortage},
+    spares::Spares,
 };
 use crate::fit::{
     capacity::{Tenant, Usage},
@@ -71,6 +72,7 @@ pub struct QueuedJobSet {
     /// The placeholders that exist, by owner.
     pub placeholders: BTreeMap<String, Placeholders>,
     pub provisioning: Provisioning,
+    pub spares: Vec<Spares>,
     pub bad_nodes: Vec<BadNode>,
     /// So many of the nodes that suit it have a bad condition that the health agent is more likely at fault.
     pub doubts_conditions: bool,
@@ -231,6 +233,21 @@ impl QueuedJobSet {
         let mut usage = Usage::default();
         for part in self.parts.iter().filter(|part| counts(part)) {
             part.bound.iter().for_each(|&node| usage.add_on(node, &part.shape.requests, 1));
+        }
+        usage
+    }
+
+    /// What its spares use.
+    pub fn spare_usage(&self) -> Usage {
+        let mut usage = Usage::default();
+        for spares in &self.spares {
+            for part in self.parts.iter().filter(|part| *part.name == spares.part) {
+                spares
+                    .pods
+                    .iter()
+                    .filter_map(|it| it.node)
+                    .for_each(|it| usage.add_on(it, &part.shape.requests, 1));
+            }
         }
         usage
     }

@@ -21,6 +21,8 @@ pub struct Memory {
     pub refused_domains: SkippedDomains,
     /// When one of its slices was last refused in a domain that had no room for it.
     pub lacked_room: Option<Time>,
+    /// The nodes on which a spare has failed its check, or has proved to be of no use.
+    pub failed_spares: std::collections::BTreeSet<String>,
     pub scale_up: Option<ScaleUp>,
     /// How often in a row its placeholders have been dropped for bringing no node, and when that last was.
     pub failed_scale_ups: Option<(u32, Time)>,

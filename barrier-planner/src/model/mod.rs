@@ -7,4 +7,5 @@ pub mod memory;
 pub mod node_demand;
 pub mod proposal;
 pub mod reasons;
+pub mod spares;
 pub mod timeouts;

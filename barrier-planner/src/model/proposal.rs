@@ -13,6 +13,7 @@ use super::{
     memory::Memory,
     node_demand::NodeDemand,
     reasons::{GateReason, MoveCause, NoReservation, Note, Other, Shortage, YieldCause},
+    spares::SparePlan,
     timeouts::Timeouts,
 };
 use crate::fit::capacity::Usage;
@@ -32,6 +33,8 @@ pub enum Proposal {
     Avoid(Vec<String>),
     /// For the coordinator: which of the bad nodes that its pods are on they could leave.
     Offer(BTreeMap<String, WayOut>),
+    /// For each of its ReplicatedJobs that has spares.
+    Spares(Vec<SparePlan>),
     /// Take its unfinished pods off their nodes.
     Yield(YieldCause),
     /// The same, for a yield that the ledger already holds.
@@ -92,6 +95,7 @@ pub struct Verdict {
     /// See [`Proposal::Evict`].
     pub victims: Option<Vec<Other>>,
     pub demands: Vec<NodeDemand>,
+    pub spares: Vec<SparePlan>,
     pub avoided_nodes: Vec<String>,
     pub ways_out: BTreeMap<String, WayOut>,
     pub is_release_paused: bool,

@@ -72,8 +72,11 @@ pub fn add_health(jobset: &mut QueuedJobSet, index: &NodeIndex) {
                 && can_grow();
         }
     }
-    let unhealthy =
-        index.unhealthy.iter().copied().take_while(|_| jobset.lacks_nodes() || jobset.uses_bad_nodes());
+    let unhealthy = index
+        .unhealthy
+        .iter()
+        .copied()
+        .take_while(|_| jobset.lacks_nodes() || jobset.uses_bad_nodes() || !jobset.spares.is_empty());
     let names = unhealthy.filter(suits).map(|node| &index.nodes[node].name);
     let new =
         names.filter(|name| jobset.bad_nodes.iter().all(|bad| bad.name != **name)).take(MOST_FOR_CONDITIONS);

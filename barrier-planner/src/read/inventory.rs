@@ -26,6 +26,8 @@ pub struct Inventory {
     /// Why one of the JobSet's settings has no effect.
     pub ignored: Option<&'static str>,
     pub provision: Option<Provision>,
+    /// As in [`QueuedJobSet::spares`].
+    pub spares: Vec<Vec<Arc<Pod>>>,
     /// Every pod that its Jobs want now exists.
     pub has_all_pods: bool,
     /// By owner.

@@ -130,6 +130,9 @@ pub fn read(
         present.iter().take_while(|_| queued.uses_bad_nodes()).map(|&number| prerequisites(jobset, number));
     queued.has_several_stages = BTreeSet::from_iter(stages).len() > 1;
     queued.is_placed_by_kueue = jobset.spec.replicated_jobs.iter().any(ReplicatedJob::is_placed_by_kueue);
+    if config.role == Role::Cluster {
+        super::spares::read(candidate, &mut queued, &mut inventory, node_index);
+    }
     bad_nodes::add_health(&mut queued, node_index);
     if !is_ours_to_queue || config.role != Role::Cluster {
         queued.policy = Policy::Off;
@@ -359,8 +362,11 @@ impl Reader<'_> {
         // While a pod is behind our gate, a domain in its selector is a demand of somebody else's.
         let is_gated = pod.is_some_and(|pod| pod.spec.gate().is_some());
         let added = settings.topology().filter(|&(_, strategy)| !is_gated || strategy == Strategy::Leader);
-        let sent_there =
-            |key: &str| key == upstream::NAMESPACED_JOB || added.is_some_and(|(topology, _)| topology == key);
+        let sent_there = |key: &str| {
+            key == upstream::NAMESPACED_JOB
+                || (key == upstream::HOSTNAME && settings.spares > 0 && !is_gated)
+                || added.is_some_and(|(topology, _)| topology == key)
+        };
         shape.selector.retain(|key, _| !sent_there(key) || template.pod().node_selector.contains_key(key));
         shape
             .tolerations

@@ -16,4 +16,5 @@ pub mod placeholders;
 pub mod provision;
 pub mod sample_pods;
 pub mod snapshot;
+pub mod spares;
 pub mod usage;

@@ -6,6 +6,7 @@ use std::{
     sync::Arc,
 };
 
+use barrier_kube::api::child::Child;
 use barrier_kube::api::{names::upstream, pod::Pod};
 use kube::ResourceExt;
 
@@ -29,7 +30,8 @@ pub fn find(
     let Some(lowest) = lowest else { return Vec::new() };
     let mut pending: Vec<_> =
         pods.iter().filter(|pod| pod.spec.node_name.is_none() && pod.spec.priority > lowest).collect();
-    pending.retain(|pod| pod.is_ungated() && config.placeholder_of(pod).is_none());
+    pending
+        .retain(|pod| pod.is_ungated() && pod.spare_for().is_none() && config.placeholder_of(pod).is_none());
     // A pod for which others are being preempted must not be the one that is left out.
     pending.sort_by_key(|pod| (pod.is_refused(), Reverse(pod.spec.priority), created(pod)));
     let jobsets: HashMap<_, _> =

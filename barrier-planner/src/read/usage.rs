@@ -31,7 +31,7 @@ use crate::{
     },
 };
 
-/// Placeholders take no room, as they make way for any JobSet that can go.
+/// Placeholders take no room, as they make way for any JobSet that can go. Spares are counted at their JobSet's turn.
 pub fn cluster<'a>(
     index: &'a NodeIndex,
     pods: &[Arc<Pod>],
@@ -54,6 +54,12 @@ pub fn cluster<'a>(
     for pod in pods.iter().filter(|pod| config.placeholder_of(pod).is_none()) {
         let (namespace, bound) = (pod.metadata.namespace.as_deref().unwrap_or_default(), index.node_of(pod));
         let jobset = jobset_of(pod, &jobsets).filter(|&jobset| queue[jobset].namespace == namespace);
+        if jobset.is_some_and(|it| !queue[it].spares.is_empty())
+            && pod.spare_for().is_some()
+            && !pod.is_over()
+        {
+            continue;
+        }
         // The scheduler keeps the room that it has made for a pod. The queue's JobSets have reservations instead.
         let nominated =
             || index.named(&pod.status.nominated_node_name).filter(|_| jobset.is_none() && !pod.is_over());

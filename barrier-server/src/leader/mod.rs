@@ -1,7 +1,7 @@
 //! What only the leader runs. It feeds the coordinators and the planner, and carries out their effects.
 
 pub mod agent_config;
-mod calls;
+pub mod calls;
 mod coordinator;
 pub mod coordinators;
 mod planner;

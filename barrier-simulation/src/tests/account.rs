@@ -112,7 +112,7 @@ fn every_second_has_its_state_and_cause_through_thirty_rounds_and_changes_of_lea
     world.has_spent(State::Stopping, "CommandFailed", 27 * 5..=27 * 6);
     world.has_spent(State::Hung, "NoProgress", 60..=62);
     world.has_spent(State::Suspended, "", 49..=50);
-    let drain = Total::by_cause(&world.totals(0)).into_iter().find(|it| it.cause == "Deleted").unwrap();
+    let drain = Total::sum(world.totals(0).iter().filter(|it| it.cause == "Deleted"));
     assert!((28_000..32_000).contains(&drain.milliseconds), "{drain:?}");
     let counts = world.status(0).account.unwrap().interruptions();
     let expected = [("CommandFailed", 27), ("Deleted", 1), ("NoProgress", 1), ("Suspended", 1)];

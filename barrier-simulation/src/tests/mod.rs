@@ -16,6 +16,7 @@ mod remedies;
 mod room;
 mod scenario;
 mod seeds;
+mod spares;
 mod tenants;
 mod two_leaders;
 mod waits;

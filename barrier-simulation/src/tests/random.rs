@@ -266,6 +266,7 @@ fn small_world(seed: u64) -> World {
             restart_grace: (is_in_place && rng.bool()).then_some(1),
             progress_timeout: is_watched.then(|| rng.u64(3..10)),
             has_exit_rules,
+            spares: (seed % 11 < 4).into(),
             ..jobset([part])
         }
     };

@@ -30,7 +30,7 @@ impl World {
         remedies.map(|remedy| format!("{} {}", remedy.step, remedy.reason)).collect()
     }
 
-    fn node_of(&self, rank: u32) -> Id {
+    pub fn node_of(&self, rank: u32) -> Id {
         self.cluster.pod_origins[self.pod_of(rank)].node.unwrap()
     }
 

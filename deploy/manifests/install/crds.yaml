@@ -22,6 +22,9 @@ spec:
     - jsonPath: .status.expected
       name: Expected
       type: integer
+    - jsonPath: .status.spares.ready
+      name: Spares
+      type: integer
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -654,6 +657,13 @@ spec:
                     round:
                       format: int64
                       type: integer
+                    spares:
+                      description: >-
+                        The nodes or domains that spares gave to the gang after this round. At most 4
+                        are listed.
+                      items:
+                        type: string
+                      type: array
                     suspects:
                       description: >-
                         The pods that may have failed first. If there is only one, it did. After a
@@ -753,6 +763,26 @@ spec:
                 - Failed
                 - Finished
                 type: string
+              spares:
+                description: Pods, or slices under exclusive-topology.
+                nullable: true
+                properties:
+                  accelerators:
+                    description: Of all that have nodes.
+                    format: int64
+                    type: integer
+                  ready:
+                    description: Those that have their nodes and images, and have passed the preflight check.
+                    format: int32
+                    type: integer
+                  wanted:
+                    format: int32
+                    type: integer
+                required:
+                - accelerators
+                - ready
+                - wanted
+                type: object
             required:
             - arrived
             - expected

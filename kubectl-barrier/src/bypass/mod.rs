@@ -9,7 +9,7 @@ use barrier_core::pod_files::BYPASS;
 use barrier_kube::{
     api::{
         jobset::JobSet,
-        names::{LET_GO, upstream},
+        names::{LET_GO, SPARE_FOR, upstream},
         pod::Pod,
     },
     workload::settings::Settings,
@@ -32,7 +32,7 @@ pub async fn run(name: &str, connection: &Connection) -> anyhow::Result<String> 
     let jobset = cluster::jobset(&client, name).await?;
     let (name, api) = (jobset.name_any(), Api::<Pod>::default_namespaced(client.clone()));
     let own = ListParams::default().labels(&format!(
-        "{}={}",
+        "{}={},!{SPARE_FOR}",
         upstream::JOBSET_UID,
         jobset.uid().unwrap_or_default()
     ));

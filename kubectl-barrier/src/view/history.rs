@@ -93,6 +93,7 @@ fn details(round: &Round) -> Vec<String> {
         lines.push(format!("  ended by SIGKILL: processes of {}{more}", pods.join(", ")));
     }
     lines.extend(round.remedy.as_ref().map(|remedy| format!("  remedy: {remedy}")));
+    lines.extend(round.spares.iter().map(|place| format!("  a spare gave {} to the gang", name(place))));
     lines
 }
 

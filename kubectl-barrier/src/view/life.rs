@@ -102,11 +102,10 @@ impl Life {
         };
         let headings =
             |first: &str, last: &str| [first, "TIME", "SHARE", "ACCELERATOR-HOURS", last].map(String::from);
-        let counts = self.account.interruptions();
         let states =
             Total::by_state(&self.totals).map(|(state, sum)| row(state.words().into(), &sum, String::new()));
-        let causes = Total::by_cause(&self.totals).into_iter().map(|sum| {
-            row(name(&sum.cause), &sum, counts.get(&sum.cause).map(i64::to_string).unwrap_or_default())
+        let causes = self.account.losses().into_iter().map(|(sum, count)| {
+            row(name(&sum.cause), &sum, if count > 0 { count.to_string() } else { String::new() })
         });
         let mut rows = vec![headings("STATE", "")];
         rows.extend(states.chain([row("in all".into(), &Total::sum(&self.totals), String::new())]));
@@ -197,6 +196,6 @@ fn look_of(state: Option<State>) -> Look {
         Some(State::Pulling | State::Held | State::Starting) => Look::Starting,
         Some(State::Queued | State::WaitingForNodes) => Look::Scheduling,
         Some(State::Hung | State::Stopping) => Look::Fault,
-        Some(State::Suspended | State::Unrecorded) | None => Look::Queued,
+        Some(State::Suspended | State::Spare | State::Unrecorded) | None => Look::Queued,
     }
 }

@@ -29,6 +29,7 @@ pub fn summary(barrier: &Barrier, with_namespace: bool, screen: &Screen) -> Stri
                 .map(|(look, whose, what, why)| format!("  {whose}   {}{why}", screen.paint(*look, what))),
         );
     }
+    lines.extend(status.spares.as_ref().map(|it| format!("  spares: {} of {} ready", it.ready, it.wanted)));
     lines.extend(history::avoided_nodes(status, LISTED_NODES).into_iter().map(|line| format!("  {line}")));
     if !status.domains.is_empty() {
         let owners: Vec<_> =

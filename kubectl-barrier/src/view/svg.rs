@@ -62,7 +62,7 @@ fn colour(state: Option<State>) -> &'static str {
         Some(State::Hung) => "#d55e00",
         Some(State::Stopping) => "#cc79a7",
         Some(State::Suspended) => "#57606a",
-        Some(State::Unrecorded) | None => "#eaeef2",
+        Some(State::Spare | State::Unrecorded) | None => "#eaeef2",
     }
 }
 

@@ -36,7 +36,10 @@ fn watch_and_kubectl_wait_end_on_the_release_and_the_timeline_names_the_last_pod
     space.explains("train", &["jobset", &format!("pool={}", nodes.unique("a"))]);
     let table =
         space.kubectl(&["get", "barriers"], "").unwrap().split_whitespace().collect::<Vec<_>>().join(" ");
-    assert!(table.starts_with("NAME PHASE ARRIVED EXPECTED AGE MESSAGE train Waiting 2 3 "), "{table}");
+    assert!(
+        table.starts_with("NAME PHASE ARRIVED EXPECTED SPARES AGE MESSAGE train Waiting 2 3 "),
+        "{table}"
+    );
     assert!(table.contains("missing: late-0 (1 in an init container)"), "{table}");
     let timeline = || yaml(&space.barrier("timeline train -o json").unwrap())[0].clone();
     until("accelerator time to add up", timeline, |course| {

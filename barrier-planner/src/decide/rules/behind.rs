@@ -14,7 +14,18 @@ pub fn propose(facts: &Facts, turn: &Turn) -> Option<Proposal> {
     if facts.jobsets[turn.index].is_past_the_gate() && turn.estimate.claims.is_ok() {
         return None;
     }
-    turn.ahead.iter().find_map(|&ahead| conflict(facts, turn, ahead)).map(Proposal::Gate)
+    let conflict = turn.ahead.iter().find_map(|&ahead| conflict(facts, turn, ahead));
+    conflict.or_else(|| spares_come_first(facts, turn)).map(Proposal::Gate)
+}
+
+fn spares_come_first(facts: &Facts, turn: &Turn) -> Option<GateReason> {
+    let awaits_a_node = |&&ahead: &&usize| {
+        let mut nodes = facts.verdict(ahead).spares.iter().flat_map(|plan| &plan.awaited);
+        nodes.any(|&node| facts.wanted_nodes[turn.index].contains(node))
+    };
+    let lacks_room = turn.is_queued && !turn.estimate.fit.has_room();
+    let ahead = facts.ahead_of(turn.index).iter().take_while(|_| lacks_room).find(awaits_a_node)?;
+    Some(GateReason::NodesReserved(facts.seen_by(*ahead, turn.index)))
 }
 
 fn conflict(facts: &Facts, turn: &Turn, ahead: usize) -> Option<GateReason> {

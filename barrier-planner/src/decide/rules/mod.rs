@@ -17,3 +17,4 @@ pub mod reservation;
 pub mod restarts;
 pub mod scale_up;
 pub mod shortage;
+pub mod spares;

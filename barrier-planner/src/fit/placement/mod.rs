@@ -25,6 +25,8 @@ pub struct Need {
     pub key: String,
     /// Empty for any.
     pub allowed: Vec<String>,
+    /// The domains in which spares stand by.
+    pub preferred: Vec<String>,
     /// No domain of this key may be claimed.
     pub is_forbidden: bool,
     /// Its pods select a label that we set, so no autoscaler adds a node for them.
@@ -195,7 +197,15 @@ impl Planner<'_> {
             // What has refused one slice is likely to refuse its siblings.
             let was_refused = open.iter().any(|(_, owners)| owners[0].refused_in.contains(value));
             let cpu = nodes.iter().map(|&node| all[node].allocatable.get("cpu")).sum::<i128>();
-            (preempts, was_refused, !nodes.iter().any(|&node| self.view.owns(node)), nodes.len(), cpu)
+            let is_cold = !open.iter().any(|(need, _)| need.preferred.contains(value));
+            (
+                preempts,
+                was_refused,
+                is_cold,
+                !nodes.iter().any(|&node| self.view.owns(node)),
+                nodes.len(),
+                cpu,
+            )
         });
 
         let wanted: Vec<_> = open.iter().map(|(_, owners)| owners.len()).collect();
