@@ -33,7 +33,10 @@ fn wanted(jobset: &JobSet) -> impl Iterator<Item = (usize, &ReplicatedJob, Setti
 pub fn add(jobset: &mut Value, injected: &JobSet, installation: &Installation) -> Result<(), String> {
     let (spec, mut added) = (field(jobset, "spec"), Vec::new());
     for (number, job, settings) in wanted(injected) {
-        if let Some(why) = obstacle(injected, job, &settings, installation) {
+        let reads_the_size = spec.to_string().contains("jobset.sigs.k8s.io/global-replicas");
+        let miscounts = reads_the_size
+            .then(|| "JobSet's label global-replicas, which a pod reads, would count them".into());
+        if let Some(why) = obstacle(injected, job, &settings, installation).or(miscounts) {
             return Err(format!(
                 "ReplicatedJob {}: spares cannot work, as {why}: set {PREFIX}spares to 0",
                 quoted(&job.name)
@@ -53,10 +56,9 @@ pub fn add(jobset: &mut Value, injected: &JobSet, installation: &Installation) -
                 "template": paused(spec["replicatedJobs"][number]["template"]["spec"]["template"].clone(), &labels, installation),
             },
         }});
-        // So that the gang's pods have the quota first. Under InOrder, coming last does that.
-        if injected.spec.startup_policy.startup_policy_order != "InOrder" {
-            spares["dependsOn"] = json!([{"name": job.name, "status": "Ready"}]);
-        }
+        // JobSet tells each pod the size of its group. The gang's pods must have the quota first.
+        (spares["groupName"], spares["dependsOn"]) =
+            ("spares".into(), json!([{"name": job.name, "status": "Ready"}]));
         added.push(spares);
     }
     if !added.is_empty() && items(&spec["successPolicy"], TARGETS).is_empty() {
@@ -105,6 +107,9 @@ fn obstacle(
             return Some(format!("{queue} has counted the JobSet's owner without them"));
         }
         _ if asks_kueue || job.is_placed_by_kueue() => "Kueue's topology gate chooses each pod's node",
+        _ if jobset.spec.startup_policy.startup_policy_order == "InOrder" => {
+            "InOrder would wait for them, which dependsOn does not"
+        }
         _ if job.pod().gate().is_none() => "its pods have a nodeName",
         _ if job.job().has_waves() => "its pods take turns, and any new one would use a spare up",
         Some((_, Strategy::Leader | Strategy::NodeSelector)) => {

@@ -67,7 +67,10 @@ async fn is_succeeded(client: &Client, name: &str) -> Result<bool, ApiError> {
 
 fn is_clean(cache: &Cache) -> bool {
     let objects = cache.lock();
-    let mut jobs = objects.workloads.values().flat_map(|objects| objects.workload.jobs().values());
+    let mut jobs = objects
+        .workloads
+        .values()
+        .flat_map(|objects| objects.workload.jobs().values().chain(objects.workload.spare_jobs().values()));
     objects.nodes.values().all(|node| node.bears(None)) && !jobs.any(|job| job.is_parked())
 }
 

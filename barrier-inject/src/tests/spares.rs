@@ -30,6 +30,7 @@ fn a_spare_asks_for_what_its_gang_does_runs_no_command_and_decides_nothing() {
             init_names(&template["spec"]).contains(&"fetch")
                 && !init_names(&template["spec"]).contains(&"jobset-barrier")
         );
+        assert_eq!(spares["groupName"], "spares");
         assert_eq!(template["metadata"]["labels"], json!({"jobset-barrier.dev/spare-for": "workers"}));
         assert_eq!([&spares["replicas"], &spares["template"]["spec"]["parallelism"]], [1, 2]);
         assert_eq!(
@@ -72,6 +73,10 @@ fn where_spares_cannot_work_the_refusal_says_why() {
         (refusal(with_spares("auto", ""), |it| it.lacks_planner = true), "planner.enabled is false"),
         (refusal(with_spares("auto", ""), |it| it.owners_queue = Some("Kueue")), "Kueue has counted"),
         (refusal(under_kueue, |_| ()), "Kueue's topology gate"),
+        (
+            refusal(with_spares("auto", "spec: {startupPolicy: {startupPolicyOrder: InOrder}}"), |_| ()),
+            "InOrder would wait",
+        ),
         (refusal(by_leader, |_| ()), "JobSet's own exclusive-topology"),
     ] {
         assert!(

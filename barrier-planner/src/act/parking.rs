@@ -59,8 +59,8 @@ pub fn requests(workloads: &[Observed], outcomes: &[Outcome], now: Time) -> Vec<
     let (namespaces, second): (BTreeSet<_>, _) =
         (parked.iter().map(|id| &id.namespace).collect(), now.0.as_secs());
     let recipients = outcomes.iter().filter(|outcome| {
-        let is_freed =
-            namespaces.contains(&outcome.candidate.id.namespace) || spares_to_park(outcome).next().is_some();
+        let is_freed = namespaces.contains(&outcome.candidate.id.namespace)
+            || outcome.verdict().spares.iter().any(|plan| plan.is_parked || !plan.handovers.is_empty());
         outcome.verdict().entry.parked.is_none() && is_freed
     });
     let due = recipients.flat_map(|outcome| &outcome.inventory.starved_jobs).filter(|job| {
@@ -76,8 +76,8 @@ fn spares_to_park(outcome: &Outcome) -> impl Iterator<Item = &Arc<Job>> {
     let workload = &outcome.candidate.workload;
     workload.spare_jobs().values().filter(|job| {
         let mut plans = outcome.queued().spares.iter().zip(&outcome.verdict().spares);
-        job.attempt() >= workload.attempt()
-            && plans.any(|(spares, plan)| plan.is_parked && job.spare_for() == Some(&spares.part))
+        let is_due = plans.any(|(spares, plan)| plan.is_parked && job.spare_for() == Some(&spares.part));
+        job.attempt() >= workload.attempt() && (is_due || (outcome.candidate.is_paused && job.is_parked()))
     })
 }
 

@@ -31,6 +31,19 @@ pub struct SpareWrites {
     pub report: Option<SparesReport>,
 }
 
+impl SpareWrites {
+    fn mark(
+        &mut self,
+        node: usize,
+        index: &NodeIndex,
+        to: impl Fn(&str) -> Arc<Destination>,
+    ) -> Option<Arc<Destination>> {
+        let to = to(index.nodes[node].labels.get(HOSTNAME)?);
+        self.destinations.extend(self.closed_nodes.insert(node).then(|| to.clone()));
+        Some(to)
+    }
+}
+
 /// Also sends some of the gang's `ungates` to spares' nodes, and takes out those whose nodes have no room yet.
 pub fn writes(outcome: &Outcome, ungates: &mut Vec<UngatePod>, index: &NodeIndex, now: Time) -> SpareWrites {
     let (Outcome { candidate, inventory, .. }, queued, mut writes) =
@@ -47,7 +60,11 @@ pub fn writes(outcome: &Outcome, ungates: &mut Vec<UngatePod>, index: &NodeIndex
         (status.wanted, status.ready) = (status.wanted + wanted as i32, status.ready + ready as i32);
         let on_nodes = pods.iter().filter(|pod| pod.spec.node_name.is_some());
         status.accelerators += on_nodes.map(|pod| i64::from(pod.spec.accelerators())).sum::<i64>();
-        let Some(plan) = outcome.verdict().spares.get(number).filter(|_| !candidate.is_paused) else {
+        let Some(plan) = outcome.verdict().spares.get(number) else {
+            // Nothing is decided for it in this pass, and the marks are all that is known of its hand-overs.
+            for &node in spares.marked.iter().filter(|_| outcome.verdict().entry.admitted) {
+                writes.mark(node, index, |hostname| destination(handover(&spares.part, hostname, now)));
+            }
             continue;
         };
 
@@ -98,10 +115,15 @@ pub fn writes(outcome: &Outcome, ungates: &mut Vec<UngatePod>, index: &NodeIndex
             waiting.into_iter().partition(|pod| pod.spec.gate().is_some());
         let mut gated = gated.into_iter();
         for &(node, has_room) in &plan.handovers {
-            let Some(hostname) = index.nodes[node].labels.get(HOSTNAME) else { continue };
-            let to = destination(handover(&spares.part, hostname, now));
-            let is_sent =
-                sent.extract_if(.., |pod| pod.spec.node_selector.get(HOSTNAME) == Some(hostname)).count() > 0;
+            let Some(to) =
+                writes.mark(node, index, |hostname| destination(handover(&spares.part, hostname, now)))
+            else {
+                continue;
+            };
+            let is_sent = sent
+                .extract_if(.., |pod| pod.spec.node_selector.get(HOSTNAME) == Some(&to.claim.value))
+                .next()
+                .is_some();
             if let Some(pod) = (!is_sent).then(|| gated.next()).flatten() {
                 ungates.retain(|it| has_room || !Arc::ptr_eq(&it.pod, pod));
                 ungates
@@ -110,8 +132,6 @@ pub fn writes(outcome: &Outcome, ungates: &mut Vec<UngatePod>, index: &NodeIndex
                     .for_each(|it| it.to = Some(to.clone()));
             }
             used.push((spares.part.clone(), index.nodes[node].name.clone()));
-            writes.closed_nodes.insert(node);
-            writes.destinations.push(to);
         }
         // A selector cannot be taken back.
         let stranded = sent
@@ -119,6 +139,10 @@ pub fn writes(outcome: &Outcome, ungates: &mut Vec<UngatePod>, index: &NodeIndex
             .filter(|pod| pod.is_refused() && candidate.workload.jobset().was_sent_to_a_node(pod));
         writes.calls.extend(stranded.cloned().map(ApiCall::ReplacePod));
     }
+    // With no planner, as after an uninstall, nobody would hand their nodes over. Their successors stay gated.
+    let unplanned =
+        candidate.workload.spare_pods().values().filter(|pod| queued.spares.is_empty() && pod.is_ungated());
+    writes.calls.extend(unplanned.cloned().map(ApiCall::ReplacePod));
     writes.report = (!queued.spares.is_empty()).then_some(SparesReport { status, used });
     writes
 }

@@ -33,6 +33,10 @@ pub fn decide(jobsets: &[QueuedJobSet], cluster: Cluster) -> Vec<Decision> {
         facts.settle(index, choice.proposals(&jobsets[index]));
     }
 
+    for (index, jobset) in jobsets.iter().enumerate().filter(|(_, jobset)| jobset.suspended) {
+        facts.count_spares(index, &jobset.spare_usage(), 1);
+    }
+
     let mut line = Line::default();
     for index in facts.order.clone() {
         take_turn(&mut facts, &line, index);

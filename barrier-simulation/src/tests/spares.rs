@@ -54,8 +54,8 @@ impl World {
 fn a_spare_gives_its_node_to_the_gang_and_to_no_rival_whenever_the_leader_changes() {
     for steps in 0..40 {
         let rival = JobSetSpec { runs_for: FOR_EVER, ..jobset([pods(2)]) };
-        let mut world =
-            running(nodes(3, "a", 1), with_spares(pods(2), 1), [rival, ordinary(1, 15, FOR_EVER)], steps);
+        let gang = JobSetSpec { has_owner: steps % 2 == 1, ..with_spares(pods(2), 1) };
+        let mut world = running(nodes(3, "a", 1), gang, [rival, ordinary(1, 15, FOR_EVER)], steps);
         let (spare, bad, peer) = (world.spare_nodes()[0], world.node_of(0), world.pod_of(1));
         world.end(0, BAD_NODE);
         (0..steps).for_each(|_| world.step().unwrap());
@@ -144,4 +144,24 @@ fn spares_leave_their_nodes_and_quota_to_the_next_stage() {
     world.until(10, "no Job is left behind", |world| {
         world.cluster.jobs.objects.values().all(|job| !job.is_parked())
     });
+}
+
+#[test]
+fn all_the_pods_of_a_lost_node_follow_the_spares_that_share_another() {
+    let mut world = World::new(nodes(1, "a", 3), [with_spares(pods(3), 3), ordinary(1, 40, FOR_EVER)], 0);
+    world.runs_round(10, 1);
+    world.cluster.add_node(nodes(1, "a", 3)[0]);
+    world.until(10, "they are ready", |world| world.ready_spares() == 3);
+    world.run(50);
+    world.end(0, BAD_NODE);
+    world.runs_round(10, 2);
+    assert_eq!(world.nodes(0), [1; 3]);
+}
+
+#[test]
+fn after_an_uninstall_spares_hold_no_nodes() {
+    let world = running(nodes(3, "a", 1), with_spares(pods(2), 1), [], 0);
+    let mut world = world.configured(|config| config.role = barrier_planner::Role::Retiring);
+    world.until(10, "it is gone", |world| world.spare_nodes().is_empty());
+    world.throughout(30, "none comes", |world| world.spare_nodes().is_empty());
 }

@@ -15,7 +15,7 @@ use crate::{
         proposal::Proposal,
         reasons::MoveCause,
         spares::{Spare, SparePlan, Spares},
-        timeouts::{PROGRESS_WITHIN, SCHEDULER_RETRY},
+        timeouts::{PROGRESS_WITHIN, SCHEDULER_RETRY, SETTLED_AFTER},
     },
 };
 
@@ -38,6 +38,8 @@ pub fn propose(facts: &Facts, index: usize) -> Vec<Proposal> {
                 || spare.node.is_some_and(|node| !part.shape.selects(&facts.cluster.current.nodes[node]))
         };
         failed.extend(spares.pods.iter().filter(is_unfit).filter_map(|spare| spare.node));
+        // The scheduler knows rules by which the gang's pod cannot follow a spare.
+        failed.extend(spares.marked.iter().filter(|_| part.refused > 0 && jobset.stalled >= SCHEDULER_RETRY));
         let is_its = |need: &&Need| need.pods.iter().any(|pods| Arc::ptr_eq(&pods.shape, &part.shape));
         match jobset.needs.iter().find(is_its) {
             Some(need) => {
@@ -49,7 +51,7 @@ pub fn propose(facts: &Facts, index: usize) -> Vec<Proposal> {
                 turn.place_pods();
             }
         }
-        turn.plan.is_parked = jobset.lacks_quota() && turn.plan.used.is_empty();
+        turn.plan.is_parked = turn.is_quota_wanted_ahead() && turn.plan.used.is_empty();
         view = turn.view;
         plans.push(turn.plan);
     }
@@ -87,22 +89,22 @@ impl Turn<'_, '_> {
         let mut view = self.view.clone();
         view.credit.add(self.facts.reserved(self.index), 1);
         for node in spares.marked.iter().copied().chain(standing.iter().filter_map(|spare| spare.node)) {
-            let handovers = &self.plan.handovers;
-            if handovers.len() as u32 >= spares.lacking
-                || !self.is_good(node)
-                || handovers.iter().any(|it| it.0 == node)
-            {
+            let lacking = (spares.lacking as usize).saturating_sub(self.plan.handovers.len());
+            if !self.is_good(node) || self.plan.handovers.iter().any(|it| it.0 == node) {
                 continue;
             }
             let here =
                 Vec::from_iter((0..spares.pods.len()).filter(|&it| spares.pods[it].node == Some(node)));
-            let is_leaving = spares.leaving.contains(&node);
-            let has_room = (here.is_empty() && !is_leaving)
-                || part.shape.copies(|it| view.room(node, it)) as usize > here.len();
-            self.plan.used.extend(here.first().filter(|_| !has_room && !is_leaving));
-            self.plan.handovers.push((node, has_room));
-            if here.is_empty() {
-                self.keep(node);
+            let leaving = spares.leaving.iter().filter(|&&it| it == node).count();
+            let free = (part.shape.copies(|it| view.room(node, it)) as usize).saturating_sub(here.len());
+            // A JobSet ahead may have reserved it, but cannot pass the taint.
+            let free = free.max(usize::from(here.len() + leaving == 0));
+            for place in 0..lacking.min(free + leaving + here.len()) {
+                self.plan.handovers.push((node, place < free));
+                self.plan.used.extend(place.checked_sub(free + leaving).map(|it| here[it]));
+                if place < free {
+                    self.keep(node);
+                }
             }
         }
     }
@@ -113,7 +115,8 @@ impl Turn<'_, '_> {
         for (number, spare) in spares.pods.iter().enumerate() {
             let Some(node) = spare.node else { continue };
             self.keep(node);
-            let is_claimed = self.view.other_owner(node).is_some() && !self.view.capacity.is_open(node);
+            let is_claimed = (self.view.owns(node) || self.view.other_owner(node).is_some())
+                && !self.view.capacity.is_open(node);
             let gives_way = self.refused_ahead(node) > giving_way;
             if !self.plan.used.contains(&number)
                 && (gives_way || is_claimed || spare.has_failed_check || !self.is_good(node))
@@ -129,7 +132,7 @@ impl Turn<'_, '_> {
             return;
         }
         let mut nodes = self.view.open_nodes();
-        nodes.retain(|&node| self.is_good(node) && self.refused_ahead(node) == 0);
+        nodes.retain(|&node| self.is_good(node) && !self.view.owns(node) && self.refused_ahead(node) == 0);
         let packing = self.view.pack(&[part.pods(wanted)], &nodes);
         let fitting = wanted - packing.lacking.iter().map(|pods| pods.count).sum::<u32>();
         // The scheduler may refuse a spare for a rule that the estimate does not know.
@@ -269,25 +272,48 @@ impl Turn<'_, '_> {
         if self.is_fresh() && has_quota() { missing } else { 0 }
     }
 
-    /// The parts of its own JobSet, and of those ahead that are not stuck.
-    fn ahead(&self) -> impl Iterator<Item = &Part> {
-        let ahead =
-            self.facts.ahead_of(self.index).iter().filter(|&&other| !self.facts.state(other).is_stuck());
-        ahead.chain([&self.index]).flat_map(|&other| &self.facts.jobsets[other].parts)
+    /// Its own JobSet, and those ahead that are not stuck.
+    fn ahead(&self) -> impl Iterator<Item = usize> {
+        let ahead = self.facts.ahead_of(self.index).iter().copied();
+        ahead.filter(|&other| !self.facts.state(other).is_stuck()).chain([self.index])
     }
 
-    /// How many of their pods the scheduler has refused that could have this node.
+    /// How many of their pods the scheduler has refused that would fit on this node without its spares.
     fn refused_ahead(&self, node: usize) -> usize {
-        let refused =
-            self.ahead().filter(|part| part.refused > 0 && !part.is_refused_outright && !part.placed);
-        refused
-            .filter(|part| part.shape.could_run_on(&self.view.capacity.nodes[node]))
-            .map(|part| part.refused as usize)
-            .sum()
+        let of_one = |other: usize| {
+            let is_sent_elsewhere = other == self.index && !self.spares.marked.is_empty();
+            let parts = self.facts.jobsets[other].parts.iter();
+            let refused = parts
+                .filter(|it| it.refused > 0 && !it.is_refused_outright && !it.placed && !is_sent_elsewhere);
+            let fits = |part: &&Part| {
+                let view = self.facts.cluster.current.for_jobset(other, self.facts.reserved(other).clone());
+                part.shape.suits(&view.capacity.nodes[node])
+                    && part.shape.copies(|it| view.room(node, it)) > 0
+            };
+            refused.filter(fits).map(|part| part.refused as usize).sum::<usize>()
+        };
+        self.ahead().map(of_one).sum()
+    }
+
+    /// A pod that is being replaced takes quota for a moment, and that is no reason to give up all spares.
+    fn is_quota_wanted_ahead(&self) -> bool {
+        let mut others = self.facts.ahead_of(self.index).iter().copied().chain([self.index]);
+        others.any(|other| {
+            let it = &self.facts.jobsets[other];
+            it.namespace == self.jobset.namespace
+                && it.lacks_quota()
+                && it.stalled >= SETTLED_AFTER
+                && !self.facts.exceeds_quota(other)
+        })
     }
 
     fn is_wanted_ahead(&self) -> bool {
-        let wanted = self.facts.nodes_for(self.ahead().map(Part::unbound).filter(|pods| pods.count > 0));
+        let wanted = self.facts.nodes_for(
+            self.ahead()
+                .flat_map(|it| &self.facts.jobsets[it].parts)
+                .map(Part::unbound)
+                .filter(|pods| pods.count > 0),
+        );
         wanted.overlaps(&self.facts.nodes_for([self.part.pods(1)]))
     }
 }
