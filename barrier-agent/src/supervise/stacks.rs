@@ -1,6 +1,9 @@
 //! Where a command's ranks stand. The agent reads that itself, as Yama lets only an ancestor read a process's memory.
 
-use std::{collections::HashSet, fs};
+use std::{
+    collections::{BTreeSet, HashSet},
+    fs,
+};
 
 use barrier_core::gang::stacks::{MOST_STACKS, STACK_BYTES, Stack};
 use rustix::process::Pid;
@@ -17,7 +20,17 @@ pub fn take() -> Vec<Stack> {
         let frames = (0..TRIES).find_map(|_| python_frames(process.pid)).unwrap_or_else(|| state(process));
         Stack { rank, frames: frames[..frames.floor_char_boundary(STACK_BYTES)].into() }
     };
-    ranks(&all).into_iter().take(MOST_STACKS).map(stack).collect()
+    let ranks = ranks(&all);
+    if ranks.iter().any(|(process, _)| is_python(process.pid)) {
+        return ranks.into_iter().take(MOST_STACKS).map(stack).collect();
+    }
+    // Nothing shows that these are several ranks.
+    let states = BTreeSet::from_iter(ranks.iter().map(|(process, _)| state(process)));
+    let frames = Vec::from_iter(states).join(", ");
+    Vec::from_iter(
+        (!frames.is_empty())
+            .then(|| Stack { rank: None, frames: frames[..frames.floor_char_boundary(STACK_BYTES)].into() }),
+    )
 }
 
 /// The workers of a launcher such as torchrun, or else the top-most Python processes, or else those that have no child.

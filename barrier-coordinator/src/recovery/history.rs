@@ -118,12 +118,10 @@ impl History {
         set_cause(entry, NO_PROGRESS, suspects, Some(hang));
     }
 
-    /// To the gang's last round that was released and has ended. Returns its number, if that is news.
+    /// To the gang's last round that was released. Returns its number, if that is news.
     pub fn add_spare(&mut self, gang: &str, place: &String) -> Option<i64> {
         let entry = self.rounds.iter_mut().rfind(|it| it.gang == gang && it.released.is_some());
-        let entry = entry.filter(|it| {
-            it.ended.is_some() && it.spares.len() < MAX_SUSPECTS && !it.spares.contains(place)
-        })?;
+        let entry = entry.filter(|it| it.spares.len() < MAX_SUSPECTS && !it.spares.contains(place))?;
         entry.spares.push(place.clone());
         Some(entry.round)
     }

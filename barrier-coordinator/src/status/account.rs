@@ -165,7 +165,10 @@ impl Accountant {
         let account = self.at(now)?;
         let totals = account.all_totals();
         let time = |total: &Total| Brief(Duration::from_millis(total.milliseconds.max(0) as u64));
-        let states = Total::by_state(&totals).map(|(state, sum)| format!("{} {}", state.words(), time(&sum)));
+        let states = Total::by_state(&totals).map(|(state, sum)| match state {
+            State::Spare => format!("spares {:.2} accelerator-hours", sum.accelerator_hours()),
+            _ => format!("{} {}", state.words(), time(&sum)),
+        });
         let causes = account.losses().into_iter().map(|(sum, count)| {
             let count = if count > 0 { format!(" ({count}x)") } else { String::new() };
             format!("{}{count} {}", sum.cause, time(&sum))

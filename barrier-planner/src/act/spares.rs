@@ -131,8 +131,9 @@ pub fn writes(outcome: &Outcome, ungates: &mut Vec<UngatePod>, index: &NodeIndex
                     .filter(|it| Arc::ptr_eq(&it.pod, pod))
                     .for_each(|it| it.to = Some(to.clone()));
             }
-            used.push((spares.part.clone(), index.nodes[node].name.clone()));
         }
+        let nodes = plan.used.iter().filter_map(|&spare| spares.pods[spare].node);
+        used.extend(nodes.map(|node| (spares.part.clone(), index.nodes[node].name.clone())));
         // A selector cannot be taken back.
         let stranded = sent
             .into_iter()

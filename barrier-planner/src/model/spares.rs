@@ -15,6 +15,8 @@ pub struct Spares {
     pub pods: Vec<Spare>,
     /// The nodes of those that are.
     pub leaving: Vec<usize>,
+    /// The same for the gang's own pods, unless they make way for others. A restart would lose those nodes to rivals.
+    pub vacated: Vec<usize>,
     /// How many of the gang's pods have no node, and can still be sent to a spare's or have been.
     pub lacking: u32,
     /// The nodes that are marked for those pods. That mark is all that is stored of a hand-over.

@@ -40,14 +40,29 @@ pub fn read(candidate: &Candidate, queued: &mut QueuedJobSet, inventory: &mut In
             is_ready: is_ready(pod),
             has_failed_check: pod.preflight().is_some_and(|result| result.is_err()),
         };
+        let is_served = |pod: &Pod| pod.position().is_some_and(|(name, _)| name == served.name);
+        let is_finishing = workload
+            .pods()
+            .values()
+            .any(|pod| is_served(pod) && pod.status.phase == "Succeeded" && !pod.is_detached());
+        let vacated = workload.leaving_pods().filter(|pod| {
+            let is_last_choice = candidate
+                .last_choice
+                .as_ref()
+                .is_some_and(|it| pod.spec.node_name.as_ref() == Some(&it.node));
+            is_served(pod) && pod.disruption().is_none() && !is_last_choice
+        });
         let goes_elsewhere = |pod: &&Arc<Pod>| {
-            pod.position().is_some_and(|(name, _)| name == served.name)
+            is_served(pod)
                 && pod.is_ungated()
                 && pod.spec.node_name.is_none()
                 && !pod.spec.node_selector.contains_key(HOSTNAME)
         };
-        let unbound =
-            queued.parts.iter().find(|part| *part.name == served.name).map_or(0, |part| part.unbound().count);
+        let unbound = queued
+            .parts
+            .iter()
+            .find(|part| *part.name == served.name && !is_finishing)
+            .map_or(0, |part| part.unbound().count);
         let mark = inventory.marks(candidate, &handover(&served.name, "", Time::default())).owner;
         let spares = Spares {
             part: served.name.clone(),
@@ -56,6 +71,7 @@ pub fn read(candidate: &Candidate, queued: &mut QueuedJobSet, inventory: &mut In
             width: template.job().width(),
             pods: pods.iter().map(spare).collect(),
             leaving: leaving.iter().filter_map(|pod| index.node_of(pod)).collect(),
+            vacated: vacated.filter_map(|pod| index.node_of(pod)).collect(),
             lacking: unbound.saturating_sub(workload.live_pods().filter(goes_elsewhere).count() as u32),
             marked: index.nodes.in_domain(OWNER, &mark),
         };

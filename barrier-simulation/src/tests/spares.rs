@@ -53,7 +53,8 @@ impl World {
 #[test]
 fn a_spare_gives_its_node_to_the_gang_and_to_no_rival_whenever_the_leader_changes() {
     for steps in 0..40 {
-        let rival = JobSetSpec { runs_for: FOR_EVER, ..jobset([pods(2)]) };
+        // One with an owner waits until that has been read, and a rival would go first.
+        let rival = JobSetSpec { runs_for: FOR_EVER, arrives: steps % 2 * 5, ..jobset([pods(2)]) };
         let gang = JobSetSpec { has_owner: steps % 2 == 1, ..with_spares(pods(2), 1) };
         let mut world = running(nodes(3, "a", 1), gang, [rival, ordinary(1, 15, FOR_EVER)], steps);
         let (spare, bad, peer) = (world.spare_nodes()[0], world.node_of(0), world.pod_of(1));
@@ -164,4 +165,25 @@ fn after_an_uninstall_spares_hold_no_nodes() {
     let mut world = world.configured(|config| config.role = barrier_planner::Role::Retiring);
     world.until(10, "it is gone", |world| world.spare_nodes().is_empty());
     world.throughout(30, "none comes", |world| world.spare_nodes().is_empty());
+}
+
+#[test]
+fn a_gang_that_gets_new_pods_keeps_its_good_nodes_from_rivals_and_one_that_finishes_uses_no_spare() {
+    let spec = JobSetSpec {
+        rejoin: barrier_core::gang::Rejoin::Gang,
+        runs_for: 100,
+        spares: 1,
+        ..jobset([pods(2)])
+    };
+    let mut world = running(nodes(3, "a", 1), spec, [ordinary(1, 15, FOR_EVER)], 0);
+    world.cluster.grace = Duration::from_secs(5);
+    let (drained, mut expected) = (world.node_of(0), vec![world.node_of(1), world.spare_nodes()[0]]);
+    expected.sort_unstable();
+    world.cluster.drain(drained, true);
+    world.until(30, "it runs again", |world| world.nodes(0) == expected);
+
+    let mut world = running(nodes(3, "a", 1), with_spares(pods(2), 1), [], 0);
+    (0..2).for_each(|rank| world.end(rank, 0));
+    world.until(10, "it is complete", |world| world.is_complete(0));
+    assert_eq!(world.events(0, "SpareUsed"), [""; 0]);
 }

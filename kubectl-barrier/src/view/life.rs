@@ -92,6 +92,9 @@ impl Life {
     /// The totals by state, and the lost time by cause.
     pub fn account(&self) -> String {
         let row = |label: String, total: &Total, count: String| {
+            if label == State::Spare.words() {
+                return [label, "-".into(), "-".into(), format!("{:.2}", total.accelerator_hours()), count];
+            }
             [
                 label,
                 duration(total.milliseconds),

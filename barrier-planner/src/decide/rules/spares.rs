@@ -73,7 +73,7 @@ struct Turn<'a, 'f> {
 }
 
 impl Turn<'_, '_> {
-    /// Each pod that the gang lacks gets a spare's node. That begins before the pod exists, and ends if it takes long.
+    /// Each pod that the gang lacks gets the node of one that is leaving, or else a spare's. That begins before the pod exists, and ends if it takes long.
     fn hand_over(&mut self) {
         let Self { jobset, spares, part, .. } = *self;
         let patience = match () {
@@ -88,17 +88,20 @@ impl Turn<'_, '_> {
         standing.sort_by_key(|spare| !spare.is_ready);
         let mut view = self.view.clone();
         view.credit.add(self.facts.reserved(self.index), 1);
-        for node in spares.marked.iter().copied().chain(standing.iter().filter_map(|spare| spare.node)) {
+        let own = spares.marked.iter().chain(&spares.vacated).copied();
+        for node in
+            own.chain(standing.iter().filter_map(|spare| spare.node)).chain(spares.leaving.iter().copied())
+        {
             let lacking = (spares.lacking as usize).saturating_sub(self.plan.handovers.len());
             if !self.is_good(node) || self.plan.handovers.iter().any(|it| it.0 == node) {
                 continue;
             }
             let here =
                 Vec::from_iter((0..spares.pods.len()).filter(|&it| spares.pods[it].node == Some(node)));
-            let leaving = spares.leaving.iter().filter(|&&it| it == node).count();
+            let leaving = spares.leaving.iter().chain(&spares.vacated).filter(|&&it| it == node).count();
             let free = (part.shape.copies(|it| view.room(node, it)) as usize).saturating_sub(here.len());
             // A JobSet ahead may have reserved it, but cannot pass the taint.
-            let free = free.max(usize::from(here.len() + leaving == 0));
+            let free = free.max(usize::from(here.len() + leaving == 0 && !part.bound.contains(&node)));
             for place in 0..lacking.min(free + leaving + here.len()) {
                 self.plan.handovers.push((node, place < free));
                 self.plan.used.extend(place.checked_sub(free + leaving).map(|it| here[it]));
