@@ -5,6 +5,7 @@ import random
 import re
 import socket
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -48,10 +49,12 @@ TRAINING = """
 """
 
 
-def train(bench, plan, seats, local, wrapper=()):
+def train(bench, plan, seats, local, wrapper=(), is_warm=False):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     launcher = ["-m", "torch.distributed.run", f"--nproc-per-node={local}"] if local > 1 else []
+    if is_warm:
+        launcher = [Path(sys.executable).parent / "barrier-torchrun", f"--nproc-per-node={local}"]
     script = bench.script(f"\n    PLAN = {plan}{TRAINING}")
     flags = ["--framework=torch", "--restart-limit=100/1h", "--restart-grace=5s", "--progress-pattern=^step"]
     flags += ["--progress-timeout=3s", "--first-progress-timeout=5m"]
@@ -60,11 +63,14 @@ def train(bench, plan, seats, local, wrapper=()):
     return [bench.seat(f"n{seat}", seats, command, *flags, verb="supervise") for seat in range(seats)]
 
 
-@pytest.mark.parametrize("seats, local", [(2, 2), (4, 1), (6, 1), (8, 1)] if HANGS else [(2, 2)])
-def test_the_stuck_rank_is_the_only_suspect(bench, seats, local):
-    dice = random.Random(seats)
-    plan = [(KINDS[hang % 3], dice.randrange(seats * local)) for hang in range(HANGS // 4 or 3)]
-    members = train(bench, plan, seats, local)
+SHAPES = [(2, 2, False), (2, 2, True)] + [(4, 1, False), (3, 2, True), (4, 2, True)] * bool(HANGS)
+
+
+@pytest.mark.parametrize("seats, local, is_warm", SHAPES)
+def test_the_stuck_rank_is_the_only_suspect(bench, seats, local, is_warm):
+    dice = random.Random(seats + is_warm)
+    plan = [(KINDS[hang % 3], dice.randrange(seats * local)) for hang in range(HANGS // len(SHAPES) or 3)]
+    members = train(bench, plan, seats, local, is_warm=is_warm)
     for round, (kind, stuck) in enumerate(plan, 1):
         line = bench.server.says(f"restarting round {round} in place")
         named = re.findall(r"n(\d) \(rank \d\) (?:is|has the process of rank (\d)) in ", line)

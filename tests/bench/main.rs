@@ -8,6 +8,7 @@ mod chart;
 mod failover;
 mod fanout;
 mod fleet;
+mod next_step;
 mod place;
 mod plan;
 mod queue;
@@ -51,6 +52,7 @@ fn main() {
             "restart" => restart::run,
             "remedies" => remedies::run,
             "spares" => remedies::spares,
+            "next-step" => next_step::run,
             "output" => restart::output,
             "failover" => failover::run,
             "place" => place::run,

@@ -5,7 +5,9 @@ use std::{env, fs, time::Duration};
 use serde_json::{Map, Value};
 
 /// The most that each may be.
-const TARGETS: [(&str, f64); 33] = [
+const TARGETS: [(&str, f64); 35] = [
+    ("next_step_vs_torchrun", 0.2),
+    ("next_step_vs_forked", 1.0),
     ("restart_vs_in_place", 0.1),
     ("restart_vs_torchrun", 0.25),
     ("leave_node_vs_recreate", 1.5),

@@ -3,7 +3,7 @@
 use std::{
     io::{self, IsTerminal},
     os::fd::{AsFd, OwnedFd},
-    path::Path,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -53,11 +53,14 @@ impl Drop for Redirection {
 
 impl Child {
     pub fn start(mut command: Pending, seat: &Seat, args: &SuperviseArgs) -> Result<Self, Failure> {
+        if !args.once {
+            command
+                .0
+                .env("BARRIER_WARM_SOCKET", own_file(seat, "warm"))
+                .env("BARRIER_AGENT_PID", std::process::id().to_string());
+        }
         let watch = |_| {
-            let file = match &seat.container {
-                Some(name) => Path::new(STATE_DIR).join(format!("progress-{name}")),
-                None => std::env::temp_dir().join(format!("jobset-barrier-progress-{}", std::process::id())),
-            };
+            let file = own_file(seat, "progress");
             command.0.env("BARRIER_PROGRESS_FILE", &file);
             Progress::new(args.progress_pattern.clone(), file)
         };
@@ -122,5 +125,12 @@ impl Child {
             }
         };
         let _ = timeout(limit, flushed).await;
+    }
+}
+
+fn own_file(seat: &Seat, kind: &str) -> PathBuf {
+    match &seat.container {
+        Some(name) => Path::new(STATE_DIR).join(format!("{kind}-{name}")),
+        None => std::env::temp_dir().join(format!("jobset-barrier-{kind}-{}", std::process::id())),
     }
 }

@@ -22,13 +22,25 @@ pub struct Process {
 /// A pipe's device and inode.
 pub type Pipe = (u64, u64);
 
-/// Parents first, so that none starts a new child for one that it sees die. It reads all of /proc.
+/// The interpreter that `barrier-torchrun` keeps for the next round. It runs nothing of the command's.
+const WARM_INTERPRETER: &[u8] = b"barrier-warm";
+
+/// Parents first, so that none starts a new child for one that it sees die. It leaves a warm interpreter out.
 pub fn descendants() -> Vec<Process> {
-    let mut children: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for (parent, process) in all() {
-        children.entry(parent).or_default().push(process);
-    }
-    let mut children_of = |pid: Pid| children.remove(&pid.as_raw_nonzero().get()).unwrap_or_default();
+    // Some kernels list no children, and then all of /proc is read.
+    let mut by_parent = (!Path::new("/proc/thread-self/children").exists()).then(|| {
+        let mut by_parent = BTreeMap::<_, Vec<_>>::new();
+        all().for_each(|process| by_parent.entry(process.parent).or_default().push(process));
+        by_parent
+    });
+    let mut children_of = |pid: Pid| {
+        let mut found = match &mut by_parent {
+            Some(all) => all.remove(&pid.as_raw_nonzero().get()).unwrap_or_default(),
+            None => children(pid),
+        };
+        found.retain(|process| process.name != WARM_INTERPRETER);
+        found
+    };
     let (mut found, mut next) = (children_of(getpid()), 0);
     while let Some(&Process { pid, root, .. }) = found.get(next) {
         found.extend(children_of(pid).into_iter().map(|child| Process { root, ..child }));
@@ -37,10 +49,25 @@ pub fn descendants() -> Vec<Process> {
     found
 }
 
+fn children(pid: Pid) -> Vec<Process> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let lists = Vec::from_iter(threads.filter_map(|it| fs::read_to_string(it.path().join("children")).ok()));
+    lists.iter().flat_map(|list| list.split_whitespace()).filter_map(read).collect()
+}
+
+/// Whether the agent's only children are warm interpreters. A child that has ended counts until it is reaped.
+pub fn has_only_warm_children() -> bool {
+    cfg!(target_os = "linux") && Path::new("/proc/self/stat").exists() && descendants().is_empty()
+}
+
 /// Those that were started from outside, such as a hook, a probe or `kubectl exec`.
 pub fn others_in_container() -> Vec<Pid> {
     let own: HashSet<_> = descendants().into_iter().map(|process| process.pid).chain([getpid()]).collect();
-    all().map(|(_, process)| process.pid).filter(|&pid| !own.contains(&pid) && is_in_container(pid)).collect()
+    all()
+        .filter(|it| it.name != WARM_INTERPRETER)
+        .map(|it| it.pid)
+        .filter(|&pid| !own.contains(&pid) && is_in_container(pid))
+        .collect()
 }
 
 /// Containers may share their processes, but never their mounts. False once it has ended.
@@ -65,17 +92,20 @@ fn pipe(link: &Path) -> Option<Pipe> {
     link.metadata().ok().filter(|file| file.file_type().is_fifo()).map(|file| (file.dev(), file.ino()))
 }
 
-/// Each with its parent.
-fn all() -> impl Iterator<Item = (i32, Process)> {
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(read)
+fn all() -> impl Iterator<Item = Process> {
+    fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| read(entry.file_name().to_str()?))
 }
 
-fn read(entry: fs::DirEntry) -> Option<(i32, Process)> {
-    let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+fn read(number: &str) -> Option<Process> {
+    let pid = Pid::from_raw(number.parse().ok()?)?;
     // It reads `PID (NAME) STATE PARENT GROUP SESSION`, and a name may hold anything.
-    let stat = fs::read(entry.path().join("stat")).ok()?;
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     let (open, close) = (stat.iter().position(|&it| it == b'(')?, stat.iter().rposition(|&it| it == b')')?);
     let mut numbers = str::from_utf8(&stat[close + 1..]).ok()?.split_whitespace().skip(1).map(str::parse);
     let (parent, session) = (numbers.next()?.ok()?, numbers.nth(1)?.ok()?);
-    Some((parent, Process { pid, root: pid, parent, session, name: stat.get(open + 1..close)?.to_vec() }))
+    Some(Process { pid, root: pid, parent, session, name: stat.get(open + 1..close)?.to_vec() })
 }

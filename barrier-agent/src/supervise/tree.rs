@@ -1,4 +1,5 @@
-//! A command and all its descendants. The agent adopts their orphans, so none is left once it has no child.
+//! A command and all its descendants. The agent adopts their orphans, so none is left once it has no child
+//! but a warm interpreter.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -68,7 +69,8 @@ impl Tree {
                 }
                 Ok(Some(_)) | Err(Errno::INTR) => {}
                 rest => {
-                    self.is_empty |= rest.is_err();
+                    self.is_empty |=
+                        rest.is_err() || (!self.is_main_alive && procfs::has_only_warm_children());
                     return code.map(|code| code as u8);
                 }
             }

@@ -1,0 +1,79 @@
+"""Makes a fork of the warm interpreter into what ``python script.py`` would be."""
+
+from __future__ import annotations
+
+import argparse
+import atexit
+import contextlib
+import ctypes
+import gc
+import io
+import os
+import runpy
+import signal
+import sys
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NoReturn
+
+# The interpreter's first variable. A worker writes its ranks over it, where the agent looks for them.
+ROOM = {"BARRIER_WARM": " " * 40}
+
+
+class Forked(BaseException):
+    """Takes a new worker out of the launcher's frames, so that it ends as any Python process does."""
+
+
+def fork(variables: dict[str, str]) -> int:
+    if pid := os.fork():
+        return pid
+    os.setsid()
+    set_variables(variables)
+    raise Forked
+
+
+def set_variables(variables: Mapping[str, str]) -> None:
+    for name in os.environ.keys() - variables.keys():
+        del os.environ[name]
+    os.environ.update({name: value for name, value in variables.items() if os.environ.get(name) != value})
+
+
+def run(options: argparse.Namespace) -> None:
+    ranks = "".join(f"{name}={os.environ[name]}\0" for name in ("LOCAL_RANK", "RANK"))
+    with open("/proc/self/mem", "r+b", buffering=0) as memory:
+        # Field 50 is where the variables start. The process's name, in field 2, may hold spaces.
+        memory.seek(int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[47]))
+        memory.write(ranks.encode())
+    # Python's own `random` does this by itself.
+    sys.modules["torch"].default_generator.seed()
+    if numpy := sys.modules.get("numpy.random"):
+        numpy.seed()
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    sys.argv = [options.script, *options.arguments]
+    sys.path.insert(0, os.getcwd() if options.module else str(Path(options.script).resolve().parent))
+    try:
+        if options.module:
+            runpy.run_module(options.script, run_name="__main__", alter_sys=True)
+        else:
+            runpy.run_path(options.script, run_name="__main__")
+    except SystemExit as ended:
+        if not isinstance(ended.code, int) or ended.code == 0:
+            raise
+        _fail(ended.code)
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+        _fail(1)
+
+
+def _fail(code: int) -> NoReturn:
+    """Ends as Python would, but for taking torch's modules apart, which would be most of a restart."""
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    files = [it for it in gc.get_objects() if io.IOBase in type(it).__mro__ or type(it).__module__ == "_io"]
+    # Those that write to another file, as gzip's does, come first.
+    for file in sorted(files, key=lambda it: type(it).__module__ == "_io"):
+        with contextlib.suppress(Exception):
+            (file.flush if type(file).__module__ == "_io" else file.close)()
+    ctypes.CDLL(None).fflush(None)
+    os._exit(code)
