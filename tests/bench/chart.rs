@@ -2,7 +2,9 @@
 
 use crate::report::Report;
 
-const RATIOS: [(&str, &str); 7] = [
+const RATIOS: [(&str, &str); 9] = [
+    ("next_step_vs_torchrun", "PyTorch's next step, against torchrun"),
+    ("spare_vs_recreate", "A spare, against new pods"),
     ("restart_vs_in_place", "Restart, against JobSet's InPlaceRestart"),
     ("restart_vs_torchrun", "Restart, against torchrun"),
     ("ranks_vs_tcpstore", "Named barrier, against TCPStore"),
