@@ -17,6 +17,8 @@ use serde_json::Value;
 use crate::yaml::Parser;
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
+/// In all files. Parsing takes time and memory by the value, far more than by the byte.
+const MAX_VALUES: usize = 2_000_000;
 
 pub struct Document {
     /// Its file and line.
@@ -27,12 +29,20 @@ pub struct Document {
 }
 
 pub fn read_all(paths: &[PathBuf]) -> anyhow::Result<Vec<Document>> {
-    let (mut documents, mut parser) = (Vec::new(), Parser::new());
+    let (mut documents, mut parser) = (Vec::new(), Parser::new(MAX_VALUES));
+    let mut values = 0;
     for path in paths {
         let file =
             if path == Path::new("-") { "standard input".to_owned() } else { path.display().to_string() };
         let found = read(path)
-            .and_then(|text| parse(&file, &text, &mut parser))
+            .and_then(|text| {
+                values += estimate_values(&text);
+                ensure!(
+                    values <= MAX_VALUES,
+                    "with it, the input has more than {MAX_VALUES} keys, values and lines: pass fewer documents at a time"
+                );
+                parse(&file, &text, &mut parser)
+            })
             .with_context(|| format!("cannot read {file}"))?;
         ensure!(found.iter().any(|document| !document.value.is_null()), "{file} holds no manifest");
         documents.extend(found);
@@ -50,6 +60,11 @@ fn read(path: &Path) -> anyhow::Result<String> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
     ensure!(!malformed && !text.contains('\0'), "it is not UTF-8 text: save it as UTF-8");
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// By the marks that begin or part them, so that a refusal needs no parsing.
+fn estimate_values(text: &str) -> usize {
+    text.bytes().filter(|byte| b"\n,:[{".contains(byte)).count() + text.matches("- ").count()
 }
 
 fn parse(file: &str, text: &str, parser: &mut Parser) -> anyhow::Result<Vec<Document>> {

@@ -17,11 +17,13 @@ const TEXT_FIELDS: [&str; 7] =
 pub struct Parser {
     extra_values: usize,
     extra_bytes: usize,
+    /// Of both kinds, or a long comment would pay for any number of aliases.
+    values_left: usize,
 }
 
 impl Parser {
-    pub fn new() -> Self {
-        Self { extra_values: EXTRA_VALUES, extra_bytes: EXTRA_BYTES }
+    pub fn new(max_values: usize) -> Self {
+        Self { extra_values: EXTRA_VALUES, extra_bytes: EXTRA_BYTES, values_left: max_values + EXTRA_VALUES }
     }
 
     pub fn parse(&mut self, lines_before: usize, text: &str) -> anyhow::Result<Value> {
@@ -40,13 +42,14 @@ impl Parser {
         let lenient = parse(false, text).map_err(|error| explain(&error, lines_before, text))?;
         settle_booleans(&mut value, &lenient, false);
         let (values, bytes) = used.get();
+        self.values_left = self.values_left.saturating_sub(values);
         self.extra_values = self.extra_values.saturating_sub(values.saturating_sub(text.len()));
         self.extra_bytes = self.extra_bytes.saturating_sub(bytes.saturating_sub(text.len()));
         Ok(value)
     }
 
     fn options(&self, length: usize, strict_booleans: bool) -> serde_saphyr::Options {
-        let (values, bytes) = (length + self.extra_values, length + self.extra_bytes);
+        let (values, bytes) = (self.values_left.min(length + self.extra_values), length + self.extra_bytes);
         // To kubectl, `0644` is octal and `no` is false.
         serde_saphyr::options! {
             strict_booleans: strict_booleans,

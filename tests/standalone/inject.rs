@@ -144,7 +144,7 @@ fn an_anchor_may_be_used_any_number_of_times() {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn what_a_small_file_expands_to_is_bounded() {
+fn what_a_file_expands_to_is_bounded() {
     let capped = |verb: &str, input: &str| {
         let mut command = std::process::Command::new("sh");
         command.args(["-c", "ulimit -d 262144 && exec \"$0\" \"$1\" -f -"]);
@@ -168,6 +168,9 @@ fn what_a_small_file_expands_to_is_bounded() {
         (each_is_small.repeat(50), "aliases add more than"),
         (repeat(&long, 1000).repeat(4), "aliases add more than"),
         (repeat(&list("{a: b}", 5000), 5000), "aliases add more than"),
+        (list(r#"{"a":1}"#, 7_000_000), "more than 2000000 keys, values and lines"),
+        (format!("kind: A\nb:\n{}", "- - - - a\n".repeat(500_000)), "more than 2000000 keys"),
+        ("---\n#\n".repeat(1_100_000), "more than 2000000 keys"),
         (jobset("", &list(&job(&list(container, 20_000)), 1)), "would add more than 3 MiB"),
         (jobset(&preflight, &list(&job(&list(container, 1)), 500)), "would add more than 3 MiB"),
         (jobset(&preflight, &list("{name: a}", 8000)), "come to more than 16 MiB"),
