@@ -32,8 +32,10 @@ fn wanted(jobset: &JobSet) -> impl Iterator<Item = (usize, &ReplicatedJob, Setti
 /// `injected` is `jobset`, whose templates have the agent.
 pub fn add(jobset: &mut Value, injected: &JobSet, installation: &Installation) -> Result<(), String> {
     let (spec, mut added) = (field(jobset, "spec"), Vec::new());
-    for (number, job, settings) in wanted(injected) {
-        let reads_the_size = spec.to_string().contains("jobset.sigs.k8s.io/global-replicas");
+    let mut wanted = wanted(injected).peekable();
+    let reads_the_size =
+        wanted.peek().is_some() && spec.to_string().contains("jobset.sigs.k8s.io/global-replicas");
+    for (number, job, settings) in wanted {
         let miscounts = reads_the_size
             .then(|| "JobSet's label global-replicas, which a pod reads, would count them".into());
         if let Some(why) = obstacle(injected, job, &settings, installation).or(miscounts) {
