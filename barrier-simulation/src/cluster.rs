@@ -37,6 +37,8 @@ pub struct Cluster {
     pub machines: Vec<Machine>,
     /// How many pods a namespace may have. Only [`Self::limit_pods`] shows it in a ResourceQuota.
     pub quota: usize,
+    /// How many pods the Job controller creates in a step, as its rate limit allows.
+    pub pods_a_step: usize,
     /// How long a deleted pod keeps its node.
     pub grace: Duration,
 
@@ -136,6 +138,7 @@ impl Cluster {
             specs,
             machines: Vec::new(),
             quota: usize::MAX,
+            pods_a_step: usize::MAX,
             grace: Duration::ZERO,
             jobsets: Table::default(),
             jobs: Table::default(),

@@ -55,8 +55,9 @@ pub fn step(cluster: &mut Cluster) {
     }
     // Jobs compete for quota pod by pod.
     cluster.dice.rng.shuffle(&mut wanted);
+    let most = cluster.pod_origins.len().saturating_add(cluster.pods_a_step);
     for (job, index) in wanted {
-        if cluster.dice.happens() {
+        if cluster.pod_origins.len() < most && cluster.dice.happens() {
             create_pod(cluster, job, index);
         }
     }

@@ -3,7 +3,7 @@
 use std::{
     io::{self, BufRead, BufReader, Write},
     net::{TcpListener, TcpStream},
-    sync::Arc,
+    sync::{Arc, mpsc},
     thread,
 };
 
@@ -12,7 +12,7 @@ use rustls::{ServerConfig, ServerConnection, StreamOwned, crypto::aws_lc_rs};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{lab::send, space::Space};
+use crate::{lab::send, space::Space, until};
 
 const CONFIGURATIONS: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
 
@@ -22,6 +22,34 @@ pub struct Webhook(String);
 impl Webhook {
     /// Applies a JSON patch to each JobSet that is created in the space.
     pub fn patching_jobsets(space: &Space, patch: &Value) -> Self {
+        let patch = patch.clone();
+        Self::start(space, ("jobset.x-k8s.io", "jobsets"), json!({}), move |_| patch.clone())
+    }
+
+    /// The creation of the pods of each Job of index 1 hangs until the sender is dropped, for 30 s at most.
+    pub fn delaying_second_slices(space: &Space) -> (Self, mpsc::Sender<()>) {
+        let (sender, receiver) = mpsc::channel();
+        let labels = json!({"jobset.sigs.k8s.io/job-index": "1"});
+        let webhook = Self::start(space, ("", "pods"), json!({"matchLabels": labels}), move |request| {
+            if request["dryRun"] != true {
+                let _ = receiver.recv();
+            }
+            json!([{"op": "add", "path": "/metadata/labels/delayed", "value": "true"}])
+        });
+        let probe = json!({"metadata": {"name": "a", "labels": labels}, "spec": {"containers": [{"name": "a", "image": "a"}]}});
+        let create = || send("POST", &space.path("pods?dryRun=All"), &probe).ok();
+        until("the webhook", create, |pod| {
+            pod.as_ref().is_some_and(|it| it["metadata"]["labels"]["delayed"] == "true")
+        });
+        (webhook, sender)
+    }
+
+    fn start(
+        space: &Space,
+        (group, resource): (&str, &str),
+        selector: Value,
+        patch: impl Fn(&Value) -> Value + Send + 'static,
+    ) -> Self {
         let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
         let config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
             .with_safe_default_protocol_versions()
@@ -36,13 +64,14 @@ impl Webhook {
             "admissionReviewVersions": ["v1"],
             "sideEffects": "None",
             "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": space.namespace}},
-            "rules": [{"apiGroups": ["jobset.x-k8s.io"], "apiVersions": ["*"], "resources": ["jobsets"], "operations": ["CREATE"]}],
+            "objectSelector": selector,
+            "timeoutSeconds": 30,
+            "rules": [{"apiGroups": [group], "apiVersions": ["*"], "resources": [resource], "operations": ["CREATE"]}],
             "clientConfig": {
                 "url": format!("https://{}/", listener.local_addr().unwrap()),
                 "caBundle": ByteString(made.cert.pem().into_bytes()),
             },
         });
-        let patch = ByteString(patch.to_string().into_bytes());
         thread::spawn(move || {
             for connection in listener.incoming().flatten() {
                 let _ = answer(
@@ -56,10 +85,14 @@ impl Webhook {
     }
 }
 
-fn answer(mut stream: StreamOwned<ServerConnection, TcpStream>, patch: &ByteString) -> io::Result<()> {
+fn answer(
+    mut stream: StreamOwned<ServerConnection, TcpStream>,
+    patch: impl Fn(&Value) -> Value,
+) -> io::Result<()> {
     let mut request = BufReader::new(&mut stream);
     (&mut request).lines().map_while(Result::ok).find(String::is_empty);
     let review = Value::deserialize(&mut serde_json::Deserializer::from_reader(request))?;
+    let patch = ByteString(patch(&review["request"]).to_string().into_bytes());
     let response =
         json!({"uid": review["request"]["uid"], "allowed": true, "patchType": "JSONPatch", "patch": patch});
     let body = json!({"apiVersion": review["apiVersion"], "kind": "AdmissionReview", "response": response})

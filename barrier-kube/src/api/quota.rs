@@ -23,10 +23,13 @@ struct QuotaSpec {
 }
 
 impl ResourceQuota {
+    pub fn has_scopes(&self) -> bool {
+        !self.spec.scopes.is_empty() || self.spec.scope_selector.is_some()
+    }
+
     /// By the names of [`PodSpec::charge`]. A quota with scopes has none, as it counts only some pods.
     pub fn limits(&self) -> impl Iterator<Item = (&str, i128)> {
-        let is_for_all = self.spec.scopes.is_empty() && self.spec.scope_selector.is_none();
-        self.spec.hard.iter().filter(move |_| is_for_all).map(|(name, amount)| {
+        self.spec.hard.iter().filter(|_| !self.has_scopes()).map(|(name, amount)| {
             let name =
                 if name == "count/pods" { "pods" } else { name.strip_prefix("requests.").unwrap_or(name) };
             (name, amount.0)

@@ -233,7 +233,12 @@ impl<'a> Facts<'a> {
     pub fn is_hopeless(&self, index: usize) -> bool {
         let grows =
             *self.state(index) == State::Stuck(NoReservation::TooLarge) && self.awaits_new_nodes(index);
-        self.has_standing_error(index) || (self.state(index).is_stuck() && self.has_stalled(index) && !grows)
+        // The pods that have taken its quota may be waiting for its nodes.
+        let jobset = &self.jobsets[index];
+        let has_lost_quota =
+            jobset.lacks_quota() && jobset.may_yield() && jobset.held_nodes().next().is_some();
+        let is_stuck = (self.state(index).is_stuck() && !grows) || has_lost_quota;
+        self.has_standing_error(index) || (is_stuck && self.has_stalled(index))
     }
 
     pub fn awaits_new_nodes(&self, index: usize) -> bool {

@@ -220,8 +220,11 @@ impl Given {
             free: cpus(hard - used).get("cpu"),
             when_drained: cpus(hard).get("cpu"),
         };
-        let quotas =
-            self.quota.map(|hard| (String::new(), Quota { limits: vec![limit(hard)] })).into_iter().collect();
+        let quotas = self
+            .quota
+            .map(|hard| (String::new(), Quota { limits: vec![limit(hard)], ..Quota::default() }))
+            .into_iter()
+            .collect();
         let mut when_jobs_end = Capacity::new(&nodes);
         for &node in &self.notebooks {
             [&mut current, &mut when_jobs_end].into_iter().for_each(|it| it.bind(node, &cpus(1), None));

@@ -25,6 +25,8 @@ pub struct Estimate {
     pub usage: Usage,
     /// The pods that have no room.
     pub lacking: Vec<Pods>,
+    /// Some of its pods find no free room, and outrank pods that have some.
+    pub may_preempt: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,6 +50,12 @@ pub struct FitQuery<'a> {
     /// Stages that wait for another to be Ready count too.
     pub counts_awaited: bool,
     pub now: Time,
+}
+
+impl Estimate {
+    fn new(fit: Fit, claims: Result<Vec<Claim>, NoPlan>) -> Self {
+        Self { fit, claims, usage: Usage::default(), lacking: Vec::new(), may_preempt: false }
+    }
 }
 
 impl Fit {
@@ -76,12 +84,14 @@ impl FitQuery<'_> {
         // The scheduler, too, preempts only if it must.
         let is_lacking =
             |part: &&Part| estimate.lacking.iter().any(|pods| Arc::ptr_eq(&pods.shape, &part.shape));
-        let lowest = jobset.parts.iter().filter(is_lacking).map(|part| part.preempts_below).min().flatten();
-        let Some(priority) = lowest.filter(|&priority| capacity.has_pods_below(priority)) else {
-            return estimate;
+        let limits = || jobset.parts.iter().filter(is_lacking).map(|part| part.preempts_below);
+        let finds_victims = |priority: &i32| capacity.has_pods_below(*priority);
+        let may_preempt = limits().max().flatten().filter(finds_victims).is_some();
+        let Some(priority) = limits().min().flatten().filter(finds_victims) else {
+            return Estimate { may_preempt, ..estimate };
         };
         view.preempts_below = priority;
-        self.leaving_room_for_unplaced_pods(&view)
+        Estimate { may_preempt, ..self.leaving_room_for_unplaced_pods(&view) }
     }
 
     /// The pods that the scheduler would preempt in those of the claims' domains to which no pod has been sent yet.
@@ -141,19 +151,14 @@ impl FitQuery<'_> {
             Ok(claims) => claims,
             Err(why) => {
                 let lacking = jobset.needs.iter().flat_map(|need| need.pods.clone()).collect();
-                return Estimate {
-                    fit: Fit::No(why.to_string()),
-                    claims: Err(why),
-                    usage: Usage::default(),
-                    lacking,
-                };
+                return Estimate { lacking, ..Estimate::new(Fit::No(why.to_string()), Err(why)) };
             }
         };
         let has_unknown_rules = jobset.parts.iter().any(|part| part.shape.has_unknown_rules);
         let fit = if has_unknown_rules { Fit::Unknown } else { Fit::Yes };
         let pods = self.pods(|part| !part.placed);
         if pods.is_empty() {
-            return Estimate { fit, claims: Ok(claims), usage: Usage::default(), lacking: Vec::new() };
+            return Estimate::new(fit, Ok(claims));
         }
 
         let claimed: HashSet<_> =
@@ -172,6 +177,6 @@ impl FitQuery<'_> {
             Some(lack) if packing.is_inconclusive || is_disproved() => Fit::Doubtful(lack),
             Some(lack) => Fit::No(lack),
         };
-        Estimate { fit, claims: Ok(claims), usage: packing.usage, lacking: packing.lacking }
+        Estimate { usage: packing.usage, lacking: packing.lacking, ..Estimate::new(fit, Ok(claims)) }
     }
 }

@@ -6,6 +6,8 @@ use barrier_kube::capacity::{Resources, describe};
 #[derive(Clone, Debug, Default)]
 pub struct Quota {
     pub limits: Vec<Limit>,
+    /// A quota with scopes is not among `limits`, and may refuse a pod all the same.
+    pub has_scopes: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -41,6 +41,10 @@ pub struct QueuedJobSet {
     /// Pods that its Jobs want now and do not have.
     pub uncreated: u32,
     pub creation: Creation,
+    /// One of those has no Job yet, or no pod of its template shows what admission makes of it.
+    pub has_untried_pods: bool,
+    /// The shortest that a setting gives.
+    pub timeout: Option<Duration>,
     /// A volume claim that its pods name, and that was not found.
     pub missing_volume: Option<String>,
     /// The JobSet's pods are about to go. Meanwhile the JobSet keeps what it has, and asks for nothing.

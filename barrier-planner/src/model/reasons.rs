@@ -42,7 +42,7 @@ with_rows! {
         Yielding,
         /// It waits for its ProvisioningRequest
         Provisioning,
-        /// Some of its pods do not exist, so the others would only keep nodes idle
+        /// Some of its pods do not exist and [may not come](#before-all-pods-exist), so the others would only keep nodes idle
         MissingPods,
         /// One of its slices can get no domain
         NoDomain,

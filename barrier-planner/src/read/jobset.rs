@@ -16,7 +16,7 @@ use barrier_kube::{
     workload::{
         Slice,
         layout::prerequisites,
-        settings::{Settings, Strategy},
+        settings::{Settings, Strategy, Timeout},
         stages::Stages,
         topology,
     },
@@ -155,6 +155,9 @@ impl Reader<'_> {
         let jobset = &**self.candidate.workload.jobset();
         let template = &jobset.spec.replicated_jobs[number];
         let settings = Settings::of(jobset, template);
+        if let Timeout::After(timeout) = settings.timeout {
+            self.queued.timeout = self.queued.timeout.into_iter().chain([timeout]).min();
+        }
         let is_gated = template.pod().gate().is_some();
         let is_by_hand = || {
             slices
@@ -260,7 +263,9 @@ impl Reader<'_> {
                 && slice.pods.iter().all(|pod| pod.spec.node_name.is_none());
             let most = if awaits_leader { 1 } else { u32::MAX };
             let is_due = slice.job.map_or(is_first_stage, |job| !job.spec.suspend);
-            self.count_pods(slice, if is_due { wanted(slice).min(most) } else { 0 });
+            let due = if is_due { wanted(slice).min(most) } else { 0 };
+            self.queued.has_untried_pods |= due > 0 && (slice.job.is_none() || sample.is_none());
+            self.count_pods(slice, due);
         }
         match topology {
             Some((key, Strategy::Leader)) => self.note_leaders(key, slices),

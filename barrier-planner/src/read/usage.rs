@@ -144,6 +144,7 @@ fn of_quotas(index: &NodeIndex, pods: &[Arc<Pod>], queue: &[QueuedJobSet]) -> BT
             continue;
         };
         let quota = quotas.entry(namespace).or_default();
+        quota.has_scopes |= object.has_scopes();
         quota.limits.extend(object.limits().map(|(name, hard)| Limit {
             resource: name.into(),
             free: hard,

@@ -16,6 +16,7 @@ mod remedies;
 mod room;
 mod scenario;
 mod seeds;
+mod slow_creation;
 mod spares;
 mod tenants;
 mod two_leaders;

@@ -279,6 +279,7 @@ fn small_world(seed: u64) -> World {
     world.autoscaler.groups =
         grown.iter().map(|pool| NodeGroup { node: node(pool), size: 2, delay: rng.u64(..10) }).collect();
     world.cluster.grace = Duration::from_secs(if is_in_place || is_watched { rng.u64(..8) } else { 0 });
+    world.cluster.pods_a_step = if seed.is_multiple_of(3) { 1 } else { usize::MAX };
     // Only where it leaves room.
     world.cluster.machines[0].is_faulty = (has_preflight || has_silent_fault) && !grows;
     world

@@ -6,8 +6,10 @@ use barrier_tests::{
     jobset::{Job, JobSet},
     lab,
     nodes::{Nodes, fragile},
+    queue::with_and_without_label,
     space::Space,
     until,
+    webhook::Webhook,
 };
 use serde_json::{Value, json};
 
@@ -196,6 +198,21 @@ fn a_big_one_is_not_starved_by_small_ones_that_would_fit() {
         finish(&space, "first");
         assert!(space.started(3)[1]["POD"].starts_with("big"), "{policy}");
     }
+}
+
+#[test]
+fn the_first_pod_is_bound_while_the_last_is_still_being_created_as_without_the_label() {
+    with_and_without_label(|space, is_labelled, create| {
+        let (_webhook, delay) = Webhook::delaying_second_slices(space);
+        create("train", &JobSet::new([Job::new("w", 2, 1)]));
+        space.scheduled("train", 1, 0);
+        if is_labelled {
+            space.waiting(1, 2);
+        }
+        assert_eq!(space.live_pods("train").len(), 1);
+        drop(delay);
+        space.completes("train");
+    });
 }
 
 #[test]

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use barrier_kube::capacity::{Pods, Resources};
+use barrier_kube::{
+    admission::Creation,
+    capacity::{Pods, Resources},
+};
 
 use crate::{
     decide::facts::Facts,
@@ -29,6 +32,7 @@ pub fn propose(facts: &Facts, index: usize) -> Vec<Proposal> {
     }
     // Nodes are kept for pods that do not exist only while those can be expected, as in a restart.
     let expects_pods = jobset.stalled < facts.cluster.timeouts.restart
+        && (jobset.creation != Creation::Refused || jobset.has_run())
         && facts.lacking_quota(index, &Resources::default()).is_none();
     let (mut closed, mut view) = (BTreeSet::from_iter(jobset.placed_usage.0.keys().copied()), None);
     for (need, owner, claim) in jobset.claimed(claims) {
@@ -155,6 +159,11 @@ mod tests {
                 ("one of two has a node", alone(gated("s", 2).on(&[2])), vec![0, 2]),
                 ("it restarts", alone(gated("s", 2).short_of(2)).open(&[0]), vec![1, 2]),
                 ("its pods do not come", alone(gated("s", 3).short_of(2).stalled_for(YIELD_AFTER)), vec![0]),
+                (
+                    "its pods are refused",
+                    alone(gated("s", 3).short_of(2).with(|it| it.creation = Creation::Refused)),
+                    vec![0],
+                ),
                 ("its quota is for one pod", alone(gated("s", 3).short_of(2)).quota(1), vec![0]),
                 (
                     "its own pod is kept out",
