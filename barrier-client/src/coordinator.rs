@@ -7,30 +7,34 @@ use std::{
 };
 
 use barrier_core::text::quoted;
-use hyper_util::rt::TokioIo;
+use hyper::Uri;
+use rustls::{
+    RootCertStore,
+    pki_types::{CertificateDer, ServerName, pem::PemObject},
+};
 use tokio::{net::TcpStream, time::timeout};
 use tonic::{
     Request,
     metadata::{Ascii, MetadataValue},
-    transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Uri},
 };
 
-use crate::{Error, ErrorKind, token_tls};
+use crate::{
+    Error, ErrorKind,
+    channel::{Channel, Tls},
+    token_tls,
+};
 
 /// A Service may lead to a replica that is cut off, and the next try to one that is not.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
 /// After a failover, thousands shake hands at once.
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
-/// Together, a little longer than it takes to elect a new leader. The server pings only after 8 s of silence.
-const KEEPALIVE: Duration = Duration::from_secs(7);
-const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How to reach a coordinator.
 #[derive(Clone)]
 pub struct Coordinator {
     address: String,
     wants_tls: bool,
-    tls: Option<ClientTlsConfig>,
+    tls: Option<Tls>,
     authorization: Option<MetadataValue<Ascii>>,
 }
 
@@ -92,15 +96,20 @@ impl Coordinator {
 
     /// Uses TLS, trusting only `ca_pem`. The certificate must be for `server_name`, or else the host.
     pub fn with_tls(mut self, ca_pem: &str, server_name: Option<&str>) -> Result<Self, Error> {
-        if !ca_pem.contains("-----BEGIN CERTIFICATE-----") {
-            return Err(Error::new(ErrorKind::Invalid, "the CA file holds no PEM certificate"));
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(ca_pem.as_bytes()).flatten());
+        if roots.is_empty() {
+            return Err(Error::invalid("the CA file holds no PEM certificate"));
         }
-        let tls =
-            ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca_pem)).timeout(CONNECT_TIMEOUT);
-        self.tls = Some(match server_name {
-            Some(name) => tls.domain_name(name),
-            None => tls,
-        });
+        let host = self.address.rsplit_once(':').map_or("", |(host, _)| host.trim_matches(['[', ']']));
+        let name = server_name.unwrap_or(host);
+        let name = ServerName::try_from(name.to_owned()).map_err(|_| {
+            Error::invalid(format!(
+                "{} cannot be the name in a certificate: pass --server-name",
+                quoted(name)
+            ))
+        })?;
+        self.tls = Some(Tls { roots: roots.into(), name });
         Ok(self)
     }
 
@@ -116,31 +125,31 @@ impl Coordinator {
 
     /// Opens a connection, for a generated client.
     pub async fn connect(&self) -> Result<Channel, Error> {
-        self.endpoint()?.connect().await.map_err(|error| self.out_of_reach(None, &error))
+        Ok(self.open(None).await?.0)
     }
 
-    /// Opens one connection that is never reopened, to `leader` if a replica has named one.
+    /// Opens a connection, to `leader` if a replica has named one.
     pub(crate) async fn open(&self, leader: Option<SocketAddr>) -> Result<(Channel, RawFd), Error> {
-        let endpoint = self.endpoint()?;
+        let tls = self.tls()?;
+        let origin = format!("{}://{}", if tls.is_some() { "https" } else { "http" }, self.address);
+        let origin = origin.parse().map_err(Error::invalid)?;
         let dial = async {
             match leader.or(self.address.parse().ok()) {
                 Some(address) => timeout(DIAL_TIMEOUT, TcpStream::connect(address)).await?,
                 None => timeout(CONNECT_TIMEOUT, TcpStream::connect(&self.address)).await?,
             }
         };
-        let stream = dial.await.and_then(|stream| stream.set_nodelay(true).map(|()| stream));
-        let stream = stream.map_err(|error| self.out_of_reach(leader, &error))?;
-        let (descriptor, mut stream) = (stream.as_raw_fd(), Some(stream));
-        let only_that_stream = tower::service_fn(move |_| {
-            std::future::ready(
-                stream.take().map(TokioIo::new).ok_or(io::Error::from(io::ErrorKind::NotConnected)),
-            )
-        });
-        let channel = endpoint.connect_with_connector(only_that_stream).await;
-        Ok((channel.map_err(|error| self.out_of_reach(leader, &error))?, descriptor))
+        let open = async {
+            let stream = dial.await?;
+            stream.set_nodelay(true)?;
+            let descriptor = stream.as_raw_fd();
+            let channel = timeout(CONNECT_TIMEOUT, Channel::open(stream, tls, origin)).await;
+            Ok((channel.map_err(|_| io::Error::other("TLS handshake timeout"))??, descriptor))
+        };
+        open.await.map_err(|error: io::Error| self.out_of_reach(leader, &error))
     }
 
-    fn out_of_reach(&self, leader: Option<SocketAddr>, error: &(dyn std::error::Error + 'static)) -> Error {
+    fn out_of_reach(&self, leader: Option<SocketAddr>, error: &io::Error) -> Error {
         if self.tls.is_none() && token_tls::is_mismatch(error) {
             let message = "the token is not the one that the coordinator was started with. If it has a certificate, pass --ca-file";
             return Error::new(ErrorKind::Unauthenticated, message);
@@ -158,28 +167,16 @@ impl Coordinator {
         request
     }
 
-    fn endpoint(&self) -> Result<Endpoint, Error> {
+    fn tls(&self) -> Result<Option<Tls>, Error> {
         let of_token = || {
             let token = self.authorization.as_ref()?.as_bytes().strip_prefix(b"Bearer ")?;
-            Some(token_tls::config(str::from_utf8(token).ok()?)?.timeout(CONNECT_TIMEOUT))
+            token_tls::config(str::from_utf8(token).ok()?)
         };
-        let endpoint = match self.tls.clone().or_else(of_token) {
-            Some(tls) => Endpoint::from_shared(format!("https://{}", self.address))
-                .and_then(|plain| plain.tls_config(tls)),
+        match self.tls.clone().or_else(of_token) {
             None if self.wants_tls => {
-                return Err(Error::new(
-                    ErrorKind::Invalid,
-                    "an https address needs the coordinator's CA: pass --ca-file",
-                ));
+                Err(Error::invalid("an https address needs the coordinator's CA: pass --ca-file"))
             }
-            None => Endpoint::from_shared(format!("http://{}", self.address)),
-        };
-        let endpoint = endpoint.map_err(|error| {
-            Error::new(ErrorKind::Invalid, Error::unreachable("bad TLS settings", &error).to_string())
-        })?;
-        Ok(endpoint
-            .connect_timeout(CONNECT_TIMEOUT)
-            .http2_keep_alive_interval(KEEPALIVE)
-            .keep_alive_timeout(KEEPALIVE_TIMEOUT))
+            tls => Ok(tls),
+        }
     }
 }

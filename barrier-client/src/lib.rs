@@ -29,6 +29,7 @@
 
 #![warn(missing_docs)]
 
+mod channel;
 mod coordinator;
 mod error;
 mod member;
@@ -41,6 +42,7 @@ mod token_tls;
 pub mod variables;
 
 pub use barrier_proto::v1::{Progress, Release};
+pub use channel::Channel;
 pub use coordinator::{Coordinator, Credentials};
 pub use error::{Error, ErrorKind};
 pub use member::{Event, Member};

@@ -27,6 +27,8 @@ use crate::{
 
 pub struct Pass<'a> {
     pub outcomes: Vec<Outcome>,
+    /// Some pods wait for nodes, or are to leave theirs.
+    pub is_busy: bool,
     index: NodeIndex<'a>,
     config: &'a PlannerConfig,
     now: Time,
@@ -45,6 +47,7 @@ impl<'a> Pass<'a> {
         if config.role == Role::Retiring {
             return Self {
                 outcomes: candidates.into_iter().map(|it| let_go(it, now)).collect(),
+                is_busy: true,
                 index,
                 config,
                 now,
@@ -74,7 +77,7 @@ impl<'a> Pass<'a> {
         let outcomes = outcomes.map(|(((candidate, inventory), queued), decision)| {
             Outcome::new(candidate, inventory, queued, decision)
         });
-        Self { outcomes: outcomes.collect(), index, config, now }
+        Self { outcomes: outcomes.collect(), is_busy, index, config, now }
     }
 
     /// For each outcome.

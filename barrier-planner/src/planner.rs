@@ -34,6 +34,9 @@ use crate::{
 
 /// Back-offs and stalls end with no event to tell of it.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// While nothing changes and no JobSet lacks a node, a large cluster is looked at less often.
+const QUIET_PAUSE_A_POD: Duration = Duration::from_millis(1);
+const LONGEST_QUIET_PAUSE: Duration = Duration::from_secs(5);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 
 pub enum Input {
@@ -63,6 +66,7 @@ pub struct Planner {
     effects: VecDeque<Effect>,
     now: Time,
     last_pass: Time,
+    routine_pause: Duration,
     urgency: Urgency,
 }
 
@@ -89,6 +93,7 @@ impl Planner {
             effects: VecDeque::new(),
             now,
             last_pass: now,
+            routine_pause: LONGEST_PAUSE,
             urgency: Urgency::Now,
         }
     }
@@ -103,7 +108,7 @@ impl Planner {
         match input {
             Input::Changed => self.urgency = self.urgency.max(Urgency::Changed),
             Input::Snapshot(snapshot) => {
-                (self.last_pass, self.urgency) = (now, Urgency::Routine);
+                (self.last_pass, self.urgency, self.routine_pause) = (now, Urgency::Routine, LONGEST_PAUSE);
                 if self.ledger.allows_pass() {
                     self.pass(&snapshot);
                 } else if let Some(why) = self.ledger.obstacle() {
@@ -135,7 +140,8 @@ impl Planner {
             Urgency::Changed if self.ledger.allows_pass() && !self.outbox.calls.has_queued_calls() => {
                 SHORTEST_PAUSE
             }
-            Urgency::Changed | Urgency::Routine => LONGEST_PAUSE,
+            Urgency::Changed => LONGEST_PAUSE,
+            Urgency::Routine => self.routine_pause,
         };
         self.ledger.deadline().into_iter().fold(self.last_pass + pause, Time::min)
     }
@@ -255,6 +261,10 @@ impl Planner {
             self.outbox.push(request, now);
         }
         self.direct(&pass.outcomes, &granted, calls);
+        if !pass.is_busy && !self.outbox.calls.has_queued_calls() {
+            let pause = QUIET_PAUSE_A_POD * snapshot.pods.len() as u32;
+            self.routine_pause = pause.clamp(LONGEST_PAUSE, LONGEST_QUIET_PAUSE);
+        }
     }
 
     fn calls_for(

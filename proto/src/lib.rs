@@ -6,6 +6,8 @@ use prost::Message;
 use tonic::codec::{BufferSettings, Codec};
 use tonic_prost::{ProstCodec, ProstDecoder, ProstEncoder};
 
+pub mod keepalive;
+
 pub mod v1 {
     include!(concat!(env!("OUT_DIR"), "/barrier.v1.rs"));
 }

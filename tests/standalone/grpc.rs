@@ -1,11 +1,11 @@
 //! The API as a client in another language sees it.
 
-use barrier_client::Coordinator;
+use barrier_client::{Channel, Coordinator};
 use barrier_proto::v1::{
     JoinRequest, Release, barrier_service_client::BarrierServiceClient, join_response::Event,
 };
 use barrier_tests::{block_on, programs::Server};
-use tonic::{Code, Status, transport::Channel};
+use tonic::{Code, Status};
 use tonic_health::pb::{
     HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
 };

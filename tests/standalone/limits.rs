@@ -9,7 +9,7 @@ use std::{
     time::Instant,
 };
 
-use barrier_client::Coordinator;
+use barrier_client::{Channel, Coordinator};
 use barrier_proto::v1::{
     Arrive, Attach, JoinRequest, MeetRequest, Meeting, barrier_service_client::BarrierServiceClient,
     meet_request::Event,
@@ -20,7 +20,7 @@ use barrier_tests::{
     until,
 };
 use futures::{StreamExt, stream};
-use tonic::{Code, Status, transport::Channel};
+use tonic::{Code, Status};
 
 type Client = BarrierServiceClient<Channel>;
 

@@ -93,6 +93,17 @@ fn members_outlast_a_restart_of_the_server() {
 }
 
 #[test]
+fn a_member_finds_that_its_server_is_frozen_and_comes_back_to_it() {
+    let server = Server::start(&[]);
+    let mut first = server.wait(2, "a", &[]);
+    first.says("1 of 2 arrived");
+    server.process.signal(Signal::STOP);
+    first.says("timed out");
+    server.process.signal(Signal::CONT);
+    assert_eq!([server.wait(2, "b", &[]).exit_code(), first.exit_code()], [0, 0]);
+}
+
+#[test]
 fn a_token_and_tls_keep_strangers_out() {
     let directory = tempfile::tempdir().unwrap();
     let file = |name: &str, text: String| {

@@ -1,8 +1,14 @@
 //! What a member is sent while it waits, whichever service it has called.
 
-use std::{net::IpAddr, time::Duration};
+use std::{
+    net::IpAddr,
+    time::{Duration, Instant},
+};
 
-use barrier_proto::v1::{Progress, Release, join_response::Event};
+use barrier_proto::{
+    keepalive::on_tick,
+    v1::{Progress, Release, join_response::Event},
+};
 use futures::stream::BoxStream;
 use tonic::Status;
 
@@ -29,7 +35,7 @@ pub async fn next(wait: &mut JoinStream, sent: &Sent) -> Result<Event, Status> {
         let news = async {
             wait.progress.changed().await.ok()?;
             if !wait.lag.is_zero() {
-                Box::pin(tokio::time::sleep(wait.lag)).await;
+                Box::pin(tokio::time::sleep_until(on_tick(Instant::now() + wait.lag).into())).await;
             }
             Some(())
         };

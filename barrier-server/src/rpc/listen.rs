@@ -15,6 +15,7 @@ use axum::{
     body::Body,
     response::{IntoResponse, Response},
 };
+use barrier_proto::keepalive::{SERVER, Silence};
 use futures::TryFutureExt;
 use http_body_util::BodyExt;
 use hyper::{Request, StatusCode, body::Incoming, header::CONTENT_TYPE};
@@ -27,13 +28,9 @@ use tokio::{
     time::{sleep, timeout},
 };
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
-use tokio_util::io::InspectReader;
 use tower::ServiceExt;
 
-use super::{
-    keepalive::{KEEPALIVE, Silence},
-    preauth::{CallPermit, Connection, MAX_CALLS, PreauthLimiter},
-};
+use super::preauth::{CallPermit, Connection, MAX_CALLS, PreauthLimiter};
 use crate::metrics::METRICS;
 
 const BACKLOG: u32 = 16_384;
@@ -125,13 +122,6 @@ async fn converse(
         // Boxed, so that a stream does not keep room for its start all its life.
         Box::pin(answer(request, connection.clone(), routes.clone()))
     });
-    let silence = Silence::new();
-    let http = protocols(silence.clone());
-    let hear = move |bytes: &[u8]| {
-        if !bytes.is_empty() {
-            silence.end();
-        }
-    };
     let served = async {
         let tls = match transport {
             Transport::Plain => None,
@@ -144,9 +134,13 @@ async fn converse(
             // Boxed, so that the task does not keep room for a handshake all its life.
             Some(tls) => {
                 let stream = Box::pin(shake_hands(tls, stream, limiter)).await?;
-                http.serve_connection(TokioIo::new(InspectReader::new(stream, hear)), service).await
+                let (silence, stream) = Silence::of(stream, &SERVER);
+                protocols(silence).serve_connection(TokioIo::new(stream), service).await
             }
-            None => http.serve_connection(TokioIo::new(InspectReader::new(stream, hear)), service).await,
+            None => {
+                let (silence, stream) = Silence::of(stream, &SERVER);
+                protocols(silence).serve_connection(TokioIo::new(stream), service).await
+            }
         }
     };
     tokio::select! {
@@ -172,8 +166,8 @@ fn protocols(silence: Silence) -> Builder<TokioExecutor> {
         .max_buf_size(WINDOW_BYTES as usize);
     http.http2()
         .timer(silence)
-        .keep_alive_interval(KEEPALIVE)
-        .keep_alive_timeout(KEEPALIVE)
+        .keep_alive_interval(SERVER.interval)
+        .keep_alive_timeout(SERVER.timeout)
         .auto_date_header(false)
         .max_concurrent_streams(MAX_STREAMS)
         .initial_connection_window_size(WINDOW_BYTES)

@@ -3,7 +3,6 @@
 mod answers;
 pub mod grpc;
 pub mod join_streams;
-mod keepalive;
 pub mod listen;
 pub mod preauth;
 pub mod rank_groups;
