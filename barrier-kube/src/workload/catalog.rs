@@ -3,12 +3,13 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use k8s_openapi::api::scheduling::v1::PriorityClass;
+use k8s_openapi::api::{core::v1::Namespace, scheduling::v1::PriorityClass};
 use kube::Resource;
 
 use crate::api::{
     device::{DeviceClass, ResourceClaim, ResourceClaimTemplate, ResourceSlice},
     disruption_budget::PodDisruptionBudget,
+    limit_range::LimitRange,
     node_pool::NodePool,
     provisioning::ProvisioningRequest,
     quota::ResourceQuota,
@@ -30,6 +31,9 @@ pub struct Catalog {
     pub node_pools: Named<NodePool>,
     /// Only ours.
     pub provisioning_requests: Named<ProvisioningRequest>,
+    /// These two only where the webhook is served.
+    pub namespaces: Named<Namespace>,
+    pub limit_ranges: Named<LimitRange>,
 }
 
 /// By namespace, which is empty for a kind that has none, and name.
@@ -102,5 +106,7 @@ listed!(
     ResourceClaimTemplate => claim_templates,
     ResourceClaim => device_claims,
     NodePool => node_pools,
-    ProvisioningRequest => provisioning_requests
+    ProvisioningRequest => provisioning_requests,
+    Namespace => namespaces,
+    LimitRange => limit_ranges
 );

@@ -11,6 +11,7 @@ use barrier_kube::{
         event::{self, CoreEvent},
         job::Job,
         jobset::JobSet,
+        limit_range::LimitRange,
         names::{ASKS_FOR, upstream},
         node::Node,
         node_pool::NodePool,
@@ -24,7 +25,10 @@ use barrier_kube::{
 use futures::StreamExt;
 use k8s_openapi::{
     NamespaceResourceScope,
-    api::{core::v1::ConfigMap, scheduling::v1::PriorityClass},
+    api::{
+        core::v1::{ConfigMap, Namespace},
+        scheduling::v1::PriorityClass,
+    },
 };
 use kube::{
     Api, Client, Resource, ResourceExt,
@@ -85,6 +89,10 @@ pub async fn start(client: &Client, args: &ClusterArgs, cache: &Arc<Cache>, task
         watches.add_optional::<ResourceClaimTemplate>(client, all());
         watches.add_optional::<ResourceClaim>(client, all());
         watches.add_optional::<NodePool>(client, all());
+        if args.agent_image.is_some() {
+            watches.add_optional::<Namespace>(client, all());
+            watches.add_optional::<LimitRange>(client, all());
+        }
         if args.planner && args.retire.is_none() {
             watches.add_optional::<PodDisruptionBudget>(client, all());
         }

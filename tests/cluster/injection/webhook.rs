@@ -15,6 +15,26 @@ use barrier_tests::{
 use serde_json::json;
 
 #[test]
+fn jobsets_that_come_in_a_burst_are_injected_as_one_that_comes_alone() {
+    let space = Space::new();
+    let limits =
+        json!([{"type": "Container", "min": {"memory": "77Mi"}, "defaultRequest": {"memory": "99Mi"}}]);
+    send("POST", &space.path("limitranges"), &json!({"metadata": {"name": "a"}, "spec": {"limits": limits}}))
+        .unwrap();
+    space.opt_in(json!({"jobset-barrier.dev/mode": "sidecar"}));
+    let jobset = yaml(&space.manifest(&JobSet::new([Job::new("w", 1, 1)]).unlabelled()));
+    let path = space.path("jobsets?dryRun=All");
+    let create = || send("POST", &path, &jobset).unwrap()["spec"].take();
+    let alone = create();
+    assert!(alone.to_string().contains("77Mi"), "{alone}");
+    std::thread::scope(|scope| {
+        for burst in Vec::from_iter((0..16).map(|_| scope.spawn(create))) {
+            assert_eq!(burst.join().unwrap(), alone);
+        }
+    });
+}
+
+#[test]
 fn a_namespace_opts_in_with_defaults_that_a_jobset_overrides() {
     let space = Space::new();
     space.opt_in(json!({"jobset-barrier.dev/mode": "init", "jobset-barrier.dev/timeout": "1s"}));

@@ -37,11 +37,11 @@ rules:
   # A Namespace can opt in, and give defaults.
   - apiGroups: [""]
     resources: [namespaces]
-    verbs: [get]
+    verbs: [get, list, watch]
   # They bound what our containers may ask for.
   - apiGroups: [""]
     resources: [limitranges]
-    verbs: [list]
+    verbs: [list, watch]
   {{- if .Values.image.pullSecrets }}
   # A pod that is given our pull secrets must be given those of its account too.
   - apiGroups: [""]

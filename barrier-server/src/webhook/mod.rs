@@ -3,7 +3,9 @@
 //! An injection tells of its namespace, so only the [secret path](crate::kube::trust) gets one. The open path serves
 //! updates, which read nothing, and refuses a new JobSet that the secret path has not seen.
 
-use std::{fmt::Debug, sync::Arc};
+mod namespaces;
+
+use std::sync::Arc;
 
 use axum::{
     Json, Router,
@@ -19,15 +21,10 @@ use barrier_kube::{
     retry::FailureKind,
 };
 use futures::StreamExt;
-use k8s_openapi::{
-    ByteString, NamespaceResourceScope,
-    api::core::v1::{Namespace, ServiceAccount},
-};
-use kube::{
-    Api, Client, Resource,
-    api::{ListParams, ObjectMeta},
-};
-use serde::{Deserialize, de::DeserializeOwned};
+use k8s_openapi::{ByteString, api::core::v1::ServiceAccount};
+use kube::{Api, Client, api::ObjectMeta};
+use namespaces::{Contents, Namespaces};
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -56,6 +53,7 @@ const NOT_REVIEWED: &str =
 struct Webhook {
     client: Client,
     cache: Arc<Cache>,
+    namespaces: Namespaces,
     budget: Semaphore,
     installation: Installation,
     trust: Trust,
@@ -76,7 +74,9 @@ struct Request {
 }
 
 pub fn routes(client: Client, cache: Arc<Cache>, installation: Installation, trust: Trust) -> Router {
-    let webhook = Webhook { client, cache, budget: Semaphore::new(BUDGET_BYTES), installation, trust };
+    let namespaces = Namespaces::new(client.clone(), cache.clone());
+    let webhook =
+        Webhook { client, cache, namespaces, budget: Semaphore::new(BUDGET_BYTES), installation, trust };
     let routes = Router::new().route(&format!("{INJECT_PATH}{{secret}}"), post(review));
     routes.route("/mutate", post(review)).with_state(Arc::new(webhook))
 }
@@ -189,31 +189,17 @@ impl Webhook {
         }
     }
 
-    /// Afresh, as a script may label a Namespace and create its JobSet in the same instant.
     async fn read_namespace(
         &self,
         name: &str,
         jobset: &Value,
     ) -> Result<(ObjectMeta, Installation), (u16, String)> {
-        let namespaces = Api::<Namespace>::all(self.client.clone());
-        let (namespace, ranges, quotas) =
-            tokio::join!(call(namespaces.get_metadata(name)), self.list(name), self.list(name));
-        let namespace = namespace.map_err(|error| (503, format!("cannot read the Namespace: {error}")))?;
+        let Contents { metadata, limit_ranges, quotas } =
+            self.namespaces.get(name).await.map_err(|why| (503, why))?;
         let installation = self.with_accounts(name, jobset).await;
-        let mut installation =
+        let installation =
             installation.map_err(|error| (503, format!("cannot read a ServiceAccount: {error}")))?;
-        installation.limit_ranges =
-            ranges.map_err(|error| (503, format!("cannot list the LimitRanges: {error}")))?;
-        // They bear only on a warning.
-        installation.quotas = quotas.unwrap_or_default();
-        Ok((namespace.metadata, installation))
-    }
-
-    async fn list<K>(&self, namespace: &str) -> Result<Vec<K>, ApiError>
-    where
-        K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned,
-    {
-        Ok(call(Api::namespaced(self.client.clone(), namespace).list(&ListParams::default())).await?.items)
+        Ok((metadata, Installation { limit_ranges, quotas, ..installation }))
     }
 
     async fn with_accounts(&self, namespace: &str, jobset: &Value) -> Result<Installation, ApiError> {
