@@ -59,7 +59,7 @@ async fn names(cli: clap::Command, words: &[String]) -> Option<Vec<String>> {
     let matches = cli.ignore_errors(true).try_get_matches_from(line).ok()?;
     let client = Connection::from_arg_matches(&matches).ok()?.client().await.ok()?;
     let barriers = cluster::list(
-        &Api::<kube::core::DeserializeGuard<Barrier>>::default_namespaced(client),
+        &Api::<kube::core::PartialObjectMeta<Barrier>>::default_namespaced(client),
         ListParams::default(),
     )
     .await

@@ -84,9 +84,9 @@ pub async fn give(
     };
     set(order).await?;
     let outcome = async {
-        let deadline = Instant::now() + LONGEST_WAIT;
-        while Instant::now() < deadline {
-            sleep(Duration::from_millis(250)).await;
+        let started = Instant::now();
+        while started.elapsed() < LONGEST_WAIT {
+            sleep((started.elapsed() / 4).clamp(Duration::from_millis(10), Duration::from_millis(250))).await;
             if is_obeyed(&call(barriers.get(&name)).await?)? {
                 return Ok(true);
             }

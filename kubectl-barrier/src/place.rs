@@ -1,6 +1,7 @@
 //! `kubectl barrier place`.
 
 use std::{
+    cell::RefCell,
     fmt::{Debug, Write},
     sync::Arc,
     time::Duration,
@@ -50,21 +51,7 @@ pub async fn run(args: &Args, connection: &Connection) -> anyhow::Result<Output>
     ensure!(!jobsets.is_empty(), "found no JobSet");
 
     let client = connection.client().await?;
-    let (mut objects, all) = (ClusterObjects::default(), ListParams::default);
-    add::<Node>(&client, all(), &mut objects).await?;
-    add::<Pod>(&client, all().fields("status.phase!=Succeeded,status.phase!=Failed"), &mut objects).await?;
-    // As for the server, what refers to a kind that cannot be listed is not counted.
-    let _ = add::<PriorityClass>(&client, all(), &mut objects).await;
-    let _ = add::<PodDisruptionBudget>(&client, all(), &mut objects).await;
-    let _ = add::<PersistentVolumeClaim>(&client, all(), &mut objects).await;
-    let _ = add::<PersistentVolume>(&client, all(), &mut objects).await;
-    let _ = add::<DeviceClass>(&client, all(), &mut objects).await;
-    let _ = add::<ResourceSlice>(&client, all(), &mut objects).await;
-    let _ = add::<ResourceClaimTemplate>(&client, all(), &mut objects).await;
-    let _ = add::<ResourceClaim>(&client, all(), &mut objects).await;
-    if add::<Job>(&client, all().labels(upstream::JOBSET_NAME), &mut objects).await.is_ok() {
-        let _ = add::<JobSet>(&client, all(), &mut objects).await;
-    }
+    let objects = read_cluster(&client).await?;
     let rules = PlannerConfig::new(installation.topology_keys, Duration::ZERO);
 
     let mut output = Output::from(String::new());
@@ -77,13 +64,36 @@ pub async fn run(args: &Args, connection: &Connection) -> anyhow::Result<Output>
     Ok(output)
 }
 
+async fn read_cluster(client: &Client) -> anyhow::Result<ClusterObjects> {
+    let (objects, all) = (RefCell::default(), ListParams::default);
+    let jobsets = async {
+        add::<Job>(client, all().labels(upstream::JOBSET_NAME), &objects).await?;
+        add::<JobSet>(client, all(), &objects).await
+    };
+    // As for the server, what refers to a kind that cannot be listed is not counted.
+    let (nodes, pods, ..) = tokio::join!(
+        add::<Node>(client, all(), &objects),
+        add::<Pod>(client, all().fields("status.phase!=Succeeded,status.phase!=Failed"), &objects),
+        add::<PriorityClass>(client, all(), &objects),
+        add::<PodDisruptionBudget>(client, all(), &objects),
+        add::<PersistentVolumeClaim>(client, all(), &objects),
+        add::<PersistentVolume>(client, all(), &objects),
+        add::<DeviceClass>(client, all(), &objects),
+        add::<ResourceSlice>(client, all(), &objects),
+        add::<ResourceClaimTemplate>(client, all(), &objects),
+        add::<ResourceClaim>(client, all(), &objects),
+        jobsets,
+    );
+    nodes.and(pods).map(|()| objects.into_inner())
+}
+
 async fn add<K: Indexed<DynamicType = ()> + Clone + Debug + DeserializeOwned>(
     client: &Client,
     params: ListParams,
-    objects: &mut ClusterObjects,
+    objects: &RefCell<ClusterObjects>,
 ) -> anyhow::Result<()> {
     for object in list(&Api::<K>::all(client.clone()), params).await? {
-        objects.apply(None, Some(object));
+        objects.borrow_mut().apply(None, Some(object));
     }
     Ok(())
 }
