@@ -5,7 +5,7 @@ use std::{thread::sleep, time::Duration};
 use barrier_tests::{jobset::JobSet, space::Space};
 
 use crate::{
-    fleet::{self, NODES},
+    fleet::{self, Limits, NODES},
     report::Report,
     rounds,
     servers::Traffic,
@@ -14,38 +14,42 @@ use crate::{
 const SMALL_JOBSETS: usize = 200;
 const IDLE: Duration = Duration::from_secs(60);
 
-pub fn run(report: &mut Report) {
+pub fn large(report: &mut Report, limits: Limits) {
+    race(report, "admit", limits, &[JobSet::new([fleet::job("w", 20, 30, 1)])], 600);
+}
+
+pub fn small(report: &mut Report, limits: Limits) {
+    race(report, "admit_small", limits, &small_jobsets(), 2 * SMALL_JOBSETS);
+}
+
+pub fn traffic(report: &mut Report) {
     let space = Space::new();
     fleet::add_nodes(NODES);
     fleet::settle();
     let traffic = Traffic::begin();
     sleep(IDLE);
     traffic.report(report, "idle");
-
     let large = vec![JobSet::new([fleet::job("w", 10, NODES as u32 / 10, 1)])];
-    let small = |number| JobSet::new([fleet::job("w", 1, 2, 1)]).named(&format!("small-{number}"));
-    let small = (0..SMALL_JOBSETS).map(small).collect();
-    let mut worst = 0.0_f64;
-    for (name, ours, pods) in [("large", large, NODES), ("small", small, 2 * SMALL_JOBSETS)] {
-        let changed = |change: fn(JobSet) -> JobSet| Vec::from_iter(ours.iter().cloned().map(change));
-        let (plain, ungated) = (changed(JobSet::unlabelled), changed(|it| it.setting("admission", "off")));
-        let mut admit = |jobsets: &[JobSet], busy: Option<&str>| {
-            fleet::settle();
-            let traffic = Traffic::begin();
-            let took = fleet::bind(&space, jobsets, pods).0;
-            busy.into_iter().for_each(|name| traffic.report(report, name));
-            fleet::clear(&space);
-            eprintln!("{took:.1?}");
-            took
-        };
-        // Once: the agent alone, with no gate, is the least that any way to admit could cost.
-        let floor = admit(&ungated, None);
-        let round = |round| [admit(&ours, (round == 0).then_some(name)), admit(&plain, None)];
-        let times: Vec<_> = (0..rounds()).map(round).collect();
-        let keys = ["", "_plain"].map(|side| format!("admit_{name}{side}_ms"));
-        let [ours, plain] = report.medians(keys.each_ref().map(String::as_str), &times);
-        report.median(&format!("admit_{name}_no_gate_ms"), [floor]);
-        worst = worst.max(ours / plain);
+    for (name, jobsets, pods) in [("large", large, NODES), ("small", small_jobsets(), 2 * SMALL_JOBSETS)] {
+        fleet::settle();
+        let traffic = Traffic::begin();
+        fleet::bind(&space, &jobsets, pods);
+        traffic.report(report, name);
+        fleet::clear(&space);
     }
-    report.set("admit_vs_plain", worst);
+}
+
+fn small_jobsets() -> Vec<JobSet> {
+    let small = |number| JobSet::new([fleet::job("w", 1, 2, 1)]).named(&format!("small-{number}"));
+    (0..SMALL_JOBSETS).map(small).collect()
+}
+
+fn race(report: &mut Report, name: &str, limits: Limits, ours: &[JobSet], pods: usize) {
+    let (space, name) = (Space::new(), format!("{name}{}", limits.infix()));
+    fleet::add_nodes(NODES);
+    let plain = Vec::from_iter(ours.iter().cloned().map(JobSet::unlabelled));
+    let round = |_| [ours, &plain].map(|jobsets| limits.bind(&space, jobsets, pods).0);
+    let times: Vec<_> = (0..rounds()).map(round).collect();
+    let [ours, plain] = report.medians([&format!("{name}_ms"), &format!("{name}_plain_ms")], &times);
+    report.set(&format!("{name}_vs_plain"), ours / plain);
 }

@@ -66,6 +66,40 @@ pub fn await_untainted() {
     });
 }
 
+/// The rate limits of the controller manager and the scheduler.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Limits {
+    Default,
+    /// The control plane then fills both cores, so a ratio is one of its work.
+    Lifted,
+}
+
+impl Limits {
+    /// What its keys have after their first word.
+    pub fn infix(self) -> &'static str {
+        if self == Self::Default { "" } else { "_lifted" }
+    }
+
+    /// The same as [`bind`], on a quiet cluster with these limits. It clears the space afterwards.
+    pub fn bind(self, space: &Space, jobsets: &[JobSet], count: usize) -> (Duration, Vec<Value>) {
+        if self == Self::Default {
+            lab::lab(&["limits", "default"]);
+            // Both programs work once they have bound a pod.
+            bind(space, &[JobSet::new([job("w", 1, 1, 1)]).named("first").unlabelled()], 1);
+            clear(space);
+        }
+        settle();
+        let bound = bind(space, jobsets, count);
+        eprintln!("{:.1?}", bound.0);
+        if self == Self::Default {
+            // Deleting would otherwise take twice as long as creating.
+            lab::lab(&["limits", "lifted"]);
+        }
+        clear(space);
+        bound
+    }
+}
+
 /// Creates JobSets, and returns how long it took until `count` pods were bound, with those.
 pub fn bind(space: &Space, jobsets: &[JobSet], count: usize) -> (Duration, Vec<Value>) {
     // Keeping a Service's endpoints for thousands of pods would take half of the machine.

@@ -11,6 +11,8 @@ mod fleet;
 mod next_step;
 mod place;
 mod plan;
+mod plug_in;
+mod python;
 mod queue;
 mod records;
 mod remedies;
@@ -21,10 +23,12 @@ mod servers;
 mod standalone_restart;
 mod start;
 mod supervisors;
+mod webhook;
 mod wire;
 
 use std::env;
 
+use fleet::Limits;
 use report::Report;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
@@ -46,16 +50,28 @@ fn main() {
             "queue" => queue::run,
             "torchrun" => standalone_restart::against_torchrun,
             "restart-growth" => standalone_restart::growth,
-            "admit" => admit::run,
+            "admit" => |report| admit::large(report, Limits::Default),
+            "admit-small" => |report| admit::small(report, Limits::Default),
+            "lifted" => |report| {
+                [admit::large, admit::small, place::run].iter().for_each(|it| it(report, Limits::Lifted))
+            },
+            "traffic" => admit::traffic,
             "supervised" => scale::supervised,
             "start" => start::run,
             "restart" => restart::run,
             "remedies" => remedies::run,
             "spares" => remedies::spares,
             "next-step" => next_step::run,
+            "jax" => next_step::jax,
+            "python" => python::run,
+            "crowded-host" => standalone_restart::crowded_host,
+            "webhook" => webhook::run,
+            "verbs" => plug_in::small,
+            "verbs-pods" => plug_in::many_pods,
+            "verbs-jobsets" => plug_in::many_jobsets,
             "output" => restart::output,
             "failover" => failover::run,
-            "place" => place::run,
+            "place" => |report| place::run(report, Limits::Default),
             "many" => scale::many,
             "scale" => scale::run,
             "table" => return Report::open().print(),

@@ -21,23 +21,9 @@ const WORKERS: usize = 2;
 
 pub fn run(report: &mut Report) {
     let ours = Ours::start();
-    let program = |name: &str| format!("{}/bin/{name}", env::var("LAB_PYTHON").unwrap());
     let agents = |pods: usize, launcher: &str| {
-        let agent = |number| {
-            let mut agent = Command::new(shipped("barrier-agent"));
-            agent.args(["supervise", "--framework=torch", "--restart-limit=100/1h"]);
-            agent.args([
-                format!("--size={pods}"),
-                format!("--member={number}"),
-                "--".into(),
-                program(launcher),
-            ]);
-            agent
-                .arg(format!("--nproc-per-node={}", WORKERS / pods))
-                .envs(ours.variables(&format!("{launcher}-{pods}")));
-            agent
-        };
-        (0..pods).map(agent).collect()
+        let command = [program(launcher), format!("--nproc-per-node={}", WORKERS / pods)];
+        supervised(&ours, "torch", pods, &command)
     };
     let torchrun = |flags: &[&str]| {
         let mut torchrun = Command::new(program("torchrun"));
@@ -48,7 +34,7 @@ pub fn run(report: &mut Report) {
         torchrun.env("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "1");
         vec![torchrun]
     };
-    let mut median = |key, launchers| report.median(key, restarts(launchers));
+    let mut median = |key, launchers| report.median(key, restarts(launchers, "ddp.py"));
     let warm = median("next_step_ms", agents(1, "barrier-torchrun"));
     let across = median("next_step_across_pods_ms", agents(WORKERS, "barrier-torchrun"));
     median("next_step_cold_ms", agents(1, "torchrun"));
@@ -58,11 +44,39 @@ pub fn run(report: &mut Report) {
     report.set("next_step_vs_forked", warm.max(across) / forked);
 }
 
-fn restarts(launchers: Vec<Command>) -> Vec<Duration> {
+/// JAX has no launcher that restarts, so there is no peer.
+pub fn jax(report: &mut Report) {
+    let ours = Ours::start();
+    report.median(
+        "next_step_jax_ms",
+        restarts(supervised(&ours, "jax", WORKERS, &[program("python")]), "pmap.py"),
+    );
+}
+
+fn program(name: &str) -> String {
+    format!("{}/bin/{name}", env::var("LAB_PYTHON").unwrap())
+}
+
+fn supervised(ours: &Ours, framework: &str, pods: usize, command: &[String]) -> Vec<Command> {
+    let variables = ours.variables(&format!("g{}", fastrand::u64(..)));
+    let agent = |number| {
+        let mut agent = Command::new(shipped("barrier-agent"));
+        agent.args(["supervise", "--restart-limit=100/1h", "--framework", framework]);
+        agent.args([format!("--size={pods}"), format!("--member={number}"), "--".into()]);
+        agent.args(command).envs(variables.clone());
+        agent
+    };
+    (0..pods).map(agent).collect()
+}
+
+fn restarts(launchers: Vec<Command>, script: &str) -> Vec<Duration> {
     let (directory, (reader, writer)) = (tempfile::tempdir().unwrap(), io::pipe().unwrap());
     let crash = directory.path().join("crash");
     let launch = |mut launcher: Command| {
-        launcher.arg(checkout("tests/workloads/ddp.py")).env("CRASH", &crash).env("OMP_NUM_THREADS", "1");
+        launcher
+            .arg(checkout("tests/workloads").join(script))
+            .env("CRASH", &crash)
+            .env("OMP_NUM_THREADS", "1");
         launcher.stdout(writer.try_clone().unwrap()).stderr(Stdio::null()).spawn().unwrap()
     };
     let launchers: Vec<Child> = launchers.into_iter().map(launch).collect();

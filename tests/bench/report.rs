@@ -5,7 +5,7 @@ use std::{env, fs, time::Duration};
 use serde_json::{Map, Value};
 
 /// The most that each may be.
-const TARGETS: [(&str, f64); 35] = [
+const TARGETS: [(&str, f64); 36] = [
     ("next_step_vs_torchrun", 0.2),
     ("next_step_vs_forked", 1.0),
     ("restart_vs_in_place", 0.1),
@@ -18,14 +18,15 @@ const TARGETS: [(&str, f64); 35] = [
     ("crashes_to_leave_at_once", 3.0),
     ("restart_growth_10x", 1.3),
     ("api_writes_per_restart", 2.0),
-    ("admit_vs_plain", 1.1),
+    ("admit_vs_plain", 1.05),
+    ("admit_small_vs_plain", 1.1),
     ("queue_growth_10x", 3.0),
     ("idle_cpu_percent", 10.0),
     ("release_vs_tcpstore", 1.2),
     ("ranks_vs_tcpstore", 0.25),
     ("growth_10x", 1.3),
     ("start_vs_in_place", 0.5),
-    ("place_vs_leader", 1.15),
+    ("place_vs_leader", 1.0),
     ("plan_15k_ms", 100.0),
     ("api_writes_per_release", 1.0),
     ("server_kb_per_member", 32.0),

@@ -18,6 +18,7 @@ use crate::{
     agents::{self, Crowd, Seat},
     fleet::{self, NODES},
     report::Report,
+    rounds,
     servers::{awaited_writes, cpu_percent, process},
     supervisors::Supervisors,
 };
@@ -128,7 +129,7 @@ fn measure_status(report: &mut Report, space: &Space, seats: &[Seat]) {
         delays.select_nth_unstable(delays.len() * percent / 100).1.as_secs_f64() * 1000.0
     };
     let mut delays = Vec::new();
-    for _ in 0..STATUS_ROUNDS {
+    for _ in 0..rounds().min(STATUS_ROUNDS) {
         let mut round = status_delays(space, seats);
         eprintln!("status p99: {:.0} ms", percentile(&mut round, 99));
         delays.extend(round);

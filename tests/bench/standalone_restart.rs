@@ -19,7 +19,6 @@ use crate::{
     supervisors::Supervisors,
 };
 
-const WORKERS: usize = 8;
 /// It prints its process's number. torchrun would turn `$$` into `$`.
 const WORKER: [&str; 3] = ["sh", "-c", "read pid rest </proc/self/stat; echo $pid; exec sleep 600"];
 const CRASHES: u32 = 3;
@@ -27,25 +26,37 @@ const CRASHES: u32 = 3;
 const PAUSE: Duration = Duration::from_millis(300);
 
 pub fn against_torchrun(report: &mut Report) {
+    let times = race(8, rounds());
+    let [ours, peer] = report.medians(["restart_host_ms", "restart_torchrun_ms"], &times);
+    report.set("restart_vs_torchrun", ours / peer);
+}
+
+pub fn crowded_host(report: &mut Report) {
+    for workers in [200, 1000] {
+        let keys = ["agents", "torchrun"].map(|side| format!("restart_{workers}_{side}_ms"));
+        report.medians(keys.each_ref().map(String::as_str), &race(workers, rounds().min(3)));
+    }
+}
+
+/// An agent for each worker, and then one torchrun for all.
+fn race(workers: usize, rounds: usize) -> Vec<[Duration; 2]> {
     let ours = Ours::start();
     let agents = |round: usize| {
         let agent = |number| {
             let mut agent = Command::new(shipped("barrier-agent"));
-            agent.args(["supervise", &format!("--size={WORKERS}"), &format!("--member={number}"), "--"]);
+            agent.args(["supervise", &format!("--size={workers}"), &format!("--member={number}"), "--"]);
             agent.envs(ours.variables(&format!("g{round}")));
             agent
         };
-        (0..WORKERS).map(agent).collect()
+        (0..workers).map(agent).collect()
     };
     let torchrun = || {
         let mut torchrun = Command::new(env::var("LAB_PYTHON").unwrap() + "/bin/torchrun");
-        torchrun.args([format!("--nproc-per-node={WORKERS}"), format!("--max-restarts={CRASHES}")]);
+        torchrun.args([format!("--nproc-per-node={workers}"), format!("--max-restarts={CRASHES}")]);
         torchrun.arg("--no-python");
         vec![torchrun]
     };
-    let times: Vec<_> = (0..rounds()).map(|round| [agents(round), torchrun()].map(mean_restart)).collect();
-    let [ours, peer] = report.medians(["restart_host_ms", "restart_torchrun_ms"], &times);
-    report.set("restart_vs_torchrun", ours / peer);
+    (0..rounds).map(|round| [agents(round), torchrun()].map(|it| mean_restart(it, workers))).collect()
 }
 
 pub fn growth(report: &mut Report) {
@@ -66,7 +77,7 @@ pub fn growth(report: &mut Report) {
 }
 
 /// The launchers run the workers, and one of those is killed, several times in a row.
-fn mean_restart(launchers: Vec<Command>) -> Duration {
+fn mean_restart(launchers: Vec<Command>, workers: usize) -> Duration {
     let (reader, writer) = io::pipe().unwrap();
     let launch = |mut launcher: Command| {
         launcher.args(WORKER).stdout(writer.try_clone().unwrap()).stderr(Stdio::null()).spawn().unwrap()
@@ -74,13 +85,13 @@ fn mean_restart(launchers: Vec<Command>) -> Duration {
     let launchers: Vec<Child> = launchers.into_iter().map(launch).collect();
     drop(writer);
     let mut lines = BufReader::new(reader).lines();
-    let mut worker = last_to_start(&mut lines);
+    let mut worker = last_to_start(&mut lines, workers);
     let crash = |_| {
         // Not a fixed pause, which would always meet the same moment of torchrun's polling.
         sleep(PAUSE.mul_f64(1.0 + fastrand::f64()));
         let crashed = Instant::now();
         kill_process(worker, Signal::KILL).unwrap();
-        worker = last_to_start(&mut lines);
+        worker = last_to_start(&mut lines, workers);
         crashed.elapsed()
     };
     let total: Duration = (0..CRASHES).map(crash).sum();
@@ -89,7 +100,7 @@ fn mean_restart(launchers: Vec<Command>) -> Duration {
     total / CRASHES
 }
 
-fn last_to_start(lines: &mut Lines<BufReader<PipeReader>>) -> Pid {
-    let last = lines.nth(WORKERS - 1).expect("the workers did not start").unwrap();
+fn last_to_start(lines: &mut Lines<BufReader<PipeReader>>, workers: usize) -> Pid {
+    let last = lines.nth(workers - 1).expect("the workers did not start").unwrap();
     Pid::from_raw(last.parse().unwrap()).unwrap()
 }
