@@ -1,5 +1,7 @@
 """``barrier-torchrun``: torchrun, with workers forked from an interpreter that has imported torch.
 
+``barrier-jax`` does the same for one process of JAX.
+
 That interpreter outlasts the round. Each round starts only this file anew, so it imports next to nothing.
 """
 
@@ -13,6 +15,8 @@ import sys
 
 # The interpreter's answers to a request.
 RUNNING, STALE, UNSAFE = b"r", b"s", b"u"
+# As the first argument, it tells the two programs apart.
+JAX = "--barrier-jax"
 PASSED_ON = [getattr(_signal, f"SIG{name}") for name in ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2")]
 
 
@@ -28,13 +32,17 @@ def main() -> int:
     return launch.run(options.parse(sys.argv[1:], os.environ), None)
 
 
+def main_jax() -> int:
+    sys.argv.insert(1, JAX)
+    return main()
+
+
 def _run_warm(path: str) -> int | None:
     """``None`` if the round must start cold."""
     connection, answer = _ask(path)
     if answer != RUNNING:
-        from . import interpreter, options
+        from . import interpreter
 
-        options.parse(sys.argv[1:], os.environ)
         if not interpreter.start(path):
             return None
         connection, answer = _ask(path)

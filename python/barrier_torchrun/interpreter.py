@@ -1,4 +1,4 @@
-"""The process that has imported torch. It runs nothing of the script's, so each fork of it starts clean.
+"""The process that has imported torch or JAX. It runs nothing of the script's, so each fork starts clean.
 
 For each round it forks its successor, and then becomes that round's launcher. The agent knows it by its
 name, and neither stops it nor waits for it.
@@ -22,13 +22,17 @@ from pathlib import Path
 from . import RUNNING, STALE, UNSAFE, launch, options, worker
 
 _NAME = "barrier-warm"
-_MODULES = ["torch", "torch.distributed", "torch.utils.data", "torch.profiler", "torch._dynamo"]
+_JAX = ["jax", "jax.numpy", "numpy.random"]
+_TORCH = ["torch", "torch.distributed", "torch.utils.data", "torch.profiler", "torch._dynamo"]
 # Variables that an import may read.
 _READ_EARLY = (
     "TORCH_",
     "TORCHDYNAMO_",
     "TORCHINDUCTOR_",
     "PYTORCH_",
+    "JAX_",
+    "XLA_",
+    "TF_",
     "PYTHON",
     "OMP_",
     "MKL_",
@@ -39,6 +43,7 @@ _READ_EARLY = (
 
 def start(path: str) -> bool:
     """Starts one that listens at ``path``. Returns whether it could."""
+    wanted = options.parse(sys.argv[1:], os.environ)
     with socket.socket(socket.AF_UNIX) as listener:
         try:
             Path(path).unlink(missing_ok=True)
@@ -46,12 +51,11 @@ def start(path: str) -> bool:
             os.chmod(path, 0o600)
             listener.listen()
         except OSError as error:
-            _complain(f"{path} cannot be a socket: {error}")
+            _complain(wanted, f"{path} cannot be a socket: {error}")
             return False
         listener.set_inheritable(True)
         code = f"import sys; del sys.path[0]; import {__name__} as it; it.serve({listener.fileno()})"
-        limit = options.thread_limit(options.parse(sys.argv[1:], os.environ))
-        variables = {**worker.ROOM, **limit, **os.environ}
+        variables = {**worker.ROOM, **options.thread_limit(wanted), **os.environ}
         os.posix_spawn(sys.executable, [sys.executable, "-u", "-c", code], variables)
     return True
 
@@ -81,7 +85,7 @@ def serve(descriptor: int) -> None:
             os._exit(0)
         conditions = _conditions(python, wanted, variables)
         if imported_for is None and (why := _import(wanted)):
-            _complain(why)
+            _complain(wanted, why)
             connection.send(UNSAFE)
             os._exit(0)
         if imported_for not in (None, conditions):
@@ -124,18 +128,20 @@ def serve(descriptor: int) -> None:
 
 def _conditions(python: str, wanted: argparse.Namespace, variables: Mapping[str, str]) -> object:
     early = {name: value for name, value in variables.items() if name.startswith(_READ_EARLY)}
-    return python, wanted.preload, options.thread_limit(wanted), early
+    # It may differ in each round, and is read later.
+    early.pop("JAX_COORDINATOR_ADDRESS", None)
+    return python, wanted.is_torch, wanted.preload, options.thread_limit(wanted), early
 
 
 def _import(wanted: argparse.Namespace) -> str | None:
     """Says why a fork would not be safe after that, if so."""
     before = _open_files()
-    for module in [*_MODULES, *filter(None, wanted.preload.split(","))]:
+    for module in [*(_TORCH if wanted.is_torch else _JAX), *filter(None, wanted.preload.split(","))]:
         try:
             importlib.import_module(module.strip())
         except Exception as error:
             return f"{module} cannot be imported ahead: {error!r}"
-        if sys.modules["torch"].cuda.is_initialized():
+        if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
             return f"importing {module} initialises CUDA"
         if opened := sorted(name for name in _open_files() - before if name.startswith(("/dev/", "socket:"))):
             return f"importing {module} leaves {opened[0]} open"
@@ -168,5 +174,5 @@ def _rename(name: str) -> None:
     Path("/proc/self/comm").write_text(name)
 
 
-def _complain(why: str) -> None:
-    print(f"barrier-torchrun: starting cold, as {why}", file=sys.stderr)
+def _complain(wanted: argparse.Namespace, why: str) -> None:
+    print(f"{wanted.program}: starting cold, as {why}", file=sys.stderr)

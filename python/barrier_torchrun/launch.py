@@ -26,15 +26,17 @@ Start = Callable[[dict[str, str]], int]
 
 def run(options: argparse.Namespace, fork: Start | None, launcher: socket.socket | None = None) -> int:
     """Returns the exit code. ``fork`` starts a worker, and ``launcher`` passes signals on."""
+    if not options.is_torch and not fork:
+        os.execv(sys.executable, _command(options))
     listener = None
-    if options.node_rank == 0:
+    if options.is_torch and options.node_rank == 0:
         has_both = socket.has_dualstack_ipv6()
         family = socket.AF_INET6 if has_both else socket.AF_INET
         listener = socket.create_server(
             ("", options.master_port), family=family, backlog=4096, dualstack_ipv6=has_both
         )
         options.master_port = listener.getsockname()[1]
-    elif number := _await_store(options, launcher):
+    elif options.is_torch and (number := _await_store(options, launcher)):
         return 128 + number
 
     # A signal must not end this process between two workers.
@@ -45,7 +47,7 @@ def run(options: argparse.Namespace, fork: Start | None, launcher: socket.socket
     signals = _Signals(launcher)
     # After the forks, as it has a thread. Until then the workers' connections wait.
     store = listener and _store(options, is_master=True, master_listen_fd=listener.detach())
-    code = _watch(workers, signals)
+    code = _watch(options.program, workers, signals)
     if code == 0 and options.nnodes > 1:
         return _leave(store, options, signals)
     return code
@@ -72,7 +74,7 @@ class _Signals:
         return [number for number in found if number != signal.SIGCHLD]
 
 
-def _watch(workers: dict[int, int], signals: _Signals) -> int:
+def _watch(program: str, workers: dict[int, int], signals: _Signals) -> int:
     code, is_terminated, kill_at = 0, False, None
 
     def send(number: int) -> None:
@@ -92,7 +94,7 @@ def _watch(workers: dict[int, int], signals: _Signals) -> int:
             if result and not code:
                 code, kill_at = result if result > 0 else 128 - result, time.monotonic() + _GRACE
                 how = f"exited with code {result}" if result > 0 else f"was ended by signal {-result}"
-                print(f"barrier-torchrun: the worker of local rank {local} {how}", file=sys.stderr)
+                print(f"{program}: the worker of local rank {local} {how}", file=sys.stderr)
                 send(signal.SIGTERM)
         if not workers:
             return code
@@ -168,6 +170,8 @@ def _count(wanted: str) -> int:
 
 
 def _variables(options: argparse.Namespace, local: int, count: int) -> dict[str, str]:
+    if not options.is_torch:
+        return dict(os.environ)
     rank, size = options.node_rank * count + local, options.nnodes * count
     ours = {
         "LOCAL_RANK": local,
@@ -191,5 +195,8 @@ def _variables(options: argparse.Namespace, local: int, count: int) -> dict[str,
 
 
 def _spawn(options: argparse.Namespace, variables: dict[str, str]) -> int:
-    command = [sys.executable, "-u", *["-m"] * options.module, options.script, *options.arguments]
-    return os.posix_spawn(sys.executable, command, variables, setsigmask=(), setpgroup=0)
+    return os.posix_spawn(sys.executable, _command(options), variables, setsigmask=(), setpgroup=0)
+
+
+def _command(options: argparse.Namespace) -> list[str]:
+    return [sys.executable, "-u", *["-m"] * options.module, options.script, *options.arguments]

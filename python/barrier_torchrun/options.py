@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 from collections.abc import Mapping, Sequence
 
+from . import JAX
+
 _DEFAULTS = {
     "nnodes": "1",
     "nproc-per-node": "1",
@@ -38,7 +40,12 @@ _REFUSED = [
 
 def parse(arguments: Sequence[str], variables: Mapping[str, str]) -> argparse.Namespace:
     """Exits with the reason if they cannot be followed."""
-    parser = argparse.ArgumentParser("barrier-torchrun", allow_abbrev=False)
+    if arguments and arguments[0] == JAX:
+        parser = _parser("barrier-jax")
+        parser.add_argument("--preload", default="")
+        parser.set_defaults(is_torch=False, nnodes=1, nproc_per_node="1")
+        return parser.parse_args(arguments[1:])
+    parser = _parser("barrier-torchrun")
 
     def variable(flag: str) -> str | None:
         return variables.get("PET_" + flag.upper().replace("-", "_"))
@@ -51,9 +58,7 @@ def parse(arguments: Sequence[str], variables: Mapping[str, str]) -> argparse.Na
         names = dict.fromkeys([f"--{flag}", "--" + flag.replace("-", "_")])
         parser.add_argument(*names, type=kind, default=variable(flag) or default)
     parser.add_argument("--standalone", action="store_true", default=variable("standalone") == "1")
-    parser.add_argument("-m", "--module", action="store_true", default=variable("module") == "1")
-    parser.add_argument("script")
-    parser.add_argument("arguments", nargs=argparse.REMAINDER)
+    parser.set_defaults(is_torch=True, module=variable("module") == "1")
     options, unknown = parser.parse_known_args(arguments)
 
     for flag in unknown:
@@ -86,6 +91,15 @@ def parse(arguments: Sequence[str], variables: Mapping[str, str]) -> argparse.Na
     if options.standalone:
         options.nnodes, options.node_rank, options.master_addr, options.master_port = 1, 0, "localhost", 0
     return options
+
+
+def _parser(program: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(program, allow_abbrev=False)
+    parser.add_argument("-m", "--module", action="store_true")
+    parser.add_argument("script")
+    parser.add_argument("arguments", nargs=argparse.REMAINDER)
+    parser.set_defaults(program=program)
+    return parser
 
 
 def thread_limit(options: argparse.Namespace) -> dict[str, str]:

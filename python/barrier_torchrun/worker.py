@@ -40,13 +40,19 @@ def set_variables(variables: Mapping[str, str]) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    ranks = "".join(f"{name}={os.environ[name]}\0" for name in ("LOCAL_RANK", "RANK"))
+    local, rank = (
+        (os.environ["LOCAL_RANK"], os.environ["RANK"])
+        if options.is_torch
+        else (0, os.environ["BARRIER_RANK"])
+    )
+    ranks = f"LOCAL_RANK={local}\0RANK={rank}\0"
     with open("/proc/self/mem", "r+b", buffering=0) as memory:
         # Field 50 is where the variables start. The process's name, in field 2, may hold spaces.
         memory.seek(int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[47]))
         memory.write(ranks.encode())
     # Python's own `random` does this by itself.
-    sys.modules["torch"].default_generator.seed()
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.seed()
     if numpy := sys.modules.get("numpy.random"):
         numpy.seed()
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
@@ -60,14 +66,14 @@ def run(options: argparse.Namespace) -> None:
     except SystemExit as ended:
         if not isinstance(ended.code, int) or ended.code == 0:
             raise
-        _fail(ended.code)
+        fail(ended.code)
     except Exception:
         sys.excepthook(*sys.exc_info())
-        _fail(1)
+        fail(1)
 
 
-def _fail(code: int) -> NoReturn:
-    """Ends as Python would, but for taking torch's modules apart, which would be most of a restart."""
+def fail(code: int) -> NoReturn:
+    """Ends as Python would, but for taking the modules apart, which would be most of a restart."""
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
     files = [it for it in gc.get_objects() if io.IOBase in type(it).__mro__ or type(it).__module__ == "_io"]

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import sys
 from typing import Any
 
 import jax
+from barrier_torchrun.worker import fail
 
 from . import _versions, info, wait
 
@@ -36,3 +38,19 @@ def initialize(*, timeout: float | None = None, **options: Any) -> None:
         arguments["local_device_ids"] = [place.local_rank]
     wait("jobset_barrier.jax.initialize", timeout=timeout)
     jax.distributed.initialize(**{**arguments, **options})
+    # An agent sets this if it restarts in place.
+    if "BARRIER_WARM_SOCKET" in os.environ:
+        _fail_without_peers()
+
+
+def _fail_without_peers() -> None:
+    """At exit JAX waits five minutes for its peers, which after an exception are waiting in a collective."""
+    report = sys.excepthook
+
+    def end(kind: type[BaseException], *details: Any) -> None:
+        report(kind, *details)
+        if issubclass(kind, Exception):
+            vars(sys.modules[jax.distributed.shutdown.__module__])["shutdown"] = lambda: None
+            fail(1)
+
+    sys.excepthook = end

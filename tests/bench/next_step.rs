@@ -47,10 +47,9 @@ pub fn run(report: &mut Report) {
 /// JAX has no launcher that restarts, so there is no peer.
 pub fn jax(report: &mut Report) {
     let ours = Ours::start();
-    report.median(
-        "next_step_jax_ms",
-        restarts(supervised(&ours, "jax", WORKERS, &[program("python")]), "pmap.py"),
-    );
+    for (key, launcher) in [("next_step_jax_ms", "barrier-jax"), ("next_step_jax_cold_ms", "python")] {
+        report.median(key, restarts(supervised(&ours, "jax", WORKERS, &[program(launcher)]), "pmap.py"));
+    }
 }
 
 fn program(name: &str) -> String {
@@ -61,7 +60,13 @@ fn supervised(ours: &Ours, framework: &str, pods: usize, command: &[String]) -> 
     let variables = ours.variables(&format!("g{}", fastrand::u64(..)));
     let agent = |number| {
         let mut agent = Command::new(shipped("barrier-agent"));
-        agent.args(["supervise", "--restart-limit=100/1h", "--framework", framework]);
+        agent.args([
+            "supervise",
+            "--restart-limit=100/1h",
+            "--termination-grace=2s",
+            "--framework",
+            framework,
+        ]);
         agent.args([format!("--size={pods}"), format!("--member={number}"), "--".into()]);
         agent.args(command).envs(variables.clone());
         agent

@@ -87,9 +87,13 @@ fn plain_torch_and_the_plug_in_find_rank_0_though_another_pod_is_the_coordinator
 
 #[test]
 fn each_framework_resumes_from_its_checkpoint_in_the_same_pods_after_a_rank_is_killed() {
-    for (framework, launcher) in
-        [("torch", "python"), ("torch", "torchrun"), ("torch", "barrier-torchrun"), ("jax", "python")]
-    {
+    for (framework, launcher) in [
+        ("torch", "python"),
+        ("torch", "torchrun"),
+        ("torch", "barrier-torchrun"),
+        ("jax", "python"),
+        ("jax", "barrier-jax"),
+    ] {
         let space = Space::new();
         let job =
             Job::new("w", 3, 1).python(&format!("{launcher} resume.py {framework}")).job("backoffLimit: 0");

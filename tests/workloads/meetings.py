@@ -10,8 +10,8 @@ import torch.distributed as dist
 
 import jobset_barrier
 
-TIMES = 200
 kind, size = sys.argv[1], int(sys.argv[2])
+TIMES = 1600 // size
 with socket.create_server(("127.0.0.1", 0)) as free:
     port = free.getsockname()[1]
 

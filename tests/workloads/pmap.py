@@ -16,7 +16,8 @@ weights, crash = numpy.ones((1, 64, 64)), Path(os.environ["CRASH"])
 for step in range(10**9):
     weights = train(weights, numpy.random.rand(1, 8, 64)).block_until_ready()
     if step == 0:
-        os.write(1, f"stepped {time.time_ns()}\n".encode())
+        # Gloo may have begun a line.
+        os.write(1, f"\nstepped {time.time_ns()}\n".encode())
     if jax.process_index() == 1 and crash.exists():
         crash.unlink()
         os.write(1, f"crashed {time.time_ns()}\n".encode())
