@@ -76,7 +76,8 @@ fn run(report: &mut Report, size: &str, (slices, width): (u32, u32), others: usi
     let placed = JobSet::new([fleet::job("w", 4, 8, 1)]).named("next").setting("exclusive-topology", "rack");
     let file = space.file("next.json");
     fs::write(&file, space.manifest(&placed)).unwrap();
-    time("place", rounds(), &|| to_end(plug_in(space, &format!("place -f {}", file.display()))));
+    // It answers all at once, and exits with 1 where no rack is free.
+    time("place", rounds(), &|| to_first_output(plug_in(space, &format!("place -f {}", file.display()))));
     time("doctor", 1, &|| to_end(plug_in(space, "doctor --node shared-1")));
     time("release", 1, &|| to_end(plug_in(space, "release released")));
     time("abort", 1, &|| to_end(plug_in(space, "abort aborted")));
