@@ -49,7 +49,9 @@ def run(options: argparse.Namespace, fork: Start | None, launcher: socket.socket
     store = listener and _store(options, is_master=True, master_listen_fd=listener.detach())
     code = _watch(options.program, workers, signals)
     if code == 0 and options.nnodes > 1:
-        return _leave(store, options, signals)
+        code = _leave(store, options, signals)
+    # Its socket is about to close.
+    signal.set_wakeup_fd(-1)
     return code
 
 

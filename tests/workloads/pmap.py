@@ -9,6 +9,9 @@ import numpy
 
 import jobset_barrier
 
+# Gloo writes to standard output in pieces.
+out = os.dup(1)
+os.dup2(2, 1)
 jobset_barrier.jax.initialize()
 gradient = jax.grad(lambda weights, batch: (batch @ weights).sum())
 train = jax.pmap(lambda weights, batch: weights - 1e-3 * jax.lax.psum(gradient(weights, batch), "all"), "all")
@@ -16,10 +19,9 @@ weights, crash = numpy.ones((1, 64, 64)), Path(os.environ["CRASH"])
 for step in range(10**9):
     weights = train(weights, numpy.random.rand(1, 8, 64)).block_until_ready()
     if step == 0:
-        # Gloo may have begun a line.
-        os.write(1, f"\nstepped {time.time_ns()}\n".encode())
+        os.write(out, f"stepped {time.time_ns()}\n".encode())
     if jax.process_index() == 1 and crash.exists():
         crash.unlink()
-        os.write(1, f"crashed {time.time_ns()}\n".encode())
+        os.write(out, f"crashed {time.time_ns()}\n".encode())
         raise RuntimeError("told to crash")
     time.sleep(0.01)
