@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import socket
 import sys
+import time
 from typing import Any
 
 import jax
@@ -37,10 +40,25 @@ def initialize(*, timeout: float | None = None, **options: Any) -> None:
     if place.local_size > 1 and "JAX_LOCAL_DEVICE_IDS" not in os.environ:
         arguments["local_device_ids"] = [place.local_rank]
     wait("jobset_barrier.jax.initialize", timeout=timeout)
-    jax.distributed.initialize(**{**arguments, **options})
+    arguments.update(options)
+    if arguments["process_id"] != 0:
+        _await_listener(str(arguments["coordinator_address"]))
+    jax.distributed.initialize(**arguments)
     # An agent sets this if it restarts in place.
     if "BARRIER_WARM_SOCKET" in os.environ:
         _fail_without_peers()
+
+
+def _await_listener(address: str) -> None:
+    """For a moment only. JAX would back off for a second if it came before rank 0."""
+    (host, _, port), deadline = address.rpartition(":"), time.monotonic() + 1
+    while time.monotonic() < deadline:
+        with (
+            contextlib.suppress(OSError, ValueError),
+            socket.create_connection((host.strip("[]"), int(port)), 1),
+        ):
+            return
+        time.sleep(0.005)
 
 
 def _fail_without_peers() -> None:

@@ -18,14 +18,13 @@ use crate::{
     supervisors::Supervisors,
 };
 
-const READS: [(&str, &str); 8] = [
+const READS: [(&str, &str); 7] = [
     ("status", "status train"),
     ("status_all", "status -A"),
     ("status_json", "status -o json"),
     ("status_yaml", "status -o yaml"),
     ("history", "history train"),
     ("timeline", "timeline train"),
-    ("complete", "complete -- status t"),
     ("version", "version"),
 ];
 
