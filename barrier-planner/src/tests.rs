@@ -1,18 +1,21 @@
 //! One pass on a snapshot, for states that a real cluster passes through too quickly to be caught in.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use barrier_core::Time;
 use barrier_kube::{
     admission::{Claim, Creation, Entry},
     api::{job::Job, jobset::JobSet, node::Node, pod::Pod},
+    call::{ApiCall, Reply, Response},
+    fenced::Verb,
     testing::yaml,
     workload::{Workload, WorkloadId, catalog::Catalog},
 };
 
 use crate::{
-    Candidate, Pass, PlannerConfig,
+    Candidate, Effect, Input, Pass, Planner, PlannerConfig, Snapshot,
     model::{jobset::Activity, proposal::Verdict},
+    read::snapshot::Observed,
 };
 
 const YIELD_AFTER: Duration = Duration::from_secs(60);
@@ -283,4 +286,49 @@ fn a_drivers_priority_does_not_preempt_for_its_workers() {
         verdict(nodes(&["a1"]), plain_jobs_pod(on("a1")), train).entry.admitted
     };
     assert_eq!([fits(1000, 0), fits(0, 1000)], [false, true]);
+}
+
+/// How long after a pass the next is due, beside 3,000 other pods, with no change and with one.
+fn pauses_with(pod: String) -> [Duration; 2] {
+    let ours = candidate("train", &[part("w", 1, "", &gated(), "")], &[("w", &[pod])]);
+    let mut pods = vec![plain_jobs_pod(on("b1")).remove(0); 2999];
+    pods.extend(ours.workload.pods().values().cloned());
+    let observed = || Observed {
+        id: ours.id.clone(),
+        workload: ours.workload.clone(),
+        is_candidate: true,
+        refusals: BTreeMap::new(),
+        bad_nodes: Vec::new(),
+        last_choice: None,
+        error_since: None,
+        node_promised: None,
+    };
+    let now = Time::from_secs(9000);
+    let mut planner = Planner::new(PlannerConfig::new(Vec::new(), YIELD_AFTER), "ledger", 1, now);
+    for _ in 0..3 {
+        while let Some(effect) = planner.poll() {
+            let Effect::Call(request) = effect else { continue };
+            let response = match &request {
+                ApiCall::Ledger(step) if step.verb == Verb::Read => Response::Absent,
+                ApiCall::Ledger(step) => Response::Ledger(Box::new((*step.object).clone())),
+                _ => Response::Done,
+            };
+            planner.handle(Input::Reply(Reply { request, result: Ok(response) }), now);
+        }
+        let (nodes, pods, workloads) = (nodes(&["a1", "b1"]), pods.clone(), vec![observed()]);
+        let snapshot =
+            Snapshot { nodes, pods, placeholders: Vec::new(), catalog: Catalog::default(), workloads };
+        planner.handle(Input::Snapshot(snapshot), now);
+    }
+    let unchanged = planner.deadline().since(now);
+    planner.handle(Input::Changed, now);
+    [unchanged, planner.deadline().since(now)]
+}
+
+#[test]
+fn a_large_cluster_is_looked_at_less_often_only_while_nothing_changes_and_no_pod_waits() {
+    let second = Duration::from_secs(1);
+    let [quiet, changed] = pauses_with(on("a1"));
+    assert!(quiet == 3 * second && changed <= second, "{quiet:?} {changed:?}");
+    assert!(pauses_with(WHOLE_NODE.into())[0] <= second);
 }
