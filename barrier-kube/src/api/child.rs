@@ -16,6 +16,10 @@ pub trait Child: ResourceExt {
         Some((labels.get(upstream::REPLICATED_JOB)?, labels.get(upstream::JOB_INDEX)?.parse().ok()?))
     }
 
+    fn is_of(&self, replicated_job: &str) -> bool {
+        self.position().is_some_and(|(name, _)| name == replicated_job)
+    }
+
     fn attempt(&self) -> i32 {
         self.labels()
             .get(upstream::RESTART_ATTEMPT)

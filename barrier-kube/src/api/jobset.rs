@@ -193,7 +193,7 @@ impl JobSet {
     }
 
     fn template_of(&self, pod: &Pod) -> Option<&ReplicatedJob> {
-        self.spec.replicated_jobs.iter().find(|it| pod.position().is_some_and(|(name, _)| name == it.name))
+        self.spec.replicated_jobs.iter().find(|it| pod.is_of(&it.name))
     }
 
     pub fn is_dedicated(&self) -> bool {

@@ -9,7 +9,6 @@ use barrier_kube::{
         barrier::SparesStatus,
         child::Child,
         names::{OWNER, upstream::HOSTNAME},
-        pod::Pod,
     },
     call::{ApiCall, Destination, UngatePod},
     messages::SparesReport,
@@ -92,7 +91,6 @@ pub fn writes(outcome: &Outcome, ungates: &mut Vec<UngatePod>, index: &NodeIndex
             }));
         }
 
-        let is_served = |pod: &Pod| pod.position().is_some_and(|(name, _)| name == spares.part);
         if let Some(key) = &key {
             let nodes = spares.pods.iter().filter_map(|it| it.node).chain(spares.leaving.iter().copied());
             let occupied = BTreeSet::from_iter(
@@ -108,7 +106,10 @@ pub fn writes(outcome: &Outcome, ungates: &mut Vec<UngatePod>, index: &NodeIndex
             continue;
         }
         let mut waiting = Vec::from_iter(
-            candidate.workload.live_pods().filter(|pod| is_served(pod) && pod.spec.node_name.is_none()),
+            candidate
+                .workload
+                .live_pods()
+                .filter(|pod| pod.is_of(&spares.part) && pod.spec.node_name.is_none()),
         );
         waiting.sort_by_cached_key(|pod| pod.name_any());
         let (gated, mut sent): (Vec<_>, Vec<_>) =

@@ -224,8 +224,7 @@ impl<'a> Facts<'a> {
     /// An error has kept one of the JobSet's gangs from becoming whole for as long as a stall takes.
     pub fn has_standing_error(&self, index: usize) -> bool {
         let (jobset, cluster) = (&self.jobsets[index], &self.cluster);
-        jobset.may_yield()
-            && jobset.held_nodes().next().is_some()
+        jobset.could_free_nodes()
             && jobset.error_since.is_some_and(|since| cluster.now.since(since) >= cluster.timeouts.stall)
     }
 
@@ -235,8 +234,7 @@ impl<'a> Facts<'a> {
             *self.state(index) == State::Stuck(NoReservation::TooLarge) && self.awaits_new_nodes(index);
         // The pods that have taken its quota may be waiting for its nodes.
         let jobset = &self.jobsets[index];
-        let has_lost_quota =
-            jobset.lacks_quota() && jobset.may_yield() && jobset.held_nodes().next().is_some();
+        let has_lost_quota = jobset.lacks_quota() && jobset.could_free_nodes();
         let is_stuck = (self.state(index).is_stuck() && !grows) || has_lost_quota;
         self.has_standing_error(index) || (is_stuck && self.has_stalled(index))
     }

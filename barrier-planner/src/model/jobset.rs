@@ -358,9 +358,17 @@ impl QueuedJobSet {
 
     /// The JobSet holds nodes in which none of its commands runs, and may be unable ever to use them.
     pub fn may_be_hopeless(&self, stall: Duration) -> bool {
-        self.may_yield()
-            && self.held_nodes().next().is_some()
+        self.could_free_nodes()
             && (self.error_since.is_some() || (self.stalled >= stall && self.lacks_nodes()))
+    }
+
+    pub fn holds_nodes(&self) -> bool {
+        self.held_nodes().next().is_some()
+    }
+
+    /// A yield would free nodes, and destroy nothing.
+    pub fn could_free_nodes(&self) -> bool {
+        self.may_yield() && self.holds_nodes()
     }
 
     /// A yield would destroy nothing.

@@ -276,9 +276,7 @@ impl Reader<'_> {
                     .pods()
                     .values()
                     .filter_map(|pod| Some((self.node_index.node_of(pod)?, pod)));
-                for (node, pod) in
-                    bound.filter(|(_, pod)| pod.position().is_some_and(|(name, _)| name == template.name))
-                {
+                for (node, pod) in bound.filter(|(_, pod)| pod.is_of(&template.name)) {
                     let usage = self.node_index.constraints.whole_usage(&pod.spec, &self.queued.namespace);
                     self.queued.placed_usage.add_on(node, &usage, 1);
                 }

@@ -40,20 +40,19 @@ pub fn read(candidate: &Candidate, queued: &mut QueuedJobSet, inventory: &mut In
             is_ready: is_ready(pod),
             has_failed_check: pod.preflight().is_some_and(|result| result.is_err()),
         };
-        let is_served = |pod: &Pod| pod.position().is_some_and(|(name, _)| name == served.name);
         let is_finishing = workload
             .pods()
             .values()
-            .any(|pod| is_served(pod) && pod.status.phase == "Succeeded" && !pod.is_detached());
+            .any(|pod| pod.is_of(&served.name) && pod.status.phase == "Succeeded" && !pod.is_detached());
         let vacated = workload.leaving_pods().filter(|pod| {
             let is_last_choice = candidate
                 .last_choice
                 .as_ref()
                 .is_some_and(|it| pod.spec.node_name.as_ref() == Some(&it.node));
-            is_served(pod) && pod.disruption().is_none() && !is_last_choice
+            pod.is_of(&served.name) && pod.disruption().is_none() && !is_last_choice
         });
         let goes_elsewhere = |pod: &&Arc<Pod>| {
-            is_served(pod)
+            pod.is_of(&served.name)
                 && pod.is_ungated()
                 && pod.spec.node_name.is_none()
                 && !pod.spec.node_selector.contains_key(HOSTNAME)

@@ -30,7 +30,7 @@ pub fn propose(facts: &Facts) -> Vec<(usize, Proposal)> {
 
 fn cause(facts: &Facts, index: usize) -> Option<YieldCause> {
     let jobset = &facts.jobsets[index];
-    let holds_nodes = jobset.held_nodes().next().is_some();
+    let holds_nodes = jobset.holds_nodes();
     // A slice that has left a domain waits behind the gate, where the scheduler cannot refuse it.
     let is_blocked = jobset.has_refused_pods()
         || (holds_nodes && facts.verdict(index).lacks_domain() && !jobset.is_whole());

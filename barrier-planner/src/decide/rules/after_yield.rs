@@ -62,7 +62,7 @@ pub fn end_waits(facts: &Facts) -> Vec<(usize, Proposal)> {
         let Some(other) = facts.recipient(entry) else { continue };
         let (theirs, state) = (&facts.jobsets[other], facts.state(other));
         let is_overdue = is_overdue(facts, entry);
-        let has_left = jobset.held_nodes().next().is_none() && jobset.leaving.0.is_empty();
+        let has_left = !jobset.holds_nodes() && jobset.leaving.0.is_empty();
         // A Job controller that was refused a pod backs off, but is nudged for as long as other Jobs are parked.
         let chance = if theirs.lacks_quota() { 2 * SCHEDULER_RETRY } else { SCHEDULER_RETRY };
         let is_over = match state {

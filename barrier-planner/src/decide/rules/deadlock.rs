@@ -55,7 +55,7 @@ pub fn propose(facts: &Facts) -> Vec<(usize, Proposal)> {
 fn must_yield(facts: &Facts, rival: usize, waiter: usize) -> bool {
     let (theirs, ours, state) = (&facts.jobsets[rival], &facts.jobsets[waiter], facts.state(rival));
     let is_for_quota = facts.waits_for_quota(waiter);
-    let waiter_holds_some = ours.held_nodes().next().is_some() || (is_for_quota && ours.has_pods());
+    let waiter_holds_some = ours.holds_nodes() || (is_for_quota && ours.has_pods());
     let may_yield = match theirs.activity {
         Activity::NotStarted => true,
         // A waiter that has just made progress may yet get the room of pods that are leaving.
