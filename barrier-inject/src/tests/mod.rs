@@ -1,12 +1,11 @@
 mod harmless;
+mod in_place;
+mod mangled;
 mod peers;
 mod spares;
+mod updates;
 
-use barrier_kube::{
-    api::jobset::Replacement,
-    testing::{seeded, yaml},
-};
-use proptest::prelude::*;
+use barrier_kube::testing::yaml;
 use serde_json::json;
 
 use super::*;
@@ -160,40 +159,6 @@ fn a_meshs_excluded_ports_are_kept() {
 }
 
 #[test]
-fn an_update_gets_the_stored_injection_whatever_it_brings() {
-    let original = jobset("exec", PLAIN);
-    let stored = create(original.clone()).unwrap();
-    let mut from_a_newer_release = original.clone();
-    on_create(&mut from_a_newer_release, &ObjectMeta::default(), &installation("agent:2")).unwrap();
-    let mut server_side_applied = stored.clone();
-    *server_side_applied
-        .pointer_mut("/spec/replicatedJobs/0/template/spec/template/spec/containers/0/command")
-        .unwrap() = json!(["python", "train.py"]);
-    for mut update in [original, from_a_newer_release, server_side_applied] {
-        assert_eq!(on_update(&mut update, &stored), Ok(Vec::new()));
-        assert_eq!(update, stored);
-    }
-}
-
-#[test]
-fn an_update_cannot_change_what_is_built_into_the_pods() {
-    let (mut unlabelled, mut off) = (jobset("exec", PLAIN), jobset("exec", PLAIN));
-    unlabelled["metadata"]["labels"] = json!({});
-    off["metadata"]["labels"][ENABLED] = json!("false");
-    let stored = create(jobset("exec", PLAIN)).unwrap();
-    for (mut update, stored) in
-        [(jobset("exec", PLAIN), &unlabelled), (off, &stored), (jobset("init", PLAIN), &stored)]
-    {
-        assert!(
-            on_update(&mut update, stored)
-                .unwrap_err()
-                .to_string()
-                .ends_with("delete the JobSet and create it again")
-        );
-    }
-}
-
-#[test]
 fn a_namespace_opts_in_and_a_jobset_opts_out() {
     let namespace = yaml(
         "{labels: {jobset-barrier.dev/enabled: 'true'}, annotations: {jobset-barrier.dev/timeout: 5m, other: x}}",
@@ -227,26 +192,6 @@ fn a_users_own_agent_and_volume_are_not_taken_for_ours() {
 }
 
 #[test]
-fn a_setting_can_be_changed_whatever_others_have_put_in_the_template() {
-    let mut stored = jobset("exec", PLAIN);
-    let copied = json!({"jobset-barrier.dev/timeout": "10m"});
-    stored["metadata"]["annotations"] = copied.clone();
-    stored["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]["metadata"] =
-        json!({"annotations": copied});
-    let mut stored = create(stored).unwrap();
-    json::append(
-        stored.pointer_mut("/spec/replicatedJobs/0/template/spec/template/spec").unwrap(),
-        "volumes",
-        vec![json!({"name": "later"})],
-    );
-
-    let mut update = stored.clone();
-    update["metadata"]["annotations"]["jobset-barrier.dev/timeout"] = json!("1h");
-    assert_eq!(on_update(&mut update, &stored), Ok(Vec::new()));
-    assert_eq!(update["spec"], stored["spec"]);
-}
-
-#[test]
 fn pods_are_gated_unless_there_is_nothing_to_wait_for() {
     let is_gated = |settings: &str, spec: &str| {
         let mut jobset = jobset("exec", spec);
@@ -265,46 +210,6 @@ fn pods_are_gated_unless_there_is_nothing_to_wait_for() {
         ("@exclusive-topology: rack, alpha.jobset.sigs.k8s.io/exclusive-topology: rack", "keep one"),
     ] {
         assert!(is_gated(settings, PLAIN).unwrap_err().contains(problem), "{settings}");
-    }
-}
-
-/// Every JSON pointer in `value`.
-fn pointers(value: &Value, at: String, found: &mut Vec<String>) {
-    match value {
-        Value::Object(fields) => fields
-            .iter()
-            .for_each(|(key, child)| pointers(child, format!("{at}/{}", key.replace('/', "~1")), found)),
-        Value::Array(list) => {
-            list.iter().enumerate().for_each(|(index, child)| pointers(child, format!("{at}/{index}"), found))
-        }
-        _ => {}
-    }
-    found.push(at);
-}
-
-proptest! {
-    #![proptest_config(seeded(1500))]
-
-    #[test]
-    fn a_mangled_jobset_is_refused_or_injected_once(
-        mode in prop::sample::select(&["exec", "sidecar", "init"][..]),
-        place in any::<prop::sample::Index>(),
-        junk in prop_oneof![
-            prop::sample::select(vec![json!(null), json!(-1), json!(1e99), json!(true), json!([]), json!({}), json!([null]), json!([[]])]),
-            "\\PC{0,12}".prop_map(Value::from),
-        ],
-    ) {
-        let stored = create(jobset(mode, &PLAIN.replace("args", "resources: {limits: {cpu: 1}}, securityContext: {runAsUser: 1}, args"))).unwrap();
-        let mut places = Vec::new();
-        pointers(&stored, String::new(), &mut places);
-        let mut mangled = stored.clone();
-        *mangled.pointer_mut(place.get::<String>(&places)).unwrap() = junk;
-
-        let _ = on_update(&mut mangled.clone(), &stored);
-        let _ = on_update(&mut stored.clone(), &mangled);
-        if let Ok(once) = create(mangled) {
-            prop_assert_eq!(create(once.clone()), Ok(once));
-        }
     }
 }
 
@@ -356,129 +261,6 @@ fn in_place(mode: &str, pod: &str, more: &str) -> Value {
     jobset["metadata"]["annotations"]["jobset-barrier.dev/restart"] = json!("in-place");
     json_patch::merge(&mut jobset["spec"]["replicatedJobs"][0], &yaml(more));
     jobset
-}
-
-#[test]
-fn a_liveness_probe_goes_through_the_agent_and_comes_back_whole() {
-    for (handler, words) in [
-        ("exec: {command: [check, --, '$(X)']}", "-- check -- $(X)"),
-        ("tcpSocket: {port: 81}", r#"--port=81 --host= --was={"tcpSocket":{"port":81}} --"#),
-        (
-            "httpGet: {port: web, path: /$a, httpHeaders: [{name: A, value: b}]}",
-            "--port=80 --host= --path=/$$a --header=A: b",
-        ),
-    ] {
-        let spec = format!(
-            "containers: [{{name: main, command: [x], ports: [{{name: web, containerPort: 80}}], livenessProbe: {{{handler}, initialDelaySeconds: 9}}}}]"
-        );
-        let original = in_place("auto", &spec, "{}");
-        let stored = create(original.clone()).unwrap();
-        let probe = &pod(&stored)["containers"][0]["livenessProbe"];
-        let command: Vec<_> =
-            items(&probe["exec"], "command").iter().map(|word| word.as_str().unwrap()).collect();
-        assert!(
-            command[1..].join(" ").starts_with(&format!("live --container=main --after=9 {words}")),
-            "{command:?}"
-        );
-        assert_eq!(probe.as_object().unwrap().len(), 2);
-        let address = &pod(&stored)["containers"][0]["env"][0]["valueFrom"]["fieldRef"]["fieldPath"];
-        assert_eq!(address == "status.podIP", !handler.starts_with("exec"));
-
-        let (mut stripped, mut applied) = (stored.clone(), original.clone());
-        strip(&mut stripped);
-        on_update(&mut applied, &stored).unwrap();
-        assert_eq!((stripped, pod(&applied)), (original, pod(&stored)));
-    }
-}
-
-#[test]
-fn a_job_counts_a_deleted_pod_by_its_exit_code_unless_it_has_a_policy_of_its_own() {
-    for (job, policy, replacement) in [
-        ("", json!("Failed"), Replacement::ByCoordinator),
-        ("podReplacementPolicy: Failed", json!("Failed"), Replacement::OnceEnded),
-        ("podReplacementPolicy: TerminatingOrFailed", json!("TerminatingOrFailed"), Replacement::AtOnce),
-        ("podFailurePolicy: {rules: [{action: Ignore}]}", Value::Null, Replacement::OnceEnded),
-    ] {
-        let mut original = in_place("auto", PLAIN, &format!("template: {{spec: {{{job}}}}}"));
-        let stored = create(original.clone()).unwrap();
-        assert_eq!(stored["spec"]["replicatedJobs"][0]["template"]["spec"]["podReplacementPolicy"], policy);
-        assert_eq!(read(&stored).unwrap().spec.replicated_jobs[0].replacement(), replacement);
-        on_update(&mut original, &stored).unwrap();
-        assert_eq!(original["spec"], stored["spec"]);
-    }
-}
-
-#[test]
-fn the_grace_and_the_progress_timeout_can_change_unless_they_are_on_the_agents_command_line() {
-    let mut jobset = in_place("auto", PLAIN, "{}");
-    jobset["metadata"]["annotations"]["jobset-barrier.dev/progress-timeout"] = json!("1m");
-    let stored = create(jobset).unwrap();
-    let earlier =
-        stored.to_string().replace("--termination-grace=30s", "--restart-grace=10000ms").parse().unwrap();
-    for (stored, key, value, refusal) in [
-        (&stored, "restart-grace", "5s", ""),
-        (&stored, "progress-timeout", "5m", ""),
-        (&stored, "progress-timeout", "none", "progress-timeout cannot be changed to or from none"),
-        (&earlier, "restart-grace", "5s", "restart-grace cannot be changed on"),
-        (&earlier, "progress-timeout", "5m", "progress-timeout cannot be changed on"),
-    ] {
-        let mut changed: Value = stored.clone();
-        changed["metadata"]["annotations"][format!("jobset-barrier.dev/{key}")] = json!(value);
-        let said = on_update(&mut changed, stored).err().map(|it| it.to_string()).unwrap_or_default();
-        assert!(said.contains(refusal) && said.is_empty() == refusal.is_empty(), "{key} {value}: {said}");
-    }
-}
-
-#[test]
-fn what_cannot_restart_in_place_is_refused_with_the_fix() {
-    let probed =
-        |handler| format!("containers: [{{name: main, command: [x], livenessProbe: {{{handler}}}}}]");
-    let second = |more: &str| {
-        let mut jobset = in_place("auto", PLAIN, "{}");
-        let jobs = jobset["spec"]["replicatedJobs"].as_array_mut().unwrap();
-        for name in ["b", "c"] {
-            jobs.push(jobs[0].clone());
-            jobs.last_mut().unwrap()["name"] = json!(name);
-        }
-        json_patch::merge(&mut jobs[2], &yaml(more));
-        jobset
-    };
-    for (jobset, fix) in [
-        (in_place("sidecar", PLAIN, "{}"), "only in mode exec"),
-        (
-            in_place("auto", "containers: [{name: main}]", "{}"),
-            "has no command: change that, or set restart to recreate",
-        ),
-        (in_place("auto", &probed("grpc: {port: 1}"), "{}"), "has a gRPC liveness probe"),
-        (in_place("auto", &probed("httpGet: {port: 1, scheme: HTTPS}"), "{}"), "plain httpGet"),
-        (in_place("auto", PLAIN, "template: {spec: {completions: 2}}"), "make completions equal"),
-        (in_place("auto", PLAIN, "template: {spec: {successPolicy: {}}}"), "use the JobSet's"),
-        (
-            second("template: {metadata: {annotations: {jobset-barrier.dev/restart: recreate}}}"),
-            "set it on the JobSet",
-        ),
-        (second("dependsOn: [{name: b, status: Complete}]"), "let it depend on all"),
-    ] {
-        let refusal = create(jobset).unwrap_err().to_string();
-        assert!(refusal.contains(fix), "{refusal}");
-    }
-}
-
-#[test]
-fn a_jobset_whose_agents_exec_is_not_supervised_whatever_its_settings_say() {
-    let stored = create(jobset("auto", PLAIN)).unwrap();
-    let mut changed = stored.clone();
-    changed["metadata"]["annotations"]["jobset-barrier.dev/restart"] = json!("in-place");
-    assert!(!Layout::of(&read(&changed).unwrap()).unwrap().gangs[0].parts[0].hold.is_supervised);
-    assert!(on_update(&mut changed, &stored).unwrap_err().to_string().contains("restart cannot be changed"));
-}
-
-#[test]
-fn a_pattern_with_no_timeout_gets_a_warning() {
-    let mut jobset = jobset("auto", PLAIN);
-    jobset["metadata"]["annotations"]["jobset-barrier.dev/progress-pattern"] = json!("step");
-    let warnings = on_create(&mut jobset, &ObjectMeta::default(), &installation("agent:1")).unwrap();
-    assert!(matches!(&warnings[..], [only] if only.contains("needs jobset-barrier.dev/progress-timeout")));
 }
 
 #[test]

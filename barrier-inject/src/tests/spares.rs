@@ -69,7 +69,12 @@ fn where_spares_cannot_work_the_refusal_says_why() {
         json!({"kueue.x-k8s.io/podset-required-topology": "rack"});
     let by_leader =
         with_spares("auto", "metadata: {annotations: {alpha.jobset.sigs.k8s.io/exclusive-topology: pool}}");
+    let mut reads_the_size = with_spares("auto", "");
+    let label = json!({"fieldRef": {"fieldPath": "metadata.labels['jobset.sigs.k8s.io/global-replicas']"}});
+    reads_the_size["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]["spec"]["containers"][0]["env"] =
+        json!([{"name": "SLICES", "valueFrom": label}]);
     for (refusal, why) in [
+        (refusal(reads_the_size, |_| ()), "global-replicas, which a pod reads"),
         (refusal(with_spares("auto", ""), |it| it.lacks_planner = true), "planner.enabled is false"),
         (refusal(with_spares("auto", ""), |it| it.owners_queue = Some("Kueue")), "Kueue has counted"),
         (refusal(under_kueue, |_| ()), "Kueue's topology gate"),
