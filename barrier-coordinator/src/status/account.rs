@@ -2,7 +2,7 @@
 //!
 //! A gang's own state shows at once. What its pods wait for, and how many accelerators they have, comes with each status.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use barrier_core::{
     Time,
@@ -16,6 +16,7 @@ use barrier_kube::{
         cause::Cause,
         history::{COMPLETED, LossCause, OUT_OF_STEP, Round},
         names::upstream,
+        pod::{controller_uid, uid},
         time::{from_api, to_api_micro},
     },
     workload::{Workload, layout::SliceId},
@@ -62,8 +63,14 @@ impl Sample {
     pub fn of(workload: &Workload) -> Self {
         let on_nodes =
             workload.pods().values().filter(|pod| pod.spec.node_name.is_some() && !pod.has_finished());
+        // A Job's pods are alike, and adding up the requests of each would be half of a status's cost.
+        let mut by_job = HashMap::new();
+        let accelerators = on_nodes.map(|pod| {
+            let job = controller_uid(&pod.metadata).unwrap_or(uid(&pod.metadata));
+            *by_job.entry(job).or_insert_with(|| i64::from(pod.spec.accelerators()))
+        });
         Self {
-            accelerators: on_nodes.map(|pod| i64::from(pod.spec.accelerators())).sum(),
+            accelerators: accelerators.sum(),
             has_leaving_pods: workload.leaving_pods().next().is_some(),
             ..Self::default()
         }
