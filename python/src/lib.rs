@@ -1,6 +1,8 @@
 //! `jobset_barrier._native`: the Rust client behind blocking calls that free the GIL.
 
-use std::{os::fd::RawFd, pin::pin, time::Duration};
+mod driver;
+
+use std::{os::fd::RawFd, time::Duration};
 
 use barrier_client::{Barrier, Error, ErrorKind, variables};
 use pyo3::{
@@ -8,10 +10,8 @@ use pyo3::{
     prelude::*,
     types::{PyBytes, PyDict},
 };
-use tokio::{runtime::Runtime, time::timeout};
 
-/// How soon a wait notices Ctrl-C.
-const SIGNAL_CHECK: Duration = Duration::from_millis(50);
+use crate::driver::Driver;
 
 import_exception!(jobset_barrier._errors, BarrierError);
 import_exception!(jobset_barrier._errors, BarrierTimeoutError);
@@ -25,17 +25,17 @@ struct Setup(barrier_client::Setup);
 #[pyclass(frozen)]
 struct Rank {
     rank: barrier_client::Rank,
-    background: Background,
+    driver: Driver,
 }
-
-/// A thread that answers keepalives while Python computes.
-struct Background(Option<Runtime>);
 
 #[pymethods]
 impl Setup {
     #[new]
     fn new(py: Python<'_>, environment: variables::Variables) -> PyResult<Self> {
-        Background::start()?.run(py, barrier_client::Setup::from_variables(environment)).map(Self)
+        Driver::start()?
+            .run(py, barrier_client::Setup::from_variables(environment))?
+            .map(Self)
+            .map_err(exception)
     }
 
     fn info<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
@@ -64,8 +64,8 @@ impl Setup {
     }
 
     fn connect(&self, py: Python<'_>) -> PyResult<Rank> {
-        let background = Background::start()?;
-        Ok(Rank { rank: background.run(py, async { self.0.connect() })?, background })
+        let driver = Driver::start()?;
+        Ok(Rank { rank: py.detach(|| driver.spawning(|| self.0.connect())).map_err(exception)?, driver })
     }
 }
 
@@ -86,7 +86,7 @@ impl Rank {
         if let Some(seconds) = seconds {
             barrier = barrier.timeout(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX));
         }
-        Ok(PyBytes::new(py, &self.background.run(py, self.rank.wait(barrier))?))
+        Ok(PyBytes::new(py, &self.driver.run(py, self.rank.wait(barrier))?.map_err(exception)?))
     }
 
     fn descriptor(&self) -> Option<RawFd> {
@@ -96,37 +96,6 @@ impl Rank {
     /// Keeps it from ever being dropped.
     fn abandon(this: Py<Self>) {
         std::mem::forget(this);
-    }
-}
-
-impl Background {
-    fn start() -> PyResult<Self> {
-        let mut builder = tokio::runtime::Builder::new_multi_thread();
-        Ok(Self(Some(builder.worker_threads(1).thread_name("jobset-barrier").enable_all().build()?)))
-    }
-
-    fn run<T: Send>(
-        &self,
-        py: Python<'_>,
-        work: impl Future<Output = Result<T, Error>> + Send,
-    ) -> PyResult<T> {
-        let runtime = self.0.as_ref().ok_or_else(|| BarrierError::new_err("it is closed"))?;
-        let mut work = pin!(work);
-        loop {
-            match py.detach(|| runtime.block_on(async { timeout(SIGNAL_CHECK, &mut work).await })) {
-                Ok(result) => return result.map_err(exception),
-                Err(_) => py.check_signals()?,
-            }
-        }
-    }
-}
-
-impl Drop for Background {
-    /// A name look-up that hangs must not hold up Python.
-    fn drop(&mut self) {
-        if let Some(runtime) = self.0.take() {
-            runtime.shutdown_background();
-        }
     }
 }
 
