@@ -17,7 +17,11 @@ import sys
 RUNNING, STALE, UNSAFE = b"r", b"s", b"u"
 # As the first argument, it tells the two programs apart.
 JAX = "--barrier-jax"
-PASSED_ON = [getattr(_signal, f"SIG{name}") for name in ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2")]
+STOPPING = [getattr(_signal, f"SIG{name}") for name in ("TERM", "INT", "HUP", "QUIT")]
+PASSED_ON = [
+    *STOPPING,
+    *(getattr(_signal, f"SIG{name}") for name in ("USR1", "USR2", "ALRM", "WINCH", "CONT")),
+]
 
 
 def main() -> int:

@@ -33,6 +33,8 @@ _READ_EARLY = (
     "JAX_",
     "XLA_",
     "TF_",
+    "TPU_",
+    "LIBTPU_",
     "PYTHON",
     "OMP_",
     "MKL_",
@@ -66,6 +68,7 @@ def serve(descriptor: int) -> None:
     listener.set_inheritable(False)
     listener.settimeout(1)
     own_name, imported_for = Path("/proc/self/comm").read_text().strip(), None
+    before_imports = dict(os.environ)
     while True:
         try:
             connection, _ = listener.accept()
@@ -108,7 +111,12 @@ def serve(descriptor: int) -> None:
     for number, stream in enumerate(streams):
         os.dup2(stream, number)
         os.close(stream)
-    worker.set_variables(variables)
+    # What an import has set stands, unless this round brings a new value.
+    imported = {name: value for name, value in os.environ.items() if before_imports.get(name) != value}
+    kept = {
+        name: value for name, value in imported.items() if variables.get(name) == before_imports.get(name)
+    }
+    worker.set_variables({**variables, **kept})
     os.chdir(directory)
     connection.send(RUNNING)
     try:

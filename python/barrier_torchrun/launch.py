@@ -14,7 +14,8 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
-from . import PASSED_ON
+from . import PASSED_ON, STOPPING
+from .listening import until_listening
 from .options import thread_limit
 
 # torchrun's seconds: from a failure until SIGKILL, for the first node to come, and for the others to end.
@@ -28,16 +29,9 @@ def run(options: argparse.Namespace, fork: Start | None, launcher: socket.socket
     """Returns the exit code. ``fork`` starts a worker, and ``launcher`` passes signals on."""
     if not options.is_torch and not fork:
         os.execv(sys.executable, _command(options))
-    listener = None
-    if options.is_torch and options.node_rank == 0:
-        has_both = socket.has_dualstack_ipv6()
-        family = socket.AF_INET6 if has_both else socket.AF_INET
-        listener = socket.create_server(
-            ("", options.master_port), family=family, backlog=4096, dualstack_ipv6=has_both
-        )
-        options.master_port = listener.getsockname()[1]
-    elif options.is_torch and (number := _await_store(options, launcher)):
+    if options.node_rank > 0 and (number := _await_store(options, launcher)):
         return 128 + number
+    listener = _listen(options) if options.is_torch and options.node_rank == 0 else None
 
     # A signal must not end this process between two workers.
     signal.pthread_sigmask(signal.SIG_BLOCK, PASSED_ON)
@@ -47,7 +41,7 @@ def run(options: argparse.Namespace, fork: Start | None, launcher: socket.socket
     signals = _Signals(launcher)
     # After the forks, as it has a thread. Until then the workers' connections wait.
     store = listener and _store(options, is_master=True, master_listen_fd=listener.detach())
-    code = _watch(options.program, workers, signals)
+    code = _watch(options, workers, signals)
     if code == 0 and options.nnodes > 1:
         code = _leave(store, options, signals)
     # Its socket is about to close.
@@ -76,7 +70,7 @@ class _Signals:
         return [number for number in found if number != signal.SIGCHLD]
 
 
-def _watch(program: str, workers: dict[int, int], signals: _Signals) -> int:
+def _watch(options: argparse.Namespace, workers: dict[int, int], signals: _Signals) -> int:
     code, is_terminated, kill_at = 0, False, None
 
     def send(number: int) -> None:
@@ -96,7 +90,7 @@ def _watch(program: str, workers: dict[int, int], signals: _Signals) -> int:
             if result and not code:
                 code, kill_at = result if result > 0 else 128 - result, time.monotonic() + _GRACE
                 how = f"exited with code {result}" if result > 0 else f"was ended by signal {-result}"
-                print(f"{program}: the worker of local rank {local} {how}", file=sys.stderr)
+                print(f"{options.program}: the worker of local rank {local} {how}", file=sys.stderr)
                 send(signal.SIGTERM)
         if not workers:
             return code
@@ -104,8 +98,9 @@ def _watch(program: str, workers: dict[int, int], signals: _Signals) -> int:
             kill_at = None
             send(signal.SIGKILL)
         for number in signals.wait(kill_at and max(0, kill_at - time.monotonic())):
-            # Workers that were asked to stop have not finished, whatever they exit with.
-            code = code or (0 if number in (signal.SIGUSR1, signal.SIGUSR2) else 128 + number)
+            # As under torchrun, workers that were asked to stop have not finished, whatever they exit with.
+            if options.is_torch and number in STOPPING:
+                code = code or 128 + number
             send(number)
 
 
@@ -116,28 +111,28 @@ def _leave(store: Any, options: argparse.Namespace, signals: _Signals) -> int:
         store = store or _store(options)
         store.add(_DONE, 1)
         while options.node_rank == 0 and store.add(_DONE, 0) < options.nnodes and time.monotonic() < deadline:
-            if numbers := signals.wait(0.02):
+            if numbers := [number for number in signals.wait(0.02) if number in STOPPING]:
                 return 128 + numbers[0]
     return 0
 
 
+def _listen(options: argparse.Namespace) -> socket.socket:
+    has_both = socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if has_both else socket.AF_INET
+    listener = socket.create_server(
+        ("", options.master_port), family=family, backlog=4096, dualstack_ipv6=has_both
+    )
+    options.master_port = listener.getsockname()[1]
+    return listener
+
+
 def _await_store(options: argparse.Namespace, launcher: socket.socket | None) -> int:
     """torch would back off for half a second. Returns the signal that ends the wait, if any does."""
-    started = time.monotonic()
-    while (waited := time.monotonic() - started) < _JOIN:
-        with (
-            contextlib.suppress(OSError),
-            socket.create_connection((options.master_addr, options.master_port), 1),
-        ):
-            return 0
-        if (
-            select.select([launcher] if launcher else [], [], [], min(0.002 + waited / 10, 0.5))[0]
-            and launcher
-        ):
-            return (launcher.recv(1) or [signal.SIGTERM])[0]
-    raise TimeoutError(
-        f"nothing listens at {options.master_addr}:{options.master_port}: see the log of node rank 0"
-    )
+    for pause in until_listening(options.master_addr, options.master_port, _JOIN):
+        for source in select.select([launcher] if launcher else [], [], [], pause)[0]:
+            if (number := (source.recv(1) or [signal.SIGTERM])[0]) in STOPPING:
+                return number
+    return 0
 
 
 def _store(options: argparse.Namespace, **more: Any) -> Any:

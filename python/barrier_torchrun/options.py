@@ -43,7 +43,7 @@ def parse(arguments: Sequence[str], variables: Mapping[str, str]) -> argparse.Na
     if arguments and arguments[0] == JAX:
         parser = _parser("barrier-jax")
         parser.add_argument("--preload", default="")
-        parser.set_defaults(is_torch=False, nnodes=1, nproc_per_node="1")
+        parser.set_defaults(is_torch=False, nnodes=1, node_rank=0, nproc_per_node="1")
         return parser.parse_args(arguments[1:])
     parser = _parser("barrier-torchrun")
 

@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import argparse
 import atexit
+import builtins
 import contextlib
 import ctypes
 import gc
 import io
 import os
+import pkgutil
 import runpy
 import signal
 import sys
 import threading
 from collections.abc import Mapping
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
+from types import ModuleType
 from typing import NoReturn
+
+from . import jax_options
 
 # The interpreter's first variable. A worker writes its ranks over it, where the agent looks for them.
 ROOM = {"BARRIER_WARM": " " * 40}
@@ -56,20 +62,35 @@ def run(options: argparse.Namespace) -> None:
     if numpy := sys.modules.get("numpy.random"):
         numpy.seed()
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    sys.argv = [options.script, *options.arguments]
-    sys.path.insert(0, os.getcwd() if options.module else str(Path(options.script).resolve().parent))
+    if "jax" in sys.modules:
+        jax_options.read_at_import()
     try:
-        if options.module:
-            runpy.run_module(options.script, run_name="__main__", alter_sys=True)
-        else:
-            runpy.run_path(options.script, run_name="__main__")
+        _run_as_main(options)
     except SystemExit as ended:
         if not isinstance(ended.code, int) or ended.code == 0:
             raise
         fail(ended.code)
-    except Exception:
+    except Exception as error:
+        sys.last_value = error
         sys.excepthook(*sys.exc_info())
         fail(1)
+
+
+def _run_as_main(options: argparse.Namespace) -> None:
+    """Under runpy.run_path it would stop being that before its threads and ``atexit`` functions have run."""
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    vars(main)["__builtins__"] = builtins
+    sys.argv, path = [options.script, *options.arguments], os.path.join(os.getcwd(), options.script)
+    if options.module or pkgutil.get_importer(path):
+        sys.path.insert(0, os.getcwd() if options.module else path)
+        runpy._run_module_as_main(options.script if options.module else "__main__", options.module)  # type: ignore[attr-defined]
+        return
+    sys.path.insert(0, str(Path(path).resolve().parent))
+    main.__file__, main.__loader__ = path, SourceFileLoader("__main__", path)
+    source = Path(path).read_bytes()
+    exec(
+        pkgutil.read_code(io.BytesIO(source)) or compile(source, path, "exec", dont_inherit=True), vars(main)
+    )
 
 
 def fail(code: int) -> NoReturn:
@@ -77,9 +98,12 @@ def fail(code: int) -> NoReturn:
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
     files = [it for it in gc.get_objects() if io.IOBase in type(it).__mro__ or type(it).__module__ == "_io"]
-    # Those that write to another file, as gzip's does, come first.
-    for file in sorted(files, key=lambda it: type(it).__module__ == "_io"):
+    plain = [it for it in files if type(it).__module__ == "_io"]
+    # A file such as gzip's is written to by one plain file, and writes to another as it closes.
+    for file in [*plain, *(it for it in files if type(it).__module__ != "_io"), *plain]:
         with contextlib.suppress(Exception):
-            (file.flush if type(file).__module__ == "_io" else file.close)()
+            # A reader may be locked by a thread that waits for data.
+            if file.writable():
+                (file.flush if type(file).__module__ == "_io" else file.close)()
     ctypes.CDLL(None).fflush(None)
     os._exit(code)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import os
-import socket
 import sys
 import time
 from typing import Any
 
 import jax
+from barrier_torchrun.listening import until_listening
 from barrier_torchrun.worker import fail
 
 from . import _versions, info, wait
@@ -51,23 +51,23 @@ def initialize(*, timeout: float | None = None, **options: Any) -> None:
 
 def _await_listener(address: str) -> None:
     """For a moment only. JAX would back off for a second if it came before rank 0."""
-    (host, _, port), deadline = address.rpartition(":"), time.monotonic() + 1
-    while time.monotonic() < deadline:
-        with (
-            contextlib.suppress(OSError, ValueError),
-            socket.create_connection((host.strip("[]"), int(port)), 1),
-        ):
-            return
-        time.sleep(0.005)
+    host, _, port = address.rpartition(":")
+    with contextlib.suppress(TimeoutError, ValueError):
+        for pause in until_listening(host.strip("[]"), int(port), 1):
+            time.sleep(pause)
 
 
 def _fail_without_peers() -> None:
-    """At exit JAX waits five minutes for its peers, which after an exception are waiting in a collective."""
+    """At exit JAX waits five minutes for its peers, which after an exception are waiting in a collective.
+
+    After ``sys.exit`` it still does. They may be saving, and would be ended along with rank 0's service.
+    """
     report = sys.excepthook
 
-    def end(kind: type[BaseException], *details: Any) -> None:
-        report(kind, *details)
-        if issubclass(kind, Exception):
+    def end(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
+        report(kind, error, traceback)
+        # A script may also call the hook, to log an error that it has handled.
+        if issubclass(kind, Exception) and error is getattr(sys, "last_value", None):
             vars(sys.modules[jax.distributed.shutdown.__module__])["shutdown"] = lambda: None
             fail(1)
 

@@ -18,6 +18,7 @@ RAISES_ONCE = """
     seen["marked"] = hasattr(jax, "mark")
     jax.mark = True
     jb.jax.initialize(coordinator_address=sys.argv[1])
+    sys.excepthook(OSError, OSError("only logged"), None)
     total = jax.pmap(lambda number: jax.lax.psum(number, "all"), "all")
     seen["total"] = total(numpy.ones(1)).addressable_data(0).item()
     os.write(1, f"\\nseen {json.dumps(seen)}\\n".encode())
