@@ -69,6 +69,7 @@ fn main() {
             "verbs" => plug_in::small,
             "verbs-pods" => plug_in::many_pods,
             "verbs-jobsets" => plug_in::many_jobsets,
+            "verbs-rescue" => plug_in::rescues,
             "output" => restart::output,
             "failover" => failover::run,
             "place" => |report| place::run(report, Limits::Default),

@@ -7,12 +7,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use barrier_tests::{jobset::JobSet, lab, space::Space};
+use barrier_tests::{
+    jobset::JobSet,
+    lab::{self, PRODUCT},
+    space::Space,
+};
 
 use crate::{
     agents::{self, Crowd},
     fanout::shipped,
-    fleet::{self, NODES},
+    fleet::{self, NODES, NODES_A_DOMAIN},
     report::Report,
     rounds,
     supervisors::Supervisors,
@@ -38,6 +42,37 @@ pub fn many_pods(report: &mut Report) {
 
 pub fn many_jobsets(report: &mut Report) {
     run(report, "2k_jobsets", (1, 2), 1997);
+}
+
+/// `release` with all pods but one held, and then `clean-up` with the server gone and as many pods gated as nodes marked.
+pub fn rescues(report: &mut Report) {
+    let space = &Space::new();
+    fleet::add_nodes(NODES);
+    for (size, racks) in [("small", 1), ("5k_pods", NODES / NODES_A_DOMAIN)] {
+        let placed = |width: usize, key| {
+            JobSet::new([fleet::job("w", racks as u32, width as u32, 8)]).setting("exclusive-topology", key)
+        };
+        let pods = fleet::bind(space, &[placed(40, "rack")], racks * 40).1;
+        let mut crowd = Crowd::default();
+        crowd.add(agents::seats(space, &pods[1..]).iter().flatten());
+        crowd.seated();
+        fleet::settle();
+        report.median(&format!("verb_release_held_{size}_ms"), [to_end(plug_in(space, "release train"))]);
+        drop(crowd);
+
+        let (_restore, count) = (lab::Restore, racks * NODES_A_DOMAIN);
+        space.create(&placed(NODES_A_DOMAIN, "no-such-label").named("queued"));
+        fleet::patiently(|| {
+            space.list("pods?labelSelector=jobset.sigs.k8s.io/jobset-name=queued").len() == count
+        });
+        lab::kubectl(PRODUCT, &["delete", "deployment", PRODUCT, "--cascade=foreground"], "").unwrap();
+        fleet::settle();
+        let started = Instant::now();
+        let cleared = lab::run(&mut plug_in(space, "clean-up"), "").unwrap();
+        report.median(&format!("verb_clean_up_{size}_ms"), [started.elapsed()]);
+        assert!(cleared.starts_with(&format!("cleared {count} nodes, {count} pods")), "{cleared}");
+        fleet::clear(space);
+    }
 }
 
 fn run(report: &mut Report, size: &str, (slices, width): (u32, u32), others: usize) {
@@ -71,6 +106,11 @@ fn run(report: &mut Report, size: &str, (slices, width): (u32, u32), others: usi
             to_end(in_space("kubectl", space, &format!("get {kind}")))
         });
     }
+    time("complete", rounds(), &|| {
+        let mut shim = Command::new(shipped("kubectl_complete-barrier"));
+        shim.args(["-n", &space.namespace, "status", "tr"]);
+        to_end(shim)
+    });
     time("watch", rounds(), &|| to_first_output(plug_in(space, "watch --follow train")));
     let placed = JobSet::new([fleet::job("w", 4, 8, 1)]).named("next").setting("exclusive-topology", "rack");
     let file = space.file("next.json");
