@@ -49,10 +49,11 @@ pub fn rescues(report: &mut Report) {
     let space = &Space::new();
     fleet::add_nodes(NODES);
     for (size, racks) in [("small", 1), ("5k_pods", NODES / NODES_A_DOMAIN)] {
-        let placed = |width: usize, key| {
-            JobSet::new([fleet::job("w", racks as u32, width as u32, 8)]).setting("exclusive-topology", key)
+        let placed = |width: usize, pool| {
+            let job = fleet::job("w", racks as u32, width as u32, 8).on(pool);
+            JobSet::new([job]).setting("exclusive-topology", "rack")
         };
-        let pods = fleet::bind(space, &[placed(40, "rack")], racks * 40).1;
+        let pods = fleet::bind(space, &[placed(40, "fleet")], racks * 40).1;
         let mut crowd = Crowd::default();
         crowd.add(agents::seats(space, &pods[1..]).iter().flatten());
         crowd.seated();
@@ -61,7 +62,7 @@ pub fn rescues(report: &mut Report) {
         drop(crowd);
 
         let (_restore, count) = (lab::Restore, racks * NODES_A_DOMAIN);
-        space.create(&placed(NODES_A_DOMAIN, "no-such-label").named("queued"));
+        space.create(&placed(NODES_A_DOMAIN, "absent").named("queued"));
         fleet::patiently(|| {
             space.list("pods?labelSelector=jobset.sigs.k8s.io/jobset-name=queued").len() == count
         });
