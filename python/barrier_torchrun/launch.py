@@ -38,7 +38,8 @@ def run(options: argparse.Namespace, fork: Start | None, launcher: socket.socket
     count = _count(options.nproc_per_node)
     start = fork or (lambda variables: _spawn(options, variables))
     workers = {start(_variables(options, local, count)): local for local in range(count)}
-    signals = _Signals(launcher)
+    # barrier-jax stands in for the script's own process, which would have been killed.
+    signals = _Signals(launcher, signal.SIGTERM if options.is_torch else signal.SIGKILL)
     # After the forks, as it has a thread. Until then the workers' connections wait.
     store = listener and _store(options, is_master=True, master_listen_fd=listener.detach())
     code = _watch(options, workers, signals)
@@ -50,9 +51,10 @@ def run(options: argparse.Namespace, fork: Start | None, launcher: socket.socket
 
 
 class _Signals:
-    """Those that this process gets, and those that its launcher passes on."""
+    """Those that this process gets, those that its launcher passes on, and one if that is killed."""
 
-    def __init__(self, launcher: socket.socket | None) -> None:
+    def __init__(self, launcher: socket.socket | None, when_killed: int) -> None:
+        self._when_killed = when_killed
         self._own, self._writer = socket.socketpair()
         self._writer.setblocking(False)
         self._sources = [self._own, *filter(None, [launcher])]
@@ -66,7 +68,7 @@ class _Signals:
         for source in select.select(self._sources, [], [], seconds)[0]:
             if not (numbers := source.recv(64)):
                 self._sources.remove(source)
-            found += numbers or [signal.SIGTERM]
+            found += numbers or [self._when_killed]
         return [number for number in found if number != signal.SIGCHLD]
 
 

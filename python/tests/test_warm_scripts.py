@@ -3,12 +3,14 @@
 import gzip
 import os
 import signal
+import subprocess
 import sys
 import textwrap
 import zipapp
 from pathlib import Path
 
 import pytest
+from conftest import until
 
 LAUNCHERS = [sys.executable, str(Path(sys.executable).parent / "barrier-jax")]
 
@@ -112,3 +114,25 @@ def test_a_signal_reaches_its_handler_and_the_exit_code_is_the_scripts(bench, na
         member.says("working")
         os.kill(member.child.pid, getattr(signal, name))
         assert member.child.wait(150) == code, launcher
+
+
+@pytest.mark.parametrize("launcher", LAUNCHERS, ids=["python", "warm"])
+def test_a_script_that_ignores_sigterm_does_not_outlive_a_killed_agent(bench, launcher):
+    write(
+        bench,
+        "train.py",
+        """
+        import fcntl, signal, time
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        device = open("device", "w")
+        fcntl.flock(device, fcntl.LOCK_EX)
+        print("working")
+        time.sleep(200)
+        """,
+    )
+    member = start(bench, launcher, "train.py")
+    member.says("working")
+    take = ["flock", "--nonblock", bench.directory / "device", "true"]
+    assert subprocess.call(take) == 1
+    member.child.kill()
+    until("the device to be free", lambda: subprocess.call(take) == 0)
