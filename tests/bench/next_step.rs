@@ -34,7 +34,7 @@ pub fn run(report: &mut Report) {
         torchrun.env("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "1");
         vec![torchrun]
     };
-    let mut median = |key, launchers| report.median(key, restarts(launchers, "ddp.py"));
+    let mut median = |key, launchers| report.median(key, restarts(launchers, "ddp.py", Signal::TERM));
     let warm = median("next_step_ms", agents(1, "barrier-torchrun"));
     let across = median("next_step_across_pods_ms", agents(WORKERS, "barrier-torchrun"));
     median("next_step_cold_ms", agents(1, "torchrun"));
@@ -48,7 +48,9 @@ pub fn run(report: &mut Report) {
 pub fn jax(report: &mut Report) {
     let ours = Ours::start();
     for (key, launcher) in [("next_step_jax_ms", "barrier-jax"), ("next_step_jax_cold_ms", "python")] {
-        report.median(key, restarts(supervised(&ours, "jax", WORKERS, &[program(launcher)]), "pmap.py"));
+        let agents = supervised(&ours, "jax", WORKERS, &[program(launcher)]);
+        // JAX runs on after SIGTERM.
+        report.median(key, restarts(agents, "pmap.py", Signal::KILL));
     }
 }
 
@@ -74,7 +76,7 @@ fn supervised(ours: &Ours, framework: &str, pods: usize, command: &[String]) -> 
     (0..pods).map(agent).collect()
 }
 
-fn restarts(launchers: Vec<Command>, script: &str) -> Vec<Duration> {
+fn restarts(launchers: Vec<Command>, script: &str, end: Signal) -> Vec<Duration> {
     let (directory, (reader, writer)) = (tempfile::tempdir().unwrap(), io::pipe().unwrap());
     let crash = directory.path().join("crash");
     let launch = |mut launcher: Command| {
@@ -100,7 +102,7 @@ fn restarts(launchers: Vec<Command>, script: &str) -> Vec<Duration> {
         last_of("stepped", WORKERS) - crashed
     };
     let times = (0..rounds()).map(restart).collect();
-    launchers.iter().for_each(|launcher| kill_process(Pid::from_child(launcher), Signal::TERM).unwrap());
+    launchers.iter().for_each(|launcher| kill_process(Pid::from_child(launcher), end).unwrap());
     launchers.into_iter().for_each(|mut launcher| _ = launcher.wait().unwrap());
     times
 }

@@ -12,8 +12,6 @@ import jobset_barrier
 # Gloo writes to standard output in pieces.
 out = os.dup(1)
 os.dup2(2, 1)
-# With it, JAX would run on after SIGTERM.
-jax.config.update("jax_enable_preemption_service", False)
 jobset_barrier.jax.initialize()
 gradient = jax.grad(lambda weights, batch: (batch @ weights).sum())
 train = jax.pmap(lambda weights, batch: weights - 1e-3 * jax.lax.psum(gradient(weights, batch), "all"), "all")
