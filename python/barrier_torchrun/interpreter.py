@@ -19,7 +19,7 @@ import traceback
 from collections.abc import Mapping
 from pathlib import Path
 
-from . import RUNNING, STALE, UNSAFE, launch, options, worker
+from . import RUNNING, STALE, UNSAFE, jax_options, launch, options, worker
 
 _NAME = "barrier-warm"
 _JAX = ["jax", "jax.numpy", "numpy.random"]
@@ -69,6 +69,7 @@ def serve(descriptor: int) -> None:
     listener.settimeout(1)
     own_name, imported_for = Path("/proc/self/comm").read_text().strip(), None
     before_imports = dict(os.environ)
+    preloaded: set[str] = set()
     while True:
         try:
             connection, _ = listener.accept()
@@ -87,7 +88,7 @@ def serve(descriptor: int) -> None:
             connection.send(STALE)
             os._exit(0)
         conditions = _conditions(python, wanted, variables)
-        if imported_for is None and (why := _import(wanted)):
+        if imported_for is None and (why := _import(wanted, preloaded)):
             _complain(wanted, why)
             connection.send(UNSAFE)
             os._exit(0)
@@ -128,7 +129,7 @@ def serve(descriptor: int) -> None:
         traceback.print_exc()
     if code is None:
         connection.close()
-        return worker.run(wanted)
+        return worker.run(wanted, preloaded)
     with contextlib.suppress(OSError):
         connection.send(bytes([code]))
     os._exit(0)
@@ -141,14 +142,19 @@ def _conditions(python: str, wanted: argparse.Namespace, variables: Mapping[str,
     return python, wanted.is_torch, wanted.preload, options.thread_limit(wanted), early
 
 
-def _import(wanted: argparse.Namespace) -> str | None:
-    """Says why a fork would not be safe after that, if so."""
-    before = _open_files()
-    for module in [*(_TORCH if wanted.is_torch else _JAX), *filter(None, wanted.preload.split(","))]:
+def _import(wanted: argparse.Namespace, preloaded: set[str]) -> str | None:
+    """Notes the packages that ``--preload`` brings. Says why a fork would not be safe after that, if so."""
+    before, framework = _open_files(), _TORCH if wanted.is_torch else _JAX
+    for module in [*framework, *filter(None, wanted.preload.split(","))]:
+        modules, variables = set(sys.modules), dict(os.environ)
         try:
             importlib.import_module(module.strip())
         except Exception as error:
             return f"{module} cannot be imported ahead: {error!r}"
+        if module not in framework:
+            preloaded.update(name.partition(".")[0] for name in sys.modules.keys() - modules)
+            if changed := jax_options.changed_since(variables):
+                return f"importing {module} changes {changed[0]}, which JAX may have read already"
         if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
             return f"importing {module} initialises CUDA"
         if opened := sorted(name for name in _open_files() - before if name.startswith(("/dev/", "socket:"))):

@@ -92,7 +92,8 @@ def _watch(options: argparse.Namespace, workers: dict[int, int], signals: _Signa
             if result and not code:
                 code, kill_at = result if result > 0 else 128 - result, time.monotonic() + _GRACE
                 how = f"exited with code {result}" if result > 0 else f"was ended by signal {-result}"
-                print(f"{options.program}: the worker of local rank {local} {how}", file=sys.stderr)
+                if options.is_torch:
+                    print(f"{options.program}: the worker of local rank {local} {how}", file=sys.stderr)
                 send(signal.SIGTERM)
         if not workers:
             return code

@@ -42,7 +42,8 @@ def parse(arguments: Sequence[str], variables: Mapping[str, str]) -> argparse.Na
     """Exits with the reason if they cannot be followed."""
     if arguments and arguments[0] == JAX:
         parser = _parser("barrier-jax")
-        parser.add_argument("--preload", default="")
+        parser.add_argument("--preload", default="", help="more modules to import ahead, with commas between")
+        parser.add_argument("-u", action="store_true", help="changes nothing, as output is never buffered")
         parser.set_defaults(is_torch=False, nnodes=1, node_rank=0, nproc_per_node="1")
         return parser.parse_args(arguments[1:])
     parser = _parser("barrier-torchrun")
@@ -95,7 +96,7 @@ def parse(arguments: Sequence[str], variables: Mapping[str, str]) -> argparse.Na
 
 def _parser(program: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(program, allow_abbrev=False)
-    parser.add_argument("-m", "--module", action="store_true")
+    parser.add_argument("-m", "--module", action="store_true", help="the script is a module's name")
     parser.add_argument("script")
     parser.add_argument("arguments", nargs=argparse.REMAINDER)
     parser.set_defaults(program=program)

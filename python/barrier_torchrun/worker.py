@@ -45,7 +45,7 @@ def set_variables(variables: Mapping[str, str]) -> None:
     os.environ.update({name: value for name, value in variables.items() if os.environ.get(name) != value})
 
 
-def run(options: argparse.Namespace) -> None:
+def run(options: argparse.Namespace, preloaded: set[str]) -> None:
     local, rank = (
         (os.environ["LOCAL_RANK"], os.environ["RANK"])
         if options.is_torch
@@ -63,7 +63,7 @@ def run(options: argparse.Namespace) -> None:
         numpy.seed()
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     if "jax" in sys.modules:
-        jax_options.read_at_import()
+        jax_options.read_at_import(preloaded)
     try:
         _run_as_main(options)
     except SystemExit as ended:
@@ -71,8 +71,11 @@ def run(options: argparse.Namespace) -> None:
             raise
         fail(ended.code)
     except Exception as error:
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_globals is globals():
+            frames = frames.tb_next
         sys.last_value = error
-        sys.excepthook(*sys.exc_info())
+        sys.excepthook(type(error), error.with_traceback(frames), frames)
         fail(1)
 
 
@@ -87,7 +90,11 @@ def _run_as_main(options: argparse.Namespace) -> None:
         return
     sys.path.insert(0, str(Path(path).resolve().parent))
     main.__file__, main.__loader__ = path, SourceFileLoader("__main__", path)
-    source = Path(path).read_bytes()
+    try:
+        source = Path(path).read_bytes()
+    except OSError as error:
+        print(f"{options.program}: can't open file {path!r}: {error.strerror}", file=sys.stderr)
+        sys.exit(2)
     exec(
         pkgutil.read_code(io.BytesIO(source)) or compile(source, path, "exec", dont_inherit=True), vars(main)
     )

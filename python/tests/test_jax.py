@@ -12,7 +12,7 @@ WARM = str(Path(sys.executable).parent / "barrier-jax")
 
 RAISES_ONCE = """
     import atexit, json, numpy
-    seen = {"warm": "jax" in sys.modules, "random": numpy.random.rand(), "rank": os.environ.get("RANK")}
+    seen = {"warm": "jaxlib" in sys.modules, "random": numpy.random.rand(), "rank": os.environ.get("RANK")}
     atexit.register(lambda: print("registered early"))
     import jax
     seen["marked"] = hasattr(jax, "mark")

@@ -70,6 +70,53 @@ def test_jax_takes_the_options_that_are_set_before_its_import_and_no_later_ones(
     assert seen_by_both(bench, "train.py")[0].startswith("seen float64 3 ")
 
 
+X64 = 'os.environ["JAX_ENABLE_X64"] = "1"'
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        f"{X64}; from layers import jax",
+        f"import json, tools; {X64}; from layers import jax",
+        f'import importlib; {X64}; jax = importlib.import_module("jax")',
+        f'if "jax" not in sys.modules: {X64}\nimport jax',
+    ],
+    ids=["preloaded", "after another", "import_module", "if not imported"],
+)
+def test_an_option_applies_however_jax_is_imported(bench, source):
+    write(bench, "library/model.py", "import tools, layers")
+    write(bench, "library/tools.py", "")
+    write(bench, "library/layers.py", "import jax")
+    write(bench, "train.py", f'{source}\nprint("seen", jax.numpy.ones(1).dtype)')
+    assert seen_by_both(bench, "train.py", ahead=["--preload=model"]) == ["seen float64"]
+
+
+def test_an_option_whose_variable_is_removed_has_its_default(bench, monkeypatch):
+    monkeypatch.setenv("JAX_ENABLE_X64", "1")
+    write(
+        bench,
+        "train.py",
+        'del os.environ["JAX_ENABLE_X64"]; import jax; print("seen", jax.numpy.ones(1).dtype)',
+    )
+    assert seen_by_both(bench, "-u", "train.py") == ["seen float32"]
+
+
+def test_an_import_that_sets_an_option_is_named_and_the_round_starts_cold(bench):
+    write(bench, "library/model.py", f"{X64}; import jax")
+    write(bench, "train.py", 'from model import jax; print("seen", jax.numpy.ones(1).dtype)')
+    output = start(bench, LAUNCHERS[1], "--preload=model", "train.py").succeeds()
+    assert "starting cold, as importing model changes JAX_ENABLE_X64" in output and "seen float64" in output
+
+
+@pytest.mark.parametrize("launcher", LAUNCHERS, ids=["python", "warm"])
+@pytest.mark.parametrize(("script", "code", "frames"), [("train.py", 1, 2), ("trian.py", 2, 0)])
+def test_a_failure_shows_only_the_scripts_own_frames(bench, launcher, script, code, frames):
+    write(bench, "train.py", "def load(): raise ValueError\nload()")
+    member = start(bench, launcher, script)
+    assert member.child.wait(150) == code
+    assert member.output().count("  File ") == frames and script in member.output()
+
+
 def test_a_variable_that_an_import_sets_stands(bench):
     write(bench, "library/tuning.py", 'os.environ["TUNED"] = "yes"')
     write(bench, "train.py", 'import tuning; print("seen", os.environ.get("TUNED"))')
