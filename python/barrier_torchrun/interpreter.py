@@ -16,6 +16,7 @@ import socket
 import sys
 import threading
 import traceback
+import weakref
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -99,13 +100,10 @@ def serve(descriptor: int) -> None:
 
         if os.fork() != 0:
             break
-        _rename(_NAME)
         connection.close()
-        # Left open, these would keep the round's pipes from ending.
-        with open(os.devnull, "r+b") as nothing:
-            for number, stream in enumerate(streams):
-                os.dup2(nothing.fileno(), number)
-                os.close(stream)
+        for stream in streams:
+            os.close(stream)
+        _leave_round()
 
     _rename(own_name)
     listener.close()
@@ -130,9 +128,19 @@ def serve(descriptor: int) -> None:
     if code is None:
         connection.close()
         return worker.run(wanted, preloaded)
+    # The next round need not wait until the kernel has freed this process's memory.
+    _leave_round()
     with contextlib.suppress(OSError):
         connection.send(bytes([code]))
     os._exit(0)
+
+
+def _leave_round() -> None:
+    # Left open, these would keep the round's pipes from ending.
+    with open(os.devnull, "r+b") as nothing:
+        for number in range(3):
+            os.dup2(nothing.fileno(), number)
+    _rename(_NAME)
 
 
 def _conditions(python: str, wanted: argparse.Namespace, variables: Mapping[str, str]) -> object:
@@ -161,9 +169,17 @@ def _import(wanted: argparse.Namespace, preloaded: set[str]) -> str | None:
             return f"importing {module} leaves {opened[0]} open"
         if _has_threads():
             return f"importing {module} starts a thread"
+    _keep_operators_at_exit()
     # The collector would write to every object, and so have each worker copy it.
     gc.freeze()
     return None
+
+
+def _keep_operators_at_exit() -> None:
+    """torch would unregister each from the worker's own memory, which is a fifth of a restart."""
+    for finalizer in (it for it in gc.get_objects() if type(it) is weakref.finalize):
+        if (call := finalizer.peek()) and getattr(call[1], "__module__", None) == "torch.library":
+            finalizer.atexit = False
 
 
 def _open_files() -> set[str]:
