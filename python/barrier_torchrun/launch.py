@@ -33,6 +33,7 @@ def run(options: argparse.Namespace, fork: Start | None, launcher: socket.socket
         return 128 + number
     listener = _listen(options) if options.is_torch and options.node_rank == 0 else None
 
+    _note_failure(0)
     # A signal must not end this process between two workers.
     signal.pthread_sigmask(signal.SIG_BLOCK, PASSED_ON)
     count = _count(options.nproc_per_node)
@@ -91,6 +92,7 @@ def _watch(options: argparse.Namespace, workers: dict[int, int], signals: _Signa
             local, result = workers.pop(pid), os.waitstatus_to_exitcode(status)
             if result and not code:
                 code, kill_at = result if result > 0 else 128 - result, time.monotonic() + _GRACE
+                _note_failure(code)
                 how = f"exited with code {result}" if result > 0 else f"was ended by signal {-result}"
                 if options.is_torch:
                     print(f"{options.program}: the worker of local rank {local} {how}", file=sys.stderr)
@@ -105,6 +107,16 @@ def _watch(options: argparse.Namespace, workers: dict[int, int], signals: _Signa
             if options.is_torch and number in STOPPING:
                 code = code or 128 + number
             send(number)
+
+
+def _note_failure(code: int) -> None:
+    """Tells the agent when a worker failed, as peers may end before this node has. 0 takes that back."""
+    with contextlib.suppress(KeyError, OSError):
+        link = os.environ["BARRIER_FAILURE_LINK"]
+        if code:
+            os.symlink(f"{code} {time.time_ns()}", link)
+        else:
+            os.unlink(link)
 
 
 def _leave(store: Any, options: argparse.Namespace, signals: _Signals) -> int:

@@ -50,6 +50,12 @@ def gang(bench, seats, words, script="{}"):
     ]
 
 
+def first_to_fail(bench):
+    """The server's last word on each round that failed."""
+    rounds = bench.server.output().split("released ")[1:-1]
+    return [[line for line in it.splitlines() if "first to fail" in line][-1] for it in rounds]
+
+
 def test_each_round_starts_warm_and_clean_behind_a_pipe_and_nothing_outlasts_the_agent(bench):
     members = gang(bench, 2, ["--nproc_per_node=2", bench.script(CRASHES_TWICE)], "{} 2>&1 | tee -a log")
     output = "".join(member.succeeds() for member in members)
@@ -57,8 +63,40 @@ def test_each_round_starts_warm_and_clean_behind_a_pipe_and_nothing_outlasts_the
     assert len({number for it in seen for number in it.pop("random")}) == 3 * 12
     assert seen == [{"warm": True, "left": None, "marked": False, "stored": 1, "total": 4}] * 12
     assert [(bench.directory / f"unflushed-{round}").read_text() for round in (1, 2)] == ["kept"] * 2
-    assert "[rank3]: ValueError: a bad shard" in bench.server.says("first to fail")
+    assert ["[rank3]: ValueError: a bad shard" in line for line in first_to_fail(bench)] == [True, True]
     until("the interpreters to go", lambda: not list(bench.directory.glob("jobset-barrier-warm-*")))
+
+
+@pytest.mark.parametrize("wrapper", ["exec {}", "{} 2>&1 | tee -a log"])
+def test_the_node_whose_worker_died_is_named_though_it_ends_last(bench, wrapper):
+    script = bench.script("""
+        import signal, torch, torch.distributed as dist
+        dist.init_process_group("gloo")
+        signal.signal(signal.SIGTERM, signal.SIG_IGN if dist.get_rank() == 2 else signal.SIG_DFL)
+        dist.barrier()
+        open(f"past{dist.get_rank()}", "w").close()
+        def after(*names):
+            while not all(map(os.path.exists, names)):
+                time.sleep(0.01)
+        if jb.info().round > 1:
+            pass
+        elif dist.get_rank() == 3:
+            after("past0", "past1", "past2")
+            os.kill(os.getpid(), signal.SIGKILL)
+        elif dist.get_rank() == 2:
+            after("saved")
+            open("kept", "w").close()
+            os._exit(0)
+        else:
+            dist.recv(torch.ones(1), 3)
+    """)
+    members = gang(bench, 2, ["--nproc_per_node=2", script], wrapper)
+    members[1].says("stopping the command, as n0")
+    (bench.directory / "saved").touch()
+    for member in members:
+        member.succeeds()
+    (verdict,) = first_to_fail(bench)
+    assert "n1 (rank 1)" in verdict and "137" in verdict and (bench.directory / "kept").exists(), verdict
 
 
 def test_a_worker_gets_what_torchrun_gives_it(bench):

@@ -11,7 +11,7 @@ use barrier_core::{pod_files::STATE_DIR, restart::STDERR_BYTES};
 use rustix::stdio::dup2_stdout;
 use tokio::time::{Instant, timeout};
 
-use super::{memory, progress::Progress, traceback::Exception, tree::Tree};
+use super::{memory, progress::Progress, traceback::Exception, tree::Tree, worker::FailureLink};
 use crate::{
     cli::{Seat, SuperviseArgs},
     command::Pending,
@@ -21,6 +21,7 @@ use crate::{
 
 pub struct Child {
     pub tree: Tree,
+    pub failed_worker: FailureLink,
     stderr: Copier,
     /// `None` for a terminal, unless progress is looked for.
     stdout: Option<Copier>,
@@ -53,10 +54,12 @@ impl Drop for Redirection {
 
 impl Child {
     pub fn start(mut command: Pending, seat: &Seat, args: &SuperviseArgs) -> Result<Self, Failure> {
+        let failed_worker = FailureLink::new(own_file(seat, "failure"));
         if !args.once {
             command
                 .0
                 .env("BARRIER_WARM_SOCKET", own_file(seat, "warm"))
+                .env("BARRIER_FAILURE_LINK", failed_worker.path())
                 .env("BARRIER_AGENT_PID", std::process::id().to_string());
         }
         let watch = |_| {
@@ -87,7 +90,7 @@ impl Child {
         // Outside a container, the count would be the whole machine's.
         let earlier_kills = seat.container.as_ref().and_then(|_| memory::kills());
         let tree = Tree::start(command.0.stderr(writer)).map_err(|error| command.cannot_run(&error))?;
-        Ok(Self { tree, stderr, stdout, progress, exception, redirection, earlier_kills })
+        Ok(Self { tree, failed_worker, stderr, stdout, progress, exception, redirection, earlier_kills })
     }
 
     /// `None` if nobody looks for progress.

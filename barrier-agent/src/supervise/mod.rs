@@ -10,6 +10,7 @@ mod signals;
 mod stacks;
 mod traceback;
 mod tree;
+mod worker;
 
 use std::{
     fs,
@@ -291,6 +292,9 @@ impl<'a> Parent<'a> {
             }
             Some(code) => {
                 self.ran_out_of_memory = code != 0 && child.ran_out_of_memory();
+                if let Some((code, at)) = child.failed_worker.read() {
+                    self.handle(Input::WorkerFailed(code, self.clock.time_of(at)));
+                }
                 self.handle(Input::CommandEnded(code));
             }
             None => {}

@@ -13,7 +13,7 @@ const OF_THE_LAUNCHER: &str = "torch.distributed.elastic.";
 /// Exceptions this close together are of one failure. One that came earlier was caught.
 const ONE_FAILURE: Duration = Duration::from_secs(5);
 /// A launcher may take this long to stop its other workers.
-const LONGEST_END: Duration = Duration::from_secs(60);
+pub const LONGEST_END: Duration = Duration::from_secs(60);
 const LINE_BYTES: usize = 400;
 /// Bounds the reading of a traceback whose end never comes.
 const MOST_LINES: usize = 2000;

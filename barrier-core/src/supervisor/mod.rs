@@ -81,6 +81,7 @@ impl Supervisor {
             Input::Order(order) => self.take_order(order),
             Input::Link(link) => self.take_link(link),
             Input::Signal(signal) => self.take_signal(signal),
+            Input::WorkerFailed(code, at) => self.note_failed_worker(code, at),
             Input::CommandEnded(code) => self.end_command(code),
             Input::ProcessesGone => self.change_run(|run| run.processes = Processes::Gone(now)),
             Input::KillRefused => self.give_up_killing(),
@@ -116,7 +117,7 @@ impl Supervisor {
             nonce: self.nonce,
             round: self.run.as_ref().map_or(0, |run| run.round),
             state: self.state(),
-            exit: self.run.as_ref().and_then(Run::own_exit),
+            exit: self.run.as_ref().and_then(Run::reported_exit),
             was_killed: self.run.as_ref().is_some_and(|run| run.killed_at.is_some()),
             is_spare: self.is_spare,
         }
@@ -168,8 +169,11 @@ impl Supervisor {
             Order::Kill => self.change_run(|run| (run.is_stale, run.held_signal) = (true, None)),
             Order::Deleted => _ = self.deleted_at.get_or_insert(self.now),
             Order::Exit => {
-                let outcome = self.run.as_ref().and_then(|run| run.outcome);
-                self.exit_later(ExitCause::Ended, Some(outcome.map_or(0, |(outcome, _)| outcome.code())));
+                // The order may be for the reported code, which the Job's policy must then see too.
+                let outcome =
+                    self.run.as_ref().and_then(|run| run.outcome).map(|(outcome, _)| outcome.code());
+                let code = self.status().exit.map(|(code, _)| code).or(outcome);
+                self.exit_later(ExitCause::Ended, Some(code.unwrap_or(0)));
             }
         }
         self.pass_on_signal();
@@ -246,6 +250,15 @@ impl Supervisor {
     fn pass_on_signal(&mut self) {
         let held = self.run.as_mut().and_then(|run| run.held_signal.take());
         self.actions.extend(held.map(|(signal, _)| Action::Signal(signal)));
+    }
+
+    fn note_failed_worker(&mut self, code: u8, at: Time) {
+        let is_deleted = self.deleted_at.is_some();
+        self.change_run(|run| {
+            let is_leaving = is_deleted || run.is_stale || run.signalled_at.is_some();
+            let is_own = !is_leaving && run.stop.is_none_or(|stop| at < stop.at);
+            run.failed_worker = is_own.then_some((code, at));
+        });
     }
 
     fn end_command(&mut self, code: u8) {

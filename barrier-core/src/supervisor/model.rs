@@ -39,6 +39,8 @@ pub enum Input {
     Order(Order),
     Link(Link),
     Signal(StopSignal),
+    /// A process of the command failed with this code, at this time. It comes before the command's end.
+    WorkerFailed(u8, Time),
     /// With its code, as a shell gives it. Its descendants may live on.
     CommandEnded(u8),
     /// The command and all its descendants.
@@ -108,7 +110,7 @@ pub struct Status {
     /// That of the latest command, or 0.
     pub round: u64,
     pub state: CommandState,
-    /// How and when that command ended, if nobody had asked it to.
+    /// How and when that command ended, or its first worker failed, if nobody had asked it to stop.
     pub exit: Option<(u8, Time)>,
     /// The agent sent SIGKILL in that round.
     pub was_killed: bool,

@@ -14,6 +14,7 @@ const STANDALONE: Settings = Settings { is_in_pod: false, ..IN_POD };
 
 /// Runs a script from the start of a command, and returns what the agent did, and when if that is not at once.
 /// `+5` lets five seconds pass, `end:3` ends the command alone, and `?` notes the state that it reports.
+/// `worker@2` says that a worker failed with 42 after two seconds, and `!` notes the exit that is reported.
 fn run(settings: Settings, script: &str) -> String {
     let (mut agent, mut now, mut done) =
         (Supervisor::new(settings, 1, Time::default()), Time::default(), Vec::new());
@@ -23,6 +24,12 @@ fn run(settings: Settings, script: &str) -> String {
     for word in script.split(' ') {
         if word == "?" {
             done.push(format!("{:?}", agent.status().state).split('(').next().unwrap().to_owned());
+            continue;
+        }
+        if word == "!" {
+            done.push(
+                agent.status().exit.map_or("none".into(), |(code, at)| format!("{code}@{}", at.0.as_secs())),
+            );
             continue;
         }
         let until =
@@ -66,6 +73,9 @@ fn input(word: &str) -> Input {
         "broken" => Input::Link(Link::Broken),
         "unreachable" => Input::Link(Link::Unreachable),
         _ if word.starts_with('+') => Input::Tick,
+        _ if word.starts_with("worker@") => {
+            Input::WorkerFailed(42, Time::from_secs(word[7..].parse().unwrap()))
+        }
         _ => Input::CommandEnded(word.strip_prefix("end:").unwrap().parse().unwrap()),
     }
 }
@@ -97,6 +107,21 @@ fn a_command_has_its_pods_grace_period_and_the_restart_grace_only_after_a_failur
             ("stop +20 end:143 gone ? +100", "Terminate Waiting"),
             ("stop end:143 +100", "Terminate Kill@60"),
             ("end:1 +100", "Kill@5"),
+        ],
+    );
+}
+
+#[test]
+fn a_failure_dates_from_the_first_worker_even_if_a_peers_failure_stops_the_command() {
+    check(
+        IN_POD,
+        &[
+            ("+9 worker@2 end:1 !", "1@2"),
+            ("+9 worker@2 end:0 !", "0@9"),
+            ("+3 stop +6 worker@2 end:143 ! +100", "Terminate@3 42@2 Kill@63"),
+            ("+3 stop +6 worker@2 end:143 exit gone", "Terminate@3 Exit:42@9"),
+            ("+3 stop +6 worker@4 end:143 !", "Terminate@3 none"),
+            ("+3 deleted TERM ok +6 worker@2 end:143 !", "Terminate@3 none"),
         ],
     );
 }
