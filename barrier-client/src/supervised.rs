@@ -162,7 +162,7 @@ impl Conversation<'_> {
         let mut client = SupervisorServiceClient::new(coordinator.open(leader).await?.0);
         let (mut requests, sent) = futures::channel::mpsc::channel(1);
         let earlier_failure = self.reports.borrow().earlier_failure.as_ref().map(|(status, details)| {
-            v1::EarlierFailure { round: status.round, exit: exit(status, details, self.clock.now()) }
+            v1::EarlierFailure { round: status.round, exit: exit(status.exit, details, self.clock.now()) }
         });
         let first = SuperviseRequest { supervisor, earlier_failure, ..self.request() };
         requests.feed(first).await.map_err(|_| lost("closed the stream"))?;
@@ -211,7 +211,8 @@ impl Conversation<'_> {
             round: status.round,
             state: state.into(),
             silent_ms: silence.as_millis() as u64,
-            exit: exit(status, details, now),
+            exit: exit(status.exit, details, now),
+            failed_worker: exit(status.failed_worker, details, now),
             pace: match *pace {
                 Pace::Unwatched => None,
                 Pace::Awaited => shown(false, Duration::ZERO),
@@ -235,8 +236,8 @@ impl Conversation<'_> {
     }
 }
 
-fn exit(status: &Status, details: &ExitDetails, now: Time) -> Option<CommandExit> {
-    status.exit.map(|(code, at)| CommandExit {
+fn exit(ended: Option<(u8, Time)>, details: &ExitDetails, now: Time) -> Option<CommandExit> {
+    ended.map(|(code, at)| CommandExit {
         code: code.into(),
         age_us: now.since(at).as_micros() as u64,
         stderr: details.stderr.clone(),
@@ -282,7 +283,15 @@ mod tests {
     async fn only_a_try_that_began_after_the_signal_shows_that_no_coordinator_answers() {
         let member = Member::standalone(Coordinator::new("127.0.0.1:1").unwrap(), "gang", "a", 1);
         let state = CommandState::Running;
-        let status = Status { nonce: 1, round: 1, state, exit: None, was_killed: false, is_spare: false };
+        let status = Status {
+            nonce: 1,
+            round: 1,
+            state,
+            exit: None,
+            failed_worker: None,
+            was_killed: false,
+            is_spare: false,
+        };
         let (sender, reports) = watch::channel(Report {
             status,
             details: ExitDetails::default(),

@@ -404,6 +404,7 @@ impl Leader {
                                 inspection: None,
                                 pace: Default::default(),
                                 earlier_failure: None,
+                                failed_worker: None,
                                 failed_check: None,
                             };
                             let _ = hosted.coordinator.report(seen, "", stopped, now);

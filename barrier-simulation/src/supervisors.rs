@@ -37,6 +37,7 @@ impl Process {
             inspection: None,
             pace: Default::default(),
             earlier_failure: None,
+            failed_worker: None,
         })
     }
 

@@ -17,6 +17,7 @@ import sys
 RUNNING, STALE, UNSAFE = b"r", b"s", b"u"
 # As the first argument, it tells the two programs apart.
 JAX = "--barrier-jax"
+FAILURE_LINK = os.environ.get("BARRIER_FAILURE_LINK", "")
 STOPPING = [getattr(_signal, f"SIG{name}") for name in ("TERM", "INT", "HUP", "QUIT")]
 PASSED_ON = [
     *STOPPING,
@@ -25,6 +26,11 @@ PASSED_ON = [
 
 
 def main() -> int:
+    try:  # noqa: SIM105 - contextlib takes milliseconds to import
+        # A wrapper has got over an earlier launcher's failure.
+        os.unlink(FAILURE_LINK)
+    except OSError:
+        pass
     # An agent sets this if it restarts in place, and leaves the interpreter alone.
     path = os.environ.get("BARRIER_WARM_SOCKET")
     if path:

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
-from . import PASSED_ON, STOPPING
+from . import FAILURE_LINK, PASSED_ON, STOPPING
 from .listening import until_listening
 from .options import thread_limit
 
@@ -33,7 +33,6 @@ def run(options: argparse.Namespace, fork: Start | None, launcher: socket.socket
         return 128 + number
     listener = _listen(options) if options.is_torch and options.node_rank == 0 else None
 
-    _note_failure(0)
     # A signal must not end this process between two workers.
     signal.pthread_sigmask(signal.SIG_BLOCK, PASSED_ON)
     count = _count(options.nproc_per_node)
@@ -110,13 +109,9 @@ def _watch(options: argparse.Namespace, workers: dict[int, int], signals: _Signa
 
 
 def _note_failure(code: int) -> None:
-    """Tells the agent when a worker failed, as peers may end before this node has. 0 takes that back."""
-    with contextlib.suppress(KeyError, OSError):
-        link = os.environ["BARRIER_FAILURE_LINK"]
-        if code:
-            os.symlink(f"{code} {time.time_ns()}", link)
-        else:
-            os.unlink(link)
+    """Tells the agent when a worker failed, as peers may end before this node has."""
+    with contextlib.suppress(OSError):
+        os.symlink(f"{code} {time.time_ns()}", FAILURE_LINK)
 
 
 def _leave(store: Any, options: argparse.Namespace, signals: _Signals) -> int:

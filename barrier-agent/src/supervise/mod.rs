@@ -421,7 +421,9 @@ impl<'a> Parent<'a> {
             }
             (report.inspection, report.pace) = (inspection, pace);
             (report.status, report.failed_check) = (status, self.failed_check.clone());
-            if let Some((child, (_, at))) = self.child.as_ref().filter(|_| is_news).zip(status.exit) {
+            if let Some((child, (_, at))) =
+                self.child.as_ref().filter(|_| is_news).zip(status.exit.or(status.failed_worker))
+            {
                 report.details = ExitDetails {
                     stderr: child.last_lines(self.clock.instant_of(at)),
                     ran_out_of_memory: self.ran_out_of_memory,

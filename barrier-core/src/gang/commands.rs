@@ -15,6 +15,8 @@ pub struct Report {
     pub state: CommandState,
     /// How that command ended, if nobody had told it to.
     pub exit: Option<Exit>,
+    /// Its first worker's failure. That says who is named, and no more, as a wrapper may change the code or ignore it.
+    pub failed_worker: Option<Box<Exit>>,
     /// Its agent sent SIGKILL in that round.
     pub was_killed: bool,
     /// How the preflight check failed when it was run again after that round, with its last lines.

@@ -120,7 +120,10 @@ pub(super) struct Supervision {
 /// What is known of how the latest round ends.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Ending {
+    /// The command that ended first, whose code decides whether the restart counts.
     pub first_failure: Option<(MemberId, Exit)>,
+    /// The same, but that a launcher's failure dates from its first worker's.
+    pub first_to_fail: Option<(MemberId, Exit)>,
     pub is_failure_news: bool,
     pub loss: Option<(StopCause, String)>,
     /// Those that have been told to end. Their peers' failures may be due to that.

@@ -186,7 +186,7 @@ impl Gang {
     pub fn take_first_failure(&mut self) -> Option<(MemberId, Exit)> {
         let is_cause = self.state() == RunState::Stopped(StopCause::CommandFailed) && !self.is_storing();
         let ending = &mut self.supervision.ending;
-        (is_cause && std::mem::take(&mut ending.is_failure_news)).then(|| ending.first_failure.clone())?
+        (is_cause && std::mem::take(&mut ending.is_failure_news)).then(|| ending.first_to_fail.clone())?
     }
 
     pub fn restarts_in_place(&self) -> bool {
@@ -259,6 +259,7 @@ impl Gang {
                 round,
                 state: CommandState::Running,
                 exit: None,
+                failed_worker: None,
                 was_killed: false,
                 failed_check: None,
                 inspection: None,
@@ -308,14 +309,21 @@ impl Gang {
         if report.state == CommandState::Waiting || report.failure().is_some() {
             ending.survivors.insert(member);
         }
-        let Some(exit) = report.failure() else { return };
-        // A member's second report may have more of its output.
-        let is_first = |(first, known): &(MemberId, Exit)| match *first == member {
-            true => exit.details != known.details,
-            false => exit.at < known.at,
+        // Returns whether that is news. A member's second report may have more of its output.
+        let keep_first = |first: &mut Option<(MemberId, Exit)>, exit: Exit| {
+            let is_first = first.as_ref().is_none_or(|(first, known)| match *first == member {
+                true => exit.details != known.details,
+                false => exit.at < known.at,
+            });
+            is_first.then(|| *first = Some((member, exit))).is_some()
         };
-        if ending.first_failure.as_ref().is_none_or(is_first) {
-            (ending.first_failure, ending.is_failure_news) = (Some((member, exit.clone())), true);
+        let worker = report.failed_worker.as_deref();
+        if let Some(exit) = report.failure() {
+            keep_first(&mut ending.first_failure, exit.clone());
+        }
+        if let Some(exit) = report.failure().or(worker) {
+            let dated = Exit { at: worker.unwrap_or(exit).at, ..exit.clone() };
+            ending.is_failure_news |= keep_first(&mut ending.first_to_fail, dated);
         }
     }
 

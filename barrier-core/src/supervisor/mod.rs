@@ -117,7 +117,8 @@ impl Supervisor {
             nonce: self.nonce,
             round: self.run.as_ref().map_or(0, |run| run.round),
             state: self.state(),
-            exit: self.run.as_ref().and_then(Run::reported_exit),
+            exit: self.run.as_ref().and_then(Run::own_exit),
+            failed_worker: self.run.as_ref().and_then(|run| run.failed_worker),
             was_killed: self.run.as_ref().is_some_and(|run| run.killed_at.is_some()),
             is_spare: self.is_spare,
         }
@@ -169,11 +170,8 @@ impl Supervisor {
             Order::Kill => self.change_run(|run| (run.is_stale, run.held_signal) = (true, None)),
             Order::Deleted => _ = self.deleted_at.get_or_insert(self.now),
             Order::Exit => {
-                // The order may be for the reported code, which the Job's policy must then see too.
-                let outcome =
-                    self.run.as_ref().and_then(|run| run.outcome).map(|(outcome, _)| outcome.code());
-                let code = self.status().exit.map(|(code, _)| code).or(outcome);
-                self.exit_later(ExitCause::Ended, Some(code.unwrap_or(0)));
+                let outcome = self.run.as_ref().and_then(|run| run.outcome);
+                self.exit_later(ExitCause::Ended, Some(outcome.map_or(0, |(outcome, _)| outcome.code())));
             }
         }
         self.pass_on_signal();
@@ -268,6 +266,7 @@ impl Supervisor {
             run.signalled_at.is_some() || (run.has_had_quit && code == 128 + StopSignal::Quit as u8);
         let outcome = Outcome::of(code, is_signalled || is_asked);
         (run.outcome, run.held_signal) = (Some((outcome, self.now)), None);
+        run.failed_worker.take_if(|_| outcome == Outcome::Succeeded);
         // A command that had to be killed has ignored the signal.
         let is_last = !self.settings.restarts || is_deleted || (is_signalled && run.killed_at.is_none());
         self.actions.extend(run.killed_at.is_none().then_some(Action::TerminateDescendants));
@@ -360,8 +359,11 @@ impl Supervisor {
     }
 
     fn check_or_wait(&mut self) {
-        let has_failed =
-            |run: &&mut Run| matches!(run.outcome, Some((Outcome::Failed(_), _))) || run.has_hung;
+        let has_failed = |run: &&mut Run| {
+            matches!(run.outcome, Some((Outcome::Failed(_), _)))
+                || run.has_hung
+                || run.failed_worker.is_some()
+        };
         match self
             .run
             .as_mut()

@@ -110,8 +110,10 @@ pub struct Status {
     /// That of the latest command, or 0.
     pub round: u64,
     pub state: CommandState,
-    /// How and when that command ended, or its first worker failed, if nobody had asked it to stop.
+    /// How and when that command ended, if nobody had asked it to.
     pub exit: Option<(u8, Time)>,
+    /// How and when its first worker failed, if that was before any order or signal, and the command has not succeeded.
+    pub failed_worker: Option<(u8, Time)>,
     /// The agent sent SIGKILL in that round.
     pub was_killed: bool,
     /// The last coordinator had a full gang, and kept this member for a seat that becomes free.

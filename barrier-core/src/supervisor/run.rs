@@ -24,7 +24,7 @@ pub struct Run {
     pub is_stale: bool,
     /// How and when the command itself ended.
     pub outcome: Option<(Outcome, Time)>,
-    /// How and when a worker failed, before any order or signal. The command had its other workers still to stop.
+    /// See [`super::Status::failed_worker`].
     pub failed_worker: Option<(u8, Time)>,
     pub killed_at: Option<Time>,
     pub processes: Processes,
@@ -74,15 +74,6 @@ impl Run {
         match self.outcome? {
             (Outcome::Stopped(_), _) => None,
             (outcome, at) => Some((outcome.code(), at)),
-        }
-    }
-
-    /// What the coordinator is told of that, from which it names the first to fail.
-    pub fn reported_exit(&self) -> Option<(u8, Time)> {
-        match (self.outcome?.0, self.failed_worker) {
-            (Outcome::Failed(code), Some((_, at))) => Some((code, at)),
-            (Outcome::Stopped(_), Some(failure)) => Some(failure),
-            _ => self.own_exit(),
         }
     }
 

@@ -14,7 +14,7 @@ const STANDALONE: Settings = Settings { is_in_pod: false, ..IN_POD };
 
 /// Runs a script from the start of a command, and returns what the agent did, and when if that is not at once.
 /// `+5` lets five seconds pass, `end:3` ends the command alone, and `?` notes the state that it reports.
-/// `worker@2` says that a worker failed with 42 after two seconds, and `!` notes the exit that is reported.
+/// `worker@2` says that a worker failed with 42 after two seconds, and `!` notes the exit and the worker that it reports.
 fn run(settings: Settings, script: &str) -> String {
     let (mut agent, mut now, mut done) =
         (Supervisor::new(settings, 1, Time::default()), Time::default(), Vec::new());
@@ -27,9 +27,10 @@ fn run(settings: Settings, script: &str) -> String {
             continue;
         }
         if word == "!" {
-            done.push(
-                agent.status().exit.map_or("none".into(), |(code, at)| format!("{code}@{}", at.0.as_secs())),
-            );
+            let show = |it: Option<(u8, Time)>| {
+                it.map_or("-".into(), |(code, at)| format!("{code}@{}", at.0.as_secs()))
+            };
+            done.push(format!("{}/{}", show(agent.status().exit), show(agent.status().failed_worker)));
             continue;
         }
         let until =
@@ -112,16 +113,24 @@ fn a_command_has_its_pods_grace_period_and_the_restart_grace_only_after_a_failur
 }
 
 #[test]
-fn a_failure_dates_from_the_first_worker_even_if_a_peers_failure_stops_the_command() {
+fn a_worker_that_failed_by_itself_is_reported_and_changes_no_exit_code_or_grace_period() {
     check(
         IN_POD,
         &[
-            ("+9 worker@2 end:1 !", "1@2"),
-            ("+9 worker@2 end:0 !", "0@9"),
-            ("+3 stop +6 worker@2 end:143 ! +100", "Terminate@3 42@2 Kill@63"),
-            ("+3 stop +6 worker@2 end:143 exit gone", "Terminate@3 Exit:42@9"),
-            ("+3 stop +6 worker@4 end:143 !", "Terminate@3 none"),
-            ("+3 deleted TERM ok +6 worker@2 end:143 !", "Terminate@3 none"),
+            ("+9 worker@2 end:1 !", "1@9/42@2"),
+            ("+9 worker@2 end:0 !", "0@9/-"),
+            ("+3 stop +6 worker@2 end:143 ! +100", "Terminate@3 -/42@2 Kill@63"),
+            ("+3 stop +6 worker@2 end:143 exit gone", "Terminate@3 Exit:143@9"),
+            ("+3 stop +6 worker@4 end:143 !", "Terminate@3 -/-"),
+            ("+3 deleted TERM ok +6 worker@2 end:143 !", "Terminate@3 -/-"),
+        ],
+    );
+    let checking = Settings { checks_node: true, ..IN_POD };
+    check(
+        checking,
+        &[
+            ("+3 stop worker@2 end:143 gone ?", "Terminate@3 Running"),
+            ("stop end:143 gone ?", "Terminate Waiting"),
         ],
     );
 }

@@ -227,6 +227,7 @@ fn read(request: SuperviseRequest, now: Time) -> Report {
             v1::CommandState::Unkillable => CommandState::Unkillable,
         },
         exit: request.exit.map(exit),
+        failed_worker: request.failed_worker.map(exit).map(Box::new),
         pace: match request.pace {
             None => Pace::Unwatched,
             Some(v1::Pace { has_progressed: false, .. }) => Pace::Awaited,

@@ -1,21 +1,26 @@
 use super::*;
 
+fn plain(round: u64, state: CommandState) -> Report {
+    Report {
+        nonce: Nonce::of("first process"),
+        round,
+        state,
+        exit: None,
+        failed_worker: None,
+        was_killed: false,
+        failed_check: None,
+        inspection: None,
+        pace: Default::default(),
+        earlier_failure: None,
+    }
+}
+
+fn exit(code: i32, at: Time) -> Exit {
+    Exit { code, at, details: Default::default(), handling: ExitHandling::Counted }
+}
+
 fn report(gang: &mut Gang, pod: Pod, round: u64, state: CommandState) {
-    gang.report(
-        pod.member(),
-        Report {
-            nonce: Nonce::of("first process"),
-            round,
-            state,
-            exit: None,
-            was_killed: false,
-            failed_check: None,
-            inspection: None,
-            pace: Default::default(),
-            earlier_failure: None,
-        },
-        NOW,
-    );
+    gang.report(pod.member(), plain(round, state), NOW);
 }
 
 fn succeed(gang: &mut Gang, pod: Pod) {
@@ -23,21 +28,9 @@ fn succeed(gang: &mut Gang, pod: Pod) {
 }
 
 fn succeed_in(gang: &mut Gang, pod: Pod, round: u64) {
-    let exit = Some(Exit { code: 0, at: NOW, details: Default::default(), handling: ExitHandling::Counted });
-    let (nonce, state) = (Nonce::of("first process"), CommandState::Running);
     gang.report(
         pod.member(),
-        Report {
-            nonce,
-            round,
-            state,
-            exit,
-            was_killed: false,
-            failed_check: None,
-            inspection: None,
-            pace: Default::default(),
-            earlier_failure: None,
-        },
+        Report { exit: Some(exit(0, NOW)), ..plain(round, CommandState::Running) },
         NOW,
     );
 }
@@ -61,6 +54,21 @@ fn a_member_that_missed_its_release_is_told_to_stop_again_with_each_report() {
     gang.take_orders();
     report(&mut gang, missed, 0, CommandState::Waiting);
     assert!(matches!(&gang.take_orders()[..], [(member, Order::Stop { .. })] if *member == missed.member()));
+}
+
+#[test]
+fn an_earlier_workers_failure_changes_who_is_named_but_not_whether_the_restart_counts() {
+    let (mut gang, [quick, slow, ..]) = running_in_place();
+    let (running, later) = (plain(1, CommandState::Running), Time::from_secs(5));
+    let ignored = Exit { handling: ExitHandling::Ignored, ..exit(42, later) };
+    gang.report(quick.member(), Report { exit: Some(ignored.clone()), ..running.clone() }, later);
+    assert!(matches!(gang.decide(later), Some(Decision::Stopped { .. })));
+    gang.stored();
+    assert_eq!(gang.take_first_failure(), Some((quick.member(), ignored)));
+    let worker = exit(1, Time::from_secs(4));
+    gang.report(slow.member(), Report { failed_worker: Some(worker.clone().into()), ..running }, later);
+    assert_eq!(gang.take_first_failure(), Some((slow.member(), worker)));
+    assert!(gang.is_failure_ignored());
 }
 
 #[test]
