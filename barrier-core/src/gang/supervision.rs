@@ -309,21 +309,21 @@ impl Gang {
         if report.state == CommandState::Waiting || report.failure().is_some() {
             ending.survivors.insert(member);
         }
-        // Returns whether that is news. A member's second report may have more of its output.
-        let keep_first = |first: &mut Option<(MemberId, Exit)>, exit: Exit| {
-            let is_first = first.as_ref().is_none_or(|(first, known)| match *first == member {
+        // A member's second report may have more of its output.
+        let replaces = |exit: &Exit, first: &Option<(MemberId, Exit)>| {
+            first.as_ref().is_none_or(|(first, known)| match *first == member {
                 true => exit.details != known.details,
                 false => exit.at < known.at,
-            });
-            is_first.then(|| *first = Some((member, exit))).is_some()
+            })
         };
-        let worker = report.failed_worker.as_deref();
-        if let Some(exit) = report.failure() {
-            keep_first(&mut ending.first_failure, exit.clone());
+        if let Some(exit) = report.failure().filter(|exit| replaces(exit, &ending.first_failure)) {
+            ending.first_failure = Some((member, exit.clone()));
         }
-        if let Some(exit) = report.failure().or(worker) {
-            let dated = Exit { at: worker.unwrap_or(exit).at, ..exit.clone() };
-            ending.is_failure_news |= keep_first(&mut ending.first_to_fail, dated);
+        let worker = report.failed_worker.as_deref();
+        let Some(exit) = report.failure().or(worker) else { return };
+        let dated = Exit { at: worker.unwrap_or(exit).at, ..exit.clone() };
+        if replaces(&dated, &ending.first_to_fail) {
+            (ending.first_to_fail, ending.is_failure_news) = (Some((member, dated)), true);
         }
     }
 
